@@ -1,0 +1,4 @@
+//! The decisions of resumegate.
+
+#[cfg(feature = "python")]
+mod python;
