@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV := .venv/uv/bin/uv
+INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python
+BUILT_FROM := pyproject.toml hatch_build.py core/Cargo.toml $(shell find core/src -name '*.rs')
+
+.PHONY: setup demo test lint
+
+setup: .venv/.ready
+
+demo: setup
+	$(BIN)/resumebench run demo $(if $(OUT),--out "$(OUT)")
+
+test: .venv/.ready-dev
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+lint: .venv/.ready-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Debian's python3 has no ensurepip without python3-venv, but may well have pip.
+$(UV):
+	$(PYTHON) -m venv .venv 2>/dev/null || $(PYTHON) -m venv --without-pip .venv
+	$(BIN)/python -m pip install --quiet --target .venv/uv uv 2>/dev/null \
+		|| $(PYTHON) -m pip install --quiet --target .venv/uv uv \
+		|| { echo "make setup needs pip. On Debian: apt install python3-venv" >&2; exit 1; }
+
+.venv/.ready: $(BUILT_FROM) | $(UV)
+	@echo "Installing into .venv and compiling the gate; the first time takes a few minutes."
+	$(INSTALL) --group pins --reinstall-package resumebench --editable .
+	@touch $@
+
+.venv/.ready-dev: .venv/.ready
+	$(INSTALL) --group pins --group dev
+	@touch $@

@@ -1,0 +1,1 @@
+"""What it means: history records, pure checkers, statistics, figures and the report."""

@@ -1,0 +1,156 @@
+"""The records of history.jsonl: what happened in each trial, with no judgement in it.
+
+Every instant is in nanoseconds since the trial began, on the orchestrator's clock. A field added
+later needs a default, so that older run folders keep opening.
+"""
+
+from collections import Counter
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+CallStatus = Literal["ok", "refused", "failed", "unsupported", "died", "unanswered"]
+RunStatus = Literal["unknown", "parked", "running", "in_doubt", "finished"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Effect(NamedTuple):
+    """The side effect that must happen once."""
+
+    run: str
+    branch: str
+    step: str
+    item: str
+
+
+class State(Record):
+    """A run as a subject reported it; `scenarios.subjects.interface.State` explains the fields."""
+
+    status: RunStatus
+    questions: tuple[str, ...] = ()
+    answers: dict[str, Any] = {}
+    done: tuple[str, ...] = ()
+    detail: dict[str, Any] = {}
+
+
+class Call(Record):
+    """One call on one worker."""
+
+    id: int
+    worker: str
+    host: str
+    method: str
+    run: str = ""
+    args: dict[str, Any] = {}
+    role: str = ""  # the caller's part in the protocol, such as "racer"
+    due_ns: int | None = None
+    began_ns: int
+    ended_ns: int
+    clock_error_ns: int = 0
+    status: CallStatus
+    state: State | None = None
+    value: Any = None  # a result that is not a state
+    error: str = ""
+
+
+class Emission(Record):
+    """One firing of an effect. An idempotent sink applies only the first under each key."""
+
+    run: str
+    branch: str = ""
+    step: str
+    item: str = ""
+    answer: Any = None
+    key: str | None = None
+    worker: str
+    host: str
+    call: int | None = None
+    at_ns: int
+    applied: bool = True
+
+    @property
+    def effect(self) -> Effect:
+        return Effect(self.run, self.branch, self.step, self.item)
+
+
+class Due(Record):
+    """An effect that the workflow calls for."""
+
+    run: str
+    branch: str = ""
+    step: str
+    item: str = ""
+    # The answers given to its question; None if it stands behind none.
+    answers: tuple[Any, ...] | None = None
+    required: bool = True
+
+    @property
+    def effect(self) -> Effect:
+        return Effect(self.run, self.branch, self.step, self.item)
+
+
+class Mark(Record):
+    """A named point that a traced call passed."""
+
+    name: str
+    worker: str
+    call: int | None = None
+    at_ns: int
+
+
+class Fault(Record):
+    """Something done to the system on purpose, which was seen to land."""
+
+    name: str
+    target: str = ""  # a worker, a host or a server
+    at_ns: int
+    planned_ns: int | None = None
+    detail: dict[str, Any] = {}
+
+
+class TrialHistory(Record):
+    cell: int
+    rep: int
+    runs: tuple[str, ...] = ()
+    dues: tuple[Due, ...] = ()
+    calls: tuple[Call, ...] = ()
+    emissions: tuple[Emission, ...] = ()
+    marks: tuple[Mark, ...] = ()
+    faults: tuple[Fault, ...] = ()
+    measures: dict[str, Any] = {}  # a kind's own raw readings
+    void: str | None = None  # how the instrument failed
+    unsupported: str | None = None  # what the subject turned out to lack
+    duration_ns: int = 0
+    side_by_side: bool = False
+
+    @property
+    def id(self) -> str:
+        return trial_id(self.cell, self.rep)
+
+    def applied_per_effect(self) -> Counter[Effect]:
+        return Counter(emission.effect for emission in self.emissions if emission.applied)
+
+    def calls_as(self, role: str, run: str | None = None) -> list[Call]:
+        """The calls made in that role, in order of arrival."""
+        calls = [c for c in self.calls if c.role == role and run in (None, c.run)]
+        return sorted(calls, key=lambda call: call.began_ns)
+
+    def approved_emissions(self, run: str | None = None) -> list[Emission]:
+        """The firings of steps that stand behind a question, in order of time."""
+        approved = {due.effect for due in self.dues if due.answers is not None}
+        found = [e for e in self.emissions if e.effect in approved and run in (None, e.run)]
+        return sorted(found, key=lambda emission: emission.at_ns)
+
+    def last_state(self, run: str) -> State | None:
+        """What the last inspection of the run found."""
+        for call in reversed(self.calls):
+            if call.run == run and call.method == "inspect":
+                return call.state
+        return None
+
+
+def trial_id(cell: int, rep: int) -> str:
+    return f"c{cell}r{rep}"

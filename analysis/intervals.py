@@ -1,0 +1,62 @@
+"""Estimates with two-sided 95% intervals. The unit of sampling is always the trial."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+Interval = tuple[float, float]
+_TAIL = 0.025
+
+
+def rate_interval(hits: float, trials: int) -> Interval:
+    """Clopper-Pearson."""
+    low = special.betaincinv(hits, trials - hits + 1, _TAIL) if hits > 0 else 0
+    high = special.betaincinv(hits + 1, trials - hits, 1 - _TAIL) if hits < trials else 1
+    return float(low), float(high)
+
+
+def bounded_mean_interval(values: Sequence[float], least: float, most: float) -> Interval:
+    """For the mean of values that lie between two bounds.
+
+    It treats each trial as a coin toss between the bounds, the most variable case. A bootstrap
+    would give ten equal trials an interval of no width.
+    """
+    least, most = min(least, *values), max(most, *values)
+    if least == most:
+        return float(least), float(most)
+    span = most - least
+    low, high = rate_interval(sum((value - least) / span for value in values), len(values))
+    return least + span * low, least + span * high
+
+
+@dataclass(frozen=True)
+class Line:
+    slope: float
+    intercept: float
+    # None when two points leave no freedom to estimate the error.
+    slope_ci: Interval | None
+    intercept_ci: Interval | None
+
+
+def fit_line(xs: Sequence[float], ys: Sequence[float]) -> Line | None:
+    """Least squares with Student's intervals; None unless there are two distinct xs."""
+    if len(set(xs)) < 2:
+        return None
+    from scipy import stats
+
+    fit = stats.linregress(np.asarray(xs, float), np.asarray(ys, float))
+    slope, intercept = float(fit.slope), float(fit.intercept)
+    if len(xs) == 2:
+        return Line(slope, intercept, None, None)
+    t = float(special.stdtrit(len(xs) - 2, 1 - _TAIL))
+    slope_error, intercept_error = (
+        t * float(np.nan_to_num(error)) for error in (fit.stderr, fit.intercept_stderr)
+    )
+    return Line(
+        slope,
+        intercept,
+        (slope - slope_error, slope + slope_error),
+        (intercept - intercept_error, intercept + intercept_error),
+    )

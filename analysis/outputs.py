@@ -1,0 +1,39 @@
+"""Writes the files that are derived from a run's history. Each is replaced atomically."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from resumebench.analysis.reading import Summary
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def replace_file(path: Path, text: str) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_text(text, encoding="utf-8", errors="replace")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def csv_text(rows: list[dict[str, Any]]) -> str:
+    import pandas as pd
+
+    def field(value: Any) -> Any:
+        if isinstance(value, list | tuple | dict):
+            return json.dumps(value)
+        # A spreadsheet would run such text as a formula.
+        return (
+            f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+        )
+
+    table = [{name: field(value) for name, value in row.items()} for row in rows]
+    return pd.DataFrame(table, dtype=object).to_csv(index=False)
+
+
+def write_summary(folder: Path, summary: Summary) -> None:
+    replace_file(folder / "summary.json", json.dumps(summary, indent=1, allow_nan=False) + "\n")
+    replace_file(folder / "cells.csv", csv_text(summary["cells"]))

@@ -1,0 +1,95 @@
+"""Reads a run folder: its manifest and its history."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from resumebench.analysis.history import Record, TrialHistory
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+HISTORY = "history.jsonl"
+
+
+class UnreadableRun(Exception):
+    """The folder is not a run, or is damaged. The message is for the user."""
+
+
+class Manifest(Record):
+    format: int = FORMAT
+    name: str
+    kind: str
+    reps: int
+    seed: int
+    scenario: dict[str, list[Any]]  # every key, with the values it takes
+    cells: list[dict[str, Any]] = []  # a trial names its cell by position here
+    unsupported: dict[int, str] = {}  # cells that cannot run as labelled, and why
+    failed: dict[int, str] = {}  # cells whose subject could not be set up, and why
+    created: str = ""
+    tool: dict[str, str] = {}
+    hosts: list[dict[str, Any]] = []
+    backends: dict[str, dict[str, str]] = {}
+    packages: dict[str, dict[str, str]] = {}  # by environment: every version found in it
+
+
+@dataclass(frozen=True)
+class Run:
+    manifest: Manifest
+    history: tuple[TrialHistory, ...]  # in the order recorded, replaced attempts included
+
+    def latest(self) -> dict[tuple[int, int], TrialHistory]:
+        """By cell and repetition. A continued run repeats void trials, and the repeat counts."""
+        return {(trial.cell, trial.rep): trial for trial in self.history}
+
+    def trials_by_cell(self) -> defaultdict[int, list[TrialHistory]]:
+        trials: defaultdict[int, list[TrialHistory]] = defaultdict(list)
+        for (cell, _), trial in sorted(self.latest().items(), key=lambda entry: entry[0]):
+            trials[cell].append(trial)
+        return trials
+
+
+def read_manifest(folder: Path) -> Manifest:
+    class Version(Record):
+        format: int
+
+    path = folder / MANIFEST
+    try:
+        text = path.read_bytes()
+        if (found := Version.model_validate_json(text).format) > FORMAT:
+            raise UnreadableRun(
+                f"{path} has format {found}, and this resumebench reads up to {FORMAT}. Upgrade it."
+            )
+        return Manifest.model_validate_json(text)
+    except OSError as error:
+        raise UnreadableRun(
+            f"{folder} is not a run folder: cannot read its {MANIFEST} ({error.strerror})."
+        ) from None
+    except ValidationError as error:
+        raise UnreadableRun(f"{path} is damaged: {error.errors()[0]['msg']}.") from None
+
+
+def read_history(folder: Path) -> list[TrialHistory]:
+    """Every finished trial. A last line without its end was torn by a kill, and is left out."""
+    path = folder / HISTORY
+    if not path.exists():
+        return []
+    trials = []
+    with path.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            if not line.endswith(b"\n") or not line.strip():
+                continue
+            try:
+                trials.append(TrialHistory.model_validate_json(line))
+            except ValidationError as error:
+                raise UnreadableRun(
+                    f"{path}, line {number}, is damaged: {error.errors()[0]['msg']}. "
+                    "Delete that line, and --continue will run its trial again."
+                ) from None
+    return trials
+
+
+def read_run(folder: Path) -> Run:
+    return Run(read_manifest(folder), tuple(read_history(folder)))

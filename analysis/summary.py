@@ -1,0 +1,96 @@
+"""From a run's history to summary.json: each cell's outcomes, verdict and figures."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from resumebench.analysis.history import TrialHistory
+from resumebench.analysis.intervals import rate_interval
+from resumebench.analysis.outcomes import VIOLATIONS, Judgement, Outcome, Verdict, gravest
+from resumebench.analysis.reading import Reading, Row, Summary, reading_of
+from resumebench.analysis.run import FORMAT, Manifest, Run
+
+
+def summarize(run: Run) -> Summary:
+    manifest, trials = run.manifest, run.trials_by_cell()
+    reading = reading_of(manifest.kind)
+    attempts = Counter(trial.cell for trial in run.history)
+    cells = []
+    for index in range(len(manifest.cells)):
+        cell = _cell(manifest, index, trials[index], reading)
+        cells.append({**cell, "replaced_void_trials": attempts[index] - len(trials[index])})
+    summary: Summary = {
+        "format": FORMAT,
+        "kind": manifest.kind,
+        "name": manifest.name,
+        "reps": manifest.reps,
+        "seed": manifest.seed,
+        "keys": list(manifest.cells[0]) if manifest.cells else [],
+        "axes": _axes(manifest),
+        "cells": cells,
+        "warnings": _warnings(manifest, cells),
+    }
+    reading.across(run, summary)
+    summary["finding"] = reading.finding(summary) or "No trial gave a result."
+    return summary
+
+
+def _axes(manifest: Manifest) -> list[str]:
+    """The keys that differ between cells."""
+    first = manifest.cells[0] if manifest.cells else {}
+    return [key for key in first if any(cell[key] != first[key] for cell in manifest.cells)]
+
+
+def _cell(manifest: Manifest, index: int, trials: Sequence[TrialHistory], reading: Reading) -> Row:
+    lacking = manifest.unsupported.get(index) or next(
+        (trial.unsupported for trial in trials if trial.unsupported), None
+    )
+    judged = [(trial, reading.judge(trial)) for trial in trials if not trial.unsupported]
+    valid = [(trial, found) for trial, found in judged if found.outcome != Outcome.VOID]
+    violations = sum(found.outcome in VIOLATIONS for _, found in valid)
+    tested = [pair for pair in valid if pair[1].outcome in VIOLATIONS or reading.tested(pair[0])]
+    sample, evidence = _gravest(tested or valid or judged)
+    if violations:
+        verdict = Verdict.VIOLATED
+    elif lacking:
+        verdict, evidence = Verdict.UNSUPPORTED, lacking
+    elif tested and 2 * len(valid) >= len(judged):
+        verdict = Verdict.HELD
+    else:
+        verdict = Verdict.INCONCLUSIVE
+        if 2 * len(valid) < len(judged):
+            sample, evidence = _gravest(judged)
+        else:
+            evidence = manifest.failed.get(index) or (reading.untested if valid else "not run yet")
+    counts = Counter(found.outcome for _, found in judged)
+    return {
+        "cell": index,
+        **manifest.cells[index],
+        "trials": len(judged),
+        "outcomes": {outcome.value: counts[outcome] for outcome in Outcome if counts[outcome]},
+        "verdict": verdict.value,
+        "evidence": evidence,
+        "sample_trial": sample,
+        "tested_trials": len(tested),
+        "violation_rate_ci": rate_interval(violations, len(tested)) if tested else None,
+        **reading.fields(manifest.cells[index], [trial for trial, _ in valid]),
+    }
+
+
+def _gravest(judged: Sequence[tuple[TrialHistory, Judgement]]) -> tuple[str | None, str]:
+    """The trial most worth looking at, and what it shows."""
+    if not judged:
+        return None, ""
+    worst = gravest(*(found for _, found in judged))
+    return next(trial.id for trial, found in judged if found is worst), worst.evidence
+
+
+def _warnings(manifest: Manifest, cells: Sequence[Row]) -> list[str]:
+    warnings = []
+    runnable = [cell for cell in cells if cell["verdict"] != Verdict.UNSUPPORTED]
+    if missing := sum(max(0, manifest.reps - cell["trials"]) for cell in runnable):
+        warnings.append(f"Trials not run: {missing}. Complete the run with --continue.")
+    if void := sum(cell["outcomes"].get(Outcome.VOID, 0) for cell in cells):
+        warnings.append(f"Void trials: {void}. They count for nothing; --continue repeats them.")
+    if replaced := sum(cell["replaced_void_trials"] for cell in cells):
+        warnings.append(f"Void trials that were repeated: {replaced}. The history keeps both.")
+    return warnings

@@ -1,0 +1,1 @@
+"""Where it runs: the agent and its workers, hosts, environments and backends."""

@@ -1,0 +1,64 @@
+"""The code that a host needs, sent down the agent's own stream: nothing is installed there."""
+
+import base64
+import functools
+import importlib.util
+import io
+import zipfile
+from pathlib import Path
+
+import resumebench
+
+BOOTED = b"resumebench agent booted\n"
+
+# Parses on any Python 3, so that an old one can say that it is too old. The alarm bounds the wait
+# for the bundle. The working directory leaves sys.path because users' modules could shadow ours.
+BOOT = f"""\
+import sys
+sys.path[:] = [entry for entry in sys.path if entry]
+if sys.version_info < (3, 10):
+    sys.exit("Python 3.10 or later is needed, and this is " + sys.version.split()[0])
+import base64, io, os, signal, tempfile, zipfile
+signal.alarm(60)
+os.write(1, {BOOTED!r})
+bundle = zipfile.ZipFile(io.BytesIO(base64.b64decode(sys.stdin.buffer.readline())))
+home = tempfile.mkdtemp(prefix="resumebench-%d-" % os.getpid())
+bundle.extractall(home + "/code")
+sys.path.insert(0, home + "/code")
+from resumebench.hosts import agent
+signal.alarm(0)
+os.write(1, {BOOTED!r})
+agent.main(home)
+"""
+
+_ENTER = (
+    "import sys; sys.path[:] = [sys.argv.pop(1), *filter(None, sys.path)]; "
+    "import importlib; importlib.import_module(sys.argv.pop(1)).main()"
+)
+
+
+def module_command(python: str, home: str, module: str) -> list[str]:
+    """The command that runs a bundled module's `main()` in any interpreter of the host."""
+    return [python, "-u", "-c", _ENTER, f"{home}/code", module]
+
+
+@functools.cache
+def packed() -> bytes:
+    ours = Path(resumebench.__file__).parent
+    gate = importlib.util.find_spec("resumegate")
+    assert gate and gate.origin
+    folders = {
+        "resumebench/hosts": ours / "hosts",
+        "resumebench/scenarios": ours / "scenarios",
+        "resumegate": Path(gate.origin).parent,
+    }
+    buffer = io.BytesIO()
+    # Packagers may give files dates before 1980, which the zip format lacks.
+    with zipfile.ZipFile(
+        buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
+    ) as archive:
+        archive.write(ours / "__init__.py", "resumebench/__init__.py")
+        for name, folder in folders.items():
+            for path in sorted([*folder.rglob("*.py"), *folder.glob("*.so")]):
+                archive.write(path, f"{name}/{path.relative_to(folder)}")
+    return base64.b64encode(buffer.getvalue()) + b"\n"

@@ -1,0 +1,203 @@
+"""The orchestrator's end of the stream to one host's agent."""
+
+import base64
+import contextlib
+import itertools
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+from resumebench.hosts import bundle, identity
+from resumebench.hosts.clock import Clock, Ping
+from resumebench.hosts.errors import HostLost, InstrumentError
+from resumebench.hosts.host import Host, Stream
+from resumebench.hosts.log import Log
+from resumebench.hosts.process import Process
+from resumebench.hosts.secrets import redact
+from resumebench.hosts.wire import HEARTBEAT_S, LEASE_S, Decoder, Message, encode
+
+_BOOT_S = 60
+_REPLY_S = 30
+_FIRST_PINGS = 8
+_UPLOAD_PIECE_BYTES = 1 << 18
+
+
+class Connection:
+    def __init__(self, host: Host, stream: Stream, log: Log) -> None:
+        self.host = host
+        self.log = log
+        self.clock = Clock()
+        self.lost: str | None = None
+        self.home = ""  # the agent's private folder
+        self.python = ""  # the agent's interpreter
+        self.facts: dict[str, Any] = {}
+        self._stream = stream
+        self._numbers = itertools.count(1)
+        self._requests: dict[int, Future[Any]] = {}
+        self._processes: dict[str, Process] = {}
+        self._writing = threading.Lock()
+        self._booted = threading.Event()
+        self._over = threading.Event()
+        self._unheard_beats = 0
+
+    def request(self, op: str, at_ns: int | None = None, **args: Any) -> Any:
+        """Have the agent perform `op`, now or at an instant of the orchestrator's clock."""
+        wait_s = _REPLY_S + max(0, (at_ns or 0) - time.monotonic_ns()) / 1e9
+        try:
+            return self.submit(op, at_ns, **args).result(wait_s)
+        except TimeoutError:
+            raise HostLost(f'host "{self.host.name}": no reply after {_REPLY_S} s') from None
+
+    def submit(self, op: str, at_ns: int | None = None, **args: Any) -> Future[Any]:
+        number = next(self._numbers)
+        reply = self._requests[number] = Future()
+        due_ns = at_ns and self.clock.to_host(at_ns)
+        self.send({"op": op, "id": number, "at_ns": due_ns, "args": args})
+        if self.lost:
+            self._fail_everything()
+        return reply
+
+    def send(self, message: Message) -> None:
+        line = encode(message)
+        try:
+            with self._writing:
+                if not self.lost:
+                    self._stream.write(line)
+        except (OSError, ValueError, EOFError):
+            self._lose("its stream is closed")
+
+    def spawn(
+        self,
+        label: str,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str | None] | None = None,
+        user: str | None = None,
+        cwd: str | None = None,
+        stop_signal: str = "SIGKILL",
+        channel: bool = False,
+    ) -> Process:
+        """Start a command that ends with the agent at the latest. None in `env` unsets a name."""
+        options = {"user": user, "cwd": cwd, "stop_signal": stop_signal, "channel": channel}
+        return self._start("spawn", label, argv=list(argv), env=dict(env or {}), **options)
+
+    def fork(self, template: Process) -> Process:
+        return self._start("fork", "worker", template=template.name)
+
+    def folder(self, user: str | None = None) -> str:
+        """A new private folder on the host, which is removed when the agent ends."""
+        return str(self.request("folder", user=user))
+
+    def upload(self, path: str, content: bytes, mode: int = 0o644) -> None:
+        """Write a new file on the host."""
+        for start in range(0, len(content) or 1, _UPLOAD_PIECE_BYTES):
+            piece = base64.b64encode(content[start : start + _UPLOAD_PIECE_BYTES])
+            self.request("write", path=path, data=piece.decode(), mode=mode)
+
+    def raise_if_lost(self) -> None:
+        if self.lost:
+            raise HostLost(self.lost)
+
+    def _start(self, op: str, label: str, **args: Any) -> Process:
+        process = Process(self, f"{label} {next(self._numbers)}")
+        self._processes[process.name] = process
+        try:
+            self.request(op, name=process.name, **args)
+        except InstrumentError:
+            self._processes.pop(process.name, None)
+            raise
+        return process
+
+    def _open(self) -> None:
+        threading.Thread(target=self._listen, name=self.host.name, daemon=True).start()
+        if not self._booted.wait(_BOOT_S):
+            self._lose(f"its agent was not ready after {_BOOT_S} s")
+        self.raise_if_lost()
+        hello = self.request("hello")
+        self.home, self.python, self.facts = hello["home"], hello["python"], hello["facts"]
+        ours = identity.boot_id()
+        self.clock.same_kernel = self.host.kind == "local" or "" != ours == self.facts["boot_id"]
+        for _ in range(_FIRST_PINGS):
+            sent_ns = time.monotonic_ns()
+            self.clock.observe(Ping(sent_ns, self.request("ping"), time.monotonic_ns()))
+        # Two threads, because a write to a host that is cut off can block.
+        threading.Thread(target=self._beat, daemon=True).start()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _beat(self) -> None:
+        while not self._over.wait(HEARTBEAT_S):
+            sent_ns = time.monotonic_ns()
+            with contextlib.suppress(InstrumentError):
+                self.clock.observe(Ping(sent_ns, self.request("ping"), time.monotonic_ns()))
+
+    def _watch(self) -> None:
+        while not self._over.wait(HEARTBEAT_S):
+            self._unheard_beats += 1
+            if self._unheard_beats * HEARTBEAT_S > LEASE_S:
+                self._lose(f"silent for {LEASE_S:g} s")
+
+    def _listen(self) -> None:
+        try:
+            if self._await_boot():
+                self._stream.write(bundle.packed())
+            if self._await_boot():
+                self._booted.set()
+                decoder = Decoder()
+                while chunk := self._stream.read():
+                    self._unheard_beats = 0
+                    for message in decoder.feed(chunk):
+                        self._dispatch(message)
+            self._lose("its agent ended")
+        except Exception as error:
+            self._lose(f"its stream failed ({type(error).__name__}: {error})")
+
+    def _await_boot(self) -> bool:
+        """Skip whatever a login shell prints first."""
+        seen = b""
+        while bundle.BOOTED not in seen:
+            if not (chunk := self._stream.read()):
+                return False
+            seen = seen[-len(bundle.BOOTED) :] + chunk
+        return True
+
+    def _dispatch(self, message: Message) -> None:
+        if "from" in message:
+            find = self._processes.pop if message["event"] == "exit" else self._processes.get
+            if process := find(message["from"], None):
+                process.receive(message)
+        elif reply := self._requests.pop(message["id"], None):
+            if "error" in message:
+                reply.set_exception(InstrumentError(f'host "{self.host.name}": {message["error"]}'))
+            else:
+                reply.set_result(message["result"])
+
+    def _lose(self, how: str) -> None:
+        if not self.lost:
+            said = self._stream.complaint().strip()
+            self.lost = redact(f'host "{self.host.name}" was lost: {how}. {said}'.strip())
+        self._fail_everything()
+
+    def _fail_everything(self) -> None:
+        self._over.set()
+        self._booted.set()
+        with contextlib.suppress(KeyError):
+            while True:
+                self._requests.popitem()[1].set_exception(HostLost(self.lost))
+        with contextlib.suppress(KeyError):
+            while True:
+                self._processes.popitem()[1].receive({"event": "exit", "status": None})
+
+
+@contextlib.contextmanager
+def connect(host: Host, logs: Path) -> Iterator[Connection]:
+    """Start an agent on `host`. Leaving the scope ends it, and all that it started."""
+    with host.launch([host.agent_python, "-c", bundle.BOOT]) as stream:
+        connection = Connection(host, stream, Log(logs / f"{host.name}.log"))
+        try:
+            connection._open()
+            yield connection
+        finally:
+            connection._lose("the run is over")

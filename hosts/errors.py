@@ -1,0 +1,13 @@
+"""The two ways a command fails. Their messages are written for the user, and shown as they are."""
+
+
+class BadInput(Exception):
+    """Something the user gave is wrong. Exit status 2."""
+
+
+class InstrumentError(Exception):
+    """The instrument failed: a trial is void, or the run stops with exit status 4."""
+
+
+class HostLost(InstrumentError):
+    """An agent ended or fell silent, and took its workers with it."""

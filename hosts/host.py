@@ -1,0 +1,45 @@
+"""The seam between the orchestrator and a place where workers run."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+
+class Endpoint(NamedTuple):
+    address: str
+    port: int
+
+
+class Stream(Protocol):
+    """A started command's standard input and output."""
+
+    def write(self, data: bytes) -> None:
+        """Send all of `data`, or raise OSError."""
+
+    def read(self) -> bytes:
+        """Block until there is output. Empty once the command has ended or the scope is left."""
+
+    def complaint(self) -> str:
+        """The last of the command's standard error."""
+
+
+class Host(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def python(self) -> str | None:
+        """The interpreter that subjects must run in here, if the user named one."""
+
+    @property
+    def agent_python(self) -> str:
+        """The command that starts any Python here."""
+
+    def launch(self, argv: Sequence[str]) -> AbstractContextManager[Stream]:
+        """Start a command. Leaving the scope ends its input, and waits a bounded time for it."""
+
+    def reach(self, service: Endpoint) -> AbstractContextManager[Endpoint]:
+        """Where this host finds a service that listens on the orchestrator's loopback."""

@@ -1,0 +1,100 @@
+"""A throwaway Postgres server from the machine's own binaries, supervised by the local agent."""
+
+import os
+import pwd
+import re
+import secrets
+import shutil
+import socket
+from pathlib import Path
+
+from resumebench.hosts.connection import Connection
+from resumebench.hosts.errors import InstrumentError
+from resumebench.hosts.host import Endpoint
+from resumebench.hosts.secrets import remember
+
+_START_S = 60
+_PORT_TRIES = 3
+_USUAL_PLACES = ("usr/lib/postgresql/*/bin", "usr/pgsql-*/bin", "opt/homebrew/opt/postgresql*/bin")
+# Durability settings stay at Postgres's defaults.
+SETTINGS = {"max_connections": "800", "unix_socket_directories": "", "lc_messages": "C"}
+
+
+def find_binaries() -> Path | None:
+    """Debian and others keep the server's programs off the PATH."""
+    if on_path := shutil.which("initdb"):
+        return Path(on_path).resolve().parent
+    found = [path for place in _USUAL_PLACES for path in Path("/").glob(f"{place}/initdb")]
+    newest = max(found, key=lambda p: [int(n) for n in re.findall(r"\d+", str(p))], default=None)
+    return newest.parent if newest else None
+
+
+def unprivileged_user() -> str | None:
+    """The account for a server that refuses to run as root; None when we are not root."""
+    if os.geteuid() != 0:
+        return None
+    return "postgres" if any(user.pw_name == "postgres" for user in pwd.getpwall()) else "nobody"
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+class ThrowawayServer:
+    """Listens on loopback, behind a random password. The agent stops it and removes its files."""
+
+    user = "resumebench"
+
+    def __init__(self, connection: Connection) -> None:
+        binaries = find_binaries()
+        if binaries is None:
+            raise InstrumentError(
+                'backend "postgres" needs a server, and no initdb was found. Install PostgreSQL '
+                "(on Debian: apt install postgresql), or name a running one with --dsn."
+            )
+        self.password = secrets.token_hex(16)
+        remember(self.password)
+        self._connection = connection
+        self._binaries = binaries
+        self._account = unprivileged_user()
+        self._folder = connection.folder(self._account)
+        self._create()
+        for tries_left in reversed(range(_PORT_TRIES)):
+            self.endpoint = Endpoint("127.0.0.1", free_port())
+            try:
+                self.start()
+                return
+            except InstrumentError as error:
+                if not tries_left or "could not bind" not in str(error):
+                    raise
+
+    def start(self) -> None:
+        settings = {**SETTINGS, "listen_addresses": "127.0.0.1", "port": self.endpoint.port}
+        self._process = self._connection.spawn(
+            "postgres",
+            [f"{self._binaries}/postgres", "-D", "data"]
+            + [f"--{name}={value}" for name, value in settings.items()],
+            user=self._account,
+            cwd=self._folder,
+            stop_signal="SIGQUIT",
+        )
+        self._process.wait_for_line("ready to accept connections", _START_S)
+
+    def crash(self) -> None:
+        """An immediate shutdown: no checkpoint is written, so `start` replays the log."""
+        self._process.signal("SIGQUIT")
+        self._process.wait(_START_S)
+
+    def _create(self) -> None:
+        self._connection.upload(f"{self._folder}/password", self.password.encode())
+        options = ["--no-sync", "--no-locale", "--encoding=UTF8", "--auth=scram-sha-256"]
+        process = self._connection.spawn(
+            "initdb",
+            [f"{self._binaries}/initdb", "data", "-U", self.user, "--pwfile=password", *options],
+            user=self._account,
+            cwd=self._folder,
+        )
+        if process.wait(_START_S) != 0:
+            raise process.failure("could not create a Postgres cluster")
+        Path(self._folder, "password").unlink()

@@ -1,0 +1,63 @@
+"""The command line. Each command imports what it needs when it runs, so that --help is instant."""
+
+from typing import Annotated
+
+import typer
+
+from resumebench.orchestrator import command
+
+app = typer.Typer(
+    help="Race and crash agent workflows at their human approvals, and count the side effects.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.command()
+def run(
+    scenario: Annotated[
+        str, typer.Argument(metavar="SCENARIO", help="A TOML file, or a name from `list`.")
+    ],
+    sets: command.Sets = None,
+    hosts: command.HostsFile = None,
+    dsn: command.Dsn = None,
+    python: command.Python = None,
+    out: command.Out = None,
+    continuing: command.Continue = False,
+    strict: command.Strict = False,
+    as_json: command.Json = False,
+    serial: Annotated[
+        bool, typer.Option("--serial", help="Run even sleeping trials one at a time.")
+    ] = False,
+) -> None:
+    """Run a scenario and write its report."""
+    with command.explained_errors():
+        from resumebench.hosts.fleet import read_hosts
+        from resumebench.orchestrator import terminal
+        from resumebench.orchestrator.runner import Settings, run_scenario
+        from resumebench.orchestrator.scenario import load_scenario
+
+        loaded = load_scenario(scenario, sets or [])
+        settings = Settings(out, read_hosts(hosts, python), dsn, continuing, serial)
+        with terminal.progress() as watcher:
+            result = run_scenario(loaded, settings, watcher)
+        command.conclude(result, as_json, strict)
+
+
+@app.command()
+def report(
+    folder: command.RunPath, strict: command.Strict = False, as_json: command.Json = False
+) -> None:
+    """Judge a run's history again, and rewrite its summary and report."""
+    with command.explained_errors():
+        from resumebench.orchestrator.runner import Result, derive
+
+        command.conclude(Result(folder, derive(folder)), as_json, strict)
+
+
+def main() -> None:
+    command.hide_password()
+    app(prog_name="resumebench")

@@ -1,0 +1,51 @@
+"""Conducts one trial, and turns whatever goes wrong with the instrument into a void record."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from resumebench.analysis.history import TrialHistory
+from resumebench.hosts.errors import InstrumentError
+from resumebench.orchestrator.cell import Cell
+from resumebench.orchestrator.crew import Crew
+from resumebench.orchestrator.lab import Lab
+from resumebench.orchestrator.trial import Missed, Trial
+from resumebench.scenarios.subjects.interface import Unsupported
+
+C = TypeVar("C", bound=Cell)
+
+
+@dataclass(frozen=True)
+class Conducted:
+    history: TrialHistory
+    failure: InstrumentError | None = None
+
+
+def conduct(
+    lab: Lab,
+    protocol: Callable[[C, Crew, Trial], None],
+    cell: C,
+    index: int = 0,
+    rep: int = 0,
+    seed: int = 0,
+    side_by_side: bool = False,
+) -> Conducted:
+    trial = Trial(index, rep, seed, lab.ledger, cell.idempotent_sink())
+    crew = Crew(lab, cell, trial)
+    ending: dict[str, Any] = {"side_by_side": side_by_side}
+    failure = None
+    try:
+        sound = False
+        try:
+            protocol(cell, crew, trial)
+            sound = True
+        finally:
+            crew.disband(sound)
+    except Unsupported as lack:
+        ending["unsupported"] = str(lack)
+    except Missed as miss:
+        ending["void"] = str(miss)
+    except InstrumentError as error:
+        # A run folder may be published, so its records name no local path.
+        ending["void"], failure = str(error).partition("\nFull log:")[0], error
+    return Conducted(trial.close(**ending), failure)

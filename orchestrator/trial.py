@@ -1,0 +1,118 @@
+"""One trial as it is being recorded, and the ledger that emissions reach it through."""
+
+import itertools
+import threading
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from resumebench.analysis.history import (
+    Call,
+    Due,
+    Emission,
+    Fault,
+    Mark,
+    TrialHistory,
+    trial_id,
+)
+from resumebench.scenarios.subjects.interface import APPROVED_STEP, STEPS_BEFORE_QUESTION
+
+
+class Missed(Exception):
+    """A kill or a fault did not land. The trial is void, but the instrument is sound."""
+
+
+class Ledger:
+    """Finds the trial that an emission belongs to, whichever worker fired it."""
+
+    def __init__(self) -> None:
+        self.open_runs: dict[str, Trial] = {}
+        self.strays: list[str] = []  # emissions that came after their trial was recorded
+        self._serials = itertools.count()
+
+    def open_run(self, trial: "Trial") -> str:
+        run = f"{trial.id}-{next(self._serials)}"
+        self.open_runs[run] = trial
+        return run
+
+
+class Trial:
+    def __init__(self, cell: int, rep: int, seed: int, ledger: Ledger, idempotent: bool) -> None:
+        self.id = trial_id(cell, rep)
+        self.cell = cell
+        self.rep = rep
+        self.seed = seed
+        self.began_ns = time.monotonic_ns()
+        self.calls: list[Call] = []
+        self.emissions: list[Emission] = []
+        self.marks: list[Mark] = []
+        self.faults: list[Fault] = []
+        self.measures: dict[str, Any] = {}
+        self._ledger = ledger
+        self._idempotent = idempotent
+        self._runs: list[str] = []
+        self._dues: list[Due] = []
+        self._keys: set[str] = set()
+        self._lock = threading.Lock()
+
+    def new_run(self) -> str:
+        """An id that the store has never seen. The run must be inspected before the trial ends."""
+        self._runs.append(run := self._ledger.open_run(self))
+        return run
+
+    def expect(self, due: Due) -> None:
+        self._dues.append(due)
+
+    def expect_workflow(self, run: str, workflow: str, answers: Iterable[Any]) -> None:
+        """Expect each step of a bundled workflow, with one of `answers` behind its question."""
+        for step in STEPS_BEFORE_QUESTION[workflow]:
+            self.expect(Due(run=run, step=step))
+        self.expect(Due(run=run, step=APPROVED_STEP, answers=tuple(answers)))
+
+    def fault(
+        self,
+        name: str,
+        target: str = "",
+        at_ns: int | None = None,
+        planned_ns: int | None = None,
+        **detail: Any,
+    ) -> None:
+        """Record a fault that was seen to land, at an instant of the orchestrator's clock."""
+        self.faults.append(
+            Fault(
+                name=name,
+                target=target,
+                at_ns=(at_ns or time.monotonic_ns()) - self.began_ns,
+                planned_ns=planned_ns and planned_ns - self.began_ns,
+                detail=detail,
+            )
+        )
+
+    def take_emission(self, at_ns: int, **fields: Any) -> None:
+        key = fields.get("key")
+        with self._lock:
+            applied = not (self._idempotent and key in self._keys)
+            if key is not None:
+                self._keys.add(key)
+            self.emissions.append(Emission(at_ns=at_ns - self.began_ns, applied=applied, **fields))
+
+    def fired(self, run: str) -> list[str]:
+        """The steps of a run that have emitted so far, once per emission."""
+        return [emission.step for emission in self.emissions if emission.run == run]
+
+    def close(self, **ending: Any) -> TrialHistory:
+        for run in self._runs:
+            del self._ledger.open_runs[run]
+        return TrialHistory(
+            cell=self.cell,
+            rep=self.rep,
+            runs=tuple(self._runs),
+            dues=tuple(self._dues),
+            calls=tuple(sorted(self.calls, key=lambda call: call.id)),
+            emissions=tuple(self.emissions),
+            marks=tuple(self.marks),
+            faults=tuple(self.faults),
+            measures=self.measures,
+            duration_ns=time.monotonic_ns() - self.began_ns,
+            **ending,
+        )

@@ -1,0 +1,1 @@
+"""What is run: scenario files and the subjects under test."""

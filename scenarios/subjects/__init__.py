@@ -1,0 +1,1 @@
+"""One module per framework. Only workers import them; the orchestrator reads `catalog`."""

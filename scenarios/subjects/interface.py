@@ -1,0 +1,106 @@
+"""What a subject is: a framework and a workflow behind five calls.
+
+A subject is a module with a function `open(setup, probe)` that returns a `Subject`. It imports its
+framework at the top, or in an optional `preload()`, and must not use it before `open`: workers are
+forked in between. It runs in the framework's environment, so it imports nothing else of ours.
+
+The workflows, named by `setup.options["workflow"]`:
+
+    approval    s1, then a question, then pay
+    pipeline    s1, s2, then a question, then pay
+
+Each step emits once under its own name. `pay` first calls `probe.work`, and carries the answer.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+STEPS_BEFORE_QUESTION = {"approval": ("s1",), "pipeline": ("s1", "s2")}
+APPROVED_STEP = "pay"
+
+
+@dataclass(frozen=True)
+class State:
+    # "running" is any unfinished run that waits for no answer, with or without a live owner.
+    status: Literal["unknown", "parked", "running", "in_doubt", "finished"]
+    questions: Sequence[str] = ()  # ids of the questions that wait for an answer
+    answers: Mapping[str, Any] = field(default_factory=dict)  # by step: the answer in the state
+    done: Sequence[str] = ()  # steps whose results the store holds
+    detail: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Refusal(Exception):
+    """The framework or its gate turned a request away on purpose, which is not a failure."""
+
+    reply_status = "refused"
+
+    def __init__(self, cause: BaseException | str) -> None:
+        super().__init__(str(cause))
+        self.reply_type = "Refusal" if isinstance(cause, str) else type(cause).__name__
+
+
+class Unsupported(Exception):
+    """The subject cannot run as the cell is labelled. The message says why."""
+
+    reply_status = "unsupported"
+
+
+class Setup(Protocol):
+    backend: str
+    address: str  # of the store, from this worker: a path or a connection string
+    gate: str
+    # True in exactly one worker per store, which opens before any other and makes the tables.
+    first: bool
+    name: str  # this worker's, unique in the run
+    options: Mapping[str, Any]  # `workflow`, `lease_s`, and what the kind adds
+
+
+class Probe(Protocol):
+    def emit(
+        self,
+        run: str,
+        step: str,
+        answer: Any = None,
+        *,
+        item: str = "",
+        branch: str = "",
+        key: str | None = None,
+    ) -> None:
+        """Fire an effect; returns once the ledger has it. `key` is its idempotency key.
+        Passes the points "before STEP" and "after STEP"."""
+
+    def point(self, run: str, name: str) -> None:
+        """Pass a place where an experiment may hold, kill or fail this worker."""
+
+    def work(self, run: str) -> None:
+        """Spend the cell's node time."""
+
+    def node_ms(self, run: str) -> float:
+        """The node time, for a subject that must carry it to another worker."""
+
+    def tracing(self, run: str) -> bool:
+        """Whether points matter in this call. If not, `point` returns at once."""
+
+
+class Subject(Protocol):
+    """Each call blocks until the run parks or ends, as far as the framework lets it."""
+
+    def start(self, run: str) -> State:
+        """Send the workflow's input under this id, whether or not the id is new."""
+
+    def resume(self, run: str, question: str | None, answer: Any) -> State:
+        """Answer a question. With None, name only the run, where the framework allows it."""
+
+    def recover(self, run: str) -> State:
+        """Ask the framework to go on with an unfinished run, with no new input."""
+
+    def inspect(self, run: str) -> State:
+        """Read the run from the store, and change nothing."""
+
+
+class Operable(Protocol):
+    """A subject whose runs can be held in doubt."""
+
+    def release(self, run: str, fired: Sequence[str]) -> State:
+        """Finish a held run as an operator would, who knows which steps' effects have fired."""

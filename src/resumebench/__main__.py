@@ -1,0 +1,3 @@
+from resumebench.orchestrator.cli import main
+
+main()
