@@ -4,7 +4,7 @@ UV := .venv/uv/bin/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python
 BUILT_FROM := pyproject.toml hatch_build.py core/Cargo.toml $(shell find core/src -name '*.rs')
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint rust
 
 setup: .venv/.ready
 
@@ -19,6 +19,11 @@ lint: .venv/.ready-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+rust:
+	for crate in core core/model; do (cd $$crate && cargo fmt --check \
+		&& cargo clippy --quiet --all-targets --all-features -- -D warnings \
+		&& cargo test --quiet) || exit 1; done
 
 # Debian's python3 has no ensurepip without python3-venv, but may well have pip.
 $(UV):

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import itertools
 import json
+import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from resumebench.analysis.run import HISTORY, MANIFEST, Manifest, UnreadableRun,
 from resumebench.hosts.errors import BadInput, InstrumentError
 
 RESULTS = Path("results")
+_SUBFOLDERS = ("logs", "figures")
 
 
 class RunFolder:
@@ -80,9 +82,23 @@ def open_run_folder(path: Path, wanted: Manifest, continuing: bool) -> Iterator[
         history.truncate(sum(len(line) for line in history if line.endswith(b"\n")))
         folder = RunFolder(path, history, manifest)
         folder.amend()
-        for name in ("logs", "figures"):
+        for name in _SUBFOLDERS:
             (path / name).mkdir(exist_ok=True)
-        yield folder
+        try:
+            yield folder
+        except BadInput:
+            if not used and not (path / HISTORY).stat().st_size:
+                _empty_out(path)  # so that the mended command can have the same --out
+            raise
+
+
+def _empty_out(path: Path) -> None:
+    for name in _SUBFOLDERS:
+        shutil.rmtree(path / name, ignore_errors=True)
+    for name in (MANIFEST, HISTORY):
+        (path / name).unlink()
+    with contextlib.suppress(OSError):
+        path.rmdir()
 
 
 def _difference(found: Manifest, wanted: Manifest) -> str | None:

@@ -93,7 +93,7 @@ def record(
         parse_dsn(settings.dsn)
     elif settings.dsn:
         raise BadInput("--dsn is given, but no cell uses it. Add --set backend=postgres.")
-    wanted = _manifest(scenario)
+    wanted = manifest_of(scenario)
     path = choose_folder(settings.out, wanted, settings.continuing)
     with (
         open_run_folder(path, wanted, settings.continuing) as folder,
@@ -112,7 +112,7 @@ def record(
     return path, tuple(dict.fromkeys([*folder.manifest.failed.values(), *failures]))
 
 
-def _manifest(scenario: Scenario) -> Manifest:
+def manifest_of(scenario: Scenario) -> Manifest:
     return Manifest(
         name=scenario.name,
         kind=scenario.kind,
