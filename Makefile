@@ -12,7 +12,7 @@ demo: setup
 	$(BIN)/resumebench run demo $(if $(OUT),--out "$(OUT)")
 
 test: .venv/.ready-dev
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(PYTEST_ARGS)
 
 lint: .venv/.ready-dev
 	$(BIN)/ruff check .

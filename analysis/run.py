@@ -1,7 +1,9 @@
 """Reads a run folder: its manifest and its history."""
 
+import csv
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,10 @@ from resumebench.analysis.history import Record, TrialHistory
 FORMAT = 1
 MANIFEST = "manifest.json"
 HISTORY = "history.jsonl"
+PUBLISHED = "published"
+
+# The paper's figures, by table. They are shown beside ours, and no checker reads them.
+Published = Mapping[str, list[dict[str, str]]]
 
 
 class UnreadableRun(Exception):
@@ -39,6 +45,7 @@ class Manifest(Record):
 class Run:
     manifest: Manifest
     history: tuple[TrialHistory, ...]  # in the order recorded, replaced attempts included
+    published: Published = field(default_factory=dict)
 
     def latest(self) -> dict[tuple[int, int], TrialHistory]:
         """By cell and repetition. A continued run repeats void trials, and the repeat counts."""
@@ -91,5 +98,12 @@ def read_history(folder: Path) -> list[TrialHistory]:
     return trials
 
 
+def read_published(folder: Path) -> Published:
+    return {
+        path.stem: list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
+        for path in sorted((folder / PUBLISHED).glob("*.csv"))
+    }
+
+
 def read_run(folder: Path) -> Run:
-    return Run(read_manifest(folder), tuple(read_history(folder)))
+    return Run(read_manifest(folder), tuple(read_history(folder)), read_published(folder))

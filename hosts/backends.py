@@ -2,7 +2,7 @@
 
 import importlib
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, cast
 
 if TYPE_CHECKING:
     from resumebench.hosts.connection import Connection
@@ -31,6 +31,5 @@ class Backend(Protocol):
 
 def open_backend(name: str, fleet: "Fleet", dsn: str | None) -> AbstractContextManager[Backend]:
     module, _, function = BACKENDS[name].partition(":")
-    opened: AbstractContextManager[Backend]
-    opened = getattr(importlib.import_module(module), function)(fleet, dsn)
-    return opened
+    opener = getattr(importlib.import_module(module), function)
+    return cast("AbstractContextManager[Backend]", opener(fleet, dsn))

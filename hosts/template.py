@@ -58,8 +58,8 @@ def _fork_on_request(agent: Channel, module: ModuleType) -> None:
     gc.freeze()  # or each worker's collector would touch, and so copy, every shared page
     workers: set[int] = set()
     while True:
-        ready, _, _ = select.select([agent.socket, wake_read], [], [])
-        if agent.socket in ready:
+        ready, _, _ = select.select([agent.socket.fileno(), wake_read], [], [])
+        if agent.socket.fileno() in ready:
             request, descriptors, _, _ = socket.recv_fds(agent.socket, 1, 2)
             if not request:
                 return

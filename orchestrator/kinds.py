@@ -35,6 +35,8 @@ class Kind(Generic[C]):
     # Replaces the scenario's cells with those to run, where that takes a dry run.
     expand: Callable[[Sequence[C], "Lab"], Sequence[C]] = lambda cells, lab: cells
     default_reps: int = 10
+    # Tables of scenarios/paper/published/ that its report shows beside the measurements.
+    cites: tuple[str, ...] = ()
 
 
 def kind_named(name: str) -> Kind[Any]:

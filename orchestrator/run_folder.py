@@ -6,13 +6,21 @@ import itertools
 import json
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from resumebench import scenarios
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.outputs import replace_file
-from resumebench.analysis.run import HISTORY, MANIFEST, Manifest, UnreadableRun, read_manifest
+from resumebench.analysis.run import (
+    HISTORY,
+    MANIFEST,
+    PUBLISHED,
+    Manifest,
+    UnreadableRun,
+    read_manifest,
+)
 from resumebench.hosts.errors import BadInput, InstrumentError
 
 RESULTS = Path("results")
@@ -41,6 +49,13 @@ class RunFolder:
             yield
         except OSError as error:
             raise InstrumentError(f"cannot write in {self.path}: {error.strerror}.") from None
+
+
+def copy_published(tables: Iterable[str], folder: Path) -> None:
+    for name in tables:
+        (folder / PUBLISHED).mkdir(exist_ok=True)
+        source = Path(scenarios.__file__).parent / "paper" / PUBLISHED / f"{name}.csv"
+        shutil.copyfile(source, folder / PUBLISHED / source.name)
 
 
 def choose_folder(out: Path | None, wanted: Manifest, continuing: bool) -> Path:

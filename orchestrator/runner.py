@@ -23,7 +23,12 @@ from resumebench.orchestrator.cell import Cell
 from resumebench.orchestrator.conduct import Conducted, conduct
 from resumebench.orchestrator.kinds import kind_named
 from resumebench.orchestrator.lab import Lab, Recipe, open_lab
-from resumebench.orchestrator.run_folder import RunFolder, choose_folder, open_run_folder
+from resumebench.orchestrator.run_folder import (
+    RunFolder,
+    choose_folder,
+    copy_published,
+    open_run_folder,
+)
 from resumebench.orchestrator.scenario import Scenario
 from resumebench.orchestrator.schedule import Slot
 from resumebench.scenarios.subjects.interface import Unsupported
@@ -100,6 +105,7 @@ def record(
         open_lab(settings.hosts, path / "logs", settings.dsn, watcher.status) as lab,
     ):
         cells = _prepare(scenario, lab, folder)
+        copy_published(kind_named(scenario.kind).cites, path)
         try:
             failures = _conduct_all(scenario, cells, lab, folder, settings, watcher)
         finally:
