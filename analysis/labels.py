@@ -1,0 +1,52 @@
+"""The words for cells, arms and outcomes that the report and the terminal share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from resumebench.analysis.reading import Row
+
+VERDICT_SIGNS = {"violated": "✗", "held": "✓", "inconclusive": "?", "unsupported": "–"}
+_PHRASES = {
+    "node_ms": "node {} ms",
+    "jitter_ms": "jitter {} ms",
+    "racers": "{} racers",
+    "subject": "{}",
+    "backend": "{}",
+    "gate": "{}",
+}
+
+
+def setting_label(key: str, value: Any) -> str:
+    if (key, value) == ("gate", "none"):
+        return "no gate"
+    if (key, value) == ("racers", 1):
+        return "1 racer"
+    return _PHRASES[key].format(value) if key in _PHRASES else f"{key} {value}"
+
+
+def arm_label(cell: Mapping[str, Any], keys: Sequence[str]) -> str:
+    """Such as "postgres, no gate, 4 racers"."""
+    return ", ".join(setting_label(key, cell[key]) for key in keys)
+
+
+def outcomes_label(cell: Row) -> str:
+    """Such as "8 duplicated, 2 once"."""
+    counts = cell["outcomes"].items()
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def abridged(cells: Sequence[Row], most: int) -> list[Row]:
+    """At most that many cells, in their order, spread evenly within each verdict. A rare verdict
+    keeps all of its cells, so that one violation among thousands is never the one left out."""
+    by_verdict: dict[str, list[Row]] = {}
+    for cell in cells:
+        by_verdict.setdefault(cell["verdict"], []).append(cell)
+    kept: list[Row] = []
+    for place, same in enumerate(sorted(by_verdict.values(), key=len)):
+        share = min(len(same), (most - len(kept)) // (len(by_verdict) - place))
+        kept += [same[n * len(same) // share] for n in range(share)]
+    return sorted(kept, key=lambda cell: cell["cell"])
