@@ -11,8 +11,8 @@ from resumebench.orchestrator.lab import Lab, Recipe, SharedStore
 from resumebench.orchestrator.trial import Trial
 from resumebench.orchestrator.worker import Worker
 
-_LEAD_NS = 400_000
-_LEAD_PER_CALL_NS = 150_000
+_LEAD_NS = 250_000
+_LEAD_PER_CALL_NS = 120_000
 _OPENERS_PER_HOST = 4
 
 
@@ -44,7 +44,9 @@ class Crew:
         `changes` are those of `Lab.recipe`."""
         cell, lab = self._cell, self.lab
         changes = {"store": self.store, **changes}
-        recipes = [lab.recipe(cell, first_host + n, **changes) for n in range(count)]
+        hosts = range(first_host, first_host + min(count, len(lab.fleet.connections)))
+        per_host = [lab.recipe(cell, host, **changes) for host in hosts]
+        recipes = [per_host[n % len(per_host)] for n in range(count)]
         warm = cell.isolation == "warm"
         found = [lab.take_idle(recipe) if warm and not fresh else None for recipe in recipes]
         reusable = warm and not self._own_store and "address" not in changes
