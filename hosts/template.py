@@ -21,11 +21,18 @@ from resumebench.hosts import worker
 from resumebench.hosts.wire import Channel, Message
 
 
-def _load(order: Message) -> ModuleType:
-    sys.path.extend(order["paths"])
-    module = importlib.import_module(order["module"])
+def _import(name: str) -> ModuleType:
+    module = importlib.import_module(name)
     if hasattr(module, "preload"):
         module.preload()
+    return module
+
+
+def _load(order: Message) -> ModuleType:
+    sys.path.extend(order["paths"])
+    module = _import(order["module"])
+    if getattr(module, "WRAPS_SUBJECT", False):
+        _import(order["subject"])
     return module
 
 

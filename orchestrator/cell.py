@@ -57,6 +57,10 @@ class Cell(BaseModel):
         """What the subject's `open` is told. Cells that agree on it share warm workers."""
         return {"workflow": "approval", "lease_s": self.lease_s}
 
+    def module(self) -> str | None:
+        """The module that this cell's workers hold, if it is not the subject's own."""
+        return None
+
     def unsupported(self) -> str | None:
         """Why this cell cannot run as labelled, where that is known without trying."""
         entry = parse_subject(self.subject).entry

@@ -71,9 +71,9 @@ class Lab:
                 self.scope.callback(self._dismiss_everyone)
             return self.backends[name]
 
-    def store_of(self, cell: Cell) -> SharedStore:
+    def store_of(self, cell: Cell, gate: str | None = None) -> SharedStore:
         """Each arm has its own, because versions and gates differ in their tables."""
-        arm = (cell.subject, cell.backend, cell.gate)
+        arm = (cell.subject, cell.backend, gate or cell.gate)
         with self._lock:
             if arm not in self._stores:
                 self._stores[arm] = SharedStore(self.backend(cell.backend).new_store())
@@ -87,6 +87,7 @@ class Lab:
         store: SharedStore | None = None,
         subject: str | None = None,
         module: str | None = None,
+        gate: str | None = None,
         options: Mapping[str, Any] | None = None,
         address: str | None = None,
     ) -> Recipe:
@@ -95,9 +96,9 @@ class Lab:
         return Recipe(
             connection=self.fleet.connections[host % len(self.fleet.connections)],
             subject=subject,
-            module=module or parse_subject(subject).entry.module,
+            module=module or cell.module() or parse_subject(subject).entry.module,
             backend=cell.backend,
-            gate=cell.gate,
+            gate=gate or cell.gate,
             options=json.dumps({**cell.options(), **(options or {})}, sort_keys=True),
             store=store or self.store_of(cell),
             address=address,
