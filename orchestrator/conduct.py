@@ -38,6 +38,7 @@ def conduct(
         sound = False
         try:
             protocol(cell, crew, trial)
+            crew.control_failed_reads()
             sound = True
         finally:
             crew.disband(sound)

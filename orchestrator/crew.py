@@ -72,6 +72,15 @@ class Crew:
         trip_ns = max(worker.process.connection.clock.round_trip_ns for worker in self._hired)
         return time.monotonic_ns() + trip_ns + _LEAD_NS + calls * _LEAD_PER_CALL_NS
 
+    def control_failed_reads(self) -> None:
+        """An unreadable run counts against the subject only if its reader can read at all. If
+        the store or the adapter is broken instead, this raises."""
+        last = {call.run: call for call in self._trial.calls if call.method == "inspect"}
+        readers = {call.worker for call in last.values() if call.status == "failed"}
+        for worker in self._hired:
+            if worker.name in readers and not worker.process.ended:
+                worker.inspect(f"{self._trial.id}-never-started", role="control").value()
+
     def disband(self, sound: bool) -> None:
         """Only workers that ended a sound trial idle and unharmed are kept warm."""
         try:

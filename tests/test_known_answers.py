@@ -10,6 +10,7 @@ import pytest
         ("babbles", "once", "held", 1),
         ("unguarded", "duplicated", "violated", 3),
         ("refuses", "stranded", "violated", 0),
+        ("garbles", "stranded", "violated", 0),
         ("skips", "lost", "violated", 0),
         ("forgets", "lost", "violated", 0),
         ("swaps", "wrong_answer", "violated", 1),
@@ -35,6 +36,12 @@ def test_a_worker_that_dies_voids_its_trial_and_is_explained(measure, toy):
     [failure] = summary["failures"]
     assert "exited with status 7" in failure
     assert "the toy's last words" in failure
+
+
+def test_a_reader_that_can_read_nothing_is_no_evidence(measure, toy):
+    summary = measure(kind="race", subject=toy("blind"), reps=1, failing=True)
+    assert summary["cells"][0]["outcomes"] == {"void": 1}
+    assert "cannot read" in summary["failures"][0]
 
 
 def test_a_worker_that_hangs_is_given_up(measure, toy):

@@ -48,6 +48,8 @@ class Toy:
         return self._save(run, status="finished", answers=self.inspect(run).answers)
 
     def inspect(self, run):
+        if FLAW == "blind" or (FLAW == "garbles" and (self.folder / f"{run}.lock").exists()):
+            raise OSError("cannot read")
         if FLAW == "forgets":
             return self.memory.get(run, State("unknown"))
         path = self.folder / run
