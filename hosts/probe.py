@@ -1,6 +1,7 @@
 """The probe: how a subject, inside a worker, reports emissions and passes named points."""
 
 import itertools
+import os
 import queue
 import threading
 import time
@@ -9,9 +10,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from resumebench.hosts import activity
 from resumebench.hosts.wire import Channel, Message
 
 _REMEMBERED_RUNS = 1024
+_QUIET_S = 0.003 if activity.CAN_SEE_THREADS else 0.05
+_STORE_REPLY_S = 0.3  # a thread that sleeps inside a store operation may be awaiting its reply
+_LONGEST_SETTLING_S = 2
 
 
 class InjectedFault(RuntimeError):
@@ -26,7 +31,9 @@ class Script:
     node_ms: float = 0
     trace: bool = False
     holds: list[str] = field(default_factory=list)
+    settling: list[str] = field(default_factory=list)  # holds that let other threads run on first
     passed: Counter[str] = field(default_factory=Counter)
+    inside: Counter[int] = field(default_factory=Counter)  # operations under way, by thread
 
 
 _current: ContextVar[tuple[str | None, Script]] = ContextVar("script")
@@ -96,14 +103,35 @@ class Probe:
         if not script.trace:
             return
         with self._lock:
+            script.inside[threading.get_ident()] += name.startswith("before ")
+            script.inside[threading.get_ident()] -= name.startswith("after ")
             script.passed[name] += 1
             if script.passed[name] > 1:
                 name = f"{name} #{script.passed[name]}"
+        if name in script.settling:
+            self._settle(script)
         mark = {"event": "point", "call": script.call, "name": name, "at_ns": time.monotonic_ns()}
         if name not in script.holds:
             self._channel.send(mark)
-        elif self._ask(mark).get("fail"):
+        elif self._ask({**mark, "pid": os.getpid()}).get("fail"):
             raise InjectedFault(f"injected at {name!r}")
+
+    def _settle(self, script: Script) -> None:
+        """Wait until the other threads have done all that they can do without this one."""
+        this = threading.get_ident()
+        began_s = stirred_s = time.monotonic()
+        seen = looks = 0
+        while (now_s := time.monotonic()) - began_s < _LONGEST_SETTLING_S:
+            asleep = activity.others_asleep() and not self._waiting
+            with self._lock:
+                passed = script.passed.total()
+                under_way = any(n > 0 for thread, n in script.inside.items() if thread != this)
+            looks += 1
+            if passed != seen or not asleep:
+                seen, looks, stirred_s = passed, 0, now_s
+            elif looks > 2 and now_s - stirred_s > (_STORE_REPLY_S if under_way else _QUIET_S):
+                return
+            time.sleep(0.001)
 
     def _script(self, run: str) -> Script:
         """Frameworks run steps on threads of their own, where the caller's context is missing."""

@@ -26,6 +26,7 @@ class Pending:
         self.id: int = asked["id"]
         self.began_ns = at_ns or time.monotonic_ns()  # until the worker says when it really did
         self.holds: dict[str, Hold] = {}
+        self.points: set[str] = set()  # those that it has come to, if it is traced
         self._asked = asked
         self._due_ns = at_ns
         self._trial = worker.trial
@@ -73,13 +74,16 @@ class Pending:
 
     def until(self, happened: Callable[[], bool], timeout_s: float | None = None) -> None:
         timeout_s = timeout_s or self.worker.timeout_s
+        if not self.within(happened, timeout_s):
+            raise self.worker.process.failure(
+                f"hangs: no answer to {self._asked['method']} after {timeout_s:g} s "
+                "(the key timeout_s sets this limit)"
+            )
+
+    def within(self, happened: Callable[[], bool], timeout_s: float) -> bool:
         early_s = max(0, (self._due_ns or 0) - time.monotonic_ns()) / 1e9
         with self._changed:
-            if not self._changed.wait_for(happened, early_s + timeout_s):
-                raise self.worker.process.failure(
-                    f"hangs: no answer to {self._asked['method']} after {timeout_s:g} s "
-                    "(the key timeout_s sets this limit)"
-                )
+            return self._changed.wait_for(happened, early_s + timeout_s)
 
     def notify(self) -> None:
         with self._changed:
@@ -124,19 +128,26 @@ class Pending:
 class Hold:
     """Stops the thread that passes a point, until it is released or its worker is killed."""
 
-    def __init__(self, point: str) -> None:
+    def __init__(self, point: str, settle: bool = False) -> None:
         self.point = point
+        self.settle = settle
+        self.pid: int | None = None  # the worker's, on its host
         self.call: Pending | None = None
         self.ack: int | None = None
 
     def reached(self, timeout_s: float | None = None) -> None:
         """Wait for the worker to stand at the point. Raises Missed if its call ends first."""
+        if not self.stands(timeout_s):
+            raise Missed(f'the worker never passed "{self.point}"')
+
+    def stands(self, timeout_s: float | None = None) -> bool:
+        """Wait for the worker to stand at the point, or for its call to end. Says which."""
         call = self.call
         assert call, "a hold applies to the worker's next call"
         call.until(lambda: self.ack is not None or call.done, timeout_s)
         if self.ack is None:
             call.wait()
-            raise Missed(f'the worker never passed "{self.point}"')
+        return self.ack is not None
 
     def release(self, *, fail: bool = False) -> None:
         """Let the worker go on; with `fail`, by raising an error there."""

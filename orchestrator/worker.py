@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections.abc import Callable
 from typing import Any
 
 from resumebench.analysis.history import Mark
@@ -64,7 +65,10 @@ class Worker:
         holds, self._holds = self._holds, []
         for hold in holds:
             hold.call, pending.holds[hold.point] = pending, hold
-        script = {"node_ms": self.node_ms, "trace": self.traced, "holds": list(pending.holds)}
+        script: dict[str, Any] = {"node_ms": self.node_ms, "trace": self.traced}
+        if holds:
+            script["holds"] = list(pending.holds)
+            script["settling"] = [hold.point for hold in holds if hold.settle]
         message = {"call": pending.id, "method": method, "args": args, "script": script}
         if at_ns:
             message["at_ns"] = self.process.connection.clock.to_host(at_ns)
@@ -73,21 +77,35 @@ class Worker:
             self.abandon_calls("died", self.process.how_it_ended())
         return pending
 
-    def hold(self, point: str) -> Hold:
-        """Have the next call stop at `point`. A second passing is named "POINT #2"."""
+    def hold(self, point: str, *, settle: bool = False) -> Hold:
+        """Have the next call stop at `point`. A second passing is named "POINT #2". With `settle`,
+        the point counts as reached once the worker's other threads have done all they can."""
         self.traced = True
-        self._holds.append(hold := Hold(point))
+        self._holds.append(hold := Hold(point, settle))
         return hold
 
     def kill(self, at_ns: int | None = None, **detail: Any) -> None:
         """A real SIGKILL from the agent, recorded once the wait status proves it."""
-        assert self.trial
+        self.doom(at_ns, **detail)()
+
+    def doom(self, at_ns: int | None = None, **detail: Any) -> Callable[[], None]:
+        """Order the kill without waiting for it. What is returned waits, and records it."""
+        trial, process, connection = self.trial, self.process, self.process.connection
+        assert trial
         self.doomed = True
-        sent_ns = self.process.signal("SIGKILL", at_ns)
-        if self.process.wait(self.timeout_s) != -9 or sent_ns is None:
-            self.process.connection.raise_if_lost()
-            raise Missed(f"{self.name} {self.process.how_it_ended()} before the kill")
-        self.trial.fault("SIGKILL", self.name, sent_ns, at_ns, **detail)
+        order = connection.submit("signal", at_ns, name=process.name, signal_name="SIGKILL")
+
+        def confirm() -> None:
+            early_s = max(0, (at_ns or 0) - time.monotonic_ns()) / 1e9
+            status = process.wait(early_s + self.timeout_s)
+            connection.raise_if_lost()
+            if status != -9 or (sent_ns := order.result(self.timeout_s)) is None:
+                raise Missed(f"{self.name} {process.how_it_ended()} before the kill")
+            for pending in list(self.pending.values()):
+                pending.wait()
+            trial.fault("SIGKILL", self.name, connection.clock.from_host(sent_ns), at_ns, **detail)
+
+        return confirm
 
     def abandon_calls(self, status: str, why: str) -> None:
         while self.pending:
@@ -130,8 +148,9 @@ class Worker:
                 Mark(name=event["name"], worker=self.name, call=event["call"], at_ns=since_ns)
             )
         if pending and (hold := pending.holds.get(event["name"])):
-            hold.ack = event["ack"]
+            hold.pid, hold.ack = event["pid"], event["ack"]
         elif "ack" in event:  # its call is over, so nobody will release it
             self.process.send({"ack": event["ack"]})
         if pending:
+            pending.points.add(event["name"])
             pending.notify()

@@ -4,21 +4,25 @@ import asyncio
 import contextlib
 import importlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from langgraph.types import Command
 
-from resumebench.scenarios.subjects import langgraph_savers, langgraph_workflows
+from resumebench.scenarios.subjects import langgraph_gate, langgraph_savers, langgraph_workflows
 from resumebench.scenarios.subjects.interface import (
     STEPS_BEFORE_QUESTION,
     Probe,
     Refusal,
     Setup,
     State,
+    Unsupported,
 )
 
 Build = Callable[[Setup, Probe, Any], Any]
+
+# A held write takes up one of LangGraph's threads, of which two cores have six by default.
+_THREADS_FOR_HELD_WRITES = 32
 
 
 class LangGraph:
@@ -27,6 +31,10 @@ class LangGraph:
     def __init__(self, setup: Setup, probe: Probe, build: Build) -> None:
         self._setup = setup
         self._probe = probe
+        durability = setup.options.get("durability")
+        if setup.gate == "resumegate" and durability not in (None, "sync"):
+            raise Unsupported(f"resumegate forces sync durability, so this is not {durability}")
+        self._how = {"durability": durability} if durability else {}
         self._loop: asyncio.AbstractEventLoop | None = None
         if setup.options.get("saver") == "async":
             self._loop = asyncio.new_event_loop()
@@ -39,7 +47,7 @@ class LangGraph:
         if setup.gate == "resumegate":
             from resumegate import Refused, gated
 
-            self._app = gated(self._graph, lease_s=setup.options["lease_s"])
+            self._app = gated(self._graph, **self._gate_options())
             self._refusals = (Refused,)
         elif setup.gate == "remit":
             from remit import RemitConsumeConflict
@@ -59,13 +67,49 @@ class LangGraph:
     def inspect(self, run: str) -> State:
         # Without this key, remit takes its claim on a mere read.
         snapshot = self._call("get_state", self._config(run, remit_inspect=True))
+        values = snapshot.values or {}
+        if snapshot.tasks and self._setup.options.get("api") == "functional":
+            values = {"done": self._finished_tasks(run)}
+        if self._setup.gate == "resumegate":
+            status = self._call("status", self._config(run))
+            if status.state in ("running", "interrupted", "in_doubt"):
+                unfinished: Any = status.state.replace("interrupted", "running")
+                return State(unfinished, **self._progress(values))
         if snapshot.created_at is None:
             return State("unknown")
-        questions = [question.id for question in snapshot.interrupts]
-        # `next` leaves out a task whose result is stored, though its checkpoint is not.
+        # A task that has its result is listed until the next checkpoint, with its old question.
+        questions = [q.id for task in snapshot.tasks if not task.result for q in task.interrupts]
         if snapshot.tasks and not questions:
-            return State("running", **self._progress(snapshot.values))
-        return self._state(snapshot.values, questions)
+            return State("running", **self._progress(values))
+        return self._state(values, questions)
+
+    def release(self, run: str, fired: Sequence[str]) -> State:
+        """Resolve a doubt whose effect has fired; if none has, run the nodes again."""
+        config = self._config(run)
+        for doubt in self._call("status", config).doubts:
+            if (doubt.once or doubt.node) in fired:
+                result = None if doubt.once else self._output_of(doubt.node, run)
+                return self._reply(self._call("resolve", config, result, key=doubt.key))
+        return self._reply(self._call("retry", config))
+
+    def _gate_options(self) -> dict[str, Any]:
+        options = {"lease_s": self._setup.options["lease_s"]}
+        if self._setup.options.get("crashes"):
+            options["replay_safe"] = langgraph_workflows.REPLAY_SAFE
+            options["around_store"] = langgraph_gate.watch(self._probe)
+        return options
+
+    def _output_of(self, node: str, run: str) -> Any:
+        """What a node would have returned, as an operator works it out from the answer log."""
+        log = self._call("answer_log", self._config(run))
+        accepted = [entry.answer for entry in log if entry.verdict == "accepted"]
+        return langgraph_workflows.output_of(node, accepted[-1] if accepted else None)
+
+    def _finished_tasks(self, run: str) -> list[str]:
+        """A snapshot shows nothing of an entrypoint's tasks. Each of ours returns its name."""
+        saved = self._saver.get_tuple(self._config(run, remit_inspect=True))
+        results = [value for _, channel, value in saved.pending_writes if channel == "__return__"]
+        return sorted(name for name in results if isinstance(name, str))
 
     def _input(self, run: str) -> Any:
         return {"run": run}
@@ -77,10 +121,16 @@ class LangGraph:
         return State("parked" if questions else "finished", questions, **self._progress(values))
 
     def _config(self, run: str, **more: Any) -> dict[str, Any]:
-        return {"configurable": {"thread_id": run, **more}}
+        config: dict[str, Any] = {"configurable": {"thread_id": run, **more}}
+        if self._setup.options.get("crashes"):
+            config["max_concurrency"] = _THREADS_FOR_HELD_WRITES
+        return config
 
     def _invoke(self, request: Any, config: dict[str, Any]) -> State:
-        values = self._call("invoke", request, config) or {}
+        return self._reply(self._call("invoke", request, config, **self._how))
+
+    def _reply(self, output: Any) -> State:
+        values = output or {}
         return self._state(values, [question.id for question in values.get("__interrupt__", ())])
 
     def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -104,7 +154,7 @@ def preload() -> None:
 
 
 def open(setup: Setup, probe: Probe) -> LangGraph:
-    if setup.options["workflow"] not in STEPS_BEFORE_QUESTION:
+    if setup.options["workflow"] not in STEPS_BEFORE_QUESTION or setup.options.get("probing"):
         from resumebench.scenarios.subjects import langgraph_probes
 
         return langgraph_probes.open(setup, probe)
