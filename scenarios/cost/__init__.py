@@ -1,0 +1,1 @@
+"""What workers hold, around any subject, in the experiments that measure cost."""
