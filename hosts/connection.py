@@ -3,8 +3,10 @@
 import base64
 import contextlib
 import itertools
+import re
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
@@ -12,7 +14,7 @@ from typing import Any
 
 from resumebench.hosts import bundle, identity
 from resumebench.hosts.clock import Clock, Ping
-from resumebench.hosts.errors import HostLost, InstrumentError
+from resumebench.hosts.errors import BadInput, HostLost, InstrumentError
 from resumebench.hosts.host import Host, Stream
 from resumebench.hosts.log import Log
 from resumebench.hosts.process import Process
@@ -22,7 +24,9 @@ from resumebench.hosts.wire import HEARTBEAT_S, LEASE_S, Decoder, Message, encod
 _BOOT_S = 60
 _REPLY_S = 30
 _FIRST_PINGS = 8
-_UPLOAD_PIECE_BYTES = 1 << 18
+# Few enough bytes are under way that a heartbeat behind them is on time at 1 Mbit/s.
+_UPLOAD_PIECE_BYTES = 1 << 16
+_UPLOAD_PIECES_UNDER_WAY = 6
 
 
 class Connection:
@@ -42,14 +46,12 @@ class Connection:
         self._booted = threading.Event()
         self._over = threading.Event()
         self._unheard_beats = 0
+        self._python_started = False
 
     def request(self, op: str, at_ns: int | None = None, **args: Any) -> Any:
         """Have the agent perform `op`, now or at an instant of the orchestrator's clock."""
-        wait_s = _REPLY_S + max(0, (at_ns or 0) - time.monotonic_ns()) / 1e9
-        try:
-            return self.submit(op, at_ns, **args).result(wait_s)
-        except TimeoutError:
-            raise HostLost(f'host "{self.host.name}": no reply after {_REPLY_S} s') from None
+        due_s = max(0, (at_ns or 0) - time.monotonic_ns()) / 1e9
+        return self._await(self.submit(op, at_ns, **args), due_s)
 
     def submit(self, op: str, at_ns: int | None = None, **args: Any) -> Future[Any]:
         number = next(self._numbers)
@@ -67,7 +69,7 @@ class Connection:
                 if not self.lost:
                     self._stream.write(line)
         except (OSError, ValueError, EOFError):
-            self._lose("its stream is closed")
+            self.lose("its stream is closed")
 
     def spawn(
         self,
@@ -92,14 +94,30 @@ class Connection:
         return str(self.request("folder", user=user))
 
     def upload(self, path: str, content: bytes, mode: int = 0o644) -> None:
-        """Write a new file on the host."""
+        """Write a file on the host, or add to its end."""
+        under_way: deque[Future[Any]] = deque()
         for start in range(0, len(content) or 1, _UPLOAD_PIECE_BYTES):
             piece = base64.b64encode(content[start : start + _UPLOAD_PIECE_BYTES])
-            self.request("write", path=path, data=piece.decode(), mode=mode)
+            under_way.append(self.submit("write", path=path, data=piece.decode(), mode=mode))
+            if len(under_way) >= _UPLOAD_PIECES_UNDER_WAY:
+                self._await(under_way.popleft())
+        for reply in under_way:
+            self._await(reply)
+
+    def await_loss(self) -> None:
+        """Wait for the end of a host that was killed, so that all it had sent has been heard."""
+        if not self._over.wait(_REPLY_S):
+            raise InstrumentError(f'host "{self.host.name}" still answers after it was killed')
 
     def raise_if_lost(self) -> None:
         if self.lost:
             raise HostLost(self.lost)
+
+    def _await(self, reply: Future[Any], due_s: float = 0) -> Any:
+        try:
+            return reply.result(due_s + _REPLY_S)
+        except TimeoutError:
+            raise HostLost(f'host "{self.host.name}": no reply after {_REPLY_S} s') from None
 
     def _start(self, op: str, label: str, **args: Any) -> Process:
         process = Process(self, f"{label} {next(self._numbers)}")
@@ -114,7 +132,14 @@ class Connection:
     def _open(self) -> None:
         threading.Thread(target=self._listen, name=self.host.name, daemon=True).start()
         if not self._booted.wait(_BOOT_S):
-            self._lose(f"its agent was not ready after {_BOOT_S} s")
+            self.lose(f"its agent was not ready after {_BOOT_S} s")
+            self._stream.sever()
+        elif self.lost and not self._python_started:
+            said = self._stream.complaint().strip() or "it printed no error"
+            raise BadInput(
+                f'host "{self.host.name}": {self.host.agent_python} did not start ({said}). '
+                "Install Python 3.10 or later there, or give the host's `python` the path of one."
+            )
         self.raise_if_lost()
         hello = self.request("hello")
         self.home, self.python, self.facts = hello["home"], hello["python"], hello["facts"]
@@ -137,11 +162,13 @@ class Connection:
         while not self._over.wait(HEARTBEAT_S):
             self._unheard_beats += 1
             if self._unheard_beats * HEARTBEAT_S > LEASE_S:
-                self._lose(f"silent for {LEASE_S:g} s")
+                self.lose(f"silent for {LEASE_S:g} s")
+                self._stream.sever()
 
     def _listen(self) -> None:
         try:
             if self._await_boot():
+                self._python_started = True
                 self._stream.write(bundle.packed())
             if self._await_boot():
                 self._booted.set()
@@ -150,9 +177,9 @@ class Connection:
                     self._unheard_beats = 0
                     for message in decoder.feed(chunk):
                         self._dispatch(message)
-            self._lose("its agent ended")
+            self.lose("its agent ended")
         except Exception as error:
-            self._lose(f"its stream failed ({type(error).__name__}: {error})")
+            self.lose(f"its stream failed ({type(error).__name__}: {error})")
 
     def _await_boot(self) -> bool:
         """Skip whatever a login shell prints first."""
@@ -174,7 +201,8 @@ class Connection:
             else:
                 reply.set_result(message["result"])
 
-    def _lose(self, how: str) -> None:
+    def lose(self, how: str) -> None:
+        """Give the host up. Whatever waits on it, now or later, fails with HostLost."""
         if not self.lost:
             said = self._stream.complaint().strip()
             self.lost = redact(f'host "{self.host.name}" was lost: {how}. {said}'.strip())
@@ -195,9 +223,10 @@ class Connection:
 def connect(host: Host, logs: Path) -> Iterator[Connection]:
     """Start an agent on `host`. Leaving the scope ends it, and all that it started."""
     with host.launch([host.agent_python, "-c", bundle.BOOT]) as stream:
-        connection = Connection(host, stream, Log(logs / f"{host.name}.log"))
+        file_name = re.sub(r"[^\w.@-]+", "_", host.name)[:60]
+        connection = Connection(host, stream, Log(logs / f"{file_name}.log"))
         try:
             connection._open()
             yield connection
         finally:
-            connection._lose("the run is over")
+            connection.lose("the run is over")

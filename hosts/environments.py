@@ -1,10 +1,14 @@
 """Finds or makes, on a host, the interpreter that a subject asks for."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
 
 from resumebench.hosts import bundle
-from resumebench.hosts.connection import Connection
+from resumebench.hosts.connection import Connection, connect
+from resumebench.hosts.local import LocalHost
 
 _INSTALL_S = 1200
 
@@ -24,6 +28,13 @@ class Interpreter:
     paths: tuple[str, ...] = ()
 
 
+@runtime_checkable
+class _Forgetful(Protocol):
+    """A host whose files end with the run, but for those that it is told to keep."""
+
+    def keep(self, environment: str) -> None: ...
+
+
 def interpreter(connection: Connection, environment: Environment) -> Interpreter:
     host = connection.host
     if host.python:
@@ -41,10 +52,26 @@ def interpreter(connection: Connection, environment: Environment) -> Interpreter
 def _provision(connection: Connection, python: str, form: str, requirements: Sequence[str]) -> str:
     from uv import find_uv_bin
 
-    command = bundle.module_command(python, connection.home, "resumebench.hosts.provision")
-    process = connection.spawn(
-        "uv", [*command, find_uv_bin(), form, *requirements], stop_signal="SIGTERM"
-    )
-    if process.wait(_INSTALL_S) != 0:
-        raise process.failure(f"could not install {' '.join(requirements)}")
-    return process.lines[-1]
+    def step(on: Connection, python: str, name: str, *arguments: str) -> Any:
+        command = bundle.module_command(python, on.home, "resumebench.hosts.provision")
+        command += [name, form, *arguments, *requirements]
+        process = on.spawn("install", command, stop_signal="SIGTERM")
+        if process.wait(_INSTALL_S) != 0:
+            raise process.failure(f"could not install {' '.join(requirements)}")
+        return json.loads(process.lines[-1])
+
+    host = connection.host
+    if host.kind == "local":
+        return str(step(connection, python, "make", find_uv_bin()))
+    if isinstance(found := step(connection, python, "find"), str):
+        return found
+    # Packages are fetched here and sent over, so that the host needs neither an installer nor an
+    # index, and the credentials for ours stay with us.
+    with connect(LocalHost(host.name), connection.log.path.parent) as here:
+        archive = step(here, here.python, "pack", find_uv_bin(), *found)
+    copy = f"{connection.folder()}/packages.tar.gz"
+    connection.upload(copy, Path(archive).read_bytes())
+    folder = str(step(connection, python, "unpack", copy))
+    if isinstance(host, _Forgetful):
+        host.keep(folder)
+    return folder

@@ -1,38 +1,86 @@
 """The hosts of one run, connected."""
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from resumebench.hosts import bundle
 from resumebench.hosts.connection import Connection, connect
+from resumebench.hosts.errors import BadInput, HostLost, InstrumentError
 from resumebench.hosts.host import Endpoint, Host
+from resumebench.hosts.hosts_file import MOST_HOSTS, Container, Listed, read_hosts
 from resumebench.hosts.local import LocalHost
+from resumebench.hosts.routes import Routes
+
+if TYPE_CHECKING:
+    from resumebench.hosts.docker_host import Network
+
+__all__ = ["Fleet", "Listed", "Progress", "open_fleet", "read_hosts"]
 
 Progress = Callable[[str], None]
 
-
-def read_hosts(path: Path | None, python: str | None = None) -> list[Host]:
-    """The hosts of a hosts file, checked but not yet contacted; without one, this machine."""
-    return [LocalHost(python=python)]
+_AT_ONCE = 8  # sshd, a jump host's included, drops some logins when ten are under way
+_CHECK_S = 60
 
 
 class Fleet:
-    def __init__(self, hosts: Sequence[Host], logs: Path, scope: contextlib.ExitStack) -> None:
+    def __init__(self, logs: Path, progress: Progress, scope: contextlib.ExitStack) -> None:
         self.scope = scope
-        self.connections = [scope.enter_context(connect(host, logs)) for host in hosts]
-        self._routes: dict[tuple[str, Endpoint], Endpoint] = {}
+        self.connections: list[Connection] = []
+        self.network: Network | None = None  # if any host is a container
+        self._logs = logs
+        self._progress = progress
+        self._routes = Routes()
+        self._home: Connection | None = None
+        self._scopes: dict[Connection, contextlib.ExitStack] = {}
+        self._lock = threading.Lock()
 
     def home(self) -> Connection:
         """An agent on the orchestrator's own machine, to supervise servers."""
-        return self.connections[0]
+        with self._lock:
+            if self._home is None:
+                listed = (c for c in self.connections if c.host.kind == "local")
+                self._home = next(listed, None) or self.join(LocalHost("orchestrator"))
+            return self._home
 
-    def route(self, connection: Connection, service: Endpoint) -> Endpoint:
-        """Where a host finds a service that listens on the orchestrator's loopback."""
-        key = (connection.host.name, service)
-        if key not in self._routes:
-            self._routes[key] = self.scope.enter_context(connection.host.reach(service))
-        return self._routes[key]
+    def join(self, host: Host) -> Connection:
+        """Start an agent that lasts as long as the run. No racer is dealt to it."""
+        with contextlib.ExitStack() as scope:
+            connection = scope.enter_context(connect(host, self._logs))
+            if host.kind != "local":
+                module = "resumebench.hosts.gate_fit"
+                command = bundle.module_command(connection.python, connection.home, module)
+                connection.spawn("gate check", command).wait(_CHECK_S)
+            self._scopes[connection] = scope.pop_all()
+        return connection
+
+    def route(
+        self, connection: Connection | None, service: Endpoint, at: Connection | None = None
+    ) -> Endpoint:
+        """Where a host finds a service that listens at another. None is the orchestrator."""
+        return self._routes.find(connection, service, at)
+
+    def kill(self, connection: Connection) -> None:
+        """Kill a container with all that is in it, and return once its loss has been seen."""
+        from resumebench.hosts.docker_host import DockerHost
+
+        if not isinstance(connection.host, DockerHost):
+            raise InstrumentError(f'host "{connection.host.name}" is not a container.')
+        connection.host.kill()
+        connection.await_loss()
+
+    def reconnect(self, connection: Connection) -> Connection:
+        """Bring a lost host back, with a new agent that takes the old one's place."""
+        self._scopes.pop(connection).close()
+        try:
+            successor = self.join(connection.host)
+        except BadInput as error:
+            raise HostLost(str(error)) from None
+        self.connections[self.connections.index(connection)] = successor
+        return successor
 
     def describe(self) -> list[dict[str, Any]]:
         return [
@@ -46,9 +94,40 @@ class Fleet:
             for connection in self.connections
         ]
 
+    def _open(self, listed: Sequence[Listed]) -> None:
+        hosts = [self._container(h) if isinstance(h, Container) else h for h in listed]
+        self.scope.callback(self._close)
+
+        def join(host: Host) -> Connection:
+            connection = self.join(host)
+            if len(hosts) > 1:
+                self._progress(f"{len(self._scopes)} of {len(hosts)} hosts ready: {host.name}")
+            return connection
+
+        self._progress("starting " + ", ".join(host.name for host in hosts))
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            joining = [pool.submit(join, host) for host in hosts]
+        errors = [error for attempt in joining if (error := attempt.exception())]
+        if len(errors) > 1 and all(isinstance(error, BadInput) for error in errors):
+            raise BadInput("\n".join(map(str, errors)))
+        self.connections = [attempt.result() for attempt in joining]
+
+    def _container(self, listed: Container) -> Host:
+        from resumebench.hosts.docker_host import DockerHost, open_network
+
+        if self.network is None:
+            self.network = self.scope.enter_context(open_network(listed.name, self._progress))
+        base = self.network.images.base(listed.name, listed.image)
+        return DockerHost(listed.name, self.network, base, listed.python)
+
+    def _close(self) -> None:
+        with ThreadPoolExecutor(MOST_HOSTS) as pool:
+            list(pool.map(contextlib.ExitStack.close, list(self._scopes.values())))
+
 
 @contextlib.contextmanager
-def open_fleet(hosts: Sequence[Host], logs: Path, progress: Progress) -> Iterator[Fleet]:
+def open_fleet(hosts: Sequence[Listed], logs: Path, progress: Progress) -> Iterator[Fleet]:
     with contextlib.ExitStack() as scope:
-        progress("starting agents")
-        yield Fleet(hosts, logs, scope)
+        fleet = Fleet(logs, progress, scope)
+        fleet._open(hosts)
+        yield fleet

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
+LOOPBACK = "127.0.0.1"
+
 
 class Endpoint(NamedTuple):
     address: str
@@ -22,6 +24,9 @@ class Stream(Protocol):
     def complaint(self) -> str:
         """The last of the command's standard error."""
 
+    def sever(self) -> None:
+        """Give up on a command that has fallen silent, so that no write waits for it."""
+
 
 class Host(Protocol):
     @property
@@ -38,8 +43,9 @@ class Host(Protocol):
     def agent_python(self) -> str:
         """The command that starts any Python here."""
 
+    @property
+    def private_address(self) -> str:
+        """Where a service here should listen: on the run's private network, or else loopback."""
+
     def launch(self, argv: Sequence[str]) -> AbstractContextManager[Stream]:
         """Start a command. Leaving the scope ends its input, and waits a bounded time for it."""
-
-    def reach(self, service: Endpoint) -> AbstractContextManager[Endpoint]:
-        """Where this host finds a service that listens on the orchestrator's loopback."""

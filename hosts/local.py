@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -9,13 +10,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO
 
-from resumebench.hosts.host import Endpoint, Stream
+from resumebench.hosts.host import LOOPBACK, Stream
 
 _EXIT_WAIT_S = 10
 
 
 @dataclass(frozen=True)
 class _Pipes:
+    process: "subprocess.Popen[bytes]"
     stdin: IO[bytes]
     stdout: IO[bytes]
     stderr: IO[bytes]
@@ -31,6 +33,10 @@ class _Pipes:
         size = os.fstat(self.stderr.fileno()).st_size
         return os.pread(self.stderr.fileno(), 2000, max(0, size - 2000)).decode(errors="replace")
 
+    def sever(self) -> None:
+        self.process.terminate()
+        self.process.send_signal(signal.SIGCONT)
+
 
 @dataclass(frozen=True)
 class LocalHost:
@@ -38,6 +44,7 @@ class LocalHost:
     python: str | None = None
     kind: str = "local"
     agent_python: str = sys.executable
+    private_address: str = LOOPBACK
 
     @contextlib.contextmanager
     def launch(self, argv: Sequence[str]) -> Iterator[Stream]:
@@ -52,7 +59,7 @@ class LocalHost:
             )
             assert process.stdin and process.stdout
             try:
-                yield _Pipes(process.stdin, process.stdout, stderr)
+                yield _Pipes(process, process.stdin, process.stdout, stderr)
             finally:
                 process.terminate()
                 try:
@@ -63,6 +70,3 @@ class LocalHost:
                 for pipe in (process.stdin, process.stdout):
                     with contextlib.suppress(OSError):
                         pipe.close()
-
-    def reach(self, service: Endpoint) -> contextlib.AbstractContextManager[Endpoint]:
-        return contextlib.nullcontext(service)

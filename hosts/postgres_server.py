@@ -1,4 +1,4 @@
-"""A throwaway Postgres server from the machine's own binaries, supervised by the local agent."""
+"""A throwaway Postgres server, which an agent supervises."""
 
 import os
 import pwd
@@ -10,8 +10,10 @@ from pathlib import Path
 
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.errors import InstrumentError
+from resumebench.hosts.fleet import Fleet
 from resumebench.hosts.host import Endpoint
 from resumebench.hosts.secrets import remember
+from resumebench.hosts.wire import Message
 
 _START_S = 60
 _PORT_TRIES = 3
@@ -41,36 +43,56 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
+def _on_this_machine(fleet: Fleet) -> tuple[Connection, str, str | None]:
+    binaries = find_binaries()
+    if binaries is None:
+        raise InstrumentError(
+            'backend "postgres" needs a server, and no initdb was found. Install PostgreSQL '
+            "(on Debian: apt install postgresql), or name a running one with --dsn."
+        )
+    return fleet.home(), str(binaries), unprivileged_user()
+
+
+def _in_a_container(fleet: Fleet) -> tuple[Connection, str, str | None]:
+    from resumebench.hosts.docker_host import DockerHost
+    from resumebench.hosts.docker_images import POSTGRES_FOLDER
+
+    assert fleet.network
+    image = fleet.network.images.for_postgres(fleet.network.images.base("postgres", None))
+    host = DockerHost("postgres", fleet.network, image, user="nobody")
+    return fleet.join(host), POSTGRES_FOLDER, None
+
+
 class ThrowawayServer:
-    """Listens on loopback, behind a random password. The agent stops it and removes its files."""
+    """Listens on loopback, or in a container of its own if any host is one, behind a random
+    password. Its agent stops it and removes its files."""
 
     user = "resumebench"
 
-    def __init__(self, connection: Connection) -> None:
-        binaries = find_binaries()
-        if binaries is None:
-            raise InstrumentError(
-                'backend "postgres" needs a server, and no initdb was found. Install PostgreSQL '
-                "(on Debian: apt install postgresql), or name a running one with --dsn."
-            )
+    def __init__(self, fleet: Fleet) -> None:
         self.password = secrets.token_hex(16)
         remember(self.password)
-        self._connection = connection
-        self._binaries = binaries
-        self._account = unprivileged_user()
-        self._folder = connection.folder(self._account)
+        self._fleet = fleet
+        place = _in_a_container if fleet.network else _on_this_machine
+        self._connection, self._binaries, self._account = place(fleet)
+        self._folder = self._connection.folder(self._account)
         self._create()
         for tries_left in reversed(range(_PORT_TRIES)):
-            self.endpoint = Endpoint("127.0.0.1", free_port())
+            self._listening = Endpoint(self._connection.host.private_address, free_port())
             try:
                 self.start()
-                return
+                break
             except InstrumentError as error:
                 if not tries_left or "could not bind" not in str(error):
                     raise
+        self.endpoint = self.endpoint_for(None)  # on the orchestrator's loopback
+
+    def endpoint_for(self, connection: Connection | None) -> Endpoint:
+        return self._fleet.route(connection, self._listening, at=self._connection)
 
     def start(self) -> None:
-        settings = {**SETTINGS, "listen_addresses": "127.0.0.1", "port": self.endpoint.port}
+        address, port = self._listening
+        settings = {**SETTINGS, "listen_addresses": address, "port": port}
         self._process = self._connection.spawn(
             "postgres",
             [f"{self._binaries}/postgres", "-D", "data"]
@@ -80,11 +102,19 @@ class ThrowawayServer:
             stop_signal="SIGQUIT",
         )
         self._process.wait_for_line("ready to accept connections", _START_S)
+        self._process.on_event = self._mourn
 
     def crash(self) -> None:
         """An immediate shutdown: no checkpoint is written, so `start` replays the log."""
+        self._process.on_event = lambda event: None
         self._process.signal("SIGQUIT")
         self._process.wait(_START_S)
+
+    def _mourn(self, event: Message) -> None:
+        """A server that ends unasked voids the trials, which would otherwise blame the subject."""
+        if event["event"] == "exit":
+            for connection in self._fleet.connections:
+                connection.lose(f"the run's Postgres server {self._process.how_it_ended()}")
 
     def _create(self) -> None:
         self._connection.upload(f"{self._folder}/password", self.password.encode())
@@ -97,4 +127,5 @@ class ThrowawayServer:
         )
         if process.wait(_START_S) != 0:
             raise process.failure("could not create a Postgres cluster")
-        Path(self._folder, "password").unlink()
+        rule = b"host all all samenet scram-sha-256\n"
+        self._connection.upload(f"{self._folder}/data/pg_hba.conf", rule, 0o600)

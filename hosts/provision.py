@@ -1,14 +1,18 @@
-"""Makes a cached environment with uv, on the host that needs it. Runs as a process of its own.
+"""Makes a cached environment. Runs as a process of its own, in the interpreter that it is for.
 
-    provision UV venv REQUIREMENT...      a virtual environment
-    provision UV overlay REQUIREMENT...   a folder of packages to put beside another environment
+    provision make FORM UV REQUIREMENT...                   with uv, on this machine
+    provision find FORM REQUIREMENT...                      the folder, or what to pack for
+    provision pack FORM UV PYTHON PLATFORM REQUIREMENT...   an archive for another machine
+    provision unpack FORM ARCHIVE REQUIREMENT...            from such an archive, without uv
 
-The last line printed is the folder. It is built under another name and then renamed, so the cache
-never holds half of one.
+FORM is `venv`, or `overlay` for a folder of packages to put beside another environment. The last
+line printed is the result, in JSON. A folder is built under another name and then renamed, so the
+cache never holds half of one.
 """
 
 import fcntl
 import hashlib
+import json
 import os
 import platform
 import re
@@ -16,10 +20,20 @@ import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 NEWEST = "==latest"
+# uv's names for pip's settings, since users set them for pip.
+_FROM_PIP = {
+    "UV_INDEX_URL": "PIP_INDEX_URL",
+    "UV_EXTRA_INDEX_URL": "PIP_EXTRA_INDEX_URL",
+    "SSL_CERT_FILE": "PIP_CERT",
+}
+_GLIBC_MINORS = (17, 28, *range(31, 41))  # those that uv has a name for
 
 
 def cache_folder() -> Path:
@@ -28,31 +42,22 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "resumebench"
 
 
-def _name(form: str, requirements: list[str]) -> str:
-    traits = [form, os.path.realpath(sys.executable), platform.python_version()]
+def _folder(shelf: str, traits: list[str], requirements: Sequence[str]) -> Path:
     if any(requirement.endswith(NEWEST) for requirement in requirements):
-        traits.append(time.strftime("%Y-%m-%d"))  # "latest" is looked up again each day
+        traits = [*traits, time.strftime("%Y-%m-%d")]  # "latest" is looked up again each day
     digest = hashlib.sha256("\n".join([*traits, *sorted(requirements)]).encode()).hexdigest()
-    return f"{re.sub(r'[^A-Za-z0-9.]+', '-', requirements[0])[:48]}-{digest[:12]}"
+    name = f"{re.sub(r'[^A-Za-z0-9.]+', '-', requirements[0])[:48]}-{digest[:12]}"
+    return cache_folder() / shelf / name
 
 
-def _build(uv: str, form: str, requirements: list[str], folder: Path) -> None:
-    def run(*arguments: str | Path) -> None:
-        subprocess.run([uv, "--no-progress", "--color=never", *arguments], check=True, cwd="/")
-
-    install = ["pip", "install", "--compile-bytecode"]
-    wanted = [requirement.removesuffix(NEWEST) for requirement in requirements]
-    if form == "venv":
-        run("venv", "--relocatable", "--python", sys.executable, folder)
-        run(*install, "--python", folder / "bin" / "python", "--", *wanted)
-    else:
-        run(*install, "--python", sys.executable, "--no-deps", "--target", folder, "--", *wanted)
+def _environment(form: str, requirements: Sequence[str]) -> Path:
+    traits = [form, os.path.realpath(sys.executable), platform.python_version()]
+    return _folder("environments", traits, requirements)
 
 
-def provision(uv: str, form: str, requirements: list[str]) -> Path:
-    folder = cache_folder() / "environments" / _name(form, requirements)
+def _once(folder: Path, build: Callable[[Path], None]) -> str:
     if folder.exists():
-        return folder
+        return str(folder)
     folder.parent.mkdir(parents=True, exist_ok=True)
     draft = folder.with_name(f".{folder.name}.draft")
     with folder.with_name(f".{folder.name}.lock").open("w") as lock:
@@ -60,18 +65,98 @@ def provision(uv: str, form: str, requirements: list[str]) -> Path:
         if not folder.exists():
             shutil.rmtree(draft, ignore_errors=True)
             try:
-                _build(uv, form, requirements, draft)
+                build(draft)
                 draft.rename(folder)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
-    return folder
+    return str(folder)
+
+
+def _run_uv(uv: str, *arguments: str | Path) -> None:
+    settings = {ours: os.environ[pips] for ours, pips in _FROM_PIP.items() if os.environ.get(pips)}
+    if "UV_DEFAULT_INDEX" in os.environ:
+        settings.pop("UV_INDEX_URL", None)
+    command = [uv, "--no-progress", "--color=never", *arguments]
+    subprocess.run(command, check=True, cwd="/", env={**settings, **os.environ})
+
+
+def _install(uv: str, form: str, requirements: Sequence[str], *options: str | Path) -> None:
+    alone = ["--no-deps"] if form == "overlay" else []
+    wanted = [requirement.removesuffix(NEWEST) for requirement in requirements]
+    _run_uv(uv, "pip", "install", *alone, *options, "--", *wanted)
+
+
+def make(form: str, uv: str, *requirements: str) -> str:
+    def build(draft: Path) -> None:
+        where: list[str | Path] = ["--python", sys.executable, "--target", draft]
+        if form == "venv":
+            _run_uv(uv, "venv", "--relocatable", "--python", sys.executable, draft)
+            where = ["--python", draft / "bin" / "python"]
+        _install(uv, form, requirements, "--compile-bytecode", *where)
+
+    return _once(_environment(form, requirements), build)
+
+
+def _platform() -> str:
+    """This machine, as uv's --python-platform names it."""
+    machine = platform.machine().replace("arm64", "aarch64")
+    if sys.platform == "darwin":
+        return f"{machine}-apple-darwin"
+    library, version = platform.libc_ver()
+    if library != "glibc":
+        return f"{machine}-unknown-linux-musl"
+    minor = max((m for m in _GLIBC_MINORS if m <= int(version.split(".")[1])), default=17)
+    return f"{machine}-manylinux_2_{minor}"
+
+
+def find(form: str, *requirements: str) -> str | list[str]:
+    folder = _environment(form, requirements)
+    python = ".".join(map(str, sys.version_info[:3]))
+    return str(folder) if folder.exists() else [python, _platform()]
+
+
+def pack(form: str, uv: str, python: str, machine: str, *requirements: str) -> str:
+    def build(draft: Path) -> None:
+        packages = draft / "packages"
+        target = [f"--python-version={python}", f"--python-platform={machine}", "--link-mode=copy"]
+        _install(uv, form, requirements, *target, "--python", sys.executable, "--target", packages)
+        with tarfile.open(draft / "packages.tar.gz", "w:gz", compresslevel=1) as archive:
+            archive.add(packages, ".")
+        shutil.rmtree(packages)
+
+    folder = _once(_folder("archives", [form, python, machine], requirements), build)
+    return f"{folder}/packages.tar.gz"
+
+
+def unpack(form: str, archive: str, *requirements: str) -> str:
+    def build(draft: Path) -> None:
+        packages = draft
+        if form == "venv":
+            import venv
+
+            venv.create(draft, symlinks=True)  # without pip, so without ensurepip
+            packages = next(draft.glob("lib/*/site-packages"))
+        with tarfile.open(archive) as tar:
+            for member in tar:
+                member.uid, member.gid = os.getuid(), os.getgid()
+                member.uname = member.gname = ""
+            safely: dict[str, Any] = {"filter": "data"} if hasattr(tarfile, "data_filter") else {}
+            tar.extractall(packages, **safely)
+        # Some packages ship files that are not meant to compile, so the status says nothing.
+        subprocess.run([sys.executable, "-W", "ignore", "-m", "compileall", "-qqj0", packages])
+
+    try:
+        return _once(_environment(form, requirements), build)
+    finally:
+        Path(archive).unlink()
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    uv, form, *requirements = sys.argv[1:]
+    steps: list[Callable[..., Any]] = [make, find, pack, unpack]
+    step = next(step for step in steps if step.__name__ == sys.argv[1])
     try:
-        print(provision(uv, form, requirements))
+        print(json.dumps(step(*sys.argv[2:])))
     except subprocess.CalledProcessError:
         sys.exit(1)  # uv has said why
     except OSError as error:
