@@ -4,12 +4,15 @@ UV := .venv/uv/bin/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python
 BUILT_FROM := pyproject.toml hatch_build.py core/Cargo.toml $(shell find core/src -name '*.rs')
 
-.PHONY: setup demo test lint rust
+.PHONY: setup demo cross-host test lint rust
 
 setup: .venv/.ready
 
 demo: setup
 	$(BIN)/resumebench run demo $(if $(OUT),--out "$(OUT)")
+
+cross-host: setup
+	scripts/cross_host.sh $(if $(OUT),--out "$(OUT)")
 
 test: .venv/.ready-dev
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(PYTEST_ARGS)

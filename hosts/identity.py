@@ -37,6 +37,7 @@ def describe() -> dict[str, Any]:
         "hostname": platform.node(),
         "boot_id": boot_id(),
         "network_namespace": str(namespace.readlink()) if namespace.is_symlink() else "",
+        "clock_offsets": " ".join(_read("/proc/self/timens_offsets").split()),
         "system": f"{platform.system()} {platform.release()}",
         "architecture": platform.machine(),
         "processor": _processor(),

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from resumebench.orchestrator import command
+from resumebench.orchestrator import clean_command, command
 
 app = typer.Typer(
     help="Race and crash agent workflows at their human approvals, and count the side effects.",
@@ -38,10 +38,11 @@ def run(
         from resumebench.hosts.fleet import read_hosts
         from resumebench.orchestrator import terminal
         from resumebench.orchestrator.runner import Settings, run_scenario
-        from resumebench.orchestrator.scenario import load_scenario
+        from resumebench.orchestrator.scenario import bundled_hosts, load_scenario
 
         loaded = load_scenario(scenario, sets or [])
-        settings = Settings(out, read_hosts(hosts, python), dsn, continuing, serial)
+        listed = read_hosts(hosts or bundled_hosts(scenario), python)
+        settings = Settings(out, listed, dsn, continuing, serial)
         with terminal.progress() as watcher:
             result = run_scenario(loaded, settings, watcher)
         command.conclude(result, as_json, strict)
@@ -56,6 +57,9 @@ def report(
         from resumebench.orchestrator.runner import Result, derive
 
         command.conclude(Result(folder, derive(folder)), as_json, strict)
+
+
+app.command()(clean_command.clean)
 
 
 def main() -> None:

@@ -11,8 +11,7 @@ from typing import Any
 from resumebench.hosts.backends import Backend, Store, open_backend
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.errors import HostLost, InstrumentError
-from resumebench.hosts.fleet import Fleet, Progress, open_fleet
-from resumebench.hosts.host import Host
+from resumebench.hosts.fleet import Fleet, Listed, Progress, open_fleet
 from resumebench.orchestrator.cell import Cell
 from resumebench.orchestrator.subjects import parse_subject
 from resumebench.orchestrator.templates import Templates
@@ -179,7 +178,7 @@ class Lab:
 
 @contextlib.contextmanager
 def open_lab(
-    hosts: Sequence[Host], logs: Path, dsn: str | None, progress: Progress = lambda text: None
+    hosts: Sequence[Listed], logs: Path, dsn: str | None, progress: Progress = lambda text: None
 ) -> Iterator[Lab]:
     with open_fleet(hosts, logs, progress) as fleet, contextlib.ExitStack() as scope:
         yield Lab(fleet, dsn, progress, scope)

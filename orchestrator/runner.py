@@ -16,7 +16,7 @@ from resumebench.analysis.outputs import write_summary
 from resumebench.analysis.reading import Summary
 from resumebench.analysis.run import Manifest, read_history, read_run
 from resumebench.hosts.errors import BadInput, HostLost, InstrumentError
-from resumebench.hosts.host import Host
+from resumebench.hosts.fleet import Listed
 from resumebench.hosts.local import LocalHost
 from resumebench.orchestrator import schedule
 from resumebench.orchestrator.cell import Cell
@@ -56,7 +56,7 @@ class Unwatched:
 @dataclass(frozen=True)
 class Settings:
     out: Path | None = None
-    hosts: Sequence[Host] = (LocalHost(),)
+    hosts: Sequence[Listed] = (LocalHost(),)
     dsn: str | None = field(default=None, repr=False)
     continuing: bool = False
     serial: bool = False

@@ -44,6 +44,13 @@ def bundled() -> dict[str, Path]:
     return {path.relative_to(folder).with_suffix("").as_posix(): path for path in paths}
 
 
+def bundled_hosts(reference: str) -> Path | None:
+    """The hosts file that a bundled scenario runs on when none is given."""
+    path = _find(reference)
+    beside = path.with_suffix(".hosts")
+    return beside if path in bundled().values() and beside.exists() else None
+
+
 def load_scenario(reference: str, settings: Sequence[str] = ()) -> Scenario:
     """`reference` is a path or a bundled name, and `settings` are the --set arguments."""
     path = _find(reference)

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from host_fixtures import *  # noqa: F403
 from hypothesis import HealthCheck, settings
 
 from resumebench.analysis.run import read_run

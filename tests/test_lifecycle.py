@@ -12,7 +12,7 @@ import psycopg
 import pytest
 from watching import alive, command_line, descendants, wait_until
 
-from resumebench.hosts.connection import connect
+from resumebench.hosts.fleet import open_fleet
 from resumebench.hosts.local import LocalHost
 from resumebench.hosts.postgres_server import ThrowawayServer, free_port
 
@@ -50,8 +50,8 @@ def begin(tmp_path):
 
 @pytest.fixture(scope="module")
 def server(postgres, tmp_path_factory):
-    with connect(LocalHost(), tmp_path_factory.mktemp("logs")) as connection:
-        yield ThrowawayServer(connection)
+    with open_fleet([LocalHost()], tmp_path_factory.mktemp("logs"), lambda text: None) as fleet:
+        yield ThrowawayServer(fleet)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGSTOP])
