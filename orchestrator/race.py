@@ -11,6 +11,7 @@ from resumebench.orchestrator.calls import gather
 from resumebench.orchestrator.cell import MOST_RACERS, Cell, Milliseconds
 from resumebench.orchestrator.crew import Crew
 from resumebench.orchestrator.kinds import Kind
+from resumebench.orchestrator.subjects import parse_subject
 from resumebench.orchestrator.trial import Trial
 from resumebench.orchestrator.worker import Worker
 
@@ -28,6 +29,11 @@ class RaceCell(Cell):
 
     def options(self) -> dict[str, Any]:
         return {**super().options(), "saver": self.saver}
+
+    def unsupported(self) -> str | None:
+        if self.answer_by == "ticket" and not parse_subject(self.subject).entry.question_ids:
+            return f"an answer to {self.subject} cannot name its question"
+        return super().unsupported()
 
     def asleep_ms(self) -> float:
         return self.node_ms + self.jitter_ms / 2

@@ -16,6 +16,7 @@ from resumebench.hosts.errors import BadInput
 from resumebench.hosts.spelling import canonical, choose, unknown
 from resumebench.hosts.toml_file import read_toml
 from resumebench.orchestrator.cell import Cell
+from resumebench.orchestrator.fitting import fitted
 from resumebench.orchestrator.kinds import KINDS, kind_named
 
 MOST_CELLS = 10_000
@@ -59,7 +60,8 @@ def load_scenario(reference: str, settings: Sequence[str] = ()) -> Scenario:
         table["subject"] = [_beside(path, subject) for subject in _as_list(table["subject"])]
     overrides = dict(map(_setting, settings))
     source = path.name if path in bundled().values() else str(path)
-    return parse_scenario({**table, **overrides}, path.stem, source, overrides)
+    scenario = parse_scenario({**table, **overrides}, path.stem, source, overrides)
+    return fitted(scenario, overrides) if path in bundled().values() else scenario
 
 
 def parse_scenario(
