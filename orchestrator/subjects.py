@@ -4,6 +4,7 @@ langgraph                     the installed one, or else the paper's versions
 langgraph==1.2.9              a cached environment; `==latest` is the newest release
 langgraph==1.2.9 psycopg==3.3.4     with companions pinned too
 path/to/subject.py httpx==0.28.1    a subject of the user's own, and what it needs
+NAME                          one that an installed package offers by an entry point
 """
 
 import functools
@@ -20,6 +21,8 @@ from resumebench.hosts.environments import Environment
 from resumebench.hosts.provision import NEWEST
 from resumebench.hosts.spelling import choose
 from resumebench.scenarios.subjects.catalog import GATES, SUBJECTS, Entry
+
+ENTRY_POINT_GROUP = "resumebench.subjects"
 
 
 @dataclass(frozen=True)
@@ -39,20 +42,35 @@ def parse_subject(text: str) -> SubjectSpec:
         return _own_subject(Path(head + suffix), tail.split())
     first, *companions = "==".join(part.strip() for part in text.split("==")).split() or [""]
     typed, pinned, version = first.partition("==")
-    name = choose("subject", typed, SUBJECTS)
-    entry = SUBJECTS[name]
+    # Looking for entry points reads every installed package, so a bundled name is spared it.
+    known = SUBJECTS if typed in SUBJECTS else known_subjects()
+    name = choose("subject", typed, known)
+    entry = known[name]
     asked = [f"{entry.package}=={version.lower()}"] if pinned else []
     pins = _pins([*asked, *companions])
     spelled = " ".join([f"{name}{pinned}{version.lower()}", *companions])
     return SubjectSpec(spelled, entry, _environment(entry, pins, companions), pins)
 
 
+def known_subjects() -> dict[str, Entry]:
+    """The bundled subjects, then those of installed packages, which are not imported here."""
+    offered = {
+        point.name: _unrestricted(f"from {point.dist.name}", point.module, _name(point.dist.name))
+        for point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)
+        if point.dist and point.name not in SUBJECTS
+    }
+    return {**SUBJECTS, **offered}
+
+
+def _unrestricted(about: str, module: str, package: str = "") -> Entry:
+    """A subject of the user's own says what it lacks when it is opened."""
+    return Entry(about, module, package, backends=tuple(BACKENDS), gates=tuple(GATES))
+
+
 def _own_subject(path: Path, requirements: list[str]) -> SubjectSpec:
     if not path.is_file():
         raise ValueError(f'subject file "{path}" does not exist.')
-    entry = Entry(
-        about=path.name, module="resumebench_subject", backends=tuple(BACKENDS), gates=tuple(GATES)
-    )
+    entry = _unrestricted(path.name, "resumebench_subject")
     spelled = " ".join([str(path), *requirements])
     return SubjectSpec(spelled, entry, Environment(tuple(requirements)), _pins(requirements), path)
 

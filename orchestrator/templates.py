@@ -14,11 +14,16 @@ from resumebench.hosts.provision import NEWEST
 from resumebench.hosts.secrets import redact
 from resumebench.orchestrator.subjects import SubjectSpec
 from resumebench.scenarios.subjects.catalog import GATES, NO_TELEMETRY
+from resumebench.scenarios.subjects.interface import Unsupported
 
 _IMPORT_S = 60
 
 # Host, subject, module and the packages laid beside its environment.
 _Key = tuple[str, str, str, tuple[str, ...]]
+
+
+class Uninstallable(BadInput, InstrumentError):
+    """No release fits what was asked for. Like any broken subject, it stops no other."""
 
 
 class Templates:
@@ -27,6 +32,7 @@ class Templates:
         self._progress = progress
         self._templates: dict[_Key, Process] = {}
         self._launches: dict[_Key, tuple[str, list[str]]] = {}
+        self._uninstallable: dict[_Key, Uninstallable] = {}
         self._locks: defaultdict[_Key, threading.Lock] = defaultdict(threading.Lock)
 
     def new_process(
@@ -34,9 +40,17 @@ class Templates:
     ) -> Process:
         key = (connection.host.name, subject.text, module, GATES[gate])
         with self._locks[key]:
+            if key in self._uninstallable:
+                raise self._uninstallable[key]
             if key not in self._launches:
                 self._progress(f"preparing {subject.text} on {connection.host.name}")
-                self._launches[key] = _prepare(connection, subject, GATES[gate])
+                try:
+                    self._launches[key] = _prepare(connection, subject, GATES[gate])
+                except InstrumentError as error:
+                    if "No solution found" not in str(error):  # uv's words
+                        raise
+                    self._uninstallable[key] = Uninstallable(f'subject "{subject.text}": {error}')
+                    raise self._uninstallable[key] from None
             if key not in self._templates or self._templates[key].ended:
                 template = self._launch(connection, subject, key, cold=False)
                 self._note_versions(template, subject, GATES[gate])
@@ -49,18 +63,23 @@ class Templates:
         self, connection: Connection, subject: SubjectSpec, key: _Key, cold: bool
     ) -> Process:
         python, paths = self._launches[key]
+        env = {k: v and v.format(scratch=connection.home) for k, v in subject.entry.env.items()}
         process = connection.spawn(
             "worker" if cold else "template",
             bundle.module_command(python, connection.home, "resumebench.hosts.template"),
-            env={**NO_TELEMETRY, **subject.entry.env},
+            env={**NO_TELEMETRY, **env},
             channel=True,
         )
-        process.send({"module": key[2], "paths": paths, "cold": cold})
+        process.send(
+            {"module": key[2], "subject": subject.entry.module, "paths": paths, "cold": cold}
+        )
         try:
             error = process.wait_until_ready(_IMPORT_S).get("error")
         except InstrumentError:
             process.discard()
             raise
+        if error and error["status"] == "unsupported":
+            raise Unsupported(error["message"])
         if error:
             connection.log.write(process.name, error["traceback"])
             raise InstrumentError(

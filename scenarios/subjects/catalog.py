@@ -30,8 +30,26 @@ class Entry:
     paper_pins: Mapping[str, str] = field(default_factory=dict)
     backends: tuple[str, ...] = ("sqlite", "postgres")  # the first is the default
     gates: tuple[str, ...] = ("none",)
+    # "{scratch}" stands for a folder of the host that is removed when the run ends.
     env: Mapping[str, str | None] = field(default_factory=dict)
+    question_ids: bool = True  # whether an answer can name its question
 
+
+_CREWAI_ENV: Mapping[str, str | None] = {
+    "ANONYMIZED_TELEMETRY": "false",
+    "CREWAI_DISABLE_TELEMETRY": "true",
+    "CREWAI_DISABLE_TRACKING": "true",
+    "CREWAI_DISABLE_VERSION_CHECK": "true",
+    "CREWAI_TESTING": "true",  # or its first run asks whether to upload a trace
+    "CREWAI_TRACING_ENABLED": "false",
+    "CREWAI_STORAGE_DIR": "{scratch}/crewai",
+    "HOME": "{scratch}",
+    "XDG_CACHE_HOME": None,
+    "XDG_CONFIG_HOME": None,
+    "XDG_DATA_HOME": None,
+    "PYTHON_DOTENV_DISABLED": "1",
+    "REDIS_URL": None,  # or it would take its locks there
+}
 
 SUBJECTS: Mapping[str, Entry] = {
     "langgraph": Entry(
@@ -52,5 +70,61 @@ SUBJECTS: Mapping[str, Entry] = {
             "psycopg": "3.3.4",
         },
         gates=tuple(GATES),
+    ),
+    "crewai": Entry(
+        about="CrewAI Flows with @persist",
+        module="resumebench.scenarios.subjects.crewai_persist",
+        package="crewai",
+        paper_pins={"crewai": "1.15.2"},
+        backends=("sqlite",),
+        env=_CREWAI_ENV,
+        question_ids=False,
+    ),
+    "crewai-checkpoint": Entry(
+        about="CrewAI Flows with CheckpointConfig",
+        module="resumebench.scenarios.subjects.crewai_checkpoint",
+        package="crewai",
+        paper_pins={"crewai": "1.15.2"},
+        backends=("files",),
+        env=_CREWAI_ENV,
+        question_ids=False,
+    ),
+    "llamaindex": Entry(
+        about="LlamaIndex Workflows, with a snapshot after each step",
+        module="resumebench.scenarios.subjects.llamaindex_subject",
+        package="llama-index-workflows",
+        paper_pins={"llama-index-workflows": "2.22.2"},
+        backends=("files",),
+        question_ids=False,
+    ),
+    "pydantic-graph": Entry(
+        about="pydantic-graph 1.x with FileStatePersistence",
+        module="resumebench.scenarios.subjects.pydantic_graph_subject",
+        package="pydantic-graph",
+        paper_pins={"pydantic-graph": "1.107.1"},
+        backends=("files",),
+        question_ids=False,
+    ),
+    "autogen": Entry(
+        about="AutoGen AgentChat with a scripted model, saved after each turn",
+        module="resumebench.scenarios.subjects.autogen_subject",
+        package="autogen-agentchat",
+        paper_pins={"autogen-agentchat": "0.7.5"},
+        backends=("files",),
+        question_ids=False,
+    ),
+    "dbos": Entry(
+        about="DBOS, a control",
+        module="resumebench.scenarios.subjects.dbos_subject",
+        package="dbos",
+        paper_pins={"dbos": "2.27.0"},
+        env=dict.fromkeys(("DBOS__CLOUD", "DBOS__APPVERSION", "DBOS__VMID", "DBOS__APPID")),
+    ),
+    "temporal": Entry(
+        about="Temporal on a development server, a control",
+        module="resumebench.scenarios.subjects.temporal_subject",
+        package="temporalio",
+        paper_pins={"temporalio": "1.38.0"},  # not in the paper: as last tested
+        backends=("temporal",),
     ),
 }

@@ -1,0 +1,74 @@
+"""The workflows as lists of steps, and what a step does in whichever framework runs it."""
+
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from resumebench.scenarios.subjects.interface import (
+    APPROVED_STEP,
+    STEPS_BEFORE_QUESTION,
+    Probe,
+    Setup,
+    Unsupported,
+)
+from resumebench.scenarios.subjects.options import require_supported
+
+# Each of these waits for a question, whose id is the step's name.
+BEHIND_QUESTION = (APPROVED_STEP, "ship")
+SPOILED_NOTES = ("ok", None)
+
+_STEPS = {
+    **{name: (*steps, APPROVED_STEP) for name, steps in STEPS_BEFORE_QUESTION.items()},
+    "preamble": ("s1", "pay"),
+    "order": ("s1", "pay"),
+    "two_questions": ("s1", "pay", "ship"),
+    "parallel_questions": ("s1", "pay", "ship", "close"),
+    "invalid_write": ("s1", "spoil"),
+}
+
+
+def steps_of(setup: Setup, extra_workflows: Collection[str]) -> tuple[str, ...]:
+    """Raises Unsupported unless the subject can run the cell as it is labelled."""
+    require_supported(setup, {*STEPS_BEFORE_QUESTION, *extra_workflows}, ("question", "schema"))
+    steps = _STEPS[setup.options["workflow"]]
+    if setup.options.get("question", True):
+        return steps
+    return tuple(step for step in steps if step not in BEHIND_QUESTION)
+
+
+def named_question(steps: Sequence[str], question: str | None) -> str:
+    """For frameworks in which the sender routes an answer. Were the subject to look up the open
+    question for it, a misrouted answer would be the subject's doing and not the framework's."""
+    asked = [step for step in steps if step in BEHIND_QUESTION]
+    if question is None and len(asked) != 1:
+        raise Unsupported("with several questions, an answer has to name its own")
+    return question or asked[0]
+
+
+@dataclass(frozen=True)
+class Effects:
+    """The probe, for one branch of one run."""
+
+    probe: Probe
+    run: str
+    branch: str = ""
+
+    def perform(self, step: str, answer: Any = None, node_ms: float | None = None) -> None:
+        """`node_ms` is for a step that runs in another worker than the one given the answer."""
+        if step in BEHIND_QUESTION:
+            self.probe.point(self.run, "answer accepted")
+            if node_ms is None:
+                self.probe.work(self.run)
+            elif node_ms:
+                time.sleep(node_ms / 1000)
+        key = "/".join(filter(None, (self.run, self.branch, step)))
+        self.probe.emit(self.run, step, answer, branch=self.branch, key=key)
+
+    @contextmanager
+    def operation(self, name: str) -> Iterator[None]:
+        """Pass a point on each side of a store operation."""
+        self.probe.point(self.run, f"before {name}")
+        yield
+        self.probe.point(self.run, f"after {name}")
