@@ -1,12 +1,13 @@
 """What kills and faults share: the checker, and the account of what was stored and repeated."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from statistics import median
 from typing import Any
 
 from resumebench.analysis import outcomes
 from resumebench.analysis.history import Call, Emission, State, TrialHistory
+from resumebench.analysis.labels import arm_label
 from resumebench.analysis.outcomes import VIOLATIONS, Judgement, Outcome, gravest
 from resumebench.analysis.reading import Column, Row, Summary, gate_phrase, grouped
 
@@ -139,6 +140,22 @@ def _tally(cells: Sequence[Row], noun: str) -> str:
     if dropped := sum(cell["dropped_attempts"] for cell in cells):
         told += f"; the sink dropped {dropped} repeated attempt{'s' * (dropped > 1)}"
     return told
+
+
+def arms(summary: Summary, cells: Sequence[Row], within: Collection[str]) -> dict[str, list[Row]]:
+    """The cells under the label of their arm: all the keys that vary, but for those `within` it."""
+    keys = [key for key in summary["axes"] if key not in within] or ["gate"]
+    return {arm_label(arm[0], keys): arm for arm in grouped(cells, keys).values()}
+
+
+def worst(cell: Row) -> str:
+    """The gravest outcome that counts."""
+    return next((name for name in cell["outcomes"] if name != Outcome.VOID), Outcome.VOID.value)
+
+
+def once_note(cells: Sequence[Row]) -> str:
+    bundled = [c for c in cells if c["gate"] == "resumegate" and ".py" not in c["subject"]]
+    return f" {ONCE_NOTE}" if bundled else ""
 
 
 def firings(cell: Row) -> str:

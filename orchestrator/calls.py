@@ -131,6 +131,7 @@ class Hold:
     def __init__(self, point: str, settle: bool = False) -> None:
         self.point = point
         self.settle = settle
+        self.waived = False
         self.pid: int | None = None  # the worker's, on its host
         self.call: Pending | None = None
         self.ack: int | None = None
@@ -153,6 +154,12 @@ class Hold:
         """Let the worker go on; with `fail`, by raising an error there."""
         assert self.call
         self.call.worker.process.send({"ack": self.ack, "fail": fail})
+
+    def waive(self) -> None:
+        """Let the worker pass, whether it stands at the point or has yet to come to it."""
+        self.waived = True
+        if self.ack is not None:
+            self.release()
 
 
 def gather(calls: Iterable[Pending]) -> list[Call]:

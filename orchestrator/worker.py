@@ -149,6 +149,8 @@ class Worker:
             )
         if pending and (hold := pending.holds.get(event["name"])):
             hold.pid, hold.ack = event["pid"], event["ack"]
+            if hold.waived:
+                hold.release()
         elif "ack" in event:  # its call is over, so nobody will release it
             self.process.send({"ack": event["ack"]})
         if pending:
