@@ -4,7 +4,7 @@ UV := .venv/uv/bin/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python
 BUILT_FROM := pyproject.toml hatch_build.py core/Cargo.toml $(shell find core/src -name '*.rs')
 
-.PHONY: setup demo cross-host test lint rust
+.PHONY: setup demo cross-host test lint rust model-check
 
 setup: .venv/.ready
 
@@ -27,6 +27,13 @@ rust:
 	for crate in core core/model; do (cd $$crate && cargo fmt --check \
 		&& cargo clippy --quiet --all-targets --all-features -- -D warnings \
 		&& cargo test --quiet) || exit 1; done
+
+MODEL_CHECK := cargo run --quiet --manifest-path core/model/Cargo.toml --
+model-check:
+	$(MODEL_CHECK) safeguards --workers 2 --steps 1
+	$(MODEL_CHECK) faults
+	$(MODEL_CHECK) contract --tasks 10 --values 4 --resumes 5 --crashes 6 --strays 5
+	$(MODEL_CHECK) gate --cleanup
 
 # Debian's python3 has no ensurepip without python3-venv, but may well have pip.
 $(UV):
