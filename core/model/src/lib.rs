@@ -1,0 +1,8 @@
+//! Bounded model checks of the gate's decisions and of the resume contract.
+//! docs/model-check.md says what they cover and what they leave out.
+
+pub mod contract;
+pub mod gate;
+pub mod reachability;
+pub mod report;
+mod search;

@@ -1,0 +1,98 @@
+//! Runs stateright's breadth-first search, and turns what it finds into verdicts.
+
+use std::hash::Hash;
+use std::time::Instant;
+
+use stateright::{Checker, Expectation, HasDiscoveries, Model, Path, Property};
+
+use crate::report::{Claim, Report, Verdict};
+
+/// A model that can tell a path in words.
+pub trait Narrated:
+    Model<State: Clone + Hash + Eq + Send + Sync, Action: Clone + PartialEq>
+    + Clone
+    + Send
+    + Sync
+    + 'static
+{
+    fn narrate(&self, path: Path<Self::State, Self::Action>) -> Vec<String>;
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Until {
+    FirstViolation,
+    Exhausted,
+}
+
+/// Stateright drops the successors of a state that settles every property. This one never is settled.
+pub fn keep_searching<M: Model>() -> Property<M> {
+    Property::always(KEEP_SEARCHING, |_, _| true)
+}
+
+const KEEP_SEARCHING: &str = "keep_searching";
+
+pub fn search<M: Narrated>(model: &M, title: String, until: Until) -> Report {
+    let started = Instant::now();
+    let finish = match until {
+        Until::FirstViolation => HasDiscoveries::AnyFailures,
+        Until::Exhausted => HasDiscoveries::All,
+    };
+    let builder = model.clone().checker().finish_when(finish);
+    let checker = builder.spawn_bfs().join();
+    let found = checker.discoveries();
+    let mut properties = model.properties();
+    properties.retain(|property| property.name != KEEP_SEARCHING);
+    let violated = |property: &Property<M>| {
+        property.expectation == Expectation::Always && found.contains_key(property.name)
+    };
+    let exhausted = until == Until::Exhausted || !properties.iter().any(violated);
+    let claim = |property: &Property<M>| Claim {
+        name: property.name,
+        verdict: match (&property.expectation, found.contains_key(property.name)) {
+            (Expectation::Sometimes, true) => Verdict::Reached,
+            (_, true) => Verdict::Violated(model.narrate(shortest(model, property))),
+            _ if !exhausted => Verdict::Undecided,
+            (Expectation::Sometimes, false) => Verdict::NotReached,
+            (_, false) => Verdict::Holds,
+        },
+    };
+    Report {
+        title,
+        distinct_states: checker.unique_state_count(),
+        exhausted,
+        claims: properties.iter().map(claim).collect(),
+        elapsed: started.elapsed(),
+    }
+}
+
+/// Stateright keeps a property's last counterexample, unless that property is the only one.
+fn shortest<M: Narrated>(model: &M, property: &Property<M>) -> Path<M::State, M::Action> {
+    let alone = OneProperty(model.clone(), property.clone());
+    let found = alone.checker().spawn_bfs().join().discovery(property.name);
+    found.expect("the search is deterministic")
+}
+
+struct OneProperty<M: Model>(M, Property<M>);
+
+impl<M: Model> Model for OneProperty<M> {
+    type State = M::State;
+    type Action = M::Action;
+
+    fn init_states(&self) -> Vec<M::State> {
+        self.0.init_states()
+    }
+
+    fn actions(&self, state: &M::State, actions: &mut Vec<M::Action>) {
+        self.0.actions(state, actions);
+    }
+
+    fn next_state(&self, state: &M::State, action: M::Action) -> Option<M::State> {
+        self.0.next_state(state, action)
+    }
+
+    fn properties(&self) -> Vec<Property<Self>> {
+        vec![Property::always(self.1.name, |Self(model, only), state| {
+            (only.condition)(model, state)
+        })]
+    }
+}
