@@ -1,0 +1,208 @@
+"""The graph behind the gate: LangGraph's entry points, each admitted first."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import aclosing, closing
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.pregel import Pregel
+from langgraph.types import Interrupt, StateSnapshot, StateUpdate
+from typing_extensions import Self
+
+from resumegate.errors import Unsupported
+from resumegate.gate import Gate
+from resumegate.internals import (
+    CONFIG_KEY_CHECKPOINTER,
+    CONFIG_KEY_TASK_ID,
+    ensure_config,
+    recast_checkpoint_ns,
+)
+from resumegate.request import Request
+from resumegate.run import Run
+from resumegate.saver import RunSaver, run_in
+from resumegate.streaming import Holdback, with_ticket
+
+_COORDINATES = ("checkpoint_id", "checkpoint_ns", "checkpoint_map")
+
+
+class AdmittingGraph(Pregel[Any, Any, Any, Any]):
+    """`invoke`, `batch` and the event streams all come through `stream` or `astream`."""
+
+    _gate: Gate
+
+    def copy(self, update: dict[str, Any] | None = None) -> Self:
+        update = update or {}
+        if update.get("checkpointer", self.checkpointer) is not self.checkpointer:
+            raise Unsupported("a gated graph keeps its saver: gate a copy of the original instead")
+        copied = object.__new__(type(self))
+        copied.__dict__.update(self.__dict__, **update)
+        return copied
+
+    def _request(self, kind: str, config: RunnableConfig | None) -> Request:
+        return Request.of(kind, ensure_config(self.config, config))
+
+    def _entry(
+        self, input: Any, config: RunnableConfig | None, options: Mapping[str, Any]
+    ) -> Request | None:
+        """None if this graph is running as a subgraph, under its parent's lease."""
+        merged = ensure_config(self.config, config)
+        if CONFIG_KEY_TASK_ID in merged["configurable"]:
+            if run_in(merged) is None:
+                raise Unsupported(
+                    "a gated graph cannot be a subgraph of an ungated one: gate the outermost"
+                )
+            return None
+        request = Request.from_input(input, merged)
+        request.breakpoints = options.get("interrupt_before"), options.get("interrupt_after")
+        return request
+
+    def _async_gate(self) -> Gate:
+        if self._gate.store.loop is None:
+            raise Unsupported(
+                f"{type(self.checkpointer).__name__} has no async methods: use the sync call, "
+                "or the async saver"
+            )
+        return self._gate
+
+    def _config(self, run: Run, config: RunnableConfig | None) -> RunnableConfig:
+        request = run.admission.request
+        configurable = dict((config or {}).get("configurable") or {}, thread_id=run.thread_id)
+        configurable[CONFIG_KEY_CHECKPOINTER] = RunSaver(run, self._gate.store)
+        if request.kind not in ("start", "update"):
+            # Given even the newest checkpoint's id, LangGraph would replay its finished tasks.
+            for key in _COORDINATES:
+                configurable.pop(key, None)
+        if request.kind == "fork":
+            configurable.update(checkpoint_ns="", checkpoint_id=request.pinned)
+        return {**(config or {}), "configurable": configurable}
+
+    def _arguments(
+        self, run: Run, input: Any, config: RunnableConfig | None, options: dict[str, Any]
+    ) -> tuple[Any, RunnableConfig]:
+        # With any other durability, a worker whose write was refused would run further nodes.
+        options.pop("checkpoint_during", None)
+        options["durability"] = "sync"
+        starts = run.admission.request.kind == "start"
+        return input if starts else run.admission.command, self._config(run, config)
+
+    def stream(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> Iterator[Any]:
+        gate, run = self._gate, input
+        if not isinstance(run, Run):
+            request = self._entry(input, config, options)
+            if request is None:
+                yield from super().stream(input, config, **options)
+                return
+            run = Run(gate, gate.store.block(gate.admit(request)))
+        holdback = Holdback(options, self.stream_mode)
+        try:
+            arguments = self._arguments(run, input, config, options)
+            with closing(cast(Any, super().stream(*arguments, **options))) as chunks:
+                for chunk in chunks:
+                    if not holdback.holds(chunk):
+                        yield chunk
+        except BaseException as error:
+            run.finish_blocking(error)
+            raise
+        run.finish_blocking()
+        yield from holdback.release(run.tickets)
+
+    async def astream(
+        self, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> AsyncIterator[Any]:
+        run = input
+        if not isinstance(run, Run):
+            request = self._entry(input, config, options)
+            if request is None:
+                async with aclosing(cast(Any, super().astream(input, config, **options))) as chunks:
+                    async for chunk in chunks:
+                        yield chunk
+                return
+            run = Run(self._gate, await self._async_gate().admit(request))
+        holdback = Holdback(options, self.stream_mode)
+        try:
+            arguments = self._arguments(run, input, config, options)
+            async with aclosing(cast(Any, super().astream(*arguments, **options))) as chunks:
+                async for chunk in chunks:
+                    if not holdback.holds(chunk):
+                        yield chunk
+        except BaseException as error:
+            await asyncio.shield(run.finish(error))
+            raise
+        await run.finish()
+        for chunk in holdback.release(run.tickets):
+            yield chunk
+
+    def _updated_graph(self, config: RunnableConfig) -> Pregel[Any, Any, Any, Any]:
+        """LangGraph finds the subgraph itself only if the config brings no checkpointer."""
+        if ns := recast_checkpoint_ns(config["configurable"].get("checkpoint_ns") or ""):
+            for _, subgraph in self.get_subgraphs(namespace=ns, recurse=True):
+                return cast(Pregel[Any, Any, Any, Any], subgraph)
+            raise ValueError(f"Subgraph {ns} not found")
+        return self
+
+    def bulk_update_state(
+        self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
+    ) -> RunnableConfig:
+        gate, graph = self._gate, self._updated_graph(config)
+        run = Run(gate, gate.store.block(gate.admit(self._request("update", config))))
+        try:
+            updated = Pregel.bulk_update_state(graph, self._config(run, config), supersteps)
+        except BaseException as error:
+            run.finish_blocking(error)
+            raise
+        run.finish_blocking()
+        return updated
+
+    async def abulk_update_state(
+        self, config: RunnableConfig, supersteps: Sequence[Sequence[StateUpdate]]
+    ) -> RunnableConfig:
+        gate, graph = self._async_gate(), self._updated_graph(config)
+        run = Run(gate, await gate.admit(self._request("update", config)))
+        try:
+            updated = await Pregel.abulk_update_state(graph, self._config(run, config), supersteps)
+        except BaseException as error:
+            await asyncio.shield(run.finish(error))
+            raise
+        await run.finish()
+        return updated
+
+    def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        snapshot = super().get_state(config, subgraphs=subgraphs)
+        return self._gate.store.block(self._with_tickets(snapshot))
+
+    async def aget_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        return await self._with_tickets(await super().aget_state(config, subgraphs=subgraphs))
+
+    async def _with_tickets(self, snapshot: StateSnapshot) -> StateSnapshot:
+        if not snapshot.interrupts:
+            return snapshot
+        thread_id = str(snapshot.config["configurable"]["thread_id"])
+        reading = await self._gate.read(thread_id, despite_lease=True)
+        # Value and ticket come from the same read, in case the run has moved on meanwhile.
+        current = {
+            asked.interrupt.id: with_ticket(asked.interrupt, ticket)
+            for ticket, (asked, _) in reading.frontier.questions().items()
+            if asked.interrupt
+        }
+        return _showing(snapshot, current)
+
+
+def _showing(snapshot: StateSnapshot, current: Mapping[str, Interrupt]) -> StateSnapshot:
+    def shown(interrupts: Sequence[Interrupt]) -> tuple[Interrupt, ...]:
+        return tuple(current.get(interrupt.id, interrupt) for interrupt in interrupts)
+
+    tasks = tuple(
+        task._replace(
+            interrupts=shown(task.interrupts),
+            state=_showing(task.state, current)
+            if isinstance(task.state, StateSnapshot)
+            else task.state,
+        )
+        for task in snapshot.tasks
+    )
+    return snapshot._replace(tasks=tasks, interrupts=shown(snapshot.interrupts))

@@ -1,0 +1,139 @@
+"""The private parts of LangGraph that the gate relies on, tested on each supported release."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import langgraph.errors
+import langgraph.types
+from langgraph._internal._config import ensure_config, recast_checkpoint_ns
+from langgraph._internal._constants import (
+    CONFIG_KEY_CHECKPOINTER,
+    CONFIG_KEY_READ,
+    CONFIG_KEY_RESUMING,
+    CONFIG_KEY_RUNTIME,
+    CONFIG_KEY_SEND,
+    CONFIG_KEY_TASK_ID,
+    ERROR,
+    ERROR_SOURCE_NODE,
+    INPUT,
+    INTERRUPT,
+    NO_WRITES,
+    NULL_TASK_ID,
+    RESUME,
+    TASKS,
+)
+from langgraph._internal._typing import MISSING
+from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, copy_checkpoint
+from langgraph.pregel import Pregel
+from langgraph.pregel._algo import PregelTaskWrites, apply_writes, prepare_next_tasks
+from langgraph.pregel._checkpoint import channels_from_checkpoint
+from langgraph.pregel._loop import PregelLoop
+from langgraph.pregel._read import DEFAULT_BOUND, PregelNode
+from langgraph.types import PregelTask
+
+__all__ = [
+    "CONFIG_KEY_CHECKPOINTER",
+    "CONFIG_KEY_READ",
+    "CONFIG_KEY_RUNTIME",
+    "CONFIG_KEY_SEND",
+    "CONFIG_KEY_TASK_ID",
+    "DEFAULT_BOUND",
+    "ERROR",
+    "ERROR_SOURCE_NODE",
+    "INTERRUPT",
+    "MISSING",
+    "NO_WRITES",
+    "NULL_TASK_ID",
+    "RESUME",
+    "PregelNode",
+    "ensure_config",
+    "recast_checkpoint_ns",
+]
+
+Graph = Pregel[Any, Any, Any, Any]
+
+IDS_ARE_UNIQUE = hasattr(langgraph.types, "_interrupt_id")
+"""Whether a task's second question gets an id of its own. On 1.2.9 it does not."""
+
+
+def is_invalid_answer(error: BaseException) -> bool:
+    """Whether `interrupt(response_schema=...)` rejected the answer. Newer releases only."""
+    check = getattr(langgraph.errors, "is_invalid_resume", None)
+    return bool(check and check(error))
+
+
+def command_writes(saved: CheckpointTuple) -> list[tuple[str, Any]]:
+    """What `Command(update=..., goto=...)` has stored at this checkpoint."""
+    writes = saved.pending_writes or ()
+    return [(ch, value) for task, ch, value in writes if task == NULL_TASK_ID and ch != RESUME]
+
+
+_skeletons: WeakKeyDictionary[Graph, dict[str, PregelNode]] = WeakKeyDictionary()
+
+
+def _skeleton(graph: Graph) -> dict[str, PregelNode]:
+    """The graph's nodes without their inputs, which LangGraph would read even to list them."""
+    if graph not in _skeletons:
+        _skeletons[graph] = {
+            name: node.copy({"channels": [], "mapper": None}) for name, node in graph.nodes.items()
+        }
+    return _skeletons[graph]
+
+
+def next_tasks(graph: Graph, saved: CheckpointTuple, next_version: Any) -> Sequence[PregelTask]:
+    """The tasks that LangGraph would start from `saved`, worked out from the triggers alone."""
+    graph._migrate_checkpoint(saved.checkpoint)
+    checkpoint = saved.checkpoint
+    specs = {name: graph.channels[name] for name in (*graph.trigger_to_nodes, TASKS)}
+    updated = set(checkpoint.get("updated_channels") or ())
+    gotos = [write for write in command_writes(saved) if write[0] in specs]
+    if gotos:
+        checkpoint = copy_checkpoint(checkpoint)
+        values = checkpoint["channel_values"]
+        values[TASKS] = list(values.get(TASKS, ()))
+    channels, _ = channels_from_checkpoint(specs, checkpoint)
+    if gotos:
+        writes = [PregelTaskWrites((), INPUT, gotos, [])]
+        apply_writes(checkpoint, channels, writes, next_version, graph.trigger_to_nodes)
+        updated = set()
+    step = saved.metadata.get("step", -1) + 1
+    tasks = prepare_next_tasks(
+        checkpoint,
+        [],
+        _skeleton(graph),
+        channels,
+        {},
+        saved.config,
+        step,
+        step + 2,
+        for_execution=False,
+        trigger_to_nodes=graph.trigger_to_nodes,
+        updated_channels=updated,
+    )
+    return list(tasks.values())
+
+
+def is_last(checkpoint: Checkpoint, triggers: Mapping[str, Any]) -> bool:
+    """Whether a step's checkpoint certainly starts no task. It may say no to a last one."""
+    values = checkpoint["channel_values"]
+    live = checkpoint.get("updated_channels") or values
+    return not values.get(TASKS) and not any(channel in triggers for channel in live)
+
+
+def keep_finished_tasks(depth: int) -> None:
+    """Stop a resumed subgraph from running its finished tasks again.
+
+    1.2.9 takes every subgraph for a replay, because its config has the key `checkpoint_id`, though
+    set to None. So answering one of two parallel questions in a subgraph repeats the other's
+    effect. No argument reaches that flag, so it is set on the loop that is `depth` frames above
+    our caller, asking for its checkpoint.
+    """
+    loop = sys._getframe(depth + 1).f_locals.get("self")
+    if isinstance(loop, PregelLoop) and getattr(loop, "is_replaying", False):
+        addressed = loop.checkpoint_config["configurable"]
+        if addressed.get(CONFIG_KEY_RESUMING) and not addressed.get("checkpoint_id"):
+            loop.is_replaying = False
