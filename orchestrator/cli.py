@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from resumebench.orchestrator import clean_command, command
+from resumebench.orchestrator import clean_command, command, compare_command
 
 app = typer.Typer(
     help="Race and crash agent workflows at their human approvals, and count the side effects.",
@@ -59,6 +59,7 @@ def report(
         command.conclude(Result(folder, derive(folder)), as_json, strict)
 
 
+app.command()(compare_command.compare)
 app.command()(clean_command.clean)
 
 
