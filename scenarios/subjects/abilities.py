@@ -70,7 +70,9 @@ class Abilities:
     workflows: Sequence[str] = ()  # of WORKFLOWS
     documented: Mapping[str, str] = field(default_factory=dict)  # of BEHAVIOURS: where it says so
     # Why the framework has no such workflow, or no "fork", where there is more to say than that.
+    # A subject whose `resume` cannot pass a question's id on says so under "question_ids".
     lacks: Mapping[str, str] = field(default_factory=dict)
+    options: Sequence[str] = ()  # those that it heeds, of "api", "durability", "saver", "pool_size"
 
 
 class Declaring(Protocol):

@@ -1,0 +1,43 @@
+"""The conformance matrix in the report, and the evidence behind it."""
+
+from resumebench.analysis import conformance_tables as tables
+from resumebench.analysis.conformance import arms
+from resumebench.analysis.crashes import once_note
+from resumebench.analysis.reading import Summary
+from resumebench.analysis.run import Run
+from resumebench.analysis.section import Section
+
+_MOST_ARMS_SIDE_BY_SIDE = 6
+_MOST_ARMS_IN_DETAIL = 40
+
+
+def sections(run: Run, summary: Summary) -> list[Section]:
+    named = arms(summary)
+    if not named:
+        return []
+    found = [
+        Section(
+            "matrix",
+            "Conformance",
+            "Each field shows the gravest of the property's probes, and links to its timeline and "
+            'replay command. "documented" is a violation that the framework\'s own documentation '
+            f"describes. {tables.LEGEND}{once_note(summary['cells'])}",
+            table=tables.matrix(named),
+        )
+    ]
+    if (different := tables.differences(named)).rows:
+        caption = (
+            "The paper's verdicts are cited, not measured, and each is set beside the probe that "
+            "comes nearest to how the paper reached it. These came out otherwise."
+        )
+        found.append(Section("differences", "Differences from the paper", caption, table=different))
+    if 1 < len(named) <= _MOST_ARMS_SIDE_BY_SIDE:
+        caption = (
+            '* is documented. "in doubt" repeated nothing, and was held until an operator finished '
+            "the run. An empty field is unsupported."
+        )
+        table = tables.probe_by_probe(named, cases=True)
+        found.append(Section("probes", "Probe by probe", caption, table=table))
+    for number, (label, cells) in enumerate(list(named.items())[:_MOST_ARMS_IN_DETAIL], 1):
+        found.append(Section(f"evidence-{number}", label, "", table=tables.evidence(cells)))
+    return found

@@ -1,0 +1,105 @@
+"""The tables of a conformance run, which the report and the terminal share."""
+
+from collections.abc import Mapping, Sequence
+
+from resumebench.analysis.conformance import standing
+from resumebench.analysis.conformance_probes import PROBES, PROPERTIES
+from resumebench.analysis.outcomes import Outcome, Verdict
+from resumebench.analysis.reading import Row, grouped
+from resumebench.analysis.section import Entry, Table
+
+Arms = Mapping[str, Sequence[Row]]
+
+LEGEND = "; ".join(f"{name}, {meaning}" for name, meaning in PROPERTIES.items()) + "."
+
+
+def word(cell: Row) -> str:
+    return "documented" if cell["documented"] else str(cell["verdict"])
+
+
+def result(cell: Row) -> str:
+    """What happened, such as "duplicated ×4", "stranded" or "held, in doubt"."""
+    if cell["verdict"] == Verdict.HELD and Outcome.IN_DOUBT in cell["outcomes"]:
+        return "in doubt"
+    if cell["verdict"] != Verdict.VIOLATED:
+        return "" if cell["verdict"] == Verdict.UNSUPPORTED else str(cell["verdict"])
+    outcome = next(name for name in cell["outcomes"] if name != Outcome.VOID)
+    text = outcome.replace("property_", "").replace("_", " ")
+    if outcome == Outcome.DUPLICATED and PROBES[cell["probe"]].property == "CO-e":
+        text = f"paid ×{max(cell['emissions'])}"
+    return f"{text}*" if cell["documented"] else str(text)
+
+
+def properties_in(arms: Arms) -> list[str]:
+    probed = {cell["property"] for cells in arms.values() for cell in cells}
+    return [name for name in PROPERTIES if name in probed]
+
+
+def paper_says(cells: Sequence[Row]) -> str:
+    return "; ".join(dict.fromkeys(c["paper_wording"] for c in cells if c["paper_wording"]))
+
+
+def matrix(arms: Arms) -> Table:
+    """Arms against properties. Each field speaks for the gravest of the property's probes."""
+    names = properties_in(arms)
+    rows: list[list[Entry | str]] = []
+    for label, cells in arms.items():
+        by_property = grouped(cells, ["property"])
+        rows.append([label, *(_field(by_property.get((name,), [])) for name in names)])
+    return Table(["subject", *names], rows)
+
+
+def _field(cells: Sequence[Row]) -> Entry | str:
+    if not cells:
+        return ""
+    cell = standing(cells)
+    note = f"{cell['probe']}: {cell['evidence']}."
+    if cell["verdict"] == Verdict.UNSUPPORTED:
+        note = ""  # the arm's own table gives the reason
+    if said := paper_says(cells):
+        note += f" Paper: {said}."
+    return Entry(word(cell), cell["cell"], cell["verdict"], note.strip())
+
+
+def probe_by_probe(arms: Arms, cases: bool) -> Table:
+    """Probes against arms, for a run with few arms. A probe that none could run is left out."""
+    by_probe = [{cell["probe"]: cell for cell in cells} for cells in arms.values()]
+    rows: list[list[Entry | str]] = []
+    for name in dict.fromkeys(name for cells in by_probe for name in cells):
+        cells = [found.get(name) for found in by_probe]
+        if any(cell and cell["verdict"] != Verdict.UNSUPPORTED for cell in cells):
+            head = Entry(name, note=PROBES[name].case if cases else "")
+            fields = [Entry(result(c), c["cell"], c["verdict"]) if c else "" for c in cells]
+            rows.append([head, PROBES[name].property, *fields])
+    return Table(["probe", "property", *arms], rows)
+
+
+def evidence(cells: Sequence[Row]) -> Table:
+    """One arm's probes, each with what it saw."""
+    rows: list[list[Entry | str]] = [
+        [
+            cell["property"],
+            Entry(cell["probe"], note=PROBES[cell["probe"]].case),
+            Entry(word(cell), cell["cell"], cell["verdict"]),
+            Entry(cell["evidence"], note=f"See {cell['documented']}." * bool(cell["documented"])),
+            cell["paper_wording"] or "",
+        ]
+        for cell in cells
+    ]
+    return Table(["property", "probe", "observed", "evidence", "the paper"], rows)
+
+
+def differences(arms: Arms) -> Table:
+    rows: list[list[Entry | str]] = [
+        [
+            label,
+            f"{cell['property']} {cell['probe']}",
+            cell["paper_wording"],
+            Entry(word(cell), cell["cell"], cell["verdict"]),
+            cell["evidence"],
+        ]
+        for label, cells in arms.items()
+        for cell in cells
+        if cell["paper_verdict"] not in (None, cell["verdict"])
+    ]
+    return Table(["subject", "probe", "the paper", "observed", "evidence"], rows)

@@ -1,0 +1,77 @@
+"""What a probe's protocol works with: workers on its workflow, and the moves that probes share."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from resumebench.analysis.history import Due, State
+from resumebench.orchestrator.cell import Cell
+from resumebench.orchestrator.client import Client
+from resumebench.orchestrator.crew import Crew
+from resumebench.orchestrator.race import APPROVE, REJECT
+from resumebench.orchestrator.trial import Trial
+from resumebench.orchestrator.worker import Worker
+from resumebench.scenarios.subjects.abilities import WORKFLOWS, Abilities
+from resumebench.scenarios.subjects.interface import Unsupported
+
+RACE_NODE_MS = 250  # long enough for racers to meet on a busy machine
+
+C = TypeVar("C", bound=Cell)
+
+
+def abilities_of(worker: Worker) -> Abilities:
+    if "abilities" not in worker.methods:
+        return Abilities(lacks={"question_ids": "the subject does not say that it has them"})
+    return Abilities(**worker.call("abilities", role="harness").value())
+
+
+def require_workflow(abilities: Abilities, workflow: str) -> None:
+    if workflow in WORKFLOWS and workflow not in abilities.workflows:
+        lack = f"the subject has no workflow with {WORKFLOWS[workflow]}"
+        raise Unsupported(abilities.lacks.get(workflow, lack))
+
+
+@dataclass(frozen=True)
+class Stage:
+    cell: Cell
+    crew: Crew
+    trial: Trial
+    options: Mapping[str, Any]
+
+    def worker(self, role: str, host: int = 0, fresh: bool = False) -> Worker:
+        return self.crew.worker(role, host, fresh=fresh, options=self.options)
+
+    def racers(self, count: int) -> list[Worker]:
+        racers = self.crew.workers("racer", count, options=self.options)
+        for racer in racers:
+            racer.node_ms = max(racer.node_ms, RACE_NODE_MS)
+        return racers
+
+    def new_run(self, *steps: str, **answers: Any) -> str:
+        """A run that calls for s1, these other steps, and these steps with these answers."""
+        run = self.trial.new_run()
+        for step in ("s1", *steps):
+            self.trial.expect(Due(run=run, step=step))
+        for step, answer in answers.items():
+            self.trial.expect(Due(run=run, step=step, answers=(answer,)))
+        return run
+
+    def finish(self, worker: Worker, run: str, rejected: Collection[str] = ()) -> None:
+        """As a careful client, who approves every question but these."""
+
+        def answer_to(state: State, number: int) -> bool:
+            return REJECT if state.questions[0] in rejected else APPROVE
+
+        Client(self.trial, run, answer_to, self.cell.lease_s).finish([worker])
+
+    def borrow(
+        self, protocol: Callable[[C, Crew, Trial], None], kind: type[C], **keys: Any
+    ) -> None:
+        """Conduct another kind's protocol within this trial, on this cell's arm."""
+        cell = kind(**{**self.cell.model_dump(include=set(Cell.model_fields)), **keys})
+        crew, sound = Crew(self.crew.lab, cell, self.trial), False
+        try:
+            protocol(cell, crew, self.trial)
+            sound = True
+        finally:
+            crew.disband(sound)
