@@ -5,7 +5,6 @@ is being timed therefore wait in memory until the clock has stopped. Nothing is 
 none can be lost.
 """
 
-import importlib
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -14,7 +13,8 @@ from functools import partial
 from typing import Any, cast
 
 from resumebench.scenarios.cost import statements, tables
-from resumebench.scenarios.subjects.interface import Probe, Setup, State, Subject, Unsupported
+from resumebench.scenarios.cost.wrapper import Wrapper
+from resumebench.scenarios.subjects.interface import Probe, Setup, State, Unsupported
 
 WRAPS_SUBJECT = True
 
@@ -48,19 +48,13 @@ class DeferringProbe:
             self._deferred.pop(0)()
 
 
-class Stopwatch:
-    """The subject's own calls pass through untimed."""
-
+class Stopwatch(Wrapper):
     def __init__(self, setup: Setup, probe: Probe) -> None:
         self._setup = setup
         self._probe = DeferringProbe(probe)
         self._counter = statements.watch(setup) if setup.options.get("counting") else None
         self._threads = ThreadPoolExecutor(_MOST_THREADS)
-        module = importlib.import_module(setup.options["subject_module"])
-        self._subject: Subject = module.open(setup, cast(Probe, self._probe))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._subject, name)
+        super().__init__(setup, cast(Probe, self._probe))
 
     def time_starts(self, runs: list[str]) -> dict[str, Any]:
         return self._at_once(runs, [partial(self._subject.start, run) for run in runs])

@@ -1,0 +1,261 @@
+"""Compares two runs, cell by cell, from their manifests and summaries alone."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from resumebench.analysis.labels import arm_label
+from resumebench.analysis.latency import percentile_interval
+from resumebench.analysis.reading import Row, Summary
+from resumebench.analysis.run import (
+    HISTORY,
+    MANIFEST,
+    Manifest,
+    UnreadableRun,
+    read_manifest,
+    read_run,
+)
+
+SUMMARY = "summary.json"
+_MACHINE_FACTS = ("kind", "processor", "cores")
+
+
+class Shift(StrEnum):
+    WORSE = "worse"
+    UNPROVEN = "unproven"  # it held, and now there is no evidence either way
+    BETTER = "better"
+    SAME = "same"
+    UNJUDGED = "unjudged"
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    higher_is_better: bool = False
+    timed: bool = True  # so it differs between machines
+    exact: bool = False  # so it needs no interval
+    by_trial: str = ""  # the field with its value in each trial, if the summary has no interval
+
+
+_FIGURES = (
+    Figure("p50_ms"),
+    Figure("p99_ms"),
+    Figure("p50_ratio", timed=False),
+    Figure("achieved_per_s", higher_is_better=True),
+    Figure("window_ms", by_trial="windows_ms"),
+    Figure("step_p50_ms"),
+    Figure("stored_bytes", timed=False, exact=True),
+)
+
+
+@dataclass(frozen=True)
+class VerdictChange:
+    cell: str
+    before: str
+    after: str
+    evidence: str
+    shift: Shift
+
+
+@dataclass(frozen=True)
+class FigureChange:
+    cell: str
+    figure: str
+    before: float
+    after: float
+    ratio: float
+    ratio_ci: tuple[float, float] | None
+    shift: Shift
+
+
+@dataclass
+class Comparison:
+    name: str
+    cells: int = 0  # in both runs
+    verdicts: list[VerdictChange] = field(default_factory=list)
+    figures: list[FigureChange] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def shifts(self) -> list[Shift]:
+        return [change.shift for change in self.verdicts] + [c.shift for c in self.figures]
+
+
+class _CellShape(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+    verdict: Literal["held", "violated", "inconclusive", "unsupported"]
+
+
+class _SummaryShape(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+    kind: str
+    cells: list[_CellShape]
+
+
+def compare_folders(before: Path, after: Path, tolerance: float) -> list[Comparison]:
+    """Two run folders, or two folders of run folders, which are paired by name."""
+    earlier, later = _runs_in(before), _runs_in(after)
+    if (before / MANIFEST).exists() and (after / MANIFEST).exists():
+        pairs = {"": (before, after)}
+    else:
+        pairs = {name: (earlier[name], later[name]) for name in earlier if name in later}
+    if not pairs:
+        raise UnreadableRun(
+            f"The two have no experiment in common: {before} has {', '.join(earlier)}, and "
+            f"{after} has {', '.join(later)}."
+        )
+    comparisons = [_compare_runs(name, *pair, tolerance) for name, pair in pairs.items()]
+    if not any(comparison.cells for comparison in comparisons):
+        raise UnreadableRun(f"{before} and {after} have no cell in common.")
+    if "" not in pairs:
+        for runs, which in ((earlier, "first"), (later, "second")):
+            alone = [name for name in runs if name not in pairs]
+            comparisons += [Comparison(n, notes=[f"Only the {which} has it."]) for n in alone]
+    return comparisons
+
+
+def _runs_in(folder: Path) -> dict[str, Path]:
+    below = {path.parent.name: path.parent for path in sorted(folder.glob(f"*/{MANIFEST}"))}
+    if below and not (folder / MANIFEST).exists():
+        return below
+    return {read_manifest(folder).name: folder}
+
+
+def _read_summary(folder: Path) -> Summary:
+    path = folder / SUMMARY
+    if not path.exists() and (folder / HISTORY).exists():  # the run was interrupted
+        from resumebench.analysis.summary import summarize
+
+        return summarize(read_run(folder))
+    try:
+        text = path.read_bytes()
+        _SummaryShape.model_validate_json(text)
+    except OSError as error:
+        raise UnreadableRun(f"Cannot read {path} ({error.strerror}).") from None
+    except ValidationError as error:
+        raise UnreadableRun(
+            f"{path} is damaged: {error.errors()[0]['msg']}. "
+            "`resumebench report` writes it again from the history."
+        ) from None
+    summary: Summary = json.loads(text)
+    return summary
+
+
+def _compare_runs(name: str, before: Path, after: Path, tolerance: float) -> Comparison:
+    old, new = read_manifest(before), read_manifest(after)
+    if old.kind != new.kind:
+        raise UnreadableRun(
+            f'{before} is a run of kind "{old.kind}", and {after} of kind "{new.kind}". '
+            "Compare runs of one kind."
+        )
+    keys = _axes(old, new)
+    earlier, later = (_by_keys(_read_summary(folder), keys) for folder in (before, after))
+    shared = [place for place in later if place in earlier]
+    comparison = Comparison(name or new.name, len(shared), notes=list(_differences(old, new, keys)))
+    if len(shared) < max(len(earlier), len(later)):
+        comparison.notes.append(
+            f"Cells left out: {len(earlier) - len(shared):,} only in the first run, "
+            f"{len(later) - len(shared):,} only in the second."
+        )
+    for place in shared:
+        was, now = earlier[place], later[place]
+        label = arm_label(now, [key for key in keys if key in now]) or "the one cell"
+        if was["verdict"] != now["verdict"]:
+            verdicts = was["verdict"], now["verdict"]
+            change = VerdictChange(label, *verdicts, now.get("evidence", ""), _shift(*verdicts))
+            comparison.verdicts.append(change)
+        for figure in _FIGURES:
+            if _positive(was.get(figure.name)) and _positive(now.get(figure.name)):
+                judged = not figure.timed or _machines(old) == _machines(new)
+                comparison.figures.append(_change(label, figure, was, now, tolerance, judged))
+    return comparison
+
+
+def _axes(old: Manifest, new: Manifest) -> list[str]:
+    """Cells are paired by the keys that vary within a run. One that is fixed in each, such as the
+    subject's version, may differ: that is often the point of comparing."""
+    varying = {
+        key
+        for manifest in (old, new)
+        for cell in manifest.cells
+        for key in cell
+        if cell[key] != manifest.cells[0].get(key)
+    }
+    return [key for key in {**_first(old), **_first(new)} if key in varying]
+
+
+def _first(manifest: Manifest) -> dict[str, Any]:
+    return manifest.cells[0] if manifest.cells else {}
+
+
+def _by_keys(summary: Summary, keys: Sequence[str]) -> dict[str, Row]:
+    return {json.dumps([cell.get(key) for key in keys]): cell for cell in summary["cells"]}
+
+
+def _machines(manifest: Manifest) -> list[list[Any]]:
+    return [[host.get(fact) for fact in _MACHINE_FACTS] for host in manifest.hosts]
+
+
+def _differences(old: Manifest, new: Manifest, axes: Sequence[str]) -> Iterator[str]:
+    was, now = _first(old), _first(new)
+    for key in was:
+        if key not in axes and was[key] != now.get(key, was[key]):
+            yield f"{key} was {was[key]}, and is {now[key]}."
+    upgrades = {
+        f"{package} {version} → {new.packages[environment][package]}": None
+        for environment, versions in old.packages.items()
+        for package, version in versions.items()
+        if new.packages.get(environment, {}).get(package, version) != version
+    }
+    if upgrades:
+        yield f"Packages changed: {', '.join(upgrades)}."
+    if _machines(old) != _machines(new):
+        yield "The machines differ, so times and rates are not judged. Ratios are."
+
+
+def _shift(before: str, after: str) -> Shift:
+    if after == "violated":
+        return Shift.WORSE
+    if after == "held":
+        return Shift.BETTER
+    return Shift.UNPROVEN if before == "held" else Shift.UNJUDGED
+
+
+def _positive(value: Any) -> bool:
+    return isinstance(value, int | float) and 0 < value < math.inf
+
+
+def _change(
+    label: str, figure: Figure, was: Row, now: Row, tolerance: float, judged: bool
+) -> FigureChange:
+    before, after = was[figure.name], now[figure.name]
+    ratio = after / before
+    reaches = [0.0] if figure.exact else [_reach(cell, figure) for cell in (was, now)]
+    if math.inf in reaches:
+        return FigureChange(label, figure.name, before, after, ratio, None, Shift.UNJUDGED)
+    # The runs are independent, so the errors of their logarithms add in quadrature.
+    reach = math.exp(math.hypot(*reaches))
+    low, high = ratio / reach, ratio * reach
+    rose, fell = low > 1 + tolerance, high < 1 / (1 + tolerance)
+    if not judged:
+        shift = Shift.UNJUDGED
+    elif rose or fell:
+        shift = Shift.BETTER if rose == figure.higher_is_better else Shift.WORSE
+    else:
+        shift = Shift.SAME
+    return FigureChange(label, figure.name, before, after, ratio, (low, high), shift)
+
+
+def _reach(cell: Row, figure: Figure) -> float:
+    """Half the width of a figure's interval, in logarithms. Infinite if it has none."""
+    trials = [np.array([value]) for value in cell.get(figure.by_trial, ())]
+    match cell.get(f"{figure.name}_ci") or percentile_interval(trials, 50):
+        case [low, high] if _positive(low) and _positive(high):
+            return math.log(high / low) / 2
+    return math.inf
