@@ -57,7 +57,9 @@ def _chart(lab: Lab, cell: CrashCell) -> Chart:
     legs = []
     for number, traces in enumerate(zip(*map(_traces, plain), strict=False)):
         points = set(traces[0]).intersection(*traces)
-        held = [_traces(_dry_run(lab, cell, Place(number, p)))[-1] for p in sorted(points)]
+        # Holding the beginning of an operation holds back its end too.
+        ends = {point.replace("before ", "after ", 1) for point in points if "before " in point}
+        held = [_traces(_dry_run(lab, cell, Place(number, p)))[-1] for p in sorted(points - ends)]
         legs.append(learn(points, [*traces, *held], steps))
     span_ns = min(run.calls[-1].ended_ns - run.calls[0].began_ns for run in plain)
     return Chart(tuple(legs), _named(legs), span_ns / 1e6)

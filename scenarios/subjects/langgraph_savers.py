@@ -89,11 +89,11 @@ def _pool_options(setup: Setup) -> dict[str, Any]:
 def _construct(saver_class: type, connection: Any, setup: Setup) -> Any:
     if _pooled(setup) and setup.backend == "sqlite":
         raise Unsupported("the SQLite savers take one connection, not a pool")
-    if setup.gate != "remit":
+    if not setup.gate.startswith("remit"):
         return saver_class(connection)
     from remit.langgraph_shim import wrap
 
-    return wrap(saver_class, connection, cross_process_gate=True)
+    return wrap(saver_class, connection, cross_process_gate=setup.gate == "remit")
 
 
 @contextlib.contextmanager
