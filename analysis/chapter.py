@@ -44,7 +44,11 @@ def chapter_of(
     run: Run, summary: Summary, folder: str = "", first: Sequence[Section] = ()
 ) -> Chapter:
     """`first` are sections to show before the kind's own."""
-    sections = [*first, *_sections(summary["kind"], run, summary), *_sections("hosts", run, summary)]
+    sections = [
+        *first,
+        *_sections(summary["kind"], run, summary),
+        *_sections("hosts", run, summary),
+    ]
     cells, samples = _cell_table(summary), _samples(run, summary)
     return Chapter(folder, run.manifest, summary, sections, cells, samples, _featured(summary))
 

@@ -86,6 +86,21 @@ def series_marker(place: int) -> dict[str, Any]:
     }
 
 
+def outcome_marker(outcome: str) -> dict[str, Any]:
+    return {"color": OUTCOME_COLOURS[outcome], "symbol": OUTCOME_SYMBOLS[outcome], "size": 8}
+
+
+def name_each_series_once(figure: Any) -> None:
+    """One legend entry for the traces of one name across all panels, and none for the nameless."""
+    named = {None}
+    for trace in figure.data:
+        shown = trace.name not in named and len(trace.x) > 0
+        trace.update(legendgroup=trace.name, showlegend=shown)
+        if shown:
+            named.add(trace.name)
+    figure.update_layout(showlegend=True)
+
+
 def translucent(colour: str, opacity: float) -> str:
     red, green, blue = bytes.fromhex(colour.removeprefix("#"))
     return f"rgba({red},{green},{blue},{opacity})"
