@@ -33,7 +33,7 @@ model-check:
 	$(MODEL_CHECK) safeguards --workers 2 --steps 1
 	$(MODEL_CHECK) faults
 	$(MODEL_CHECK) contract --tasks 10 --values 4 --resumes 5 --crashes 6 --strays 5
-	$(MODEL_CHECK) gate --cleanup
+	$(MODEL_CHECK) gate --workers 4 --steps 3
 
 # Debian's python3 has no ensurepip without python3-venv, but may well have pip.
 $(UV):

@@ -73,7 +73,7 @@ def _text(answer: Any) -> str:
 def _repeats(fired: Mapping[Effect, list[Emission]]) -> Iterator[Judgement]:
     repeats = [f"{_name(e)} fired {len(times)} times" for e, times in fired.items() if times[1:]]
     if repeats:
-        yield Judgement(Outcome.DUPLICATED, ", ".join(repeats[:4]))
+        yield Judgement(Outcome.DUPLICATED, ", ".join(list(dict.fromkeys(repeats))[:4]))
 
 
 def _ending(run: str, states: Mapping[str, State | None]) -> Iterator[Judgement]:

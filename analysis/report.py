@@ -73,7 +73,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(figure_data=_figure_data, packed=_packed, counted=counted)
+    templates.filters.update(figure_data=figure_data, packed=_packed, counted=counted)
     templates.globals.update(
         style=figure_style, signs=VERDICT_SIGNS, most_rows=MOST_ROWS, asset=_asset
     )
@@ -91,7 +91,7 @@ def _plotly() -> str:
     return str(get_plotlyjs())
 
 
-def _figure_data(figure: Any) -> Any:
+def figure_data(figure: Any) -> Any:
     data = _without_markup(json.loads(figure.to_json(validate=False)))
     data["layout"] = {"height": 400, **data.get("layout", {}), "template": figure_style.TEMPLATE}
     return data

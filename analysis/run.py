@@ -1,6 +1,7 @@
 """Reads a run folder: its manifest and its history."""
 
 import csv
+import gzip
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from resumebench.analysis.history import Record, TrialHistory
 FORMAT = 1
 MANIFEST = "manifest.json"
 HISTORY = "history.jsonl"
+PACKED_HISTORY = "history.jsonl.gz"  # as a published run keeps it
 PUBLISHED = "published"
 
 # The paper's figures, by table. They are shown beside ours, and no checker reads them.
@@ -80,11 +82,11 @@ def read_manifest(folder: Path) -> Manifest:
 
 def read_history(folder: Path) -> list[TrialHistory]:
     """Every finished trial. A last line without its end was torn by a kill, and is left out."""
-    path = folder / HISTORY
-    if not path.exists():
+    path = next((p for p in (folder / HISTORY, folder / PACKED_HISTORY) if p.exists()), None)
+    if path is None:
         return []
     trials = []
-    with path.open("rb") as lines:
+    with gzip.open(path) if path.name == PACKED_HISTORY else path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
             if not line.endswith(b"\n") or not line.strip():
                 continue

@@ -7,6 +7,7 @@ from typing import Any
 
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.intervals import fit_line
+from resumebench.analysis.labels import arm_label
 from resumebench.analysis.race import NO_OVERLAP, overlapped
 from resumebench.analysis.reading import (
     Column,
@@ -59,7 +60,7 @@ def _across(run: Run, summary: Summary) -> None:
 def _finding(summary: Summary) -> str:
     sentences = []
     for fit in summary["fits"]:
-        arm = ", ".join(f"{key} {value}" for key, value in fit["arm"].items())
+        arm = arm_label(fit["arm"], list(fit["arm"]))
         interval = " (95%: {:.3f} to {:.3f})".format(*fit["slope_ci"]) if fit["slope_ci"] else ""
         sentences.append(
             f"{f'With {arm}, two' if arm else 'Two'} approvals both pay when they arrive within "

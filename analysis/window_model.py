@@ -31,7 +31,9 @@ def expected_emissions(racers: int, jitter_ms: float, window_ms: float) -> float
 def arrivals(trial: TrialHistory, run: str | None = None) -> list[Arrival]:
     """Every racer but the first."""
     racers = trial.calls_as("racer", run)
-    emitters = {emission.call for emission in trial.approved_emissions(run)}
+    emissions = trial.approved_emissions(run)
+    # A lone emitter that arrived second overtook the first, which says nothing of the window.
+    emitters = {emission.call for emission in emissions} if len(emissions) > 1 else set()
     return [
         Arrival((racer.began_ns - racers[0].began_ns) / 1e6, racer.id in emitters)
         for racer in racers[1:]
@@ -59,6 +61,8 @@ def add_to(run: Run, summary: Summary) -> None:
     for cell in summary["cells"]:
         cell["model_saturation"] = None
     for arm, cells in grouped(measured(summary), arm_keys).items():
+        if not any(count > 1 for cell in cells for count in cell["emissions"]):
+            continue
         by_node_ms = {
             node_ms: [a for c in same for t in trials[c["cell"]] if not t.void for a in arrivals(t)]
             for (node_ms,), same in sorted(grouped(cells, ["node_ms"]).items())
@@ -68,8 +72,6 @@ def add_to(run: Run, summary: Summary) -> None:
             for node_ms, seen in by_node_ms.items()
             for gap_ms, emitted in seen
         ]
-        if not any(arrival.emitted for arrival in pooled):
-            continue
         base_ms = edge_ms(pooled)
         source = "the edge between racers that emitted and racers that did not"
         if base_ms is None:

@@ -4,7 +4,15 @@ from typing import Annotated
 
 import typer
 
-from resumebench.orchestrator import clean_command, command, compare_command
+from resumebench.orchestrator import (
+    clean_command,
+    command,
+    compare_command,
+    doctor_command,
+    list_command,
+    paper_command,
+    replay_command,
+)
 
 app = typer.Typer(
     help="Race and crash agent workflows at their human approvals, and count the side effects.",
@@ -50,16 +58,33 @@ def run(
 
 @app.command()
 def report(
-    folder: command.RunPath, strict: command.Strict = False, as_json: command.Json = False
+    folder: command.RunPath,
+    strict: command.Strict = False,
+    as_json: command.Json = False,
+    export: Annotated[
+        bool,
+        typer.Option("--export", help="Also write figures as SVG, PNG and PDF, tables as CSV."),
+    ] = False,
 ) -> None:
     """Judge a run's history again, and rewrite its summary and report."""
     with command.explained_errors():
+        from resumebench.analysis.export import export_run
+        from resumebench.analysis.paper import INDEX
         from resumebench.orchestrator.runner import Result, derive
 
-        command.conclude(Result(folder, derive(folder)), as_json, strict)
+        if (folder / INDEX).exists():
+            paper_command.report_paper(folder, as_json)
+            return
+        summary = derive(folder)
+        problem = export_run(folder, summary) if export else None
+        command.conclude(Result(folder, summary, (problem,) if problem else ()), as_json, strict)
 
 
+app.command()(paper_command.paper)
 app.command()(compare_command.compare)
+app.command()(replay_command.replay)
+app.command("list")(list_command.list_names)
+app.command()(doctor_command.doctor)
 app.command()(clean_command.clean)
 
 

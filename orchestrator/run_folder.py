@@ -16,6 +16,7 @@ from resumebench.analysis.outputs import replace_file
 from resumebench.analysis.run import (
     HISTORY,
     MANIFEST,
+    PACKED_HISTORY,
     PUBLISHED,
     Manifest,
     UnreadableRun,
@@ -83,6 +84,8 @@ def open_run_folder(path: Path, wanted: Manifest, continuing: bool) -> Iterator[
                     f"{path} already exists, and is never overwritten. "
                     "Choose another --out, or add --continue to complete the run in it."
                 )
+            if (path / PACKED_HISTORY).exists():
+                raise BadInput(f"{path}: unpack {PACKED_HISTORY} with gunzip to continue the run.")
             manifest = read_manifest(path) if used else wanted
             if difference := _difference(manifest, wanted):
                 raise BadInput(f"{path} holds a run of another scenario: {difference}.")

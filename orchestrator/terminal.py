@@ -27,7 +27,8 @@ _PLAIN_EVERY_S = 15
 class _Meter:
     """A bar on a terminal, and otherwise a plain line now and then."""
 
-    def __init__(self, bar: Progress) -> None:
+    def __init__(self, bar: Progress, label: str) -> None:
+        self._prefix = f"{label}: " if label else ""
         self._bar = bar
         self._task = bar.add_task("starting", total=None)
         self._trials = self._done = 0
@@ -53,6 +54,7 @@ class _Meter:
         self._show(text, now - self._said >= _PLAIN_EVERY_S)
 
     def _show(self, text: str, worth_a_line: bool) -> None:
+        text = self._prefix + text
         self._bar.update(self._task, description=text, completed=self._done_ms)
         if self._bar.disable and worth_a_line:
             self._said = time.monotonic()
@@ -60,7 +62,7 @@ class _Meter:
 
 
 @contextlib.contextmanager
-def progress() -> Iterator[Watcher]:
+def progress(label: str = "") -> Iterator[Watcher]:
     console = Console(stderr=True)
     bar = Progress(
         BarColumn(24),
@@ -72,7 +74,7 @@ def progress() -> Iterator[Watcher]:
         disable=not console.is_interactive,
     )
     with contextlib.nullcontext() if bar.disable else bar:
-        yield _Meter(bar)
+        yield _Meter(bar, label)
 
 
 def show_summary(summary: Summary, folder: Path) -> None:
