@@ -233,9 +233,10 @@ def _tally(summary: Summary) -> Section:
         )
     names = [outcome.replace("_", " ") for outcome in outcomes]
     caption = (
-        "Kills by outcome. Even a sound framework repeats a step that was in flight; to repeat one "
-        "that the store held as finished is graver. Recovery is the median time from the kill to "
-        "the finished run, with the new process's start and any wait for a lease."
+        "Kills by outcome. These count the instants tried, not how likely a crash is to hit them. "
+        "To repeat a step that the store held as finished is graver than to repeat one in flight. "
+        "Recovery is the median time from the kill to the finished run, with the new process's "
+        "start and any wait for a lease."
     )
     table = Table(["arm", "no kill", *names, "dropped by the sink", "recovery"], rows)
     return Section("kill-tally", "What the kills cost", caption, table=table)

@@ -121,19 +121,35 @@ def test_both_orders_of_two_racing_writes_are_found():
     assert [leg.cut("before a", o).passed for o in leg.distinct_orders("before a")] == [set(), {*b}]
 
 
-def said(*tags, status=b"I"):
-    completions = (b"C" + (len(tag) + 5).to_bytes(4, "big") + tag + b"\0" for tag in tags)
-    return b"".join(completions) + b"Z\0\0\0\x05" + status
+def message(kind, body):
+    return kind + (len(body) + 4).to_bytes(4, "big") + body
 
 
-@given(st.integers(1, 40))
+def confirmations(size, *exchanges):
+    """Each exchange is a statement, the tag that completes it and the status that follows."""
+    watch, confirmed = CommitWatch(), []
+
+    def pieces(stream):
+        return [stream[n : n + size] for n in range(0, len(stream), size)]
+
+    watch.note_request(message(b"", b"\0\3\0\0user\0x\0\0"))
+    for statement, tag, status in exchanges:
+        request = message(b"P", b"p1\0" + statement + b"\0\0\0") + message(b"B", b"\0p1\0\0\0")
+        for piece in pieces(request):
+            watch.note_request(piece)
+        reply = message(b"C", tag + b"\0") + message(b"Z", status)
+        *earlier, last = map(watch.confirms_commit, pieces(reply))
+        assert not any(earlier)
+        confirmed.append(last)
+    return confirmed
+
+
+@given(st.integers(1, 60))
 def test_a_commit_is_seen_in_the_piece_that_ends_it(size):
-    def confirmations(stream):
-        watch = CommitWatch()
-        return [watch.confirms_commit(stream[n : n + size]) for n in range(0, len(stream), size)]
-
-    opened = said(b"BEGIN", b"UPDATE 1", status=b"T")
-    for stream in (said(b"INSERT 0 1"), opened + said(b"COMMIT")):
-        *earlier, last = confirmations(stream)
-        assert last and not any(earlier)
-    assert not any(confirmations(said(b"SELECT 1") + opened + said(b"ROLLBACK")))
+    read = b"SELECT x FROM t FOR UPDATE", b"SELECT 1", b"I"
+    hidden = b"WITH w AS (UPDATE t AS a SET x = 1 RETURNING x) SELECT * FROM w", b"SELECT 1", b"I"
+    opened = b"INSERT INTO t VALUES (1)", b"INSERT 0 1", b"T"
+    commit, rollback = (b"COMMIT", b"COMMIT", b"I"), (b"ROLLBACK", b"ROLLBACK", b"I")
+    assert confirmations(size, read, hidden, read) == [False, True, False]
+    assert confirmations(size, opened, commit) == [False, True]
+    assert confirmations(size, opened, rollback, read) == [False] * 3
