@@ -19,7 +19,7 @@ from resumebench.scenarios.subjects.interface import Unsupported
 _IMPORT_S = 60
 
 # Host, subject, module and the packages laid beside its environment.
-_Key = tuple[str, str, str, tuple[str, ...]]
+_Key = tuple[Connection, str, str, tuple[str, ...]]
 
 
 class Uninstallable(BadInput, InstrumentError):
@@ -38,7 +38,7 @@ class Templates:
     def new_process(
         self, connection: Connection, subject: SubjectSpec, module: str, gate: str, cold: bool
     ) -> Process:
-        key = (connection.host.name, subject.text, module, GATES[gate])
+        key = (connection, subject.text, module, GATES[gate])
         with self._locks[key]:
             if key in self._uninstallable:
                 raise self._uninstallable[key]

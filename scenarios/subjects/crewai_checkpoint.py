@@ -4,12 +4,14 @@ A pending question is not part of a checkpoint: CrewAI keeps it in SQLite, as it
 """
 
 import contextlib
+import itertools
 import json
 from pathlib import Path
 from typing import Any
 
 from crewai import CheckpointConfig
 from crewai.state.provider.json_provider import JsonProvider
+from pydantic import PrivateAttr
 
 from resumebench.scenarios.subjects.crewai_flows import CrewAI
 from resumebench.scenarios.subjects.interface import Probe, Setup, State
@@ -18,11 +20,14 @@ from resumebench.scenarios.subjects.plans import Effects
 
 def _watched_provider(probe: Probe) -> Any:
     class Watched(JsonProvider):  # type: ignore[misc]
+        # Writes overlap, so each needs a name of its own for its two points to stay a pair.
+        _numbers: Any = PrivateAttr(default_factory=lambda: itertools.count(1))
+
         def checkpoint(self, data: str, location: str, **lineage: Any) -> Any:
-            with Effects(probe, Path(location).name).operation("checkpoint"):
+            with Effects(probe, Path(location).name).operation(f"checkpoint {next(self._numbers)}"):
                 return super().checkpoint(data, location, **lineage)
 
-    return Watched()
+    return Watched
 
 
 class Checkpointed(CrewAI):
@@ -53,7 +58,7 @@ class Checkpointed(CrewAI):
         return {"checkpoint": self._config(run)}
 
     def _config(self, run: str, **more: Any) -> Any:
-        where = {"location": str(self._folder / run), "provider": self._provider}
+        where = {"location": str(self._folder / run), "provider": self._provider()}
         return CheckpointConfig(on_events=["method_execution_finished"], **where, **more)
 
     def _stored(self, run: str) -> Any:
@@ -65,7 +70,8 @@ class Checkpointed(CrewAI):
         found = []
         for path in sorted((self._folder / run).rglob("*.json"), key=lambda p: p.stat().st_mtime):
             with contextlib.suppress(json.JSONDecodeError):
-                [flow] = json.loads(path.read_bytes())["entities"]
+                # After a restore, the flow that was loaded is stored before the one that runs.
+                flow = json.loads(path.read_bytes())["entities"][-1]
                 found.append((path, flow["checkpoint_state"]))
         return sorted(found, key=lambda checkpoint: len(checkpoint[1]["done"]))
 

@@ -5,6 +5,7 @@ Every worker is an executor of its own. One that finds a run's executor dead tak
 
 import contextlib
 import contextvars
+import itertools
 import re
 import secrets
 import time
@@ -28,6 +29,7 @@ from resumebench.scenarios.subjects.plans import (
 
 _VERSION = "1"  # an executor runs only the workflows of its own application version
 _POLL_S = 0.02  # DBOS's own default for SQLite is a second
+_POLLS_PER_SUSPICION = 5
 _QUEUE_POLL_S = 0.1
 _PATIENCE_S = 20
 _QUESTION_S = 24 * 3600
@@ -112,6 +114,9 @@ class Dbos:
             with SetWorkflowID(run):
                 DBOS.start_workflow(self._order, self._steps)
 
+        # A restarted process recovers before it serves. Here that order matters: starting a run
+        # again records the caller as its executor, without executing it.
+        self._take_over_if_orphaned(run)
         with Effects(self._probe, run).operation("start_workflow"):
             contextvars.Context().run(begin)  # the workflow outlives this call and its context
         return self._await_rest(run)
@@ -152,21 +157,30 @@ class Dbos:
 
     def _await_rest(self, workflow: str, answered: str = "", node_ms: float = 0) -> State:
         until_s = time.monotonic() + _PATIENCE_S + node_ms / 1000
-        while True:
+        for polls in itertools.count(1):
             status, state = self._read(workflow)
             busy = state.status == "running" or answered in state.questions
             if not busy or time.monotonic() > until_s:
-                return state
-            if status.status not in ("PENDING", "ENQUEUED"):
+                break
+            if _owner(status) is None and status.status != "SUCCESS":
                 raise RuntimeError(f"the workflow is {status.status}: {status.error}")
-            self._take_over_if_orphaned(workflow, _owner(status))
+            if polls % _POLLS_PER_SUSPICION == 0:
+                self._take_over_if_orphaned(workflow)
             time.sleep(_POLL_S)
+        return state
 
-    def _take_over_if_orphaned(self, workflow: str, owner: str) -> None:
-        with self._locks.attempt(owner) as dead:
-            # Read again under the lock, since another worker may just have taken it over.
-            if dead and _owner(DBOS.get_workflow_status(workflow)) == owner:
-                DBOS.resume_workflow(workflow, queue_name=self._own_queue())
+    def _take_over_if_orphaned(self, workflow: str) -> None:
+        """One worker at a time asks after an executor, or it would take the asker for its owner."""
+        for _ in range(int(_PATIENCE_S / _POLL_S)):
+            if (owner := _owner(DBOS.get_workflow_status(workflow))) is None:
+                return
+            with self._locks.attempt(f"{owner}-heir") as our_turn:
+                if our_turn:
+                    with self._locks.attempt(owner) as dead:
+                        if dead and _owner(DBOS.get_workflow_status(workflow)) == owner:
+                            DBOS.resume_workflow(workflow, queue_name=self._own_queue())
+                    return
+            time.sleep(_POLL_S)
 
     def _own_queue(self) -> str:
         """Registered on first use, so that idle workers do not poll."""
@@ -191,8 +205,10 @@ class Dbos:
         return status, State("finished" if finished else "running", (), answers, list(results))
 
 
-def _owner(status: Any) -> str:
-    return str(status.queue_name if status.status == "ENQUEUED" else status.executor_id)
+def _owner(status: Any) -> str | None:
+    """The executor that has the workflow, or is about to. None if it is unknown or over."""
+    owners = {"ENQUEUED": status.queue_name, "PENDING": status.executor_id} if status else {}
+    return owners.get(status and status.status)
 
 
 def open(setup: Setup, probe: Probe) -> Dbos:
