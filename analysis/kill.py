@@ -28,6 +28,7 @@ def landing(trial: TrialHistory) -> str | None:
     if "point" in kill.detail:
         return str(kill.detail["point"])
     events = [(mark.at_ns, mark.name) for mark in trial.marks if mark.worker == kill.target]
+    events += [(e.at_ns, f"{e.step} fired") for e in trial.emissions if e.worker == kill.target]
     events += [
         (call.ended_ns, call.state.status)
         for call in trial.calls

@@ -4,6 +4,7 @@ import itertools
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import median
 from weakref import WeakKeyDictionary
 
 from resumebench.analysis.history import TrialHistory
@@ -61,16 +62,16 @@ def _chart(lab: Lab, cell: CrashCell) -> Chart:
         ends = {point.replace("before ", "after ", 1) for point in points if "before " in point}
         held = [_traces(_dry_run(lab, cell, Place(number, p)))[-1] for p in sorted(points - ends)]
         legs.append(learn(points, [*traces, *held], steps))
-    span_ns = min(run.calls[-1].ended_ns - run.calls[0].began_ns for run in plain)
+    span_ns = median(run.calls[-1].ended_ns - run.calls[0].began_ns for run in plain)
     return Chart(tuple(legs), _named(legs), span_ns / 1e6)
 
 
 def _dry_run(lab: Lab, cell: CrashCell, held: Place | None = None) -> TrialHistory:
     def protocol(cell: CrashCell, crew: Crew, trial: Trial) -> None:
-        worker = crew.worker("owner")
+        worker = crew.worker("owner", fresh=not held)  # as slow as the victim of a timed kill
         worker.traced = True
         requests = cell.new_client(trial).walk(worker)
-        for request in itertools.islice(requests, held and held.leg):
+        for request in itertools.islice(requests, held.leg if held else None):
             request.value()
         if held and held.point:
             hold = worker.hold(held.point, settle=True)

@@ -36,7 +36,9 @@ class Scene:
         return owner
 
     def successor(self) -> Worker:
-        return self.crew.worker("successor", self.host + 1, fresh=True)
+        successor = self.crew.worker("successor", self.host + 1, fresh=True)
+        self.crew.scope.callback(successor.retire)
+        return successor
 
     def saboteur(self) -> Worker:
         saboteur = self.crew.worker("saboteur", self.host, module=_SABOTEUR)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, model_validator
@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 from resumebench.analysis.kill import CONTROL, RANDOM, TIMED
 from resumebench.hosts.errors import BadInput, HostLost, InstrumentError
 from resumebench.hosts.spelling import canonical, unknown
+from resumebench.orchestrator.calls import Pending
 from resumebench.orchestrator.cell import MOST_RACERS, Milliseconds, Number
 from resumebench.orchestrator.client import Client
 from resumebench.orchestrator.crash_cell import CrashCell
@@ -25,7 +26,7 @@ from resumebench.scenarios.subjects.interface import Unsupported
 
 EVERY_POINT = "all"
 _WORDS = (EVERY_POINT, CONTROL, TIMED, RANDOM)
-_OVERSHOOT = 1.25  # of the dry run's length, since a victim that has served no run is slower
+_OVERSHOOT = 1.25  # of the dry run's length, so that a sweep reaches the end
 _USUAL_OFFSETS = 30
 _MOST_OFFSETS = 2000
 _LEAD_NS = 2_000_000
@@ -74,13 +75,17 @@ def kill(cell: KillCell, crew: Crew, trial: Trial) -> None:
     """One worker takes the run as far as the kill. Workers that are born after it do the rest."""
     client = cell.new_client(trial)
     if cell.point == CONTROL:
-        for request in client.walk(crew.worker("owner", trial.rep)):
+        for request in client.walk(owner := crew.worker("owner", trial.rep)):
             request.wait()
+        owner.retire()
     elif cell.point in (TIMED, RANDOM):
         _kill_on_time(cell, crew, client)
     else:
         _kill_at_point(cell, crew, client)
     recoverers = crew.workers("recoverer", cell.recoverers, trial.rep + 1, fresh=True)
+    # One stays warm to be a later victim, so that a trial costs one fork.
+    for spare in recoverers[cell.point not in (TIMED, RANDOM) :]:
+        crew.scope.callback(spare.retire)
     if cell.recovery == "resubmit":
         client.look(recoverers[0], "witness")
         client.resubmit(recoverers)
@@ -96,7 +101,7 @@ def _kill_on_time(cell: KillCell, crew: Crew, client: Client) -> None:
     trial, at_ms = client.trial, cell.at_ms
     if cell.point == RANDOM or at_ms is None:
         at_ms = random.Random(f"{trial.seed} {trial.rep}").random() * cell.span_ms(crew.lab)
-    victim = crew.worker("owner", trial.rep)
+    victim = crew.worker("owner", trial.rep, fresh=True)  # so that all victims run at one pace
     victim.traced = True
     start_ns = crew.next_instant(2) + _LEAD_NS
     confirm = victim.doom(start_ns + int(at_ms * 1e6), at_ms=at_ms)
@@ -119,7 +124,9 @@ def _kill_at_point(cell: KillCell, crew: Crew, client: Client) -> None:
     victim.kill(point=cell.point)
 
 
-def _stop_at(cell: KillCell, victim: Worker, requests: Any, leg: Leg, point: str) -> None:
+def _stop_at(
+    cell: KillCell, victim: Worker, requests: Iterator[Pending], leg: Leg, point: str
+) -> None:
     cut = leg.cut(point, "in_turn" if cell.order == "all" else cell.order)
     for other in leg.points:
         if other not in cut.passed:

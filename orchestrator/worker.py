@@ -107,6 +107,10 @@ class Worker:
 
         return confirm
 
+    def retire(self) -> None:
+        """Have it ended with its trial instead of kept warm. Call this after its last call."""
+        self.doomed = True
+
     def abandon_calls(self, status: str, why: str) -> None:
         while self.pending:
             try:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -25,7 +26,6 @@ def emit_once(probe: Probe, run: str, step: str, answer: Any, idempotent: bool) 
         _effect.reset(token)
 
 
-@functools.cache
 def watch(probe: Probe) -> Callable[[str], contextlib.AbstractContextManager[None]]:
     """Put points around the saver's writes, and return the `around_store` for the gate's own."""
     _watch_queued_writes(probe)
@@ -44,8 +44,9 @@ def _watch_queued_writes(probe: Probe) -> None:
     keep its rival out, so that only one of their two orders could be forced."""
     from resumegate.run import Run
 
-    write = Run._write
+    write = inspect.unwrap(Run._write)  # a worker may open more than one graph
 
+    @functools.wraps(write)
     async def watched(run: Run, store: Any, method: str, args: Any, *more: Any, **how: Any) -> Any:
         with passing(probe, run.thread_id, by_content(method, args[1:])):
             return await write(run, store, method, args, *more, **how)

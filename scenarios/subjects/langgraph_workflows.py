@@ -78,7 +78,8 @@ def _functional(steps: Sequence[str], perform: Perform, saver: Any) -> Any:
             perform(run, step, answer)
             return step
 
-        return task(name=step)(work)
+        work.__name__ = step
+        return task(work)
 
     tasks = {step: task_for(step) for step in steps}
 
