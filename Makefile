@@ -4,7 +4,7 @@ UV := .venv/uv/bin/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python
 BUILT_FROM := pyproject.toml hatch_build.py core/Cargo.toml $(shell find core/src -name '*.rs')
 
-.PHONY: setup demo cross-host test lint rust model-check
+.PHONY: setup demo cross-host test lint rust model-check reference
 
 setup: .venv/.ready
 
@@ -34,6 +34,13 @@ model-check:
 	$(MODEL_CHECK) faults
 	$(MODEL_CHECK) contract --tasks 10 --values 4 --resumes 5 --crashes 6 --strays 5
 	$(MODEL_CHECK) gate --workers 4 --steps 3
+
+# A run of `paper` cut down for the repository: histories packed, pages and logs left out.
+REFERENCE := results/reference
+reference: setup
+	rm -rf $(REFERENCE)
+	$(BIN)/resumebench paper --out $(REFERENCE)
+	scripts/pack_reference.sh $(REFERENCE)
 
 # Debian's python3 has no ensurepip without python3-venv, but may well have pip.
 $(UV):

@@ -5,7 +5,6 @@ The rules are fixed here, ahead of any run. They compare summaries, and change n
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from resumebench.analysis.conformance import compared, framework_of
 from resumebench.analysis.latency import show_ratio
 from resumebench.analysis.reading import Row, Summary, grouped, measured
 from resumebench.analysis.run import Published
-from resumebench.analysis.window_model import expected_emissions
+from resumebench.analysis.window_model import offsets_ms
 
 REPRODUCED, DIFFERS, NOT_RUN = "reproduced", "differs", "not run"
 CONTRACT = "contract"  # the model check, which is no run folder
@@ -61,19 +60,25 @@ def paired(cells: Sequence[Row], rows: Sequence[Row]) -> list[tuple[Row, Row]]:
     return [(ours[0], theirs[key][0]) for key, ours in grouped(cells, _RACE_KEYS).items()]
 
 
-def _model_error(rows: Sequence[Row], base_ms: float) -> float:
-    return fmean(
-        abs(
-            expected_emissions(r["racers"], r["jitter_ms"], r["node_ms"] + base_ms) / r["racers"]
-            - r["saturation"]
-        )
-        for r in rows
-    )
-
-
 def published_window_ms(published: Published) -> int:
-    """The empty node's window that best explains the published dose-response."""
-    return min(range(1, 100), key=partial(_model_error, race_rows(published, "dose-response")))
+    """The empty node's window that best explains the published counts, given their offsets."""
+    rows = [row for table in ("race", "dose-response") for row in race_rows(published, table)]
+    gaps_ms = [_gaps_beyond_node_ms(row) for row in rows]
+
+    def misfit(window_ms: int) -> float:
+        return fmean(
+            abs(fmean(gap <= window_ms for gap in gaps) - row["saturation"])
+            for row, gaps in zip(rows, gaps_ms, strict=True)
+        )
+
+    return min(range(1, 100), key=misfit)
+
+
+def _gaps_beyond_node_ms(row: Row) -> list[float]:
+    trials = [
+        offsets_ms(0, r, int(row["racers"]), row["jitter_ms"]) for r in range(int(row["reps"]))
+    ]
+    return [at_ms - min(offsets) - row["node_ms"] for offsets in trials for at_ms in offsets]
 
 
 def _window_note(summary: Summary, published: Published) -> str:

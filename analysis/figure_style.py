@@ -133,7 +133,7 @@ def panels(
     from plotly.subplots import make_subplots
 
     count = len(titles)
-    columns = count if count <= 3 else 2 if count == 4 else 4 if count in (7, 8) else 3
+    columns = {1: 1, 2: 2, 4: 2, 7: 4, 8: 4, 10: 5}.get(count, 3)
     rows = math.ceil(count / columns)
     headings = [wrapped(title, 108 // columns) for title in titles]
     heading_px = 17 * max(heading.count("<br>") + 1 for heading in headings)

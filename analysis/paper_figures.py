@@ -104,10 +104,9 @@ def _ours(cells: Sequence[Row], field: str, colour: str, symbol: str | None) -> 
 
 def _saturation(name: str, summary: Summary, published: Published) -> Section:
     keys = [key for key in summary["axes"] if key != "jitter_ms"]
-    groups = list(grouped(measured(summary), keys).values())
-    groups.sort(key=lambda group: (group[0]["racers"], group[0]["node_ms"]))
+    groups = [group for _, group in sorted(grouped(measured(summary), keys).items())]
     titles = [arm_label(group[0], keys) for group in groups]
-    figure, places = style.panels(titles, "jitter (ms), square-root scale", "saturation", 150)
+    figure, places = style.panels(titles, "jitter (ms), √ scale", "saturation", 170)
     jitters = sorted({cell["jitter_ms"] for cell in summary["cells"]})
     for group, place in zip(groups, places, strict=True):
         first, xs = group[0], [cell["jitter_ms"] ** 0.5 for cell in group]
@@ -158,7 +157,7 @@ def _window(cells: Sequence[Row], published: Published) -> Section:
     figure.update_yaxes(rangemode="tozero")
     caption = (
         "What a resume itself adds to the window. The line is not a published figure: it is the "
-        "value with which our window model best fits the published dose-response."
+        "value with which our window model best fits the published counts."
     )
     return Section("published", "The window, there and here", caption, figure)
 

@@ -3,6 +3,7 @@
 In a race run W0 is estimated from that run's own arrivals, so the curve describes this machine.
 """
 
+import random
 from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import accumulate
@@ -20,6 +21,11 @@ _DOSES = ("racers", "jitter_ms", "node_ms")
 class Arrival(NamedTuple):
     gap_ms: float  # after the first racer
     emitted: bool
+
+
+def offsets_ms(seed: int, rep: int, racers: int, jitter_ms: float) -> list[float]:
+    """With seed 0 these are the paper's own offsets."""
+    return [random.Random(seed + 1000 * rep + n).uniform(0, jitter_ms) for n in range(racers)]
 
 
 def expected_emissions(racers: int, jitter_ms: float, window_ms: float) -> float:

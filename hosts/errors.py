@@ -8,6 +8,10 @@ class BadInput(Exception):
 class InstrumentError(Exception):
     """The instrument failed: a trial is void, or the run stops with exit status 4."""
 
+    def without_log(self) -> str:
+        """For records that may be published, and for logs that will not be kept."""
+        return str(self).partition("\nFull log:")[0]
+
 
 class HostLost(InstrumentError):
     """An agent ended or fell silent, and took its workers with it."""

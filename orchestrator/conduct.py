@@ -47,6 +47,5 @@ def conduct(
     except Missed as miss:
         ending["void"] = str(miss)
     except InstrumentError as error:
-        # A run folder may be published, so its records name no local path.
-        ending["void"], failure = str(error).partition("\nFull log:")[0], error
+        ending["void"], failure = error.without_log(), error
     return Conducted(trial.close(**ending), failure)

@@ -59,16 +59,13 @@ def _langgraph() -> str:
 
 
 def _self_test() -> str:
-    import tempfile
-    from pathlib import Path
-
     from resumebench.analysis.outcomes import Outcome, judge
     from resumebench.hosts.local import LocalHost
     from resumebench.orchestrator.conduct import conduct
-    from resumebench.orchestrator.lab import open_lab
+    from resumebench.orchestrator.lab import open_passing_lab
     from resumebench.orchestrator.race import RaceCell, race
 
-    with tempfile.TemporaryDirectory() as logs, open_lab([LocalHost()], Path(logs), None) as lab:
+    with open_passing_lab([LocalHost()]) as lab:
         found = judge(conduct(lab, race, RaceCell(racers=1)).history)
     if found.outcome != Outcome.ONCE:
         raise RuntimeError(found.evidence)

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -182,3 +183,13 @@ def open_lab(
 ) -> Iterator[Lab]:
     with open_fleet(hosts, logs, progress) as fleet, contextlib.ExitStack() as scope:
         yield Lab(fleet, dsn, progress, scope)
+
+
+@contextlib.contextmanager
+def open_passing_lab(hosts: Sequence[Listed], dsn: str | None = None) -> Iterator[Lab]:
+    """A lab with no run folder, whose logs go with it."""
+    try:
+        with tempfile.TemporaryDirectory() as logs, open_lab(hosts, Path(logs), dsn) as lab:
+            yield lab
+    except InstrumentError as error:
+        raise type(error)(error.without_log()) from None

@@ -1,4 +1,4 @@
-"""Runs the paper's experiments one after another. One that cannot run here does not stop the rest."""
+"""Runs the paper's experiments in turn. One that cannot run here does not stop the rest."""
 
 import dataclasses
 import json
@@ -67,8 +67,10 @@ def reproduce(order: Order, watch: Callable[[str], AbstractContextManager[Watche
                     failures += [f"{name}: {failure}" for failure in failed]
                     raise InstrumentError(failed[0])
             del index.missing[name]
-        except (BadInput, InstrumentError) as error:
-            index.missing[name] = redact(str(error).partition("\nFull log:")[0])
+        except InstrumentError as error:
+            index.missing[name] = redact(error.without_log())
+        except BadInput as error:
+            index.missing[name] = redact(str(error))
         index.took_s[name] = round(index.took_s.get(name, 0) + time.monotonic() - began_s, 1)
         _save(order.out, index)
     return failures

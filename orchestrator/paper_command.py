@@ -84,7 +84,8 @@ def _show(result: "Summary", folder: Path) -> None:
     notes: dict[tuple[str, str], None] = {}
     for claim in result["claims"]:
         verdict = Text(claim["result"], _COLOURS[claim["result"]])
-        table.add_row(claim["claim"], claim["published"], claim["measured"], verdict)
+        if claim["result"] != "not run":
+            table.add_row(claim["claim"], claim["published"], claim["measured"], verdict)
         if claim["result"] != "reproduced" and claim["note"]:
             notes[f"{claim['experiment']}, {claim['result']}", claim["note"]] = None
     console.print(table, "")

@@ -1,11 +1,11 @@
 """Kind `race`: several racers answer one parked question at about the same instant."""
 
-import random
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from resumebench.analysis.window_model import offsets_ms
 from resumebench.orchestrator import client
 from resumebench.orchestrator.calls import gather
 from resumebench.orchestrator.cell import MOST_RACERS, Cell, Milliseconds
@@ -40,11 +40,6 @@ class RaceCell(Cell):
 
     def busy_ms(self) -> float:
         return _RESUME_MS * (self.racers + 1)
-
-
-def offsets_ms(seed: int, rep: int, racers: int, jitter_ms: float) -> list[float]:
-    """With seed 0 these are the paper's own offsets."""
-    return [random.Random(seed + 1000 * rep + n).uniform(0, jitter_ms) for n in range(racers)]
 
 
 def race(cell: RaceCell, crew: Crew, trial: Trial) -> None:

@@ -26,14 +26,11 @@ def replay(
 ) -> None:
     """Print a recorded trial, run it again, and say whether the outcome is the same."""
     with command.explained_errors():
-        import tempfile
-        from pathlib import Path
-
         from resumebench.analysis.run import read_run
         from resumebench.hosts.fleet import read_hosts
         from resumebench.orchestrator.conduct import conduct
         from resumebench.orchestrator.kinds import kind_named
-        from resumebench.orchestrator.lab import open_lab
+        from resumebench.orchestrator.lab import open_passing_lab
         from resumebench.orchestrator.printing import say
         from resumebench.orchestrator.scenario import parse_scenario
 
@@ -45,7 +42,7 @@ def replay(
         if len(manifest.hosts) > 1 and not hosts:
             say(f"The run had {len(manifest.hosts)} hosts. Without --hosts, this replay has one.")
         protocol = kind_named(manifest.kind).protocol
-        with tempfile.TemporaryDirectory() as logs, open_lab(fleet, Path(logs), dsn) as lab:
+        with open_passing_lab(fleet, dsn) as lab:
             again = conduct(lab, protocol, cell, recorded.cell, recorded.rep, manifest.seed)
         if again.failure:
             raise InstrumentError(again.history.void)

@@ -155,7 +155,7 @@ def _prepare(scenario: Scenario, lab: Lab, folder: RunFolder) -> list[Cell]:
             unsupported[index] = str(problem)
     if errors and len(errors) + len(unsupported) == len(cells):
         raise next(iter(errors.values()))
-    failed = {index: str(error).partition("\nFull log:")[0] for index, error in errors.items()}
+    failed = {index: error.without_log() for index, error in errors.items()}
     folder.amend(unsupported=unsupported, failed=failed)
     _note_setting(lab, folder)
     return cells

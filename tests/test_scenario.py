@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from resumebench.analysis.window_model import offsets_ms
 from resumebench.hosts.errors import BadInput
-from resumebench.orchestrator.race import RaceCell, offsets_ms
+from resumebench.orchestrator.race import RaceCell
 from resumebench.orchestrator.scenario import bundled, load_scenario, parse_scenario
 from resumebench.orchestrator.schedule import plan
 
