@@ -143,8 +143,7 @@ class Connection:
         self.raise_if_lost()
         hello = self.request("hello")
         self.home, self.python, self.facts = hello["home"], hello["python"], hello["facts"]
-        ours = identity.boot_id()
-        self.clock.same_kernel = self.host.kind == "local" or "" != ours == self.facts["boot_id"]
+        self.clock.same_kernel = self.host.kind == "local" or _shares_our_clock(self.facts)
         for _ in range(_FIRST_PINGS):
             sent_ns = time.monotonic_ns()
             self.clock.observe(Ping(sent_ns, self.request("ping"), time.monotonic_ns()))
@@ -217,6 +216,12 @@ class Connection:
         with contextlib.suppress(KeyError):
             while True:
                 self._processes.popitem()[1].receive({"event": "exit", "status": None})
+
+
+def _shares_our_clock(facts: Mapping[str, Any]) -> bool:
+    ours = identity.describe()
+    alike = all(ours.get(fact) == facts.get(fact) for fact in ("boot_id", "clock_offsets"))
+    return alike and bool(ours["boot_id"])
 
 
 @contextlib.contextmanager

@@ -20,6 +20,8 @@ class Environment:
     installed: bool = False
     # Packages laid beside the environment, so that arms with and without them share the rest.
     overlay: tuple[str, ...] = ()
+    # A tool's own, made even where the user named an interpreter for subjects.
+    apart: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class _Forgetful(Protocol):
 
 def interpreter(connection: Connection, environment: Environment) -> Interpreter:
     host = connection.host
-    if host.python:
+    if host.python and not environment.apart:
         python = host.python
     elif not environment.requirements or (environment.installed and host.kind == "local"):
         python = connection.python

@@ -16,7 +16,7 @@ _MOST_HOPS = 8
 _USUAL_KEYS = ["~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa"]
 _DESTINATION = re.compile(
     r"(?:ssh://)?(?:(?P<user>[^\s]+)@)?"
-    r"(?:(?P<name>\w[\w.-]*|\[[\w:.%]+\])(?::(?P<port>[0-9]{1,5}))?|(?P<bare>\w*:\w*:[\w:.%]+))"
+    r"(?:(?P<name>\w[\w.-]*|\[[\w:.%]+\])(?::(?P<port>[0-9]{1,5}))?|(?P<bare>\w*:\w*:[\w:.%]*))"
 )
 
 

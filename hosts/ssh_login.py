@@ -25,11 +25,8 @@ class Refused(Exception):
 @contextlib.contextmanager
 def log_in(hop: Hop, carrier: Any) -> Iterator[paramiko.Transport]:
     known = look_up(hop.alias or listed_name(hop.address, hop.port), hop.known_hosts)
-    if not known.keys:
-        # As in OpenSSH, a key listed without a port is good for every port.
-        without_port = look_up(hop.address.lower(), hop.known_hosts)
-    else:
-        without_port = Known()
+    # As in OpenSSH, a key listed without a port serves for ports that have none of their own.
+    without_port = look_up(hop.address.lower(), () if known.keys else hop.known_hosts)
     with paramiko.Transport(carrier) as transport:
         transport.banner_timeout = transport.auth_timeout = HANDSHAKE_S
         # A server has keys of several types, and shows the one that we rank first.
