@@ -96,7 +96,7 @@ class LangGraph:
         options = {"lease_s": self._setup.options["lease_s"]}
         if self._setup.options.get("crashes"):
             options["replay_safe"] = langgraph_workflows.REPLAY_SAFE
-            options["around_store"] = langgraph_gate.watch(self._probe)
+            options["around_store"] = langgraph_gate.watch(self._probe, bool(self._loop))
         return options
 
     def _output_of(self, node: str, run: str) -> Any:

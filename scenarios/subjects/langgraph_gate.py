@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from resumebench.scenarios.subjects.interface import Probe
-from resumebench.scenarios.subjects.langgraph_savers import by_content, passing
+from resumebench.scenarios.subjects.langgraph_savers import by_content, passing, passing_aside
 
 # Reads change nothing, and the others come at no fixed place in a run.
 _NOT_POINTS = frozenset({"read", "setup", "heartbeat", "refusal"})
@@ -26,12 +26,15 @@ def emit_once(probe: Probe, run: str, step: str, answer: Any, idempotent: bool) 
         _effect.reset(token)
 
 
-def watch(probe: Probe) -> Callable[[str], contextlib.AbstractContextManager[None]]:
+def watch(
+    probe: Probe, on_a_loop: bool = False
+) -> Callable[[str], contextlib.AbstractContextManager[None]]:
     """Put points around the saver's writes, and return the `around_store` for the gate's own."""
-    _watch_queued_writes(probe)
+    _watch_queued_writes(probe, on_a_loop)
 
     def around_store(name: str) -> contextlib.AbstractContextManager[None]:
-        if name in _NOT_POINTS:
+        # A hold on the event loop would stop the other writes too.
+        if name in _NOT_POINTS or on_a_loop:
             return contextlib.nullcontext()
         run, step = _effect.get()
         return passing(probe, run, f"{name} {step}".strip())
@@ -39,7 +42,7 @@ def watch(probe: Probe) -> Callable[[str], contextlib.AbstractContextManager[Non
     return around_store
 
 
-def _watch_queued_writes(probe: Probe) -> None:
+def _watch_queued_writes(probe: Probe, on_a_loop: bool) -> None:
     """The gate lets one write at a time reach the saver. A write that was held in there would
     keep its rival out, so that only one of their two orders could be forced."""
     from resumegate.run import Run
@@ -48,6 +51,9 @@ def _watch_queued_writes(probe: Probe) -> None:
 
     @functools.wraps(write)
     async def watched(run: Run, store: Any, method: str, args: Any, *more: Any, **how: Any) -> Any:
+        if on_a_loop:
+            async with passing_aside(probe, run.thread_id, by_content(method, args[1:])):
+                return await write(run, store, method, args, *more, **how)
         with passing(probe, run.thread_id, by_content(method, args[1:])):
             return await write(run, store, method, args, *more, **how)
 

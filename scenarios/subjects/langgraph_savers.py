@@ -3,19 +3,12 @@
 import asyncio
 import contextlib
 import functools
+import importlib
 import re
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
-
-import aiosqlite
-import psycopg
-from langgraph.checkpoint.postgres import PostgresSaver
-from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
-from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
-from psycopg.rows import dict_row
-from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from resumebench.scenarios.subjects.interface import (
     APPROVED_STEP,
@@ -25,26 +18,42 @@ from resumebench.scenarios.subjects.interface import (
     Unsupported,
 )
 
+Label = Callable[[str, Sequence[Any]], str]
+
 STEPS = frozenset({APPROVED_STEP}.union(*STEPS_BEFORE_QUESTION.values()))
 
 _OPERATIONS = ("get_tuple", "put", "put_writes")
 _SQLITE_DEFAULT_TIMEOUT_S = 5
-_AS_FROM_CONN_STRING: dict[str, Any] = {
-    "autocommit": True,
-    "prepare_threshold": 0,
-    "row_factory": dict_row,
-}
+_DRIVERS = (
+    "langgraph.checkpoint.sqlite.aio",
+    "langgraph.checkpoint.postgres.aio",
+    "psycopg_pool",
+)
+
+# Loaded before the fork. A user's own environment may have only one backend's.
+for _driver in _DRIVERS:
+    with contextlib.suppress(ImportError):
+        importlib.import_module(_driver)
 
 
 def open_saver(setup: Setup, probe: Probe) -> Any:
+    stock: type
     connection: Any
     if setup.backend == "sqlite":
+        from langgraph.checkpoint.sqlite import SqliteSaver
+
+        stock = SqliteSaver
         connection = sqlite3.connect(setup.address, _busy_timeout_s(setup), check_same_thread=False)
-    elif _pooled(setup):
-        connection = ConnectionPool(setup.address, open=True, **_pool_options(setup))
     else:
-        connection = psycopg.connect(setup.address, **_connection_options(setup))
-    stock = SqliteSaver if setup.backend == "sqlite" else PostgresSaver
+        import psycopg
+        from langgraph.checkpoint.postgres import PostgresSaver
+        from psycopg_pool import ConnectionPool
+
+        stock = PostgresSaver
+        if _pooled(setup):
+            connection = ConnectionPool(setup.address, open=True, **_pool_options(setup))
+        else:
+            connection = psycopg.connect(setup.address, **_connection_options(setup))
     saver = _construct(_watched(stock, setup, probe, ""), connection, setup)
     # SQLite's setup is per connection, and would otherwise run inside the first timed call.
     if setup.first or setup.backend == "sqlite":
@@ -53,15 +62,25 @@ def open_saver(setup: Setup, probe: Probe) -> Any:
 
 
 async def open_async_saver(setup: Setup, probe: Probe) -> Any:
+    stock: type
     connection: Any
     if setup.backend == "sqlite":
-        connection = await aiosqlite.connect(setup.address)
-    elif _pooled(setup):
-        connection = AsyncConnectionPool(setup.address, open=False, **_pool_options(setup))
-        await connection.open()
+        import aiosqlite
+        from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+        stock = AsyncSqliteSaver
+        connection = await aiosqlite.connect(setup.address, timeout=_busy_timeout_s(setup))
     else:
-        connection = await psycopg.AsyncConnection.connect(setup.address, **_AS_FROM_CONN_STRING)
-    stock = AsyncSqliteSaver if setup.backend == "sqlite" else AsyncPostgresSaver
+        from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+        from psycopg import AsyncConnection
+        from psycopg_pool import AsyncConnectionPool
+
+        stock = AsyncPostgresSaver
+        if _pooled(setup):
+            connection = AsyncConnectionPool(setup.address, open=False, **_pool_options(setup))
+            await connection.open()
+        else:
+            connection = await AsyncConnection.connect(setup.address, **_connection_options(setup))
     saver = _construct(_watched(stock, setup, probe, "a"), connection, setup)
     if setup.first or setup.backend == "sqlite":
         await saver.setup()
@@ -73,9 +92,11 @@ def _busy_timeout_s(setup: Setup) -> float:
 
 
 def _connection_options(setup: Setup) -> dict[str, Any]:
-    if setup.options.get("prepare", True):
-        return _AS_FROM_CONN_STRING
-    return {**_AS_FROM_CONN_STRING, "prepare_threshold": None}
+    """Those of the savers' own `from_conn_string`."""
+    from psycopg.rows import dict_row
+
+    threshold = 0 if setup.options.get("prepare", True) else None
+    return {"autocommit": True, "prepare_threshold": threshold, "row_factory": dict_row}
 
 
 def _pooled(setup: Setup) -> bool:
@@ -83,7 +104,7 @@ def _pooled(setup: Setup) -> bool:
 
 
 def _pool_options(setup: Setup) -> dict[str, Any]:
-    return {"min_size": setup.options["pool_size"], "kwargs": _AS_FROM_CONN_STRING}
+    return {"min_size": setup.options["pool_size"], "kwargs": _connection_options(setup)}
 
 
 def _construct(saver_class: type, connection: Any, setup: Setup) -> Any:
@@ -101,6 +122,18 @@ def passing(probe: Probe, run: str, operation: str) -> Iterator[None]:
     probe.point(run, f"before {operation}")
     yield
     probe.point(run, f"after {operation}")
+
+
+@contextlib.asynccontextmanager
+async def passing_aside(probe: Probe, run: str, operation: str) -> AsyncIterator[None]:
+    """On a thread of its own, so that a hold stops this operation and not the whole loop."""
+    loop, thread = asyncio.get_running_loop(), ThreadPoolExecutor(1)
+    try:
+        await loop.run_in_executor(thread, probe.point, run, f"before {operation}")
+        yield
+        await loop.run_in_executor(thread, probe.point, run, f"after {operation}")
+    finally:
+        thread.shutdown(wait=False)
 
 
 def by_content(operation: str, args: Sequence[Any]) -> str:
@@ -132,21 +165,15 @@ def _author(writes: dict[str, Any], task_path: str) -> str:
 
 def _watched(stock: type, setup: Setup, probe: Probe, prefix: str) -> type:
     names: Sequence[str] = _OPERATIONS
-    watch: Callable[..., Any] = _watch_async if prefix else _watch
-    if setup.options.get("crashes") and not prefix:
-        watch = functools.partial(_watch, label=by_content)
-        if setup.gate == "resumegate":
-            names = ["get_tuple"]  # langgraph_gate watches the writes, outside the gate's lock
-    methods = {prefix + name: watch(getattr(stock, prefix + name), name, probe) for name in names}
+    label: Label = by_content if setup.options.get("crashes") else lambda name, args: name
+    if setup.options.get("crashes") and setup.gate == "resumegate":
+        names = ["get_tuple"]  # langgraph_gate watches the writes, outside the gate's lock
+    watch = _watch_async if prefix else _watch
+    methods = {prefix + n: watch(getattr(stock, prefix + n), n, probe, label) for n in names}
     return type(stock.__name__, (stock,), methods)
 
 
-def _watch(
-    operation: Callable[..., Any],
-    name: str,
-    probe: Probe,
-    label: Callable[[str, Sequence[Any]], str] = lambda name, args: name,
-) -> Callable[..., Any]:
+def _watch(operation: Callable[..., Any], name: str, probe: Probe, label: Label) -> Any:
     @functools.wraps(operation)  # LangGraph reads the signature
     def watched(saver: Any, config: Any, *args: Any, **kwargs: Any) -> Any:
         run = config["configurable"]["thread_id"]
@@ -158,16 +185,13 @@ def _watch(
     return watched
 
 
-def _watch_async(operation: Callable[..., Any], name: str, probe: Probe) -> Callable[..., Any]:
+def _watch_async(operation: Callable[..., Any], name: str, probe: Probe, label: Label) -> Any:
     @functools.wraps(operation)
     async def watched(saver: Any, config: Any, *args: Any, **kwargs: Any) -> Any:
         run = config["configurable"]["thread_id"]
         if not probe.tracing(run):
             return await operation(saver, config, *args, **kwargs)
-        # On a thread, so that a hold stops this operation and not the whole loop.
-        await asyncio.to_thread(probe.point, run, f"before {name}")
-        result = await operation(saver, config, *args, **kwargs)
-        await asyncio.to_thread(probe.point, run, f"after {name}")
-        return result
+        async with passing_aside(probe, run, label(name, args)):
+            return await operation(saver, config, *args, **kwargs)
 
     return watched
