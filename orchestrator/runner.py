@@ -1,12 +1,10 @@
 """Runs a scenario into a run folder: set up, rehearse each arm, conduct the trials, derive."""
 
-import functools
 import importlib.metadata
 import itertools
 import platform
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,14 +13,15 @@ from typing import Any, Protocol
 from resumebench.analysis.outputs import write_summary
 from resumebench.analysis.reading import Summary
 from resumebench.analysis.run import Manifest, read_history, read_run
-from resumebench.hosts.errors import BadInput, HostLost, InstrumentError
+from resumebench.hosts.errors import BadInput, HostLost
 from resumebench.hosts.fleet import Listed
 from resumebench.hosts.local import LocalHost
 from resumebench.orchestrator import schedule
 from resumebench.orchestrator.cell import Cell
 from resumebench.orchestrator.conduct import Conducted, conduct
 from resumebench.orchestrator.kinds import kind_named
-from resumebench.orchestrator.lab import Lab, Recipe, open_lab
+from resumebench.orchestrator.lab import Lab, open_lab
+from resumebench.orchestrator.rehearsal import rehearse
 from resumebench.orchestrator.run_folder import (
     RunFolder,
     choose_folder,
@@ -31,7 +30,6 @@ from resumebench.orchestrator.run_folder import (
 )
 from resumebench.orchestrator.scenario import Scenario
 from resumebench.orchestrator.schedule import Slot
-from resumebench.scenarios.subjects.interface import Unsupported
 
 _FAILURES_PER_CELL = 2  # in a row, after which the cell's other trials would only fail too
 
@@ -141,43 +139,10 @@ def _prepare(scenario: Scenario, lab: Lab, folder: RunFolder) -> list[Cell]:
     else:
         cells = list(kind.expand(scenario.cells, lab))
         folder.amend(cells=[cell.model_dump(mode="json") for cell in cells])
-    unsupported: dict[int, str] = {}
-    errors: dict[int, InstrumentError] = {}
-    rehearse = functools.cache(functools.partial(_rehearse, lab))
-    for index, cell in enumerate(cells):
-        if reason := cell.unsupported():
-            unsupported[index] = reason
-            continue
-        recipes = tuple(lab.recipe(cell, host) for host in range(len(lab.fleet.connections)))
-        if isinstance(problem := rehearse(recipes, cell.timeout_s), InstrumentError):
-            errors[index] = problem
-        elif problem:
-            unsupported[index] = str(problem)
-    if errors and len(errors) + len(unsupported) == len(cells):
-        raise next(iter(errors.values()))
-    failed = {index: error.without_log() for index, error in errors.items()}
-    folder.amend(unsupported=unsupported, failed=failed)
+    rehearsed = rehearse(cells, lab)
+    folder.amend(unsupported=rehearsed.unsupported, failed=rehearsed.failed)
     _note_setting(lab, folder)
     return cells
-
-
-def _rehearse(lab: Lab, recipes: Sequence[Recipe], timeout_s: float) -> Exception | None:
-    """Open one worker of an arm on every host, so that what cannot work fails before any trial."""
-    pool = ThreadPoolExecutor(len(recipes))
-    try:
-        workers = pool.map(lambda recipe: lab.open_worker(recipe, timeout_s), recipes)
-        for worker, recipe in zip(workers, recipes, strict=True):
-            if recipe.cold:
-                lab.dismiss(worker)
-            else:
-                lab.keep_warm(worker, recipe)
-    except HostLost:
-        raise
-    except (InstrumentError, Unsupported) as problem:
-        return problem
-    finally:
-        pool.shutdown(wait=False)
-    return None
 
 
 def _note_setting(lab: Lab, folder: RunFolder) -> None:
