@@ -47,12 +47,14 @@ def steps_ms(trials: Sequence[TrialHistory]) -> latency.Samples:
 
 
 def _curve(gate: str, trials: Sequence[TrialHistory]) -> list[Row]:
-    """The median trial at each weighing. A gate's tables are those named after it."""
+    """The median trial at each weighing, less what an empty store holds (its migrations, say).
+    A gate's tables are those named after it."""
+    empty = {name: sum(trials[0].measures["empty"][name].values()) for name in ("bytes", "rows")}
     return [
         {
             "turn": alike[0]["turn"],
-            "bytes": median(sum(weighing["bytes"].values()) for weighing in alike),
-            "rows": median(sum(weighing["rows"].values()) for weighing in alike),
+            "bytes": median(sum(weighing["bytes"].values()) for weighing in alike) - empty["bytes"],
+            "rows": median(sum(weighing["rows"].values()) for weighing in alike) - empty["rows"],
             "disk_bytes": median(weighing["disk_bytes"] for weighing in alike),
             "gate_bytes": median(
                 sum(size for table, size in weighing["bytes"].items() if table.startswith(gate))

@@ -74,7 +74,7 @@ def _curves(summary: Summary, y_title: str, points: Callable[[Row], Points]) -> 
                 x=xs,
                 y=ys,
                 mode="lines",
-                line={"color": colour, "dash": _DASHES.get(cell["gate"]), "width": 2},
+                line={"color": colour, "dash": _DASHES.get(cell["gate"], "dashdot"), "width": 2},
                 name=style.plain(name),
                 legendgroup=name,
                 showlegend=name not in listed,

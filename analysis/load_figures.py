@@ -12,7 +12,7 @@ from resumebench.analysis.latency import show_ms
 from resumebench.analysis.load import answered, latencies_ms, series, show_percentile
 from resumebench.analysis.reading import Row, Summary, measured
 from resumebench.analysis.run import Run
-from resumebench.analysis.section import GATE_COLOURS, Entry, Section, Table
+from resumebench.analysis.section import Entry, Section, Table
 
 _MOST_POINTS = 600  # in a panel
 _MOST_ROWS = 200
@@ -57,7 +57,7 @@ def sections(run: Run, summary: Summary) -> list[Section]:
             "orders",
             "What became of the orders",
             "Times are in ms. Service time is what the subject itself took to park and resume an "
-            "answered order, without any queue. Duplicates and losses are runs, by the ledger.",
+            "answered order, once it had it. Duplicates and losses are runs, by the ledger.",
             table=_table(cells[:_MOST_ROWS], axes),
         ),
     ]
@@ -69,7 +69,10 @@ def _knee(summary: Summary) -> Any:
     for number, (name, cells) in enumerate(series(summary)[: style.MOST_PANELS]):
         marker, gate = style.series_marker(number), cells[0]["gate"]
         if by_gate:
-            marker |= {"color": GATE_COLOURS[gate], "symbol": style.GATE_SYMBOLS[gate]}
+            marker |= {
+                "color": style.gate_colour(gate),
+                "symbol": style.GATE_SYMBOLS.get(gate, "cross"),
+            }
         for rank, place in zip((50, 99), places, strict=True):
             bounds = [cell[f"p{rank}_is_lower_bound"] for cell in cells]
             figure.add_scatter(
@@ -98,7 +101,7 @@ def _knee(summary: Summary) -> Any:
                     hoverinfo="skip",
                     **place,
                 )
-    return figure.update_yaxes(type="log", minorloglabels="complete").update_xaxes(
+    return figure.update_yaxes(type="log", dtick="D2", minorloglabels="complete").update_xaxes(
         rangemode="tozero"
     )
 

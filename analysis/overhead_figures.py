@@ -15,6 +15,7 @@ from resumebench.analysis.section import Entry, Section, Table
 
 _SHARES = np.linspace(0, 100, 201)
 _MOST_ROWS = 48
+_DASHES = {"none": "dot", "remit": "dash", "resumegate": "solid"}
 
 
 def sections(run: Run, summary: Summary) -> list[Section]:
@@ -60,7 +61,7 @@ def _ratios(named: Sequence[tuple[str, list[Row]]]) -> Any:
             y=[row_of[cell["cell"]] + 0.22 * (place - (len(arms) - 1) / 2) for cell in cells],
             error_x=style.error_bars(values, [ci or (v, v) for v, ci in ratios], colour),
             mode="markers",
-            marker={"color": colour, "symbol": style.GATE_SYMBOLS.get(gate), "size": 9},
+            marker={"color": colour, "symbol": style.GATE_SYMBOLS.get(gate, "cross"), "size": 9},
             name="stock against stock" if gate == "none" else style.plain(gate),
             customdata=[cell["cell"] for cell in cells],
             hovertext=[show_ratio(*ratio) for ratio in ratios],
@@ -90,7 +91,7 @@ def _distributions(run: Run, named: Sequence[tuple[str, list[Row]]]) -> Any:
                 mode="lines",
                 line={
                     "color": style.gate_colour(cell["gate"]),
-                    "dash": {"none": "dot", "remit": "dash"}.get(cell["gate"], "solid"),
+                    "dash": _DASHES.get(cell["gate"], "dashdot"),
                 },
                 name=style.plain(arm_label(cell, ["gate"])),
                 legendgroup=cell["gate"],
@@ -99,7 +100,9 @@ def _distributions(run: Run, named: Sequence[tuple[str, list[Row]]]) -> Any:
                 **place,
             )
             listed.add(cell["gate"])
-    return figure.update_xaxes(type="log", minorloglabels="complete").update_yaxes(tickformat=".0%")
+    return figure.update_xaxes(type="log", dtick="D2", minorloglabels="complete").update_yaxes(
+        tickformat=".0%"
+    )
 
 
 def _table(cells: Sequence[Row], axes: Sequence[str]) -> Table:

@@ -41,7 +41,7 @@ class Sender:
         self._in_flight = Pool(plan["in_flight"])
         self._greenlets = Group()
         self._errors: Counter[str] = Counter()
-        self._refusals = 0
+        self._refusals = self._sent_twice = 0
         self._turns = itertools.count()
         patience_s = self._end_us / 1e6 + 60  # the plan's end comes first
         self._sessions = [
@@ -69,6 +69,7 @@ class Sender:
         report = {
             "orders": {name: [getattr(order, name) for order in self._orders] for name in columns},
             "queued": sum(order.queued for order in self._orders),
+            "sent_twice": self._sent_twice,
             "refusals": self._refusals,
             "errors": dict(self._errors.most_common(_KINDS_OF_ERROR)),
             "cpu_share": cpu_share,
@@ -104,6 +105,7 @@ class Sender:
         answer = {"question": parked["questions"][0], "answer": True}
         # The approval goes to another worker than the one that parked, and its twin to a third.
         turns = [turn + 1, turn + 2] if order.twice else [turn + 1]
+        self._sent_twice += order.twice
         gevent.joinall([self._greenlets.spawn(self._approve, order, n, answer) for n in turns])
 
     def _approve(self, order: Order, turn: int, answer: Message) -> None:

@@ -61,6 +61,7 @@ def growth(cell: GrowthCell, crew: Crew, trial: Trial) -> None:
     worker, run = crew.worker("client"), trial.new_run()
     # Evenly spaced on the logarithmic axis along which the exponent is fitted.
     weighed_turns = {round(cell.turns ** (n / _WEIGHINGS)) for n in range(_WEIGHINGS + 1)}
+    trial.measures["empty"] = worker.call("weigh").value()
     questions = [worker.start(run).question()]
     step_us: list[int] = []
     weighings = []

@@ -202,9 +202,10 @@ def _merged(swarm: Swarm, orders: Sequence[Order], reports: Sequence[Message]) -
     return {
         "due_us": [due_us for _, due_us, _ in orders],
         **columns,
-        "sent_twice": sum(twice for _, _, twice in orders),
-        "queued": sum(report["queued"] for report in reports),
-        "refusals": sum(report["refusals"] for report in reports),
+        **{
+            name: sum(report[name] for report in reports)
+            for name in ("sent_twice", "queued", "refusals")
+        },
         "errors": dict(errors),
         "locust": swarm.version,
         "generators": [

@@ -31,6 +31,7 @@ SQL_BACKENDS = ("sqlite", "postgres")
 _WARMING_WAVES = 8  # for a new worker: first imports, prepared statements, copied pages
 _COUNTED_RESUMES = 5
 _LOSERS = 3
+_REFUSE_NOBODY = ("none", "remit-unclaimed")  # a loser would only pay again
 _LOSER_PATIENCE_S = 2
 _FILL_S = 1800
 _RUN_MS = 15  # a rough figure, used only to plan
@@ -117,7 +118,7 @@ def overhead(cell: OverheadCell, crew: Crew, trial: Trial) -> None:
             "resume_us": side.resume_us[-cell.waves() :],
             "failed_resumes": len(side.errors),
         }
-    if cell.gate != "none":
+    if cell.gate not in _REFUSE_NOBODY:
         for _ in range(_LOSERS):
             _lose_a_race(trial, arm)
     if trial.rep == 0 and cell.backend in SQL_BACKENDS:

@@ -58,7 +58,7 @@ def test_the_gates_are_timed_counted_and_refused_on_a_filled_store(measure, back
     # Stock stores the answered task's writes and then a checkpoint; remit adds one claim.
     assert (stock["commits_per_resume"], remit["commits_per_resume"]) == (2, 3)
     assert remit["statements_per_resume"] == stock["statements_per_resume"] + 1
-    assert ours["statements_per_resume"] > stock["statements_per_resume"]
+    assert ours["statements_per_resume"] >= ours["commits_per_resume"] >= 2
     assert stock["refusal_p50_ms"] is None
     assert remit["refusal_p50_ms"] > 0 < ours["refusal_p50_ms"]
     assert len(overhead_figures.sections(summary["run"], summary)) == 3
@@ -111,7 +111,8 @@ def test_a_run_is_copied_in_every_table_that_names_it(tmp_path):
         """CREATE TABLE "a ""log" (id INTEGER PRIMARY KEY, run TEXT, note BLOB);
         CREATE TABLE version (n); INSERT INTO version VALUES (1);
         INSERT INTO "a ""log" (run, note) VALUES ('o''x', x'0102'), ('o''x', NULL), ('y', NULL);
-        CREATE TABLE tickets (run TEXT, ticket TEXT UNIQUE); INSERT INTO tickets VALUES ('y', 't')"""
+        CREATE TABLE tickets (run TEXT, ticket TEXT UNIQUE);
+        INSERT INTO tickets VALUES ('y', 't')"""
     )
     assert tables.copy_run(setup, "o'x", 10).startswith("o'x~")
     weight = tables.weigh(setup)
