@@ -114,18 +114,13 @@ class Lab:
         return None
 
     def open_worker(self, recipe: Recipe, timeout_s: float) -> Worker:
-        with recipe.store.opening:
-            if not recipe.store.has_tables:
-                worker = self._open(recipe, timeout_s, first=True)
-                recipe.store.has_tables = True
-                return worker
         try:
-            return self._open(recipe, timeout_s, first=False)
+            return self._open(recipe, timeout_s)
         except InstrumentError as error:
-            if isinstance(error, HostLost) or not self._idle:
+            if isinstance(error, HostLost) or not (self._idle and recipe.store.has_tables):
                 raise
             self.dismiss_idle()  # they may hold the connections that this one was refused
-            return self._open(recipe, timeout_s, first=False)
+            return self._open(recipe, timeout_s)
 
     def keep_warm(self, worker: Worker, recipe: Recipe) -> None:
         with self._lock:
@@ -152,7 +147,7 @@ class Lab:
         for worker in list(self._workers):
             self.dismiss(worker)
 
-    def _open(self, recipe: Recipe, timeout_s: float, first: bool) -> Worker:
+    def _open(self, recipe: Recipe, timeout_s: float) -> Worker:
         connection, subject = recipe.connection, parse_subject(recipe.subject)
         with self._lock:
             address = recipe.address or recipe.store.store.address(connection)
@@ -160,7 +155,8 @@ class Lab:
             connection, subject, recipe.module, recipe.gate, recipe.cold
         )
         self._workers.add(worker := Worker(process, self.ledger))
-        try:
+
+        def open_subject(first: bool) -> None:
             opening = worker.call(
                 "open",
                 backend=recipe.backend,
@@ -171,6 +167,14 @@ class Lab:
                 options=json.loads(recipe.options),
             )
             worker.methods = frozenset(opening.value(max(timeout_s, 10)))
+
+        try:
+            with recipe.store.opening:
+                if not recipe.store.has_tables:
+                    open_subject(first=True)
+                    recipe.store.has_tables = True
+                    return worker
+            open_subject(first=False)
         except BaseException:
             self.dismiss(worker)
             raise
