@@ -123,7 +123,7 @@ class Frontier:
         listed = next_tasks(graph, saved, self._tables.store.saver.get_next_version)
         traces = traces_of(saved)
         pause = None if traces else await self._pause(graph, saved, listed, breakpoints)
-        own = {step.id: traces.pop(step.id, None) or Trace(step.id, graph_ns) for step in listed}
+        own = {step.id: traces.pop(step.id, Trace(step.id, graph_ns)) for step in listed}
         unlisted = [trace for trace in traces.values() if not trace.finished]
         passed_up = {interrupt.id for trace in own.values() for interrupt in trace.interrupts}
 

@@ -193,7 +193,7 @@ class Gate:
     def _accept(self, admission: Admission, tickets: list[str], token: int) -> list[Statement]:
         request, reading = admission.request, admission.reading
         questions = reading.frontier.questions()
-        extra: tuple[str, bytes] | tuple[()] = ()
+        extra: tuple[str | None, bytes | None] = None, None
         if reading.head and (request.update or request.goto):
             if self.settings.validator:
                 self.settings.validator.check(
@@ -213,7 +213,7 @@ class Gate:
             place = self.place(asked, task)
             row = (ticket, token, reading.head_id, place, asked.ordinal, *self.pack(answer), *extra)
             statements.append(tables.log_answer(request.thread_id, Logged(*row), request.actor))
-            extra = ()
+            extra = None, None
         return statements
 
     def place(self, asked: Asked, task: Task) -> str:

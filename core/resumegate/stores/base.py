@@ -64,7 +64,8 @@ class Store(ABC):
     def __init__(self, saver: Any) -> None:
         self.saver = saver
         # The twin shares the saver's attributes and overrides, and adds the fence underneath them.
-        self._twin: Any = object.__new__(_hooked_class(type(saver), type(self)))
+        classes: tuple[type, type] = type(saver), type(self)
+        self._twin: Any = object.__new__(_hooked_class(*classes))
         self._twin.__dict__ = saver.__dict__
 
     @staticmethod

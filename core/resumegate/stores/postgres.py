@@ -128,7 +128,7 @@ class PostgresStore(Store):
                 finally:
                     if self.saver.pipe:
                         self.saver.pipe.sync()
-                return cur.fetchall() if cur.pgresult.nfields else []  # type: ignore[no-any-return]
+                return cur.fetchall() if cur.pgresult.nfields else []
 
             if len(statements) == 1:
                 return run(statements[0])
@@ -189,7 +189,7 @@ class AsyncPostgresStore(PostgresStore):
                 finally:
                     if self.saver.pipe:
                         await self.saver.pipe.sync()
-                return await cur.fetchall() if cur.pgresult.nfields else []  # type: ignore[no-any-return]
+                return await cur.fetchall() if cur.pgresult.nfields else []
 
             if len(statements) == 1:
                 return await run(statements[0])

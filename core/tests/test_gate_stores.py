@@ -1,0 +1,205 @@
+"""The gate on real databases: set-up, fences, faults and odd connections."""
+
+import sqlite3
+from contextlib import contextmanager
+
+import gate_servers
+import gate_workflows as shapes
+import psycopg
+import pytest
+from gate_rig import CONFIG, SAVERS, Client
+from gate_servers import wait_until
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.graph import START, StateGraph
+
+from resumegate import AlreadyAnswered, LeaseLost, Unsupported, _core, gated, once, tables
+
+echoing = shapes.one_node(lambda question, answer: answer)
+
+
+def test_many_processes_make_the_tables_together(site):
+    def start(number):
+        return lambda client: list(client.start({"configurable": {"thread_id": number}}))
+
+    racers = site.race(echoing, [start(number) for number in range(6)])
+    assert [racer.result() for racer in racers] == [["q1"]] * 6
+
+
+def test_newer_tables_are_refused(site):
+    with site.open(echoing) as client:
+        ticket = client.start()["q1"]
+    site.sql("UPDATE resumegate_schema SET version = version + 1")
+    with site.open(echoing) as client:
+        with pytest.raises(Unsupported, match="upgrade resumegate"):
+            client.answer(ticket)
+
+
+def test_what_cannot_be_fenced_is_refused(sqlite):
+    for saver in (None, InMemorySaver()):
+        with pytest.raises(Unsupported, match="SqliteSaver"):
+            gated(echoing(saver))
+    elsewhere = type("Elsewhere", (SAVERS["sqlite"],), {"put": lambda self, config, *_: config})
+    with sqlite.open(echoing, saver_class=elsewhere) as client:
+        with pytest.raises(Unsupported, match="could not fence"):
+            client.start()
+
+
+def test_the_users_graph_and_saver_stay_as_they_were(sqlite):
+    with sqlite.open(echoing, gate=False) as plain:
+        saver = plain.graph.checkpointer
+        saver.setup()
+        before = dict(vars(plain.graph)), dict(plain.graph.nodes), dict(vars(saver)), type(saver)
+        client = Client(gated(plain.graph, validate=lambda state: True))
+        client.answer(client.start()["q1"])
+        assert (vars(plain.graph), plain.graph.nodes, vars(saver), type(saver)) == before
+
+
+def test_a_wrapper_set_on_the_instance_is_called_and_fenced(saver_site):
+    site, name = saver_site, "aput_writes" if saver_site.is_async else "put_writes"
+    with site.open(echoing) as client:
+        ticket, saver = client.start()["q1"], client.graph.checkpointer
+        stock = getattr(saver, name)
+
+        def overtaken(*args):
+            site.sql("UPDATE resumegate_threads SET token = token + 1")
+            return stock(*args)
+
+        setattr(saver, name, overtaken)
+        with pytest.raises(LeaseLost):
+            client.answer(ticket)
+        assert client.get_state(CONFIG).values == {"log": []}
+
+
+def test_thread_ids_and_answers_stay_data(site):
+    text = "'; DROP TABLE resumegate_threads; -- %s ? {now} \\ \U0001f4b8"
+    config = {"configurable": {"thread_id": text}, "metadata": {"answered_by": text}}
+    with site.open(shapes.one_node(lambda _, answer: once(text, lambda key: answer))) as client:
+        answer = {text: b"\0\xff"}
+        assert client.answer(client.start(config)["q1"], answer, config) == {"log": [answer]}
+        assert [(entry.by, entry.answer) for entry in client.answer_log(config)] == [(text, answer)]
+
+
+def test_the_guards_do_what_the_core_defines(site):
+    with site.open(echoing) as client:
+        client.start()
+        store, own = client.graph._gate.store, client.graph._gate.tables
+
+        def read():
+            return store.block(own.thread("order-1"))
+
+        for phase in ("running", "settled", "broken"):
+            for token, settled in [(t, s) for t in (6, 7, 8) for s in (None, True, False)]:
+                stale = read()
+                row = stale._replace(thread=tables.Thread(stale.thread.revision + 1, 7, phase, 5))
+                swap = tables.swap("order-1", stale.thread, row)
+                for _ in range(2):
+                    expected = _core.unchanged(stale.thread, read().thread)
+                    assert store.block(store.commit(swap)) == expected
+                if settled is None:
+                    guard = tables.renew("order-1", token, 1000)
+                else:
+                    guard = tables.release("order-1", token, settled=settled)
+                earliest_ms = read().now_ms
+                passed, after = store.block(store.commit(guard)), read()
+                allowed = {
+                    _core.renew(row.thread, token, now_ms, 1000)
+                    if settled is None
+                    else _core.release(row.thread, token, settled, now_ms)
+                    for now_ms in range(earliest_ms, after.now_ms + 1)
+                }
+                assert (after.thread if passed else None) in allowed
+                assert passed or after.thread == row.thread
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "pg-async"])
+def test_a_slow_node_has_its_lease_renewed(make_site, kind):
+    site = make_site(kind)
+
+    def expiry():
+        return site.sql("SELECT expires_ms FROM resumegate_threads")[0][0]
+
+    def pay(question, answer):
+        first = expiry()
+        wait_until(lambda: expiry() > first + 300, "three leases' worth of renewals")
+
+    with site.open(shapes.one_node(pay), lease_s=0.1) as client:
+        assert client.answer(client.start()["q1"]) == {"log": [None]}
+
+
+@pytest.mark.parametrize("lost", ["admit", "intent", "receipt"])
+def test_a_lost_commit_reply_repeats_nothing(sqlite, lost):
+    @contextmanager
+    def around(name):
+        yield
+        if name == lost and armed:
+            raise ConnectionError
+
+    flow, armed = shapes.one_node(lambda *_: once("charge", sqlite.emit)), False
+    with sqlite.open(flow, around_store=around, replay_safe=True) as client:
+        ticket, armed = client.start()["q1"], True
+        with pytest.raises(ConnectionError):
+            client.answer(ticket)
+        armed = False
+        sqlite.expire_leases()
+        assert client.state() == ("in_doubt" if lost == "intent" else "interrupted")
+        client.retry(CONFIG)
+    assert len(sqlite.effects()) == 1
+
+
+def test_an_unreachable_store_fails_closed_and_a_new_connection_serves(site):
+    with site.open(shapes.one_node(lambda question, _: site.emit(question))) as client:
+        ticket, saver = client.start()["q1"], client.graph.checkpointer
+        saver.conn.close()
+        with pytest.raises((sqlite3.Error, psycopg.Error)):
+            client.answer(ticket)
+        assert site.effects() == []
+        with site.open(echoing, gate=False) as other:
+            saver.conn = other.graph.checkpointer.conn
+            client.answer(ticket)
+    assert site.effects() == ["q1"]
+
+
+@pytest.mark.parametrize("kind", ["pg", "pg-async"])
+def test_a_write_too_large_for_one_statement_is_fenced_whole(make_site, kind):
+    site, keys = make_site(kind), [f"k{number}" for number in range(70)]
+
+    def wide(state):
+        if site.first_time("overtake"):
+            site.sql("UPDATE resumegate_threads SET token = token + 1, expires_ms = 0")
+        return {key: [key] for key in keys}
+
+    schema = type("Wide", (), {"__annotations__": dict.fromkeys(keys, list)})
+    flow = StateGraph(schema).add_node(wide).add_edge(START, "wide").compile
+    with site.open(flow) as client:
+        with pytest.raises(LeaseLost):
+            client.invoke({"k0": []}, CONFIG)
+        assert client.get_state(CONFIG).values == {"k0": []}
+        client.retry(CONFIG)
+        assert client.get_state(CONFIG).values == {key: [key] for key in keys}
+
+
+def test_postgres_in_pipeline_mode_works_and_without_autocommit_is_refused(make_site):
+    site = make_site("pg")
+    with PostgresSaver.from_conn_string(site.dsn, pipeline=True) as saver:
+        client = Client(gated(echoing(saver)))
+        ticket = client.start()["q1"]
+        assert client.answer(ticket) == {"log": [True]}
+        with pytest.raises(AlreadyAnswered):
+            client.answer(ticket)
+    with psycopg.connect(site.dsn) as conn:
+        with pytest.raises(Unsupported, match="autocommit"):
+            gated(echoing(PostgresSaver(conn)))
+
+
+def test_racers_behind_pgbouncer_in_transaction_mode_pay_once(make_site, gate_postgres):
+    site = make_site("pg-pool")
+    with psycopg.connect(gate_postgres, autocommit=True) as conn:
+        PostgresSaver(conn).setup()
+    with gate_servers.pgbouncer(gate_postgres) as site.dsn:
+        site.connection_options["prepare_threshold"] = None
+        flow = shapes.one_node(lambda *_: once("charge", site.emit))
+        ticket = site.call(flow, Client.start)["q1"]
+        results = [r.result() for r in site.race(flow, [lambda c: c.answer(ticket)] * 4)]
+    assert [type(result) for result in results].count(AlreadyAnswered) == 3
+    assert len(site.effects()) == 1
