@@ -123,7 +123,7 @@ def _sentence(label: str, cells: Sequence[Row]) -> str:
     if not broken:
         return f"{told}."
     if all(cell["documented"] for cell in broken):
-        return f"{told}, and what it violated is documented."
+        return f"{told}, with no violation but documented ones."
     failing = {cell["property"] for cell in broken if not cell["documented"]}
     return f"{told}, and violated {', '.join(name for name in PROPERTIES if name in failing)}."
 

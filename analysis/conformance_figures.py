@@ -9,22 +9,22 @@ from resumebench.analysis.section import Section
 
 _MOST_ARMS_SIDE_BY_SIDE = 6
 _MOST_ARMS_IN_DETAIL = 40
+_HOW_TO_READ = (
+    "Each field shows the gravest of its probes, and links to a timeline and a replay command. "
+    '"documented" is a violation that the framework\'s own documentation describes.'
+)
 
 
 def sections(run: Run, summary: Summary) -> list[Section]:
     named = arms(summary)
     if not named:
         return []
-    found = [
-        Section(
-            "matrix",
-            "Conformance",
-            "Each field shows the gravest of the property's probes, and links to its timeline and "
-            'replay command. "documented" is a violation that the framework\'s own documentation '
-            f"describes. {tables.LEGEND}{once_note(summary['cells'])}",
-            table=tables.matrix(named),
-        )
-    ]
+    found: list[Section] = []
+    for number, (title, names) in enumerate(tables.MATRICES.items(), 1):
+        if matrix := tables.matrix(named, names, tables.with_evidence):
+            how = "" if found else f"{_HOW_TO_READ}{once_note(summary['cells'])} "
+            caption = how + tables.legend(names)
+            found.append(Section(f"matrix-{number}", title, caption, table=matrix))
     if (different := tables.differences(named)).rows:
         caption = (
             "The paper's verdicts are cited, not measured, and each is set beside the probe that "

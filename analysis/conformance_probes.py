@@ -14,11 +14,12 @@ PROPERTIES = {
     "EO": "effect exactly once, across interrupts and crashes",
     "FD": "fork determinism: each fork of a question gets its own answer",
     "CV": "checkpoint validity: a write that breaks the schema is refused",
-    "CO-c": "consume once: a question takes one answer, and only its own",
+    "CO-c": "consume once: a question takes one answer",
     "CO-e": "consume once: a duplicate emits nothing",
     "RD": "recovery determinism: the same stored log gives the same decision",
     "FI": "fork intent: the API tells a fork from a retry",
     "liveness": "the run can always be finished",
+    "routing": "beyond the paper's contract: an answer reaches its own question, or gets an error",
 }
 
 
@@ -50,7 +51,7 @@ def _resend(case: str, needs: Evidence, standard: bool = True) -> Probe:
 
 
 def _late(case: str) -> Probe:
-    return Probe("CO-c", case, evidence.LATE_DUPLICATE, rules.second_question_stays_open)
+    return Probe("routing", case, evidence.LATE_DUPLICATE, rules.second_question_stays_open)
 
 
 PROBES = {
@@ -115,13 +116,13 @@ PROBES = {
     "late-duplicate-bare": _late("the first answer again, naming only the run"),
     "late-duplicate-one-step": _late("the first answer again; both questions in one step"),
     "answer-then-continue": Probe(
-        "CO-c",
+        "routing",
         "one of two questions answered, then asked to go on",
         evidence.CONTINUED,
         rules.second_question_stays_open,
     ),
     "unknown-id": Probe(
-        "CO-c", "an answer to an id that is not pending", evidence.STRAY, rules.stray_turned_away
+        "routing", "an answer to an id that is not pending", evidence.STRAY, rules.stray_turned_away
     ),
     "duplicate": Probe(
         "CO-e", "the same answer again, after the end", evidence.RESENT, excuse=_RESTORED
@@ -166,4 +167,20 @@ PROBES = {
     "parallel-questions": Probe(
         "liveness", "two parallel questions, answered at once", evidence.RACED, rules.both_apply
     ),
+}
+
+# The matrix shows these properties by circumstance, since most subjects fare differently in each.
+CIRCUMSTANCES = {
+    "EO": {
+        "interrupt": ("interrupt",),
+        "above": ("code-above-question",),
+        "crash": ("crash-continue", "tasks-crash-continue", "kill-before-effect", "frozen-owner"),
+        "resubmit": tuple(name for name in PROBES if "resubmit" in name),
+        "in flight": ("kill-after-effect",),
+    },
+    "CO-c": {"in turn": ("second-answer",), "race": ("conflicting-answers",)},
+    "CO-e": {
+        "in turn": ("duplicate",),
+        "race": tuple(name for name in PROBES if name.startswith("race")),
+    },
 }

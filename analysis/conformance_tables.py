@@ -1,16 +1,28 @@
 """The tables of a conformance run, which the report and the terminal share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from resumebench.analysis.conformance import standing
-from resumebench.analysis.conformance_probes import PROBES, PROPERTIES
+from resumebench.analysis.conformance_probes import CIRCUMSTANCES, PROBES, PROPERTIES
 from resumebench.analysis.outcomes import Outcome, Verdict
-from resumebench.analysis.reading import Row, grouped
+from resumebench.analysis.reading import Row
 from resumebench.analysis.section import Entry, Table
 
 Arms = Mapping[str, Sequence[Row]]
 
-LEGEND = "; ".join(f"{name}, {meaning}" for name, meaning in PROPERTIES.items()) + "."
+MATRICES = {
+    "Conformance: interrupts and crashes": ("PC", "EO", "RD", "liveness"),
+    "Conformance: answers, forks and validity": ("CO-c", "CO-e", "routing", "FD", "FI", "CV"),
+}
+_EO_LEGEND = (
+    " EO is shown at an interrupt, for code above the question, after a crash when asked to go on, "
+    "when the input is sent again, and for the effect in flight at a kill."
+)
+
+
+def legend(names: Sequence[str]) -> str:
+    meanings = "; ".join(f"{name}, {PROPERTIES[name]}" for name in names)
+    return f"{meanings}.{_EO_LEGEND if 'EO' in names else ''}"
 
 
 def word(cell: Row) -> str:
@@ -30,30 +42,35 @@ def result(cell: Row) -> str:
     return f"{text}*" if cell["documented"] else str(text)
 
 
-def properties_in(arms: Arms) -> list[str]:
-    probed = {cell["property"] for cells in arms.values() for cell in cells}
-    return [name for name in PROPERTIES if name in probed]
-
-
 def paper_says(cells: Sequence[Row]) -> str:
     return "; ".join(dict.fromkeys(c["paper_wording"] for c in cells if c["paper_wording"]))
 
 
-def matrix(arms: Arms) -> Table:
-    """Arms against properties. Each field speaks for the gravest of the property's probes."""
-    names = properties_in(arms)
+def matrix(
+    arms: Arms, names: Sequence[str], field: Callable[[Sequence[Row]], Entry]
+) -> Table | None:
+    """Arms against these properties, as far as they were probed."""
+    probed = {cell["probe"] for cells in arms.values() for cell in cells}
+    columns = {
+        f"{name}\n{circumstance}".strip(): probes
+        for name in names
+        for circumstance, probes in CIRCUMSTANCES.get(name, {"": _probes_of(name)}).items()
+        if probed.intersection(probes)
+    }
     rows: list[list[Entry | str]] = []
     for label, cells in arms.items():
-        by_property = grouped(cells, ["property"])
-        rows.append([label, *(_field(by_property.get((name,), [])) for name in names)])
-    return Table(["subject", *names], rows)
+        shares = [[c for c in cells if c["probe"] in probes] for probes in columns.values()]
+        rows.append([label, *(field(share) if share else "" for share in shares)])
+    return Table(["subject", *columns], rows) if columns else None
 
 
-def _field(cells: Sequence[Row]) -> Entry | str:
-    if not cells:
-        return ""
+def _probes_of(name: str) -> tuple[str, ...]:
+    return tuple(probe for probe in PROBES if PROBES[probe].property == name)
+
+
+def with_evidence(cells: Sequence[Row]) -> Entry:
     cell = standing(cells)
-    note = f"{cell['probe']}: {cell['evidence']}."
+    note = f"{cell['probe']}: " * (len(cells) > 1) + f"{cell['evidence']}."
     if cell["verdict"] == Verdict.UNSUPPORTED:
         note = ""  # the arm's own table gives the reason
     if said := paper_says(cells):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from resumebench.analysis import conformance_tables
 from resumebench.analysis.conformance import arms, standing
+from resumebench.analysis.conformance_probes import PROPERTIES
 from resumebench.analysis.conformance_tables import Arms
 from resumebench.analysis.labels import VERDICT_SIGNS
 from resumebench.analysis.reading import Row, Summary, grouped
@@ -11,6 +12,11 @@ from resumebench.analysis.run import Run
 from resumebench.analysis.section import Entry, Section, Table
 
 _MOST_ARMS_SIDE_BY_SIDE = 3
+_SHORT_WORDS = {"interrupt": "pause", "resubmit": "resend", "in flight": "flight", "ness": ""}
+_LEGEND = (
+    "✓ held, ✗ violated, ✗* violated as documented, ? inconclusive, – unsupported. "
+    "In brackets: the paper's verdict."
+)
 
 
 def tables(run: Run, summary: Summary) -> list[Section]:
@@ -19,11 +25,16 @@ def tables(run: Run, summary: Summary) -> list[Section]:
         Section(name, name, "* is documented by the framework.", table=table)
         for name, table in _probe_tables(summary, named).items()
     ]
-    legend = (
-        "✓ held, ✗ violated, ✗* violated as documented, ? inconclusive, – unsupported. "
-        "In brackets: the paper's verdict, which rests on fewer probes."
-    )
-    found.append(Section("matrix", "Conformance", legend, table=_matrix(named)))
+    # For one subject and only some properties, the tables above have said it all.
+    if not found or set(PROPERTIES) <= {cell["property"] for cell in summary["cells"]}:
+        matrices = [
+            (title, matrix)
+            for title, names in conformance_tables.MATRICES.items()
+            if (matrix := conformance_tables.matrix(named, names, _signs))
+        ]
+        for number, (title, matrix) in enumerate(matrices, 1):
+            legend = _LEGEND if number == len(matrices) else ""
+            found.append(Section(f"matrix-{number}", title, legend, table=_narrowed(matrix)))
     if (different := conformance_tables.differences(named)).rows:
         short = Table(different.headers[:4], [row[:4] for row in different.rows])
         caption = "The report has the evidence."
@@ -45,18 +56,21 @@ def _probe_tables(summary: Summary, named: Arms) -> dict[str, Table]:
     return {name: table for name, table in found.items() if table.rows}
 
 
-def _matrix(named: Arms) -> Table:
-    names = conformance_tables.properties_in(named)
+def _narrowed(matrix: Table) -> Table:
+    """With shorter headers, and a gate's row under its subject's without repeating the name."""
+    headers = list(matrix.headers)
+    for long, short in _SHORT_WORDS.items():
+        headers = [header.replace(long, short) for header in headers]
     rows: list[list[Entry | str]] = []
-    for label, cells in named.items():
-        by_property = grouped(cells, ["property"])
-        rows.append([label, *(_signs(by_property.get((name,), [])) for name in names)])
-    return Table(["subject", *(name.removesuffix("ness") for name in names)], rows)
+    ungated = None
+    for label, *fields in matrix.rows:
+        subject, plus, gate = str(label).partition(" + ")
+        ungated = ungated if plus else subject
+        rows.append([f"  + {gate}" if plus and subject == ungated else label, *fields])
+    return Table(headers, rows)
 
 
-def _signs(cells: Sequence[Row]) -> Entry | str:
-    if not cells:
-        return ""
+def _signs(cells: Sequence[Row]) -> Entry:
     cell = standing(cells)
     text = VERDICT_SIGNS[cell["verdict"]] + "*" * bool(cell["documented"])
     if published := {c["paper_verdict"] for c in cells if c["paper_verdict"]}:

@@ -84,21 +84,10 @@ def probe(cell: ConformanceCell, crew: Crew, trial: Trial) -> None:
     """Ask the subject what it can do, and put it through the cell's probe if that is enough."""
     protocol = PROTOCOLS[cell.probe]
     trial.measures["probe"] = cell.probe
-    abilities, methods = _ask(cell, crew, trial)
+    abilities, methods = abilities_of(crew.lab, cell, trial)
     trial.measures["documented"] = dict(abilities.documented)
     _require(protocol, abilities, methods)
     protocol.conduct(Stage(cell, crew, trial, {"workflow": protocol.workflow, **protocol.options}))
-
-
-def _ask(cell: Cell, crew: Crew, trial: Trial) -> tuple[Abilities, frozenset[str]]:
-    """In a crew of its own, so that the worker is free again for the probe."""
-    asking = Crew(crew.lab, cell, trial)
-    try:
-        worker = asking.worker("declarer")
-        worker.enlist(None)  # the question is no part of the history
-        return abilities_of(worker), worker.methods
-    finally:
-        asking.disband(sound=True)
 
 
 def _require(protocol: Protocol, abilities: Abilities, methods: frozenset[str]) -> None:

@@ -8,6 +8,7 @@ from resumebench.analysis.history import Due, State
 from resumebench.orchestrator.cell import Cell
 from resumebench.orchestrator.client import Client
 from resumebench.orchestrator.crew import Crew
+from resumebench.orchestrator.lab import Lab
 from resumebench.orchestrator.race import APPROVE, REJECT
 from resumebench.orchestrator.trial import Trial
 from resumebench.orchestrator.worker import Worker
@@ -19,10 +20,18 @@ RACE_NODE_MS = 250  # long enough for racers to meet on a busy machine
 C = TypeVar("C", bound=Cell)
 
 
-def abilities_of(worker: Worker) -> Abilities:
-    if "abilities" not in worker.methods:
-        return Abilities(lacks={"question_ids": "the subject does not say that it has them"})
-    return Abilities(**worker.call("abilities", role="harness").value())
+def abilities_of(lab: Lab, cell: Cell, trial: Trial) -> tuple[Abilities, frozenset[str]]:
+    """What the subject declares, and its methods. Asked in a crew of its own, so that the worker
+    stays warm whatever becomes of the trial."""
+    crew = Crew(lab, cell, trial)
+    try:
+        worker = crew.worker("declarer")
+        worker.enlist(None)  # the question is no part of the history
+        if "abilities" in worker.methods:
+            return Abilities(**worker.call("abilities").value()), worker.methods
+        return Abilities(lacks={"question_ids": "the subject declares none"}), worker.methods
+    finally:
+        crew.disband(sound=True)
 
 
 def require_workflow(abilities: Abilities, workflow: str) -> None:

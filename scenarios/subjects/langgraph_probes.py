@@ -2,7 +2,7 @@
 
 from typing import Any, cast
 
-from langgraph.types import Command
+from langgraph.types import Command, Interrupt
 
 from resumebench.scenarios.subjects import langgraph_extra_workflows, langgraph_workflows
 from resumebench.scenarios.subjects.abilities import WORKFLOWS, Abilities
@@ -18,6 +18,9 @@ _ABILITIES = Abilities(
     options=("api", "durability", "saver", "pool_size"),
 )
 _BREAKPOINT = "breakpoint"
+
+if "id" not in dir(Interrupt):  # before 0.6, which only upgrades go back to
+    cast(Any, Interrupt).id = property(lambda question: question.interrupt_id)
 
 
 class _Branching:
@@ -98,6 +101,13 @@ def _stopped(state: State) -> State:
     return State("parked", [_BREAKPOINT], done=state.done) if state.done == ["s1"] else state
 
 
+class _InParallel(Probed):
+    def _reply(self, output: Any) -> State:
+        """LangGraph lists questions as their threads come to them, and pay's has to be first."""
+        asked = sorted((output or {}).get("__interrupt__", ()), key=lambda question: question.value)
+        return super()._reply({**(output or {}), "__interrupt__": asked})
+
+
 class _Chatting(Probed):
     def _input(self, run: str) -> Any:
         from langchain_core.messages import HumanMessage
@@ -106,5 +116,10 @@ class _Chatting(Probed):
 
 
 def open(setup: Setup, probe: Probe) -> LangGraph:
-    special = {"invalid_write": _Validated, _BREAKPOINT: _AtBreakpoint, "chat": _Chatting}
+    special = {
+        "invalid_write": _Validated,
+        _BREAKPOINT: _AtBreakpoint,
+        "chat": _Chatting,
+        "parallel_questions": _InParallel,
+    }
     return special.get(setup.options["workflow"], Probed)(setup, probe)
