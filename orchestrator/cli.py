@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from resumebench.orchestrator import (
+    check_command,
     clean_command,
     command,
     compare_command,
@@ -80,6 +81,7 @@ def report(
         command.conclude(Result(folder, summary, (problem,) if problem else ()), as_json, strict)
 
 
+app.command()(check_command.check)
 app.command()(paper_command.paper)
 app.command()(compare_command.compare)
 app.command()(replay_command.replay)
