@@ -4,8 +4,11 @@ A pending question is not part of a checkpoint: CrewAI keeps it in SQLite, as it
 """
 
 import contextlib
+import dataclasses
 import itertools
 import json
+import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -49,10 +52,21 @@ class Checkpointed(CrewAI):
             flow = self._flow.from_checkpoint(self._config(run, restore_from=checkpoints[-1][0]))
             return flow, flow.kickoff(from_checkpoint=self._config(run))
 
-        return self._run(restore)
+        return self._run(run, restore)
 
     def stored_notes(self, run: str) -> list[Any]:
         return [values["notes"] for _, values in self._checkpoints(run)]
+
+    def _run(self, run: str, request: Callable[[], tuple[Any, Any]]) -> State:
+        """CrewAI serialises its event record while other threads add to it, and pydantic may panic.
+        That checkpoint is lost, and the call raises once its steps have run: the store is asked."""
+        try:
+            return super()._run(run, request)
+        except BaseException as error:
+            if type(error).__name__ != "PanicException":  # no Exception, and not importable
+                raise
+            traceback.print_exc()
+            return dataclasses.replace(self.inspect(run), detail={"checkpoint_panic": str(error)})
 
     def _settings(self, run: str) -> dict[str, Any]:
         return {"checkpoint": self._config(run)}

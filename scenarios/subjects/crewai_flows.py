@@ -104,7 +104,7 @@ class CrewAI:
                 raise
             return flow, flow.resume(json.dumps(answer))
 
-        return self._run(go_on)
+        return self._run(run, go_on)
 
     def inspect(self, run: str) -> State:
         if pending := self._reader.load_pending_feedback(run):
@@ -126,9 +126,9 @@ class CrewAI:
             flow = self._flow(**self._settings(run))
             return flow, flow.kickoff(inputs={"id": run})
 
-        return self._run(kick_off)
+        return self._run(run, kick_off)
 
-    def _run(self, request: Callable[[], tuple[Any, Any]]) -> State:
+    def _run(self, run: str, request: Callable[[], tuple[Any, Any]]) -> State:
         # CrewAI collects the flows of a context, and would store earlier requests' with this one.
         flow, result = contextvars.copy_context().run(request)
         parked = isinstance(result, HumanFeedbackPending)
