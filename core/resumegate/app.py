@@ -16,6 +16,7 @@ from resumegate.errors import TicketRequired, Unsupported
 from resumegate.gate import Gate, Settings
 from resumegate.graph import AdmittingGraph
 from resumegate.internals import Graph
+from resumegate.loops import allow_sync_without_checkpoints
 from resumegate.nodes import steered, validated
 from resumegate.operations import Invoke
 from resumegate.reading import ReplaySafe
@@ -226,6 +227,7 @@ def gated(
     settings = Settings(lease_s, wait_s, _names(replay_safe), allow_bare, around_store, validator)
     gate = Gate(graph, settings)
 
+    allow_sync_without_checkpoints()
     runnable = validated(graph, validate)
     if not isinstance(graph, CompiledStateGraph):
         # An entrypoint would start while its input is still on the way to the store.

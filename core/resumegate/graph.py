@@ -42,13 +42,20 @@ class AdmittingGraph(Pregel[Any, Any, Any, Any]):
         return copied
 
     def _request(self, kind: str, config: RunnableConfig | None) -> Request:
-        return Request.of(kind, ensure_config(self.config, config))
+        return Request.of(kind, self._merged(config))
+
+    def _merged(self, config: RunnableConfig | None) -> RunnableConfig:
+        own = self.config or {}
+        complete = config and config.get("configurable", {}).get("thread_id") is not None
+        if config and complete and not own.get("configurable") and not own.get("metadata"):
+            return config  # The usual case, and merging is slow.
+        return ensure_config(self.config, config)
 
     def _entry(
         self, input: Any, config: RunnableConfig | None, options: Mapping[str, Any]
     ) -> Request | None:
         """None if this graph is running as a subgraph, under its parent's lease."""
-        merged = ensure_config(self.config, config)
+        merged = self._merged(config)
         if CONFIG_KEY_TASK_ID in merged["configurable"]:
             if run_in(merged) is None:
                 raise Unsupported(
@@ -98,8 +105,9 @@ class AdmittingGraph(Pregel[Any, Any, Any, Any]):
                 yield from super().stream(input, config, **options)
                 return
             run = Run(gate, gate.store.block(gate.admit(request)))
-        holdback = Holdback(options, self.stream_mode)
         try:
+            holdback = Holdback(options, self.stream_mode)
+            run.is_unwatched = not (holdback.is_eager or self.stream_eager or self.step_timeout)
             arguments = self._arguments(run, input, config, options)
             with closing(cast(Any, super().stream(*arguments, **options))) as chunks:
                 for chunk in chunks:

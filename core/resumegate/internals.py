@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,7 +12,6 @@ from langgraph._internal._config import ensure_config, recast_checkpoint_ns
 from langgraph._internal._constants import (
     CONFIG_KEY_CHECKPOINTER,
     CONFIG_KEY_READ,
-    CONFIG_KEY_RESUMING,
     CONFIG_KEY_RUNTIME,
     CONFIG_KEY_SEND,
     CONFIG_KEY_TASK_ID,
@@ -30,8 +28,6 @@ from langgraph._internal._typing import MISSING
 from langgraph.checkpoint.base import Checkpoint, CheckpointTuple, copy_checkpoint
 from langgraph.pregel import Pregel
 from langgraph.pregel._algo import PregelTaskWrites, apply_writes, prepare_next_tasks
-from langgraph.pregel._checkpoint import channels_from_checkpoint
-from langgraph.pregel._loop import PregelLoop
 from langgraph.pregel._read import DEFAULT_BOUND, PregelNode
 from langgraph.types import PregelTask
 
@@ -72,15 +68,18 @@ def command_writes(saved: CheckpointTuple) -> list[tuple[str, Any]]:
     return [(ch, value) for task, ch, value in writes if task == NULL_TASK_ID and ch != RESUME]
 
 
-_skeletons: WeakKeyDictionary[Graph, dict[str, PregelNode]] = WeakKeyDictionary()
+_skeletons: WeakKeyDictionary[Graph, tuple[dict[str, PregelNode], dict[str, Any]]] = (
+    WeakKeyDictionary()
+)
 
 
-def _skeleton(graph: Graph) -> dict[str, PregelNode]:
-    """The graph's nodes without their inputs, which LangGraph would read even to list them."""
+def _skeleton(graph: Graph) -> tuple[dict[str, PregelNode], dict[str, Any]]:
+    """The nodes without the inputs that LangGraph would read even to list them; their triggers."""
     if graph not in _skeletons:
-        _skeletons[graph] = {
-            name: node.copy({"channels": [], "mapper": None}) for name, node in graph.nodes.items()
-        }
+        bare = {"channels": [], "mapper": None}
+        nodes = {name: node.copy(bare) for name, node in graph.nodes.items()}
+        triggers = {name: graph.channels[name] for name in (*graph.trigger_to_nodes, TASKS)}
+        _skeletons[graph] = nodes, triggers
     return _skeletons[graph]
 
 
@@ -88,14 +87,17 @@ def next_tasks(graph: Graph, saved: CheckpointTuple, next_version: Any) -> Seque
     """The tasks that LangGraph would start from `saved`, worked out from the triggers alone."""
     graph._migrate_checkpoint(saved.checkpoint)
     checkpoint = saved.checkpoint
-    specs = {name: graph.channels[name] for name in (*graph.trigger_to_nodes, TASKS)}
+    nodes, specs = _skeleton(graph)
     updated = set(checkpoint.get("updated_channels") or ())
     gotos = [write for write in command_writes(saved) if write[0] in specs]
     if gotos:
         checkpoint = copy_checkpoint(checkpoint)
         values = checkpoint["channel_values"]
         values[TASKS] = list(values.get(TASKS, ()))
-    channels, _ = channels_from_checkpoint(specs, checkpoint)
+    values = checkpoint["channel_values"]
+    channels = {
+        name: spec.from_checkpoint(values.get(name, MISSING)) for name, spec in specs.items()
+    }
     if gotos:
         writes = [PregelTaskWrites((), INPUT, gotos, [])]
         apply_writes(checkpoint, channels, writes, next_version, graph.trigger_to_nodes)
@@ -104,7 +106,7 @@ def next_tasks(graph: Graph, saved: CheckpointTuple, next_version: Any) -> Seque
     tasks = prepare_next_tasks(
         checkpoint,
         [],
-        _skeleton(graph),
+        nodes,
         channels,
         {},
         saved.config,
@@ -122,18 +124,3 @@ def is_last(checkpoint: Checkpoint, triggers: Mapping[str, Any]) -> bool:
     values = checkpoint["channel_values"]
     live = checkpoint.get("updated_channels") or values
     return not values.get(TASKS) and not any(channel in triggers for channel in live)
-
-
-def keep_finished_tasks(depth: int) -> None:
-    """Stop a resumed subgraph from running its finished tasks again.
-
-    1.2.9 takes every subgraph for a replay, because its config has the key `checkpoint_id`, though
-    set to None. So answering one of two parallel questions in a subgraph repeats the other's
-    effect. No argument reaches that flag, so it is set on the loop that is `depth` frames above
-    our caller, asking for its checkpoint.
-    """
-    loop = sys._getframe(depth + 1).f_locals.get("self")
-    if isinstance(loop, PregelLoop) and getattr(loop, "is_replaying", False):
-        addressed = loop.checkpoint_config["configurable"]
-        if addressed.get(CONFIG_KEY_RESUMING) and not addressed.get("checkpoint_id"):
-            loop.is_replaying = False

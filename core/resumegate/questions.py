@@ -112,7 +112,7 @@ def questions_in(traces: Iterable[Trace], log: Mapping[str, Logged], settled: bo
         ordinal = sum(trace.answers for trace in askers)
         ticket = _ticket(interrupt.id, deepest.task_ns, ordinal, log)
         if ordinal and deepest.failed and not settled:
-            # Without the gate, a task that raises stores the answer beside the question it answered.
+            # Ungated, a task that raises stores its answer beside the question that it answers.
             previous = _ticket(interrupt.id, deepest.task_ns, ordinal - 1, log)
             if ticket not in log and previous not in log:
                 continue

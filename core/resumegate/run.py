@@ -45,6 +45,11 @@ class Run:
         self.calls: dict[tuple[str, str], Any] = {}
         """The `once` calls so far, by task and name."""
         self.with_first_checkpoint: Callable[[str], Sequence[Statement]] | None = None
+        self.is_unwatched = False
+        """No stream consumer gets a turn between a lone task's end and its step's checkpoint."""
+        self.inline_loop: Callable[[], Any] = lambda: None
+        """The root loop, if a lone task's output may wait for that checkpoint's commit."""
+        self._held: list[Statement] = []
         self._unread = dict(admission.reading.frontier.heads)
         self._opened: set[str] = set()
         self._stored: set[str] = set()
@@ -146,6 +151,11 @@ class Run:
             writes = [write for write in writes if write[0] in (ERROR, ERROR_SOURCE_NODE)]
         elif channels == {RESUME} and task_id != NULL_TASK_ID:
             writes = [*writes, (NO_WRITES, None)]  # Or a node that returns nothing looks parked.
+        loop = self.inline_loop()
+        if loop and ERROR not in channels and list(getattr(loop, "tasks", ())) == [task_id]:
+            # Its checkpoint follows at once. One commit for both pays for the admission's.
+            self._held += store.statements_of((config, writes, task_id, task_path))
+            return
         try:
             await store.on_loop(
                 self._write(store, "put_writes", (config, writes, task_id, task_path))
@@ -167,7 +177,8 @@ class Run:
             if self._failure:
                 raise self._failure
             try:
-                return await self.lease.write(store, method, args, also, settled)
+                held, self._held = self._held, []
+                return await self.lease.write(store, method, args, [*held, *also], settled)
             except BaseException as error:
                 self._failure = error
                 raise
@@ -235,7 +246,7 @@ class Run:
             raise
         finally:
             if not lease.released:
-                await lease.commit("release", withdrawals, settled=settled)
+                await lease.commit("release", [*self._held, *withdrawals], settled=settled)
 
     def _is_settled(self, error: BaseException | None, withdrawn: bool) -> bool:
         """Whether it is certain that no task was left half done."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import weakref
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from typing import Any
 
@@ -14,7 +16,8 @@ from langgraph.checkpoint.base import (
     CheckpointTuple,
 )
 
-from resumegate.internals import CONFIG_KEY_CHECKPOINTER, keep_finished_tasks
+from resumegate.internals import CONFIG_KEY_CHECKPOINTER
+from resumegate.loops import adjust_calling_loop
 from resumegate.run import Run, Writes
 from resumegate.stores.base import Store
 
@@ -43,13 +46,13 @@ class RunSaver(BaseCheckpointSaver[Any]):
         return self._store.saver.get_next_version(current, channel)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        if config["configurable"].get("checkpoint_ns"):
-            keep_finished_tasks(depth=1)
+        loop = adjust_calling_loop()
+        if loop and self.run.is_unwatched and not loop.is_nested and self._store.is_stock():
+            self.run.inline_loop = weakref.ref(loop)
         return self._store.block(self.run.read(self._store, config))
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        if config["configurable"].get("checkpoint_ns"):
-            keep_finished_tasks(depth=1)
+        adjust_calling_loop()
         return await self.run.read(self._store, config)
 
     def list(self, config: RunnableConfig | None, **filters: Any) -> Iterator[CheckpointTuple]:
@@ -100,3 +103,8 @@ class RunSaver(BaseCheckpointSaver[Any]):
         self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = ""
     ) -> None:
         await self.run.put_writes(self._store, config, writes, task_id, task_path)
+
+
+# Every run of the loop inspects these signatures, which is slow unless they are at hand.
+for _method in (RunSaver.put_writes, RunSaver.aput_writes):
+    vars(_method)["__signature__"] = inspect.signature(_method)

@@ -26,6 +26,9 @@ class Holdback:
         self._typed = options.get("version") == "v2"
         self._wrapped = self._mode is None or bool(options.get("subgraphs"))
         self._held: list[Any] = []
+        modes = [mode] if isinstance(mode, str) else mode
+        self.is_eager = bool(options.get("subgraphs")) or any(m in _LIVE_MODES for m in modes)
+        """Whether LangGraph yields chunks while a task runs, not only between steps."""
 
     def holds(self, chunk: Any) -> bool:
         if self._typed:

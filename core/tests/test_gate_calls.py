@@ -96,7 +96,7 @@ def test_a_question_can_be_answered_while_its_stream_is_open(sqlite, mode, versi
 
 
 def test_a_dropped_stream_leaves_a_run_that_anybody_can_finish(sqlite):
-    with sqlite.open(shapes.two_nodes(echo)) as client:
+    with sqlite.open(shapes.two_nodes(echo), replay_safe={"pay"}) as client:
         stream = client.graph.stream(Command(resume={client.start()["q1"]: 1}), CONFIG)
         next(stream)
         stream.close()
@@ -260,17 +260,28 @@ def test_once_numbers_its_calls_and_keeps_keys_across_retries(sqlite):
     assert sqlite.effects() == [first, second, second]
 
 
+@pytest.mark.parametrize("kind", ["sqlite", "sqlite-async"])
+def test_a_subgraph_without_checkpoints_runs(make_site, kind):
+    flow = shapes.nested(lambda _: chain(lambda state: {"log": [1]}).compile, False)(None)
+    with make_site(kind).open(flow) as client:
+        assert client.invoke({"log": []}, CONFIG) == {"log": [1]}
+
+
 def test_once_says_where_it_cannot_work(sqlite):
     flow = shapes.one_node(lambda *_: once("charge", sqlite.emit))
     with pytest.raises(RuntimeError, match="outside a gated run"):
         once("charge", sqlite.emit)
-    with sqlite.open(flow, gate=False) as client:
-        with pytest.raises(RuntimeError, match="outside a gated"):
-            client.answer(client.start()["q1"])
+    with (
+        sqlite.open(flow, gate=False) as client,
+        pytest.raises(RuntimeError, match="outside a gated"),
+    ):
+        client.answer(client.start()["q1"])
     forgetful = shapes.nested(lambda _: chain(lambda s: once("c", sqlite.emit)).compile, False)
-    with sqlite.open(forgetful(None)) as client:
-        with pytest.raises(TypeError, match="checkpointer=False"):
-            client.start()
+    with (
+        sqlite.open(forgetful(None)) as client,
+        pytest.raises(TypeError, match="checkpointer=False"),
+    ):
+        client.start()
     assert sqlite.effects() == []
 
 

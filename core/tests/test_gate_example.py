@@ -13,7 +13,6 @@ import pytest
 from gate_rig import CONFIG
 from gate_workflows import one_node
 
-import resumegate
 from resumegate import once
 from resumegate.cli import main
 
@@ -55,8 +54,7 @@ def test_two_copies_of_the_service_charge_once(tmp_path):
 def test_the_docs_example_runs_and_the_import_is_light(tmp_path):
     example = re.search(r"```python\n(.*?)```", (ROOT / "docs/gate.md").read_text(), re.S)[1]
     light = (
-        f"import sys, threading; sys.path.insert(0, {str(Path(resumegate.__file__).parents[1])!r})\n"
-        "import resumegate\n"
+        "import sys, threading, resumegate\n"
         "assert threading.active_count() == 1 and not {'psycopg', 'aiosqlite'} & set(sys.modules)\n"
     )
     argv = [sys.executable, "-c", light + example]

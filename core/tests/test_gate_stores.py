@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import contextmanager
+from typing import Annotated
 
 import gate_servers
 import gate_workflows as shapes
@@ -30,9 +31,8 @@ def test_newer_tables_are_refused(site):
     with site.open(echoing) as client:
         ticket = client.start()["q1"]
     site.sql("UPDATE resumegate_schema SET version = version + 1")
-    with site.open(echoing) as client:
-        with pytest.raises(Unsupported, match="upgrade resumegate"):
-            client.answer(ticket)
+    with site.open(echoing) as client, pytest.raises(Unsupported, match="upgrade resumegate"):
+        client.answer(ticket)
 
 
 def test_what_cannot_be_fenced_is_refused(sqlite):
@@ -40,9 +40,11 @@ def test_what_cannot_be_fenced_is_refused(sqlite):
         with pytest.raises(Unsupported, match="SqliteSaver"):
             gated(echoing(saver))
     elsewhere = type("Elsewhere", (SAVERS["sqlite"],), {"put": lambda self, config, *_: config})
-    with sqlite.open(echoing, saver_class=elsewhere) as client:
-        with pytest.raises(Unsupported, match="could not fence"):
-            client.start()
+    with (
+        sqlite.open(echoing, saver_class=elsewhere) as client,
+        pytest.raises(Unsupported, match="could not fence"),
+    ):
+        client.start()
 
 
 def test_the_users_graph_and_saver_stay_as_they_were(sqlite):
@@ -187,9 +189,8 @@ def test_postgres_in_pipeline_mode_works_and_without_autocommit_is_refused(make_
         assert client.answer(ticket) == {"log": [True]}
         with pytest.raises(AlreadyAnswered):
             client.answer(ticket)
-    with psycopg.connect(site.dsn) as conn:
-        with pytest.raises(Unsupported, match="autocommit"):
-            gated(echoing(PostgresSaver(conn)))
+    with psycopg.connect(site.dsn) as conn, pytest.raises(Unsupported, match="autocommit"):
+        gated(echoing(PostgresSaver(conn)))
 
 
 def test_racers_behind_pgbouncer_in_transaction_mode_pay_once(make_site, gate_postgres):
@@ -203,3 +204,29 @@ def test_racers_behind_pgbouncer_in_transaction_mode_pay_once(make_site, gate_po
         results = [r.result() for r in site.race(flow, [lambda c: c.answer(ticket)] * 4)]
     assert [type(result) for result in results].count(AlreadyAnswered) == 3
     assert len(site.effects()) == 1
+
+
+def test_a_resume_commits_no_more_often_than_without_the_gate(sqlite):
+    commits = {}
+    for gate in (False, True):
+        config, statements = {"configurable": {"thread_id": str(gate)}}, []
+        with sqlite.open(echoing, gate=gate) as client:
+            ticket = client.start(config)["q1"]
+            client.graph.checkpointer.conn.set_trace_callback(statements.append)
+            client.answer(ticket, True, config)
+            commits[gate] = statements.count("COMMIT")
+            assert list(client.get_state_history(config))[1].tasks[0].result == {"log": [True]}
+    assert commits == {False: 2, True: 2}
+
+
+def test_a_finished_nodes_output_is_kept_when_its_step_fails(site):
+    def add(left, right):
+        return left + right if not right or not site.first_time("reducer") else 1 / 0
+
+    schema = type("Fragile", (), {"__annotations__": {"log": Annotated[list, add]}})
+    node = shapes.asking(lambda question, _: site.emit(question), "q1")
+    with site.open(shapes.chain(node, schema=schema).compile) as client:
+        with pytest.raises(ZeroDivisionError):
+            client.answer(client.start()["q1"])
+        assert client.recover(CONFIG) == {"log": [None]}
+    assert site.effects() == ["q1"]

@@ -11,8 +11,8 @@ import copy
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
@@ -49,11 +49,36 @@ class FencedWrite:
 fenced_write: ContextVar[FencedWrite | None] = ContextVar("resumegate_write", default=None)
 
 
+class Recorder:
+    """Stands in for a saver, or for its cursor, and collects the statements of a write."""
+
+    def __init__(self, saver: Any, statements: Sequence[Statement] = ()) -> None:
+        self._saver = saver
+        self.statements = list(statements)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._saver, name)
+
+    def cursor(self, **_: Any) -> nullcontext[Recorder]:
+        return nullcontext(self)
+
+    _cursor = cursor
+
+    def execute(self, sql: str, params: Sequence[Any] = ()) -> Any:
+        self.statements.append(Statement(sql, params))
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]]) -> Any:
+        self.statements.extend(Statement(sql, row) for row in rows)
+
+
+_HOOKED = "_resumegate_hooked"
+
+
 @cache
 def _hooked_class(saver_class: type, store_class: type[Store]) -> type:
-    if getattr(saver_class, "_resumegate_hooked", False):
+    if hasattr(saver_class, _HOOKED):
         return saver_class
-    members = {"_resumegate_hooked": True, "__module__": saver_class.__module__}
+    members = {_HOOKED: True, "__module__": saver_class.__module__}
     return type(saver_class.__name__, (saver_class,), members | store_class.hooks(saver_class))
 
 
@@ -119,6 +144,18 @@ class Store(ABC):
                 "so the gate could not fence it"
             )
         return result
+
+    def is_stock(self) -> bool:
+        """Whether this is a sync saver as shipped. An override must see each write committed."""
+        saver = self.saver
+        stock = type(saver).__module__.startswith("langgraph.") and not hasattr(saver, _HOOKED)
+        return stock and self.loop is None and not vars(saver).keys() & {"put", "put_writes"}
+
+    def statements_of(self, put_writes_args: Sequence[Any]) -> list[Statement]:
+        """What a stock `put_writes` would run, without running it."""
+        recorder = Recorder(self.saver)
+        type(self.saver).put_writes(recorder, *put_writes_args)
+        return recorder.statements
 
     def new_lock(self) -> AbstractAsyncContextManager[Any]:
         """A lock to be taken within `on_loop`."""

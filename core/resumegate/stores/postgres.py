@@ -16,7 +16,7 @@ from psycopg.errors import SerializationFailure
 from psycopg.rows import tuple_row
 
 from resumegate.errors import Unsupported
-from resumegate.stores.base import Row, Statement, Store, fenced_write
+from resumegate.stores.base import Recorder, Row, Statement, Store, fenced_write
 
 _NOW = "(date_part('epoch', clock_timestamp()) * 1000)::bigint"
 _ROWS_PER_STATEMENT = 32
@@ -71,20 +71,7 @@ def _as_statements(guard: Statement, also: Sequence[Statement]) -> list[Statemen
     return statements
 
 
-class _Recorder:
-    """Stands in for the cursor of a stock write."""
-
-    def __init__(self, also: Sequence[Statement]) -> None:
-        self.statements = list(also)
-
-    def execute(self, sql: str, params: Sequence[Any] = ()) -> Any:
-        self.statements.append(Statement(sql, params))
-
-    def executemany(self, sql: str, rows: Iterable[Sequence[Any]]) -> Any:
-        self.statements.extend(Statement(sql, row) for row in rows)
-
-
-class _AsyncRecorder(_Recorder):
+class _AsyncRecorder(Recorder):
     async def execute(self, sql: str, params: Sequence[Any] = ()) -> None:
         super().execute(sql, params)
 
@@ -112,7 +99,7 @@ class PostgresStore(Store):
                 with saver_class._cursor(saver, pipeline=pipeline) as cur:
                     yield cur
                 return
-            yield (recorder := _Recorder(write.also))
+            yield (recorder := Recorder(None, write.also))
             write.settle(write.store.block(write.store.commit(write.guard, recorder.statements)))
 
         return {"_cursor": cursor}
@@ -174,7 +161,7 @@ class AsyncPostgresStore(PostgresStore):
                 async with saver_class._cursor(saver, pipeline=pipeline) as cur:
                     yield cur
                 return
-            yield (recorder := _AsyncRecorder(write.also))
+            yield (recorder := _AsyncRecorder(None, write.also))
             write.settle(await write.store.commit(write.guard, recorder.statements))
 
         return {"_cursor": cursor}
