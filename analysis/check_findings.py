@@ -1,0 +1,182 @@
+"""Turns a check's violations into findings: what fired, where, how to see it, and the remedy."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from resumebench.analysis import check_checker as checker
+from resumebench.analysis.check_checker import CONTROL, FAMILIES, Site, family_of, site_of
+from resumebench.analysis.fault import DESCRIPTIONS
+from resumebench.analysis.history import TrialHistory
+from resumebench.analysis.labels import counted
+from resumebench.analysis.outcomes import VIOLATIONS, Outcome
+from resumebench.analysis.reading import Row, Summary, grouped
+from resumebench.analysis.run import Run
+
+Finding = dict[str, Any]
+
+ARM = ("subject", "backend", "gate", "durability", "sink", "answer_by", "racers", "saver")
+_GATE = "Put the graph behind the gate: resumegate.gated(graph). --set gate=resumegate tries it."
+_KEY = "Send an idempotency key that is the same on every attempt, and name it with --key."
+_ONCE = "Behind the gate, make the call through resumegate.once(), which stores its result."
+_REMEDIES = {
+    "replayed": (
+        "Move the call below the interrupt(), or into a node or @task of its own: a node runs "
+        "again from its top on every resume.",
+        _ONCE,
+    ),
+    "raced": (_GATE, _KEY),
+    "resent": (_GATE, _KEY),
+    "crashed": (f"{_GATE} It holds such a run for an operator.", _KEY),
+    "misanswered": (
+        _GATE,
+        "Or answer by id, Command(resume={id: answer}), with one question to a node. "
+        "--set answer_by=ticket tries that.",
+    ),
+    "lost": (
+        "Store what has been paid after the call, not before, and give each item its own key.",
+    ),
+    "stranded": ("The trial's timeline shows which call failed, and the logs show why.",),
+}
+_BEHIND_THE_GATE = (
+    "The gate repeats a node that is replay_safe or has a retry policy. Make the call through "
+    "resumegate.once(), with idempotent=True only if the receiver honours the key.",
+    _KEY,
+)
+_WHEN = {
+    "replayed": "in a plain run, with no race and no crash",
+    "raced": "when answers race",
+    "resent": "when a request is sent again",
+    "crashed": "after a crash or a fault",
+}
+_CAUSES = {CONTROL: "replayed", "race": "raced", "duplicate": "resent"}
+
+
+@dataclass(frozen=True)
+class _Sighting:
+    rule: str
+    site: Site
+    cell: Row
+    trial: TrialHistory
+
+
+def findings_of(run: Run, summary: Summary) -> list[Finding]:
+    trials, findings = run.trials_by_cell(), []
+    for cells in grouped(summary["cells"], ARM).values():
+        controls = [t for cell in cells if cell["probe"] == CONTROL for t in trials[cell["cell"]]]
+        alike: dict[tuple[str, Site], list[_Sighting]] = {}
+        for cell in cells:
+            for trial in trials[cell["cell"]]:
+                for rule, site in _breaches(trial, controls):
+                    alike.setdefault((rule, site), []).append(_Sighting(rule, site, cell, trial))
+        findings += [_finding(sightings, controls) for sightings in alike.values()]
+    return findings
+
+
+def _breaches(trial: TrialHistory, controls: Sequence[TrialHistory]) -> Iterator[tuple[str, Site]]:
+    outcome = None if trial.unsupported else checker.judge(trial).outcome
+    if outcome not in VIOLATIONS:
+        return
+    family, due = family_of(trial.measures["probe"]), checker.due_per_site(trial)
+    fired = checker.as_due(trial)
+    counts = fired.applied_per_effect()
+    repeated = dict.fromkeys(site_of(e) for e in fired.emissions if counts[e.effect] > 1)
+    plainly = checker.applied_per_site(controls[0]) if controls else Counter[Site]()
+    for site in repeated:
+        # Whatever a plain run repeats, every probe repeats too, and one remedy serves for all.
+        replayed = plainly[site] > due[site] and not _is_race_beyond(trial, site, plainly)
+        yield "replayed" if replayed else _CAUSES.get(family, "crashed"), site
+    if (node := checker.misapplied_repeat(trial)) is not None:
+        yield "misanswered", Site("", node)
+    elif outcome == Outcome.WRONG_ANSWER:
+        yield from (("misanswered", s) for s in checker.applied_per_site(trial) if not due[s])
+    elif outcome == Outcome.LOST and (missing := due - checker.applied_per_site(trial)):
+        yield from (("lost", site) for site in missing)
+    elif not repeated:
+        yield "stranded", Site("", "")
+
+
+def _is_race_beyond(trial: TrialHistory, site: Site, plainly: Counter[Site]) -> bool:
+    is_race = family_of(trial.measures["probe"]) == "race"
+    return is_race and checker.applied_per_site(trial)[site] > plainly[site]
+
+
+def _finding(sightings: Sequence[_Sighting], controls: Sequence[TrialHistory]) -> Finding:
+    first = sightings[0]
+    rule, site, cell, trial = first.rule, first.site, first.cell, first.trial
+    calls = [e for t in (trial, *controls) for e in t.emissions if site_of(e) == site]
+    # Of several calls in one node, the one that is repeated.
+    counts = Counter(e.item for e in calls if e in trial.emissions)
+    source = max(calls, key=lambda e: counts[e.item]).answer["source"] if calls else ""
+    fired, due = checker.applied_per_site(trial)[site], checker.due_per_site(trial)[site]
+    where = f' in node "{site.node}"' if site.node else ""
+    if rule in _WHEN:
+        instead = "once" if due == 1 else f"{due} times"
+        message = f"{site.step}{where} fires {fired} times instead of {instead} {_WHEN[rule]}"
+    elif rule == "lost":
+        message = f"{site.step}{where} fires {fired} of {due} times, yet the run finishes"
+    else:
+        message = checker.judge(trial).evidence
+        if not site.step and rule == "misanswered":
+            message = f"the question{where} is answered by a request that was not meant for it"
+    gated = cell["gate"] != "none" and rule in ("raced", "resent", "crashed")
+    return {
+        "rule": rule,
+        "message": message,
+        "effect": site.step,
+        "node": site.node,
+        "source": source or cell["target"].rpartition(":")[0],
+        "fired": fired,
+        "due": due,
+        "gate": cell["gate"],
+        "backend": cell["backend"],
+        "cells": list(dict.fromkeys(sighting.cell["cell"] for sighting in sightings)),
+        "probe": cell["probe"],
+        "trial": trial.id,
+        "steps": _steps(cell),
+        "remedies": list(_BEHIND_THE_GATE if gated else _REMEDIES[rule]),
+    }
+
+
+def _steps(cell: Row) -> str:
+    family, _, detail = cell["probe"].partition(": ")
+    if family == "fault":
+        return DESCRIPTIONS[detail]
+    if family == "duplicate":
+        late = "Answer, wait for the reply, and send the same answer again."
+        return late if detail == "late" else "Call invoke(None) on the run between its answers."
+    return {
+        CONTROL: "Start a run, and answer each question once.",
+        "race": f"Answer {detail} from {cell['racers']} processes at once.",
+        "kill": f'Kill the worker at "{detail}", and go on with the run in another.',
+    }[family]
+
+
+def as_text(finding: Finding, folder: Path, replay_options: str = "") -> str:
+    gate = "" if finding["gate"] == "none" else f", behind {finding['gate']}"
+    lines = [
+        f"{finding['source']}: {finding['rule']}: {finding['message']}{gate}",
+        f"  to see it  {finding['steps']}",
+        f"             resumebench replay {shlex.quote(str(folder))} {finding['trial']}"
+        + replay_options,
+        f"  seen in    {counted(len(finding['cells']), 'probe')} on {finding['backend']}",
+    ]
+    for place, remedy in enumerate(finding["remedies"]):
+        lines.append(f"  {'or' if place else 'remedy':<9}  {remedy}")
+    return "\n".join(lines)
+
+
+def progress_since(earlier: Summary, later: Summary) -> str:
+    """What a second check fixed, and what remains, by family of probes."""
+    before, now = _violated(earlier["cells"]), _violated(later["cells"])
+    held = {family_of(cell["probe"]) for cell in later["cells"] if cell["verdict"] == "held"}
+    fixed = [family for family in before if family in held and family not in now]
+    return f"fixed: {', '.join(fixed) or 'nothing'}. Remaining: {', '.join(now) or 'nothing'}."
+
+
+def _violated(cells: Sequence[Row]) -> list[str]:
+    found = {family_of(cell["probe"]) for cell in cells if cell["verdict"] == "violated"}
+    return [family for family in FAMILIES if family in found]

@@ -1,0 +1,163 @@
+"""The user's project as a worker finds it: its modules, what they import, and its tracebacks."""
+
+import ast
+import contextlib
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+import resumebench
+
+_OURS = Path(resumebench.__file__).parents[1]
+_NOT_THE_USERS = (f"{_OURS}{os.sep}", f"{sysconfig.get_path('stdlib')}{os.sep}", "<")
+_MOST_FILES = 2000
+
+
+class WorkflowError(Exception):
+    """The user's code or what they said of it is at fault. The message is for them."""
+
+    reply_status = "failed"
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: str  # the working directory, from which files are named
+    paths: Sequence[str]  # where its modules are found
+    entry: str  # the file or module that has the workflow
+    nonce: str  # keeps thread ids apart from those of earlier checks
+
+    def enter(self) -> None:
+        os.chdir(self.folder)
+        sys.path[1:1] = self.paths
+        sys.argv[:] = [self.entry]
+        sys.dont_write_bytecode = True
+
+    def file_of(self, module: str) -> Path | None:
+        """Finds a module's source without running it or its packages."""
+        if module.endswith(".py"):
+            path = Path(self.folder, module)
+            return path.resolve() if path.is_file() else None
+        head, *rest = module.split(".")
+        spec = importlib.machinery.PathFinder.find_spec(head, list(self.paths))
+        if not (spec and spec.origin):
+            with contextlib.suppress(ImportError, ValueError):
+                spec = importlib.util.find_spec(head) or spec
+        for name in rest:
+            places = list(spec.submodule_search_locations or ()) if spec else []
+            spec = importlib.machinery.PathFinder.find_spec(name, places)
+        origin = spec.origin if spec else None
+        return Path(origin).resolve() if origin and origin.endswith(".py") else None
+
+    def load(self, module: str) -> ModuleType:
+        """A file is imported under the name that the project's other modules know it by."""
+        if not module.endswith(".py"):
+            return importlib.import_module(module)
+        path = Path(self.folder, module).resolve()
+        for root in (Path(entry).resolve() for entry in self.paths):
+            if path.is_relative_to(root):
+                name = ".".join(path.relative_to(root).with_suffix("").parts)
+                name = name.removesuffix(".__init__")
+                known = getattr(sys.modules.get(name), "__file__", None)
+                taken = name in sys.modules and (not known or Path(known).resolve() != path)
+                if not taken and self.file_of(name) == path:
+                    return importlib.import_module(name)
+        name = f"checked_{path.stem}"
+        if name not in sys.modules:
+            spec = importlib.util.spec_from_file_location(name, path)
+            assert spec and spec.loader
+            sys.modules[name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(sys.modules[name])
+        return sys.modules[name]
+
+    def libraries(self) -> list[str]:
+        """What the workflow's own files import from elsewhere, read from their source."""
+        files = [file for file in [self.file_of(self.entry)] if file]
+        found: dict[str, None] = {}
+        for file in files:
+            for name, own in self._imports(file):
+                if own is None:
+                    found[name] = None
+                elif own not in files and len(files) < _MOST_FILES:
+                    files.append(own)
+        return list(found)
+
+    def _imports(self, file: Path) -> Iterator[tuple[str, Path | None]]:
+        try:
+            tree = ast.parse(file.read_bytes())
+        except (OSError, SyntaxError, ValueError):
+            return  # importing it says why
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import):
+                names = [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                base = [node.module] if node.module else []
+                names = [*base, *(".".join([*base, alias.name]) for alias in node.names)]
+                if node.level:
+                    yield from _relative(file, node.level, names)
+                    continue
+            else:
+                continue
+            for name in names:
+                head = name.partition(".")[0]
+                top = self.file_of(head)
+                beside = any(Path(path, head).is_dir() for path in self.paths)
+                if not (is_users(str(top)) if top else beside):
+                    yield name, None
+                elif own := self.file_of(name):
+                    yield name, own
+
+    def place(self, file: str, line: int | None) -> str:
+        path = Path(file)
+        inside = path.is_relative_to(self.folder)
+        return f"{path.relative_to(self.folder) if inside else path}:{line}"
+
+
+def _relative(file: Path, level: int, names: Iterable[str]) -> Iterator[tuple[str, Path]]:
+    for name in names:
+        stem = Path(file.parent, *[".."] * (level - 1), *name.split("."))
+        for path in (Path(f"{stem}.py"), stem / "__init__.py"):
+            if path.is_file():
+                yield name, path.resolve()
+
+
+def preload_libraries(project: Project) -> None:
+    """Libraries are imported once, before the fork. The user's own modules are imported in each
+    worker, so that the threads and connections that they make at import are its own."""
+    for name in project.libraries():
+        with contextlib.suppress(BaseException):
+            if not name.startswith("resumebench.") and "__main__" not in name:
+                importlib.import_module(name)
+
+
+def is_users(file: str) -> bool:
+    installed = "site-packages" in file or "dist-packages" in file
+    return not installed and not file.startswith(_NOT_THE_USERS)
+
+
+def users_traceback(error: BaseException) -> str:
+    """Python's account of an error, with only the frames of the user's own code."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users(f.filename)]
+    heading = ["Traceback (most recent call last):\n"] if frames else []
+    what = "".join(traceback.format_exception_only(error))[:1500]
+    return "".join([*heading, *traceback.format_list(frames[-8:]), what]).rstrip()
+
+
+@contextlib.contextmanager
+def blamed(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except WorkflowError:
+        raise
+    except BaseException as error:
+        hint = ""
+        if isinstance(error, ModuleNotFoundError):
+            hint = f"\nIt ran in {sys.executable}. --python names your project's interpreter."
+        raise WorkflowError(f"{doing} failed.\n{users_traceback(error)}{hint}") from None

@@ -1,0 +1,212 @@
+"""The user's own LangGraph workflow as a subject."""
+
+import asyncio
+import hashlib
+import json
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import Any
+
+from langgraph.types import Command
+
+import resumebench
+from resumebench.scenarios.check import target
+from resumebench.scenarios.check.project import (
+    Project,
+    WorkflowError,
+    is_users,
+    preload_libraries,
+    users_traceback,
+)
+from resumebench.scenarios.check.questions import Question, Stored
+from resumebench.scenarios.check.recorder import Known, Recorder
+from resumebench.scenarios.check.replacement import replace_effects
+from resumebench.scenarios.subjects import langgraph, langgraph_gate
+from resumebench.scenarios.subjects.interface import Probe, Setup, State
+
+THREAD_ID = "{thread_id}"
+_BREAKPOINT = "breakpoint "
+
+
+class OwnWorkflow(langgraph.LangGraph):
+    def __init__(self, project: Project, setup: Setup, probe: Probe) -> None:
+        options = setup.options
+        self._project = project
+        self._recorder = Recorder(project, probe, options["returns"], options["key"])
+        self._own_gate: Any = None  # the settings that the user gave `gated`
+        self._heard: set[str] = set()  # the interrupts and breakpoints of the last reply
+        self._error = ""
+        resumebench._record = self._recorder.marker
+        async_effect = replace_effects(project, options["effects"], self._recorder.stand_in)
+        self._target = target.find(project, options["name"])
+        self._is_async = async_effect or target.is_async_factory(self._target)
+        super().__init__(setup, probe, self._build)
+
+    def describe(self) -> dict[str, bool]:
+        return {"gated": self._own_gate is not None, "async": self._is_async}
+
+    def last_error(self) -> str:
+        return self._error
+
+    def whereabouts(self) -> str:
+        """Where the user's code stands, for a call that hangs."""
+        stacks = [traceback.extract_stack(frame) for frame in sys._current_frames().values()]
+        frames = [frame for stack in stacks for frame in stack if is_users(frame.filename)]
+        if self._loop:
+            for task in asyncio.all_tasks(self._loop):
+                waiting: Any = task.get_coro()
+                while frame := getattr(waiting, "cr_frame", None):
+                    frames += [f for f in traceback.extract_stack(frame, 1) if is_users(f.filename)]
+                    waiting = waiting.cr_await
+        return "".join(traceback.format_list(frames[-8:])).rstrip()
+
+    def start(self, run: str) -> State:
+        return self._request(run, "invoke", self._filled("input", run))
+
+    def resume(
+        self, run: str, question: str | None, answer: Any, bare: bool = False, meet: bool = False
+    ) -> State:
+        """A `bare` answer names no question. With `meet` it first passes the point "answering"."""
+        assert question
+        if meet:
+            self._probe.point(run, "answering")
+        if question.startswith(_BREAKPOINT):
+            ticket = question.removeprefix(_BREAKPOINT)
+            gated = self._setup.gate == "resumegate"
+            return self._request(run, "invoke", Command(resume={ticket: True}) if gated else None)
+        if not bare or answer in (None, {}):  # LangGraph takes neither of these for an answer
+            answer = {question.partition("#")[0]: answer}
+        return self._request(run, "invoke", Command(resume=answer))
+
+    def recover(self, run: str) -> State:
+        return self._request(run, "invoke", None)
+
+    def release(self, run: str, fired: Sequence[str]) -> State:
+        """The operator has each doubted node or `once` finished without the calls that the ledger
+        has, named "STEP ITEM". That stores what they would otherwise hand to `resolve`."""
+        doubts = self._call("status", self._config(run)).doubts
+
+        def known(step: str, item: str, node: str) -> bool:
+            doubted = any(
+                item.startswith(doubt.key) if doubt.once else _is_within(node, doubt.node)
+                for doubt in doubts
+            )
+            return doubted and f"{step} {item}" in fired
+
+        return self._request(run, "retry", known=known)
+
+    def inspect(self, run: str) -> State:
+        return self._read(run, replying=False)
+
+    def _request(self, run: str, method: str, *request: Any, known: Known | None = None) -> State:
+        how = dict(self._how)
+        if (context := self._filled("context", run)) is not None:
+            how["context"] = context
+        self._heard = set()
+        try:
+            with self._recorder.request(run, known):
+                output = self._call(method, *request, self._config(run), **how)
+        except Exception as error:
+            self._error = users_traceback(error)
+            raise
+        if isinstance(output, dict):
+            self._heard = {interrupt.id for interrupt in output.get("__interrupt__", ())}
+        return self._read(run, replying=True)
+
+    def _read(self, run: str, replying: bool) -> State:
+        config = self._config(run)
+        if self._setup.gate == "resumegate":
+            return _gated_state(self._call("status", config))
+        snapshot = self._call("get_state", config, subgraphs=True)
+        if snapshot.created_at is None:
+            return State("unknown")
+        if not snapshot.tasks:
+            return State("finished")
+        thread = {"configurable": {"thread_id": config["configurable"]["thread_id"]}}
+        questions = Stored(self._saver.list(thread)).questions(snapshot, self._heard)
+        # The store does not tell a breakpoint from a crash. A call that returned there does.
+        pause = _BREAKPOINT + _deepest_checkpoint(snapshot)
+        if not questions and (pause in self._heard or (replying and not self._heard)):
+            self._heard.add(pause)
+            node = snapshot.tasks[0].name
+            questions = [Question(pause, node, f"{node}@{snapshot.metadata.get('step')}", "")]
+        return _parked(questions) if questions else State("running")
+
+    def _build(self, setup: Setup, probe: Probe, saver: Any) -> Any:
+        wait = self._await if self._loop else asyncio.run
+        graph = target.built(self._target, setup.options["name"], saver, self._config(""), wait)
+        if gate := getattr(graph, "_gate", None):
+            self._own_gate, graph = gate.settings, gate.graph.copy({"config": graph.config})
+        return graph.copy({"checkpointer": saver})
+
+    def _gate_options(self) -> dict[str, Any]:
+        options = {
+            "lease_s": self._setup.options["lease_s"],
+            "around_store": langgraph_gate.watch(self._probe, on_a_loop=self._loop is not None),
+        }
+        if self._own_gate:
+            options["replay_safe"] = self._own_gate.replay_safe
+        return options
+
+    def _config(self, run: str, **more: Any) -> dict[str, Any]:
+        return super()._config(self._thread_id(run), **(self._filled("config", run) or {}), **more)
+
+    def _thread_id(self, run: str) -> str:
+        return f"{run}-{self._project.nonce}"
+
+    def _filled(self, option: str, run: str) -> Any:
+        return json.loads(self._setup.options[option].replace(THREAD_ID, self._thread_id(run)))
+
+
+def _is_within(node: str, outer: str) -> bool:
+    """A call from a thread of the user's own has no node, and may belong to any."""
+    return not node or f"{node}/".startswith(f"{outer}/")
+
+
+def _deepest_checkpoint(snapshot: Any) -> str:
+    inner = next((task.state for task in snapshot.tasks if hasattr(task.state, "tasks")), None)
+    if inner is not None and inner.tasks:
+        return _deepest_checkpoint(inner)
+    return str(snapshot.config["configurable"]["checkpoint_id"])
+
+
+def _gated_state(status: Any) -> State:
+    if status.state != "parked":
+        return State({"interrupted": "running"}.get(status.state, status.state))  # type: ignore[arg-type]
+    return _parked(
+        [
+            Question(_BREAKPOINT * asked.breakpoint + asked.ticket, asked.node, "", "")
+            for asked in status.questions
+        ]
+    )
+
+
+def _parked(questions: Sequence[Question]) -> State:
+    first = questions[0]
+    text = hashlib.sha256(first.text.encode(errors="replace")).hexdigest()[:8]
+    detail = {"node": first.node, "place": first.place, "text": text}
+    return State("parked", [question.id for question in questions], detail=detail)
+
+
+class Module:
+    """What a worker takes for a subject's module. The orchestrator makes one for each host."""
+
+    def __init__(self, **project: Any) -> None:
+        self._project = Project(**project)
+
+    def preload(self) -> None:
+        langgraph.preload()
+        preload_libraries(self._project)
+
+    def open(self, setup: Setup, probe: Probe) -> OwnWorkflow:
+        project = self._project
+        if not setup.options["effects"] and "resumebench" not in {
+            name.partition(".")[0] for name in project.libraries()
+        }:
+            raise WorkflowError(
+                "No effect is named, so the real one would run, many times. Add --effect "
+                "MODULE:FUNCTION, or mark its place with resumebench.effect()."
+            )
+        project.enter()
+        return OwnWorkflow(project, setup, probe)
