@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import Any
 
-import numpy as np
-
 from resumebench.analysis import latency
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.intervals import fit_line
@@ -43,7 +41,7 @@ def exponent(xs: Sequence[float], ys: Sequence[float]) -> float | None:
 
 def steps_ms(trials: Sequence[TrialHistory]) -> latency.Samples:
     """A row for each trial, a column for each turn."""
-    return np.array([trial.measures["step_us"] for trial in trials], float) / 1000
+    return latency.in_ms([trial.measures["step_us"] for trial in trials])
 
 
 def _curve(gate: str, trials: Sequence[TrialHistory]) -> list[Row]:

@@ -7,6 +7,7 @@ a plain percentile interval would be far too narrow.
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,12 @@ Trials = Sequence[Samples]
 
 _RESAMPLES = 400
 _SMALLEST = 1e-9
+
+
+def in_ms(microseconds: Any) -> Samples:
+    """None becomes NaN."""
+    samples: Samples = np.array(microseconds, np.float64) / 1000
+    return samples
 
 
 def percentile(trials: Trials, rank: float) -> float:

@@ -30,7 +30,7 @@ def latencies_ms(cell: Mapping[str, Any], trial: TrialHistory) -> latency.Sample
     """One for every order. An unanswered one has waited until the end, and that is its time."""
     end_us = (cell["duration_s"] + cell["grace_s"]) * 1e6
     over_us = [end_us if at_us is None else at_us for at_us in trial.measures["answered_us"]]
-    return (np.array(over_us, float) - np.array(trial.measures["due_us"], float)) / 1000
+    return latency.in_ms(np.subtract(over_us, trial.measures["due_us"]))
 
 
 def judge_runs(trial: TrialHistory) -> Iterator[Judgement]:
@@ -96,7 +96,7 @@ def _fields(cell: Mapping[str, Any], trials: Sequence[TrialHistory]) -> Row:
 
 
 def _column_ms(trials: Sequence[TrialHistory], name: str) -> latency.Samples:
-    return np.array([value for trial in trials for value in trial.measures[name]], float) / 1000
+    return latency.in_ms([value for trial in trials for value in trial.measures[name]])
 
 
 def _achieved_per_s(cell: Mapping[str, Any], trial: TrialHistory) -> float:

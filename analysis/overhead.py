@@ -8,7 +8,15 @@ import numpy as np
 
 from resumebench.analysis import latency
 from resumebench.analysis.history import TrialHistory
-from resumebench.analysis.reading import Column, Reading, Row, Summary, grouped, measured
+from resumebench.analysis.reading import (
+    Column,
+    Reading,
+    Row,
+    Summary,
+    gate_phrase,
+    grouped,
+    measured,
+)
 from resumebench.analysis.run import Run
 
 _RANKS = (50, 95, 99)
@@ -18,7 +26,7 @@ _FEWEST_FOR_P99 = 100
 
 
 def samples_ms(trials: Sequence[TrialHistory], side: str, call: str) -> list[latency.Samples]:
-    return [np.ravel(trial.measures[side][f"{call}_us"]) / 1000 for trial in trials]
+    return [latency.in_ms(trial.measures[side][f"{call}_us"]).ravel() for trial in trials]
 
 
 def is_stock(cell: Mapping[str, Any]) -> bool:
@@ -100,23 +108,26 @@ def _finding(summary: Summary) -> str:
         plainest = min(found, key=lambda c: (c["concurrency"], c["stored_runs"], c["node_ms"]))
         others = [key for key in summary["axes"] if key not in ("gate", "delay_ms")]
         arms = [cell for cell in found if all(cell[key] == plainest[key] for key in others)]
-        stock_ms = next(filter(is_stock, arms), plainest)["stock_p50_ms"]
-        clauses = [_clause(cell) for cell in sorted(arms, key=is_stock)]
+        arms.sort(key=lambda cell: (is_stock(cell), cell["gate"] != "resumegate"))
         at_once = f", {n} at once," if (n := plainest["concurrency"]) > 1 else ""
-        sentences.append(
-            f"On {' with '.join(place)}, a stock resume{at_once} takes "
-            f"{latency.show_ms(stock_ms)} ms at the median; {', '.join(clauses)}."
+        first, *rest = arms
+        sentence = (
+            f"On {' with '.join(place)}, a resume{at_once} {_arm(first)} takes "
+            f"{latency.show_ratio(*shown_ratio(first))} times stock's "
+            f"{latency.show_ms(first['stock_p50_ms'])} ms at the median."
         )
+        if rest:
+            ratios = (f"{latency.show_ratio(*shown_ratio(cell))} {_arm(cell)}" for cell in rest)
+            sentence += f" It is {', '.join(ratios)}."
+        sentences.append(sentence)
     return " ".join(sentences)
 
 
-def _clause(cell: Row) -> str:
-    ratio = latency.show_ratio(*shown_ratio(cell))
+def _arm(cell: Row) -> str:
     if is_stock(cell):
-        return f"stock against stock gives {ratio}"
-    parts = [cell["gate"]] if cell["gate"] != "none" else []
-    parts += [f"a delay of {cell['delay_ms']} ms"] if cell["delay_ms"] else []
-    return f"{' with '.join(parts)} makes it {ratio} times that"
+        return "on a second copy of stock"
+    delay = f" with {cell['delay_ms']} ms of delay" if cell["delay_ms"] else ""
+    return gate_phrase(cell["gate"]) + delay
 
 
 def _work(cell: Row) -> str:

@@ -68,6 +68,10 @@ def _ratios(named: Sequence[tuple[str, list[Row]]]) -> Any:
             hoverinfo="text+name",
             showlegend=True,
         )
+    # One wide interval may run off the edge, or it would squeeze all others into a point.
+    shown = [1, *(shown_ratio(cell)[0] for cells in arms.values() for cell in cells)]
+    margin = 0.05 + (max(shown) - min(shown)) / 2
+    figure.update_xaxes(range=[max(0, min(shown) - margin), max(shown) + margin])
     figure.add_vline(1, line={"color": style.MUTED, "width": 1, "dash": "dot"})
     figure.update_yaxes(
         tickvals=list(range(len(named))),

@@ -30,11 +30,11 @@ _MISSED_HEARTBEATS = 120
 
 
 def _environment(number: int, plans: Any) -> Any:
-    class Customer(locust.User):  # type: ignore[misc]
+    class Customer(locust.User):
         def on_start(self) -> None:
             self.environment.runner.send_message("hello", {"number": number})
 
-        @locust.task  # type: ignore[untyped-decorator]
+        @locust.task
         def send_plan(self) -> None:
             try:
                 report = Sender(self, plans.get()).send()
