@@ -1,5 +1,6 @@
 """The images that containers start from. Each is made on first use and then cached."""
 
+import fcntl
 import hashlib
 import io
 import os
@@ -15,6 +16,7 @@ from docker.models.images import Image
 
 from resumebench.hosts.docker_engine import explained
 from resumebench.hosts.errors import BadInput, InstrumentError
+from resumebench.hosts.provision import cache_folder
 
 PUBLIC_BASE = "python:3.12-slim"
 LOCAL_BASE = "resumebench-base"
@@ -55,6 +57,13 @@ class Images:
 
     def add_environment(self, base: Image, archive: Iterable[bytes]) -> None:
         self._progress("keeping the environment in an image")
+        # Two runs that built on the same image would each leave out the other's environment.
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        with (cache_folder() / ".images.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            self._add_layer(base, archive)
+
+    def _add_layer(self, base: Image, archive: Iterable[bytes]) -> None:
         image = self.for_workers(base)
         if _layers(image) - _layers(base) >= _MOST_ENVIRONMENTS:
             image = base

@@ -1,8 +1,10 @@
 """Reads a hosts file: `[[host]]` tables, checked but not yet contacted."""
 
+import contextlib
 import os
 import shutil
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -48,30 +50,33 @@ Listed = Host | Container
 
 def read_hosts(path: Path | None, python: str | None = None) -> list[Listed]:
     """The hosts of a hosts file; without one, this machine. `python` is for local hosts."""
-    try:
+    with _blaming("--python"):
         python = python and _local_python(python, Path())
-    except ValueError as error:
-        raise BadInput(f"--python: {error}") from None
     if path is None:
         return [LocalHost(python=python)]
-    tables = _tables(path)
-    number = 0
-    try:
-        checked = []
-        for number, table in enumerate(tables, 1):  # noqa: B007
+    checked = []
+    for number, table in enumerate(_tables(path), 1):
+        with _blaming(f"{path}, host {number}"):
             checked.append(_checked(table))
-        hosts: list[Listed] = []
-        for number, (keys, name) in enumerate(zip(checked, _names(checked), strict=True), 1):  # noqa: B007
+    hosts: list[Listed] = []
+    for number, (keys, name) in enumerate(zip(checked, _names(checked), strict=True), 1):
+        with _blaming(f"{path}, host {number}"):
             if any(host.name == name for host in hosts):
                 raise ValueError(f'the name "{name}" is taken by an earlier host.')
             hosts.append(_host(name, keys, path.absolute().parent, python))
-    except ValueError as error:
-        raise BadInput(f"{path}, host {number}: {error}") from None
     if python and not any(host.kind == "local" for host in hosts):
         raise BadInput(
             f"--python is for local hosts, and {path} lists none. Give each host its own `python`."
         )
     return hosts
+
+
+@contextlib.contextmanager
+def _blaming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise BadInput(f"{place}: {error}") from None
 
 
 def _tables(path: Path) -> list[dict[str, Any]]:

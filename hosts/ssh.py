@@ -4,6 +4,7 @@ import contextlib
 import shlex
 import socket
 import subprocess
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -67,8 +68,7 @@ class SshHost:
                 for hop in hops_to(self.destination):
                     carrier = _dial(hop, transports[-1] if transports else None, scope)
                     transports.append(scope.enter_context(log_in(hop, carrier)))
-                channel = transports[-1].open_session(timeout=HANDSHAKE_S)
-                channel.exec_command(shlex.join(argv))
+                channel = _execute(transports[-1], argv)
             except (Refused, ValueError) as error:
                 raise BadInput(f'host "{self.name}": {error}') from None
             except (paramiko.SSHException, OSError, EOFError) as error:
@@ -79,6 +79,17 @@ class SshHost:
             session = _Session(channel, transports[0])
             scope.callback(session.finish)
             yield session
+
+
+def _execute(transport: paramiko.Transport, argv: Sequence[str]) -> paramiko.Channel:
+    channel = transport.open_session(timeout=HANDSHAKE_S)
+    limit = threading.Timer(HANDSHAKE_S, transport.close)  # exec_command has none of its own
+    limit.start()
+    try:
+        channel.exec_command(shlex.join(argv))
+    finally:
+        limit.cancel()
+    return channel
 
 
 def _dial(hop: Hop, jump: paramiko.Transport | None, scope: contextlib.ExitStack) -> Any:

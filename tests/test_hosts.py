@@ -16,6 +16,7 @@ import zlib
 
 import pytest
 from host_fixtures import SECOND_CLOCK_AHEAD_S
+from psycopg.conninfo import make_conninfo
 from watching import wait_until
 
 from resumebench.analysis.hosts_figures import sections, what_they_were
@@ -26,7 +27,7 @@ from resumebench.hosts.fleet import open_fleet
 from resumebench.hosts.host import Endpoint
 from resumebench.hosts.hosts_file import Container
 from resumebench.hosts.local import LocalHost
-from resumebench.hosts.postgres import open_postgres
+from resumebench.hosts.postgres import Postgres, drop_abandoned, open_postgres
 from resumebench.orchestrator.scenario import load_scenario
 
 RACE = {"kind": "race", "backend": "postgres", "racers": 2}
@@ -137,6 +138,26 @@ def test_a_database_that_ends_unasked_loses_the_run_but_a_crash_does_not(fleet):
         backend.server._process.signal("SIGQUIT")
         wait_until(lambda: all(c.lost for c in fleet.connections), "the hosts are given up")
         assert "Postgres" in fleet.connections[0].lost
+
+
+def test_a_dsn_on_loopback_is_tunnelled_and_clean_drops_only_a_dead_runs_schemas(
+    ssh_hosts, measure, tmp_path
+):
+    with open_fleet([LocalHost()], tmp_path, lambda text: None) as fleet:
+        backend = Postgres(fleet, None)
+        dsn = make_conninfo(**backend.parts_for(fleet.home()))
+        summary = measure({"hosts": ssh_hosts, "dsn": dsn}, reps=1, node_ms=1000, **RACE)
+        assert summary["cells"][0]["emissions"] == [2]
+
+        live = backend.new_store().name
+        code = "import sys; from resumebench.hosts.postgres import Postgres\n"
+        code += "print(Postgres(None, sys.argv[1]).new_store().name)"
+        left = printed(fleet.home(), code, dsn)
+        with backend.session() as session:
+            session.execute("CREATE SCHEMA resumebench_of_the_user")
+            assert list(drop_abandoned(dsn)) == [f"schema {left}"]
+            names = {name for (name,) in session.execute("SELECT nspname FROM pg_namespace")}
+    assert {n for n in names if n.startswith("resumebench")} == {live, "resumebench_of_the_user"}
 
 
 def test_eight_mixed_hosts_with_four_racers_each(docker_hosts, ssh_hosts, measure):
