@@ -141,7 +141,8 @@ def _finding(summary: Summary) -> str:
         ]
     if claims := compared(summary):
         same = sum(cell["verdict"] == cell["paper_verdict"] for cell in claims)
-        sentences.append(f"{same} of {counted(len(claims), 'published verdict')} came out alike.")
+        told = f"{same} of {counted(len(claims), 'published verdict')} came out alike."
+        sentences.insert(len(sentences) if len(named) <= _MOST_ARMS_NAMED else 0, told)
     return " ".join(sentences)
 
 

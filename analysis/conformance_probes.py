@@ -170,7 +170,7 @@ PROBES = {
 }
 
 # The matrix shows these properties by circumstance, since most subjects fare differently in each.
-CIRCUMSTANCES = {
+CIRCUMSTANCES: dict[str, dict[str, tuple[str, ...]]] = {
     "EO": {
         "interrupt": ("interrupt",),
         "above": ("code-above-question",),

@@ -165,7 +165,7 @@ def same_decision(trial: TrialHistory) -> Judgement:
     decisions: dict[tuple[str, ...], set[tuple[str, ...]]] = {}
     for run in trial.runs:
         decisions.setdefault(stored_at_kill(trial, run), set()).add(run_after_kill(trial, run))
-    widest = sorted(max(decisions.values(), key=len))
+    widest = max((sorted(ways) for ways in decisions.values()), key=len)
     told = " and another ".join(", ".join(steps) or "nothing" for steps in widest)
     if len(widest) > 1:
         return Judgement(Outcome.PROPERTY_VIOLATED, f"from equal logs, one recovery ran {told}")

@@ -1,5 +1,6 @@
 """The tables of a conformance run, which the report and the terminal share."""
 
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 
 from resumebench.analysis.conformance import standing
@@ -11,9 +12,11 @@ from resumebench.analysis.section import Entry, Table
 Arms = Mapping[str, Sequence[Row]]
 
 MATRICES = {
-    "Conformance: interrupts and crashes": ("PC", "EO", "RD", "liveness"),
-    "Conformance: answers, forks and validity": ("CO-c", "CO-e", "routing", "FD", "FI", "CV"),
+    "Recovery, forks and validity": ("PC", "RD", "liveness", "FD", "FI", "CV"),
+    "Effects exactly once": ("EO",),
+    "Answers consumed once": ("CO-c", "CO-e", "routing"),
 }
+_LONGEST_NOTE = 160
 _EO_LEGEND = (
     " EO is shown at an interrupt, for code above the question, after a crash when asked to go on, "
     "when the input is sent again, and for the effect in flight at a kill."
@@ -70,12 +73,16 @@ def _probes_of(name: str) -> tuple[str, ...]:
 
 def with_evidence(cells: Sequence[Row]) -> Entry:
     cell = standing(cells)
-    note = f"{cell['probe']}: " * (len(cells) > 1) + f"{cell['evidence']}."
+    note = f"{cell['probe']}: " * (len(cells) > 1) + f"{_brief(cell['evidence'])}."
     if cell["verdict"] == Verdict.UNSUPPORTED:
         note = ""  # the arm's own table gives the reason
     if said := paper_says(cells):
         note += f" Paper: {said}."
     return Entry(word(cell), cell["cell"], cell["verdict"], note.strip())
+
+
+def _brief(text: str) -> str:
+    return textwrap.shorten(text, _LONGEST_NOTE, placeholder="..")
 
 
 def probe_by_probe(arms: Arms, cases: bool) -> Table:

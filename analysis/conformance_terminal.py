@@ -12,7 +12,6 @@ from resumebench.analysis.run import Run
 from resumebench.analysis.section import Entry, Section, Table
 
 _MOST_ARMS_SIDE_BY_SIDE = 3
-_SHORT_WORDS = {"interrupt": "pause", "resubmit": "resend", "in flight": "flight", "ness": ""}
 _LEGEND = (
     "✓ held, ✗ violated, ✗* violated as documented, ? inconclusive, – unsupported. "
     "In brackets: the paper's verdict."
@@ -34,7 +33,7 @@ def tables(run: Run, summary: Summary) -> list[Section]:
         ]
         for number, (title, matrix) in enumerate(matrices, 1):
             legend = _LEGEND if number == len(matrices) else ""
-            found.append(Section(f"matrix-{number}", title, legend, table=_narrowed(matrix)))
+            found.append(Section(f"matrix-{number}", title, legend, table=matrix))
     if (different := conformance_tables.differences(named)).rows:
         short = Table(different.headers[:4], [row[:4] for row in different.rows])
         caption = "The report has the evidence."
@@ -54,20 +53,6 @@ def _probe_tables(summary: Summary, named: Arms) -> dict[str, Table]:
             table = conformance_tables.probe_by_probe(by_gate, cases=False)
             found[f"{cells[0]['subject']} on {backend}"] = table
     return {name: table for name, table in found.items() if table.rows}
-
-
-def _narrowed(matrix: Table) -> Table:
-    """With shorter headers, and a gate's row under its subject's without repeating the name."""
-    headers = list(matrix.headers)
-    for long, short in _SHORT_WORDS.items():
-        headers = [header.replace(long, short) for header in headers]
-    rows: list[list[Entry | str]] = []
-    ungated = None
-    for label, *fields in matrix.rows:
-        subject, plus, gate = str(label).partition(" + ")
-        ungated = ungated if plus else subject
-        rows.append([f"  + {gate}" if plus and subject == ungated else label, *fields])
-    return Table(headers, rows)
 
 
 def _signs(cells: Sequence[Row]) -> Entry:

@@ -128,7 +128,7 @@ class Workflows:
 
 
 def _run(state: Any) -> str:
-    return str(state.run if isinstance(state, BaseModel) else state["run"])
+    return str(state.run if isinstance(state, Declared) else state["run"])
 
 
 def build(setup: Setup, probe: Probe, saver: Any) -> Any:
