@@ -112,7 +112,9 @@ def arm_sentences(summary: Summary, cells: Sequence[Row], noun: str, keys: Seque
     """One sentence for each gate, and for each value of those `keys` that vary."""
     varied = [key for key in ("subject", *keys) if key in summary["axes"]]
     sentences = []
-    for (gate, *values), arm in grouped(cells, ["gate", *varied]).items():
+    # The first sentence is the report's headline, which must not be a pass if an arm failed.
+    groups = grouped(cells, ["gate", *varied]).items()
+    for (gate, *values), arm in sorted(groups, key=lambda group: not count(group[1], *VIOLATIONS)):
         detail = ", ".join(f"{key} {value}" for key, value in zip(varied, values, strict=True))
         name = gate_phrase(gate).capitalize() + (f" ({detail})" if detail else "")
         sentences.append(f"{name}, {_tally(arm, noun)}.")

@@ -69,8 +69,8 @@ def _finding(summary: Summary) -> str:
         return crashes.arm_sentences(summary, controls, "runs with no kill", keys)
     finding = crashes.arm_sentences(summary, kills, "kills", keys)
     failing = {cell["recovery"] for cell in controls if crashes.count([cell], *VIOLATIONS)}
-    if "resubmit" in failing:
-        finding += " Sending the input again repeats work with no kill at all: it starts a new run."
+    if crashes.count([c for c in controls if c["recovery"] == "resubmit"], "duplicated"):
+        finding = f"Sending the input again repeats work with no kill at all. {finding}"
     if "continue" in failing:
         finding += " A control fails as well, so in its arm the kills are not the only cause."
     return finding
