@@ -19,9 +19,10 @@ from resumegate.errors import AlreadyAnswered, UnknownTicket, WrongState
 from resumegate.frontier import seat_of
 from resumegate.gate import Gate
 from resumegate.internals import next_tasks
-from resumegate.operations import Invoke
+from resumegate.operations import Invoke, status
 from resumegate.questions import digest, traces_of
 from resumegate.reading import Reading
+from resumegate.refusals import refusal
 from resumegate.request import Request
 from resumegate.run import Run
 from resumegate.stores.base import Statement
@@ -44,35 +45,42 @@ async def fork(gate: Gate, request: Request, fork_id: str | None, invoke: Invoke
     identity = fork_id if fork_id is not None else _fingerprint([source, answers])
     request = replace(request, answers={}, fork=digest(f"fork|{identity}"), pinned=source)
 
-    outputs = []
+    outputs = await _branch_off(gate, request, answers, invoke)
+    if script:
+        outputs.clear()  # That part only parks the branch. Another caller may be the one to answer.
+    branch = (await gate.tables.log(thread_id, _NO_TOKEN, "", [request.fork]))[request.fork]
+    logged = gate.unpack(branch.type, branch.value)
+    if _fingerprint(logged) == _fingerprint(gate.unpack(*gate.pack(answers))):
+        while step := await _next_step(gate, request, branch, script):
+            outputs.append(await invoke(Run(gate, await gate.admit(step))))
+    if not outputs:
+        now = await status(gate, thread_id)
+        raise refusal("already_answered", request, now, request.fork, logged)
+    return outputs[-1]
+
+
+async def _branch_off(
+    gate: Gate, request: Request, answers: dict[str, Any], invoke: Invoke
+) -> list[Any]:
+    """Make the branch and run it until it parks. No output if it has been made before."""
     try:
         run = Run(gate, await gate.admit(request))
-    except AlreadyAnswered as made:
-        inert = made
-    else:
+    except AlreadyAnswered:
+        return []
 
-        def log_fork(branch: str) -> list[Statement]:
-            row = Logged(request.fork, run.lease.token, branch, FORK, 0, *gate.pack(answers))
-            return [tables.log_answer(thread_id, row, request.actor)]
+    def log_fork(branch: str) -> list[Statement]:
+        row = Logged(request.fork, run.lease.token, branch, FORK, 0, *gate.pack(answers))
+        return [tables.log_answer(request.thread_id, row, request.actor)]
 
-        run.with_first_checkpoint = log_fork
-        outputs.append(await invoke(run))
-
-    branch = (await gate.tables.log(thread_id, _NO_TOKEN, "", [request.fork]))[request.fork]
-    if not outputs and _fingerprint(inert.answer) != _fingerprint(gate.unpack(*gate.pack(answers))):
-        raise inert  # Its fork_id was used for other answers.
-    while step := await _next_step(gate, request, branch, script):
-        outputs.append(await invoke(Run(gate, await gate.admit(step))))
-    if not outputs:
-        raise inert
-    return outputs[-1]
+    run.with_first_checkpoint = log_fork
+    return [await invoke(run)]
 
 
 async def _next_step(
     gate: Gate, request: Request, branch: Logged, script: list[_Line]
 ) -> Request | None:
     reading = await gate.steady_reading(request.thread_id)
-    status = reading.status()
+    now = reading.status()
     log = await gate.tables.log(request.thread_id, _NO_TOKEN, branch.checkpoint_id, [])
     left = list(script)
     for row in log.values():
@@ -81,16 +89,24 @@ async def _next_step(
             if given:
                 del left[given[0]]
     is_ours = reading.row.thread.since in {row.token for row in log.values()}
-    if is_ours and status.state in ("interrupted", "in_doubt"):
+    if is_ours and now.state in ("interrupted", "in_doubt"):
         return Request("recover", request.thread_id, request.actor)
-    if not left or reading.head_id != branch.checkpoint_id or status.state != "parked":
+    if not left or reading.leased:
         return None
+    if reading.head_id != branch.checkpoint_id or now.state != "parked":
+        if not is_ours:
+            return None
+        raise WrongState(
+            f"thread {request.thread_id!r}: the new branch went on without asking the question "
+            "again, so the new answer was not used",
+            now,
+        )
     ticket = _ticket_at(gate, reading, left[0].place)
     if ticket is None:
         raise WrongState(
             f"thread {request.thread_id!r}: the new branch did not ask the same question again. "
             "It is parked: answer its questions by their tickets",
-            status,
+            now,
         )
     return Request("answer", request.thread_id, request.actor, answers={ticket: left[0].answer})
 

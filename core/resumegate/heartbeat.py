@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
+from contextlib import suppress
 from typing import Protocol
 
 _LINGER_S = 10
@@ -52,4 +53,6 @@ class Heartbeat:
                     self._beating = False
                     return
             while leases:
-                leases.pop().beat()
+                # The saver's event loop may close at any moment; the other leases still need us.
+                with suppress(RuntimeError):
+                    leases.pop().beat()

@@ -46,7 +46,7 @@ def finish(site, client, thread):
     raise AssertionError(f"stranded: {status}")
 
 
-def sweep(site, build, victim, heir, **settings):
+def sweep(site, build, victim, heir, stock=False, **settings):
     """Kill `victim` at its first point, then at its second, and so on; `heir` follows each."""
     for number in itertools.count():
         thread, points = f"t{number}", itertools.count()
@@ -63,7 +63,14 @@ def sweep(site, build, victim, heir, **settings):
                 at(name)
 
         killing = {"saver_class": instrumented(SAVERS[site.kind], at), "around_store": around}
-        job = site.spawn(build(at), lambda c, t=thread: victim(c, t), **killing, **settings)
+
+        def doomed(client, thread=thread, at=at):
+            if stock:
+                trace = client.graph.checkpointer.conn.set_trace_callback
+                trace(lambda sql: sql in ("BEGIN IMMEDIATE", "COMMIT") and at(sql))
+            return victim(client, thread)
+
+        job = site.spawn(build(at), doomed, **({} if stock else killing), **settings)
         if job.result() != KILLED:
             break
     threads = [f"t{at}" for at in range(number)]
@@ -136,3 +143,14 @@ def test_a_fork_survives_a_kill_anywhere(sqlite):
 
     effects = sweep(sqlite, build, run_and_fork, run_and_fork, replay_safe=True)
     assert effects == {thread: ["q1=forked", "q1=yes"] for thread in effects}
+
+
+def test_a_stock_savers_joined_commits_survive_a_kill_anywhere(sqlite):
+    def build(at):
+        return TWO_QUESTION_SHAPES["loop"](paying(sqlite, at, "once"))
+
+    def drive(client, thread):
+        return finish(sqlite, client, thread)
+
+    effects = sweep(sqlite, build, drive, drive, stock=True, replay_safe=True)
+    assert effects == {thread: ["q1=yes", "q2=no"] for thread in effects}

@@ -1,0 +1,14 @@
+#!/bin/sh
+# Installs the gate alone, beside the newest LangGraph, and runs the tests that lean on its
+# private parts. Needs uv on the PATH. Arguments replace that choice of tests.
+set -eu
+cd "$(dirname "$0")"
+environment=$(mktemp -d)
+trap 'rm -rf "$environment"' EXIT
+uv venv --quiet "$environment"
+uv pip install --quiet --python "$environment" '..[sqlite,postgres]' \
+    pytest pytest-timeout hypothesis
+uv pip list --quiet --python "$environment" | grep langgraph
+[ $# -gt 0 ] || set -- test_gate_shapes.py test_gate_calls.py test_gate_stores.py \
+    test_gate_rows.py -k 'not test_row or row_15 or row_16 or row_17'
+"$environment/bin/python" -m pytest -q -p no:cacheprovider "$@"
