@@ -96,12 +96,18 @@ class Temporal:
         """Work on the run until it waits for nothing but answers."""
         node_s = answer.node_ms / 1000 if answer else 0
         until_s = time.monotonic() + _PATIENCE_S + self._silence_s + node_s
+        refusal = None
         async with self._polling(run):
-            if answer:
-                await self._update(run, answer)
+            try:
+                if answer:
+                    await self._update(run, answer)
+            except Refusal as error:
+                refusal = error  # a worker that left now could drop a task on its way to it
             while _at_work(state := await self._read(run)) and time.monotonic() < until_s:
                 await asyncio.sleep(_POLL_S)
-            return state
+        if refusal:
+            raise refusal
+        return state
 
     async def _update(self, run: str, answer: Task) -> None:
         await asyncio.to_thread(self._probe.point, run, "before update")
