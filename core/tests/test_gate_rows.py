@@ -4,7 +4,6 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import gate_workflows as shapes
 import pytest
@@ -14,6 +13,7 @@ from langgraph.types import Command
 from pydantic import BaseModel
 
 from resumegate import AlreadyAnswered, Busy, InDoubt, InvalidState, LeaseLost, Refused, once
+from resumegate.lease import Lease
 
 
 def paying(site, before=None, after=None):
@@ -231,16 +231,12 @@ def test_row_15_a_frozen_owner_wakes_to_find_itself_fenced(any_site, frozen_at):
     # Only a node's start is judged by the worker's own clock, so only there the lease really ends.
     lease_s = 0.3 if frozen_at == "after put" else 600
 
-    @contextmanager
-    def no_heartbeat(name):
-        # Frozen inside one, it would block every writer of an SQLite file.
-        if name == "heartbeat" and not (site.folder / "woken").exists():
-            raise TimeoutError
-        yield
+    def own(client):
+        # Frozen inside a heartbeat, it would block every writer of an SQLite file.
+        Lease.beat = lambda lease: None
+        return client.answer(ticket)
 
-    saver_class = instrumented(SAVERS[site.kind], at)
-    settings = {"saver_class": saver_class, "lease_s": lease_s, "around_store": no_heartbeat}
-    owner = site.spawn(flow, lambda c: c.answer(ticket), **settings)
+    owner = site.spawn(flow, own, saver_class=instrumented(SAVERS[site.kind], at), lease_s=lease_s)
     os.waitpid(owner.process.pid, os.WUNTRACED)
 
     def succeed(client):
@@ -250,7 +246,6 @@ def test_row_15_a_frozen_owner_wakes_to_find_itself_fenced(any_site, frozen_at):
         return os.getpid(), go_on(client)
 
     successor, output = site.call(flow, succeed, replay_safe=True)
-    site.mark("woken")
     os.kill(owner.process.pid, signal.SIGCONT)
     assert isinstance(owner.result(), LeaseLost)
     assert site.effects() == [str(successor)]
