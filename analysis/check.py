@@ -47,8 +47,7 @@ def _finding(summary: Summary) -> str:
     arms = {gate: cells for (gate,), cells in grouped(summary["cells"], ["gate"]).items()}
     sentences = [_sentence(gate, cells, summary["findings"]) for gate, cells in arms.items()]
     if arms.keys() == {"none", "resumegate"}:
-        progress = progress_since({"cells": arms["none"]}, {"cells": arms["resumegate"]})
-        sentences.append(f"The gate {progress}")
+        sentences.append(f"The gate {progress_since(summary, summary)}")
     return " ".join(sentences)
 
 

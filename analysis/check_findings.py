@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from resumebench.analysis import check_checker as checker
-from resumebench.analysis.check_checker import CONTROL, FAMILIES, Site, family_of, site_of
+from resumebench.analysis.check_checker import CONTROL, Site, family_of, site_of
 from resumebench.analysis.fault import DESCRIPTIONS
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.labels import counted
@@ -33,7 +33,7 @@ _REMEDIES = {
     "crashed": (f"{_GATE} It holds such a run for an operator.", _KEY),
     "misanswered": (
         _GATE,
-        "Or answer by id, Command(resume={id: answer}), with one question to a node. "
+        "Answer by id, Command(resume={id: answer}), with one question to a node. "
         "--set answer_by=ticket tries that.",
     ),
     "lost": (
@@ -87,8 +87,7 @@ def _breaches(trial: TrialHistory, controls: Sequence[TrialHistory]) -> Iterator
     plainly = checker.applied_per_site(controls[0]) if controls else Counter[Site]()
     for site in repeated:
         # Whatever a plain run repeats, every probe repeats too, and one remedy serves for all.
-        replayed = plainly[site] > due[site] and not _is_race_beyond(trial, site, plainly)
-        yield "replayed" if replayed else _CAUSES.get(family, "crashed"), site
+        yield "replayed" if plainly[site] > due[site] else _CAUSES.get(family, "crashed"), site
     if (node := checker.misapplied_repeat(trial)) is not None:
         yield "misanswered", Site("", node)
     elif outcome == Outcome.WRONG_ANSWER:
@@ -99,13 +98,11 @@ def _breaches(trial: TrialHistory, controls: Sequence[TrialHistory]) -> Iterator
         yield "stranded", Site("", "")
 
 
-def _is_race_beyond(trial: TrialHistory, site: Site, plainly: Counter[Site]) -> bool:
-    is_race = family_of(trial.measures["probe"]) == "race"
-    return is_race and checker.applied_per_site(trial)[site] > plainly[site]
-
-
 def _finding(sightings: Sequence[_Sighting], controls: Sequence[TrialHistory]) -> Finding:
-    first = sightings[0]
+    # The plain run if it shows it, and of the kills the one that is easiest to picture.
+    first = min(
+        sightings, key=lambda s: s.cell["probe"] not in (CONTROL, f"kill: after {s.site.step}")
+    )
     rule, site, cell, trial = first.rule, first.site, first.cell, first.trial
     calls = [e for t in (trial, *controls) for e in t.emissions if site_of(e) == site]
     # Of several calls in one node, the one that is repeated.
@@ -114,7 +111,7 @@ def _finding(sightings: Sequence[_Sighting], controls: Sequence[TrialHistory]) -
     fired, due = checker.applied_per_site(trial)[site], checker.due_per_site(trial)[site]
     where = f' in node "{site.node}"' if site.node else ""
     if rule in _WHEN:
-        instead = "once" if due == 1 else f"{due} times"
+        instead = "once" if due == 1 else str(due)
         message = f"{site.step}{where} fires {fired} times instead of {instead} {_WHEN[rule]}"
     elif rule == "lost":
         message = f"{site.step}{where} fires {fired} of {due} times, yet the run finishes"
@@ -133,7 +130,7 @@ def _finding(sightings: Sequence[_Sighting], controls: Sequence[TrialHistory]) -
         "due": due,
         "gate": cell["gate"],
         "backend": cell["backend"],
-        "cells": list(dict.fromkeys(sighting.cell["cell"] for sighting in sightings)),
+        "cells": list(dict.fromkeys(s.cell["cell"] for s in (first, *sightings))),
         "probe": cell["probe"],
         "trial": trial.id,
         "steps": _steps(cell),
@@ -169,14 +166,20 @@ def as_text(finding: Finding, folder: Path, replay_options: str = "") -> str:
     return "\n".join(lines)
 
 
-def progress_since(earlier: Summary, later: Summary) -> str:
-    """What a second check fixed, and what remains, by family of probes."""
-    before, now = _violated(earlier["cells"]), _violated(later["cells"])
-    held = {family_of(cell["probe"]) for cell in later["cells"] if cell["verdict"] == "held"}
-    fixed = [family for family in before if family in held and family not in now]
-    return f"fixed: {', '.join(fixed) or 'nothing'}. Remaining: {', '.join(now) or 'nothing'}."
+def progress_since(ungated: Summary, gated: Summary) -> str:
+    """Which findings the gate fixed, and which remain. One that was not tried again is neither."""
 
+    def name(finding: Finding) -> str:
+        return f"{finding['effect'] or finding['node']} {finding['rule']}".strip()
 
-def _violated(cells: Sequence[Row]) -> list[str]:
-    found = {family_of(cell["probe"]) for cell in cells if cell["verdict"] == "violated"}
-    return [family for family in FAMILIES if family in found]
+    cells = [cell for cell in gated["cells"] if cell["gate"] != "none"]
+    tried = {cell["family"] for cell in cells if cell["verdict"] in ("held", "violated")}
+    remaining = dict.fromkeys(name(f) for f in gated["findings"] if f["gate"] != "none")
+    fixed = dict.fromkeys(
+        name(f)
+        for f in ungated["findings"]
+        if f["gate"] == "none" and family_of(f["probe"]) in tried and name(f) not in remaining
+    )
+    return (
+        f"fixed: {', '.join(fixed) or 'nothing'}. Remaining: {', '.join(remaining) or 'nothing'}."
+    )

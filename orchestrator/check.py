@@ -12,7 +12,7 @@ from resumebench.analysis.check_checker import CONTROL, FAMILIES, dues_of, famil
 from resumebench.analysis.history import State
 from resumebench.hosts.errors import BadInput
 from resumebench.hosts.spelling import unknown
-from resumebench.orchestrator.calls import gather
+from resumebench.orchestrator.calls import Pending, gather
 from resumebench.orchestrator.check_cell import EVERY_PROBE, CheckCell
 from resumebench.orchestrator.check_survey import Survey, survey_of
 from resumebench.orchestrator.client import Client
@@ -87,9 +87,10 @@ class Surveyed(CheckCell):
 
     def answer_as_users_do(
         self, client: Client, worker: Worker, state: State, number: int, **how: Any
-    ) -> Any:
-        """With a bare `Command(resume=...)`, wherever LangGraph and the gate allow one."""
-        bare = self.answer_by == "thread" and self.gate == "none" and len(state.questions) == 1
+    ) -> Pending:
+        """With a bare `Command(resume=...)`, unless parallel questions or the gate forbid it."""
+        parallel = any(asked.questions[1:] for asked in self.survey.questions)
+        bare = self.answer_by == "thread" and self.gate == "none" and not parallel
         answer = self.survey.answer(state, number)
         return worker.resume(client.run, state.questions[0], answer, bare=bare, **how)
 
@@ -141,7 +142,9 @@ def duplicate(late: bool, scene: Scene, cell: Surveyed) -> None:
             worker.recover(client.run, role="repeat").wait()
         if not state.questions or client.look(worker) != state:
             break
-        asked, state = state, cell.answer_as_users_do(client, worker, state, number).state()
+        if not (reply := cell.answer_as_users_do(client, worker, state, number).wait().state):
+            break
+        asked, state = state, reply
     client.finish([worker])
 
 

@@ -116,7 +116,7 @@ def _show(result: "Result", replay_options: str) -> None:
     print_table(families_table(summary))
     say(f"\n{summary['finding']}", "bold")
     if earlier := _ungated_run(result):
-        say(f"Against {earlier[0]}, without the gate: {progress_since(earlier[1], summary)}")
+        say(f"Compared with {earlier[0]}, the gate {progress_since(earlier[1], summary)}")
     for warning in summary["warnings"]:
         say(f"Warning: {warning}", "yellow")
     print(f"Report: {result.folder / 'report.html'}")

@@ -47,7 +47,7 @@ def settings_of(sets: Sequence[str]) -> dict[str, Any]:
 
 def with_kept(given: Options) -> Options:
     """Fills in from the nearest [tool.resumebench] above the workflow, or else above here."""
-    named = Path(given.target.rpartition(":")[0] or given.target or ".").absolute()
+    named = Path(given.target.rpartition(":")[0] or given.target or "langgraph.json").resolve()
     for folder in (*named.parents, Path.cwd(), *Path.cwd().parents):
         if (path := folder / "pyproject.toml").is_file():
             tools = read_toml(path).get("tool")

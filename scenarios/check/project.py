@@ -107,12 +107,12 @@ class Project:
                 continue
             for name in names:
                 head = name.partition(".")[0]
-                top = self.file_of(head)
-                beside = any(Path(path, head).is_dir() for path in self.paths)
-                if not (is_users(str(top)) if top else beside):
+                sources = [source for part in (head, name) if (source := self.file_of(part))]
+                installed_too = head == self.entry.partition(".")[0]
+                own = [source for source in sources if installed_too or is_users(str(source))]
+                yield from ((name, source) for source in own)
+                if sources and not own:
                     yield name, None
-                elif own := self.file_of(name):
-                    yield name, own
 
     def place(self, file: str, line: int | None) -> str:
         path = Path(file)

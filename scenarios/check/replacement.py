@@ -50,9 +50,9 @@ def replace_effects(project: Project, effects: Mapping[str, str], stand_in: Stan
             )
         for function in functions:
             if function not in replaced:
-                chain = _functions(function)
+                chain = list(_functions(function))
                 is_async = any(map(inspect.iscoroutinefunction, chain))
-                code = inspect.unwrap(function).__code__
+                code = chain[-1].__code__
                 replaced[function] = Replaced(name, inspect.signature(function), code, is_async)
                 _swap(function, replaced[function], stand_in(replaced[function]))
 
