@@ -15,7 +15,7 @@ from resumebench.hosts.host import Endpoint
 from resumebench.hosts.secrets import remember
 from resumebench.hosts.wire import Message
 
-_START_S = 60
+_START_S = 180
 _PORT_TRIES = 3
 _USUAL_PLACES = ("usr/lib/postgresql/*/bin", "usr/pgsql-*/bin", "opt/homebrew/opt/postgresql*/bin")
 # Durability settings stay at Postgres's defaults.

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import paramiko
+from paramiko.pkey import UnknownKeyType
 
 from resumebench.hosts.known_hosts import Known, listed_name, look_up
 from resumebench.hosts.ssh_config import Hop
@@ -94,7 +95,7 @@ def _keys(hop: Hop, notes: list[str]) -> Generator[paramiko.PKey, None, None]:
         except (TypeError, paramiko.PasswordRequiredException):
             locked.append(path)
             notes.append(f"{path} has a passphrase: load it with ssh-add.")
-        except (ValueError, OSError, paramiko.SSHException, paramiko.UnknownKeyType):
+        except (ValueError, OSError, paramiko.SSHException, UnknownKeyType):
             locked.append(path)  # a public key names one that the agent holds
             notes.append(f"{path} is not a private key of type Ed25519, ECDSA or RSA.")
     if hop.only_key_files and not locked:

@@ -163,7 +163,7 @@ def test_a_dsn_on_loopback_is_tunnelled_and_clean_drops_only_a_dead_runs_schemas
 def test_eight_mixed_hosts_with_four_racers_each(docker_hosts, ssh_hosts, measure):
     hosts = [*docker_hosts, Container("c"), Container("d"), *ssh_hosts]
     hosts += [LocalHost("e"), LocalHost("f")]
-    keys = {**RACE, "racers": 32, "node_ms": 2500, "gate": ["none", "resumegate"]}
+    keys = {**RACE, "racers": 32, "node_ms": 5000, "gate": ["none", "resumegate"]}
     summary = measure({"hosts": hosts}, reps=1, **keys)
 
     assert [cell["emissions"] for cell in summary["cells"]] == [[32], [1]]
