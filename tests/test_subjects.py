@@ -140,6 +140,12 @@ def test_overhead_times_a_subject_against_itself(trial, subject):
     assert len(history.measures["arm"]["resume_us"][0]) == 2
 
 
+@pytest.mark.parametrize("subject", ["autogen", "dbos"])
+def test_a_step_that_raises_once_is_tried_again(trial, subject):
+    history = trial("conformance", subject, probe="node-error")
+    assert fired(history) == [("s1", None), ("s2", None), ("pay", True)]
+
+
 def test_a_control_has_no_window(trial):
     assert outcome("window", trial("window", "dbos", node_ms=20)) == "once"
 

@@ -33,6 +33,7 @@ class ScriptedModel(ChatCompletionClient):  # type: ignore[misc]
             for message in messages
             if isinstance(message, FunctionExecutionResultMessage)
             for result in message.content
+            if not result.is_error
         }
         step = next((step for step in self._steps if step not in done), None)
         if step is None:

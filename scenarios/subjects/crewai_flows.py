@@ -49,8 +49,10 @@ def _flow_class(steps: Sequence[str], books: Books, probe: Probe) -> Any:
 
         return method(step, perform)
 
-    # Otherwise each flow opens a vector store for agents' memories, which takes seconds.
-    body: dict[str, Any] = {"__module__": __name__, "_skip_auto_memory": True}
+    # Otherwise each flow opens a vector store for agents' memories, which takes seconds. It is set
+    # on the base class, because a checkpoint is loaded as a plain Flow.
+    Flow._skip_auto_memory = True
+    body: dict[str, Any] = {"__module__": __name__}
     trigger = start()
     for step in steps:
         if step in BEHIND_QUESTION:

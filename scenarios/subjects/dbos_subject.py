@@ -31,6 +31,7 @@ _VERSION = "1"  # an executor runs only the workflows of its own application ver
 _POLL_S = 0.02  # DBOS's own default for SQLite is a second
 _POLLS_PER_SUSPICION = 5
 _QUEUE_POLL_S = 0.1
+_RETRY_S = 0.1
 _PATIENCE_S = 20
 _QUESTION_S = 24 * 3600
 _FORK_MARK = "~"
@@ -53,7 +54,7 @@ def _register(probe: Probe) -> Any:
             Effects(probe, run, branch).perform(name, answer, node_ms)
             return answer
 
-        return DBOS.step(name=name)(perform)
+        return DBOS.step(name=name, retries_allowed=True, interval_seconds=_RETRY_S)(perform)
 
     performers = {name: as_step(name) for name in ("s1", "s2", *BEHIND_QUESTION)}
 
