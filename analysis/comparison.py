@@ -32,6 +32,7 @@ class Shift(StrEnum):
     UNPROVEN = "unproven"  # it held, and now there is no evidence either way
     BETTER = "better"
     SAME = "same"
+    UNCLEAR = "unclear"  # the figure moved, but its interval is too wide to tell
     UNJUDGED = "unjudged"
 
 
@@ -248,7 +249,7 @@ def _change(
     elif rose or fell:
         shift = Shift.BETTER if rose == figure.higher_is_better else Shift.WORSE
     else:
-        shift = Shift.SAME
+        shift = Shift.SAME if max(ratio, 1 / ratio) <= 1 + tolerance else Shift.UNCLEAR
     return FigureChange(label, figure.name, before, after, ratio, (low, high), shift)
 
 

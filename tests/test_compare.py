@@ -28,7 +28,7 @@ def figure(name, value, spread=1.02):
         (figure("p50_ms", 4), figure("p50_ms", 6), "worse"),
         (figure("p50_ms", 6), figure("p50_ms", 4), "better"),
         (figure("p50_ms", 4), figure("p50_ms", 4.3), "same"),
-        (figure("p50_ms", 4, 1.5), figure("p50_ms", 6), "same"),
+        (figure("p50_ms", 4, 1.5), figure("p50_ms", 6), "unclear"),
         (figure("p50_ms", 4, None), figure("p50_ms", 60), "unjudged"),
         (figure("achieved_per_s", 100), figure("achieved_per_s", 70), "worse"),
         ({"stored_bytes": 100}, {"stored_bytes": 120}, "worse"),
