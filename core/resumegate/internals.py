@@ -76,7 +76,7 @@ _skeletons: WeakKeyDictionary[Graph, tuple[dict[str, PregelNode], dict[str, Any]
 def _skeleton(graph: Graph) -> tuple[dict[str, PregelNode], dict[str, Any]]:
     """The nodes without the inputs that LangGraph would read even to list them; their triggers."""
     if graph not in _skeletons:
-        bare = {"channels": [], "mapper": None}
+        bare: dict[str, Any] = {"channels": [], "mapper": None}
         nodes = {name: node.copy(bare) for name, node in graph.nodes.items()}
         triggers = {name: graph.channels[name] for name in (*graph.trigger_to_nodes, TASKS)}
         _skeletons[graph] = nodes, triggers
