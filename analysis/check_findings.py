@@ -93,7 +93,10 @@ def _breaches(trial: TrialHistory, controls: Sequence[TrialHistory]) -> Iterator
     elif outcome == Outcome.WRONG_ANSWER:
         yield from (("misanswered", s) for s in checker.applied_per_site(trial) if not due[s])
     elif outcome == Outcome.LOST and (missing := due - checker.applied_per_site(trial)):
-        yield from (("lost", site) for site in missing)
+        # A racer that comes late answers the next question, and so turns the run another way.
+        rule = "misanswered" if family in ("race", "duplicate") and not repeated else "lost"
+        lost_plainly = any(plainly[site] < due[site] for site in missing)
+        yield from (("lost" if lost_plainly else rule, site) for site in missing)
     elif not repeated:
         yield "stranded", Site("", "")
 

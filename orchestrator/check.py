@@ -179,8 +179,8 @@ def _probes(cell: CheckCell, survey: Survey) -> Iterator[tuple[str, Probe]]:
     for name, place in survey.places.items():
         yield f"kill: {name}", partial(kill, name, place)
     for name in USUAL_FAULTS if cell.fault == EVERY_FAULT else [cell.fault]:
-        # A new container would lack the project, and a winner needs a question to race for.
-        unfit = ("none", "container_kill", *([] if any(survey.effects[1:]) else ["kill_winner"]))
+        # A new container would lack the project, and kill_winner races from the first question on.
+        unfit = ("none", "container_kill", *([] if survey.effects[1] else ["kill_winner"]))
         if cell.fits(name) and name not in unfit:
             yield f"fault: {name}", fault
 

@@ -73,5 +73,5 @@ def _call(factory: Any, name: str, saver: Any, config: Any) -> Any:
             f'"{name}" needs the argument "{unknown[0]}", and a factory is given only a '
             "checkpointer or a config. Name a function that supplies the rest."
         )
-    bound = inspect.BoundArguments(signature, given)  # type: ignore[arg-type]
+    bound = inspect.BoundArguments(signature, given)
     return factory(*bound.args, **bound.kwargs)
