@@ -16,7 +16,7 @@ from resumebench.orchestrator.subjects import SubjectSpec
 from resumebench.scenarios.subjects.catalog import GATES, NO_TELEMETRY
 from resumebench.scenarios.subjects.interface import Unsupported
 
-_IMPORT_S = 60
+_IMPORT_S = 120
 
 # Host, subject, module and the packages laid beside its environment.
 _Key = tuple[Connection, str, str, tuple[str, ...]]

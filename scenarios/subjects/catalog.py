@@ -18,6 +18,7 @@ GATES: Mapping[str, tuple[str, ...]] = {
     "none": (),
     "resumegate": (),
     "remit": ("remit-contract==0.1.2",),
+    "remit-unclaimed": ("remit-contract==0.1.2",),  # its wrapper, gate off, as the paper timed it
 }
 
 
