@@ -95,6 +95,11 @@ class AdmittingGraph(Pregel[Any, Any, Any, Any]):
         starts = run.admission.request.kind == "start"
         return input if starts else run.admission.command, self._config(run, config)
 
+    def _holdback(self, run: Run, options: Mapping[str, Any]) -> Holdback:
+        holdback = Holdback(options, self.stream_mode)
+        run.is_unwatched = not (holdback.is_eager or self.stream_eager or self.step_timeout)
+        return holdback
+
     def stream(
         self, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> Iterator[Any]:
@@ -106,8 +111,7 @@ class AdmittingGraph(Pregel[Any, Any, Any, Any]):
                 return
             run = Run(gate, gate.store.block(gate.admit(request)))
         try:
-            holdback = Holdback(options, self.stream_mode)
-            run.is_unwatched = not (holdback.is_eager or self.stream_eager or self.step_timeout)
+            holdback = self._holdback(run, options)
             arguments = self._arguments(run, input, config, options)
             with closing(cast(Any, super().stream(*arguments, **options))) as chunks:
                 for chunk in chunks:
@@ -131,8 +135,8 @@ class AdmittingGraph(Pregel[Any, Any, Any, Any]):
                         yield chunk
                 return
             run = Run(self._gate, await self._async_gate().admit(request))
-        holdback = Holdback(options, self.stream_mode)
         try:
+            holdback = self._holdback(run, options)
             arguments = self._arguments(run, input, config, options)
             async with aclosing(cast(Any, super().astream(*arguments, **options))) as chunks:
                 async for chunk in chunks:

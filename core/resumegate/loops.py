@@ -19,19 +19,19 @@ from langgraph.pregel._loop import PregelLoop, SyncPregelLoop
 def adjust_calling_loop() -> PregelLoop | None:
     """To be called straight from the saver's `get_tuple` or `aget_tuple`.
 
-    Returns the loop if its writes are now made inline.
+    Returns that loop, if it is one that is starting.
     """
     caller = sys._getframe(2)
     if caller.f_code.co_name not in ("__enter__", "__aenter__"):
         return None
     loop = caller.f_locals.get("self")
-    if isinstance(loop, PregelLoop):
-        _keep_finished_tasks(loop)
-    if not isinstance(loop, SyncPregelLoop) or hasattr(loop, "submit"):
+    if not isinstance(loop, PregelLoop) or hasattr(loop, "submit"):
         return None
-    stack = _InlineWrites()
-    stack.push(loop.stack)
-    loop.stack = stack
+    _keep_finished_tasks(loop)
+    if isinstance(loop, SyncPregelLoop):
+        stack = _InlineWrites()
+        stack.push(loop.stack)
+        loop.stack = stack
     return loop
 
 

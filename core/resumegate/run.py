@@ -47,7 +47,7 @@ class Run:
         self.with_first_checkpoint: Callable[[str], Sequence[Statement]] | None = None
         self.is_unwatched = False
         """No stream consumer gets a turn between a lone task's end and its step's checkpoint."""
-        self.inline_loop: Callable[[], Any] = lambda: None
+        self.joining_loop: Callable[[], Any] = lambda: None
         """The root loop, if a lone task's output may wait for that checkpoint's commit."""
         self._held: list[Statement] = []
         self._unread = dict(admission.reading.frontier.heads)
@@ -151,10 +151,10 @@ class Run:
             writes = [write for write in writes if write[0] in (ERROR, ERROR_SOURCE_NODE)]
         elif channels == {RESUME} and task_id != NULL_TASK_ID:
             writes = [*writes, (NO_WRITES, None)]  # Or a node that returns nothing looks parked.
-        loop = self.inline_loop()
+        loop = self.joining_loop()
         if loop and ERROR not in channels and list(getattr(loop, "tasks", ())) == [task_id]:
             # Its checkpoint follows at once. One commit for both pays for the admission's.
-            self._held += store.statements_of((config, writes, task_id, task_path))
+            await store.on_loop(self._hold(store, (config, writes, task_id, task_path)))
             return
         try:
             await store.on_loop(
@@ -164,6 +164,10 @@ class Run:
             # Overtaken by the run's last checkpoint, which holds the same.
             if not (self.admission.lease and self.admission.lease.released):
                 raise
+
+    async def _hold(self, store: Store, args: Sequence[Any]) -> None:
+        async with self._order:
+            self._held += await store.statements_of(args)
 
     async def _write(
         self,

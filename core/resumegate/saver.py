@@ -45,14 +45,16 @@ class RunSaver(BaseCheckpointSaver[Any]):
     def get_next_version(self, current: Any, channel: None) -> Any:
         return self._store.saver.get_next_version(current, channel)
 
-    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        loop = adjust_calling_loop()
+    def _meet(self, loop: Any) -> None:
         if loop and self.run.is_unwatched and not loop.is_nested and self._store.is_stock():
-            self.run.inline_loop = weakref.ref(loop)
+            self.run.joining_loop = weakref.ref(loop)
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        self._meet(adjust_calling_loop())
         return self._store.block(self.run.read(self._store, config))
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        adjust_calling_loop()
+        self._meet(adjust_calling_loop())
         return await self.run.read(self._store, config)
 
     def list(self, config: RunnableConfig | None, **filters: Any) -> Iterator[CheckpointTuple]:

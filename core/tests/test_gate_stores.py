@@ -219,7 +219,9 @@ def test_a_resume_commits_no_more_often_than_without_the_gate(sqlite):
     assert commits == {False: 2, True: 2}
 
 
-def test_a_finished_nodes_output_is_kept_when_its_step_fails(site):
+def test_a_finished_nodes_output_is_kept_when_its_step_fails(saver_site):
+    site = saver_site
+
     def add(left, right):
         return left + right if not right or not site.first_time("reducer") else 1 / 0
 

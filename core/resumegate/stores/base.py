@@ -39,6 +39,8 @@ class FencedWrite:
     guard: Statement
     also: Sequence[Statement]
     guarded: bool = False
+    record_only: bool = False
+    """Async hooks then leave the write's statements in `also`, and commit nothing."""
 
     def settle(self, passed: bool) -> None:
         self.guarded = True
@@ -146,16 +148,24 @@ class Store(ABC):
         return result
 
     def is_stock(self) -> bool:
-        """Whether this is a sync saver as shipped. An override must see each write committed."""
+        """Whether this is a saver as shipped. An override must see each write committed."""
         saver = self.saver
         stock = type(saver).__module__.startswith("langgraph.") and not hasattr(saver, _HOOKED)
-        return stock and self.loop is None and not vars(saver).keys() & {"put", "put_writes"}
+        return stock and not vars(saver).keys() & {"put", "put_writes", "aput", "aput_writes"}
 
-    def statements_of(self, put_writes_args: Sequence[Any]) -> list[Statement]:
+    async def statements_of(self, put_writes_args: Sequence[Any]) -> list[Statement]:
         """What a stock `put_writes` would run, without running it."""
-        recorder = Recorder(self.saver)
-        type(self.saver).put_writes(recorder, *put_writes_args)
-        return recorder.statements
+        if self.loop is None:
+            recorder = Recorder(self.saver)
+            type(self.saver).put_writes(recorder, *put_writes_args)
+            return recorder.statements
+        write = FencedWrite(self, Statement(""), (), record_only=True)
+        reset = fenced_write.set(write)
+        try:
+            await self._twin.aput_writes(*put_writes_args)
+        finally:
+            fenced_write.reset(reset)
+        return list(write.also)
 
     def new_lock(self) -> AbstractAsyncContextManager[Any]:
         """A lock to be taken within `on_loop`."""

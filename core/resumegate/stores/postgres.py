@@ -162,7 +162,10 @@ class AsyncPostgresStore(PostgresStore):
                     yield cur
                 return
             yield (recorder := _AsyncRecorder(None, write.also))
-            write.settle(await write.store.commit(write.guard, recorder.statements))
+            if write.record_only:
+                write.also = recorder.statements
+            else:
+                write.settle(await write.store.commit(write.guard, recorder.statements))
 
         return {"_cursor": cursor}
 

@@ -184,6 +184,8 @@ class _Recorder:
 
     async def commit(self) -> None:
         write = self._write
+        if write.record_only:
+            return
         also, write.also = write.also, ()
         write.settle(await _in_its_thread(self._conn, _commit, write.guard, also))
 
