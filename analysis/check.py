@@ -60,7 +60,7 @@ def _sentence(gate: str, cells: Sequence[Row], findings: Sequence[Row]) -> str:
         return f"{arm} {what}: {found}, from {len(violated)} of {counted(len(cells), 'probe')}."
     if unjudged := verdicts.get("inconclusive") or ([] if "held" in verdicts else cells):
         first = unjudged[0]
-        more = f" ({len(unjudged) - 1} more probes are too)" if unjudged[1:] else ""
+        more = f" and {len(unjudged) - 1} more" if unjudged[1:] else ""
         told = f"{arm} is inconclusive in {first['probe']}{more}: {first['evidence']}"
         return told if told.endswith((".", "?")) else f"{told}."
     told = (

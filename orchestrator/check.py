@@ -165,6 +165,9 @@ def kill(name: str, place: Place, scene: Scene, cell: Surveyed) -> None:
 
 
 def fault(scene: Scene, cell: Surveyed) -> None:
+    if cell.backend == "postgres":
+        # The first worker of a store makes its tables, and some faults hire a saboteur first.
+        scene.crew.worker("bystander")
     FAULTS[cell.fault].inject(scene)
 
 

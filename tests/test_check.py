@@ -96,6 +96,15 @@ def test_the_gate_mends_an_unedited_graph(check):
     assert all(cell["attempts"] == {"charge": 2} for cell in checked.summary["cells"])
 
 
+def test_a_key_survives_a_lost_connection(check, postgres):
+    body = "def pay(state): interrupt('Pay?'); pay_for('mug', 'mug 1')\ngraph = chain(pay)"
+    checked = check(
+        body, key="idempotency_key", backend="postgres", probe="fault: drop_after_effect"
+    )
+    assert checked
+    assert checked.summary["cells"][1]["attempts"] == {"charge": 2}
+
+
 def test_a_late_answer_is_taken_for_the_next_question(check):
     body = """
 wire = Bank().wire
