@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from resumebench.analysis.history import TrialHistory
 from resumebench.hosts.errors import InstrumentError
 from resumebench.orchestrator.cell import Cell
-from resumebench.orchestrator.crew import Crew
+from resumebench.orchestrator.crew import Crew, open_crew
 from resumebench.orchestrator.lab import Lab
 from resumebench.orchestrator.trial import Missed, Trial
 from resumebench.scenarios.subjects.interface import Unsupported
@@ -31,17 +31,11 @@ def conduct(
     side_by_side: bool = False,
 ) -> Conducted:
     trial = Trial(index, rep, seed, lab.ledger, cell.idempotent_sink())
-    crew = Crew(lab, cell, trial)
     ending: dict[str, Any] = {"side_by_side": side_by_side}
     failure = None
     try:
-        sound = False
-        try:
+        with open_crew(lab, cell, trial) as crew:
             protocol(cell, crew, trial)
-            crew.control_failed_reads()
-            sound = True
-        finally:
-            crew.disband(sound)
     except Unsupported as lack:
         ending["unsupported"] = str(lack)
     except Missed as miss:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from resumebench.analysis.history import Due, State
 from resumebench.orchestrator.cell import Cell
 from resumebench.orchestrator.client import Client
-from resumebench.orchestrator.crew import Crew
+from resumebench.orchestrator.crew import Crew, open_crew
 from resumebench.orchestrator.lab import Lab
 from resumebench.orchestrator.race import APPROVE, REJECT
 from resumebench.orchestrator.trial import Trial
@@ -78,9 +78,5 @@ class Stage:
     ) -> None:
         """Conduct another kind's protocol within this trial, on this cell's arm."""
         cell = kind(**{**self.cell.model_dump(include=set(Cell.model_fields)), **keys})
-        crew, sound = Crew(self.crew.lab, cell, self.trial), False
-        try:
+        with open_crew(self.crew.lab, cell, self.trial) as crew:
             protocol(cell, crew, self.trial)
-            sound = True
-        finally:
-            crew.disband(sound)

@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -94,3 +95,14 @@ class Crew:
                     self.lab.keep_warm(worker, recipe)
                 else:
                     self.lab.dismiss(worker)
+
+
+@contextlib.contextmanager
+def open_crew(lab: Lab, cell: Cell, trial: Trial) -> Iterator[Crew]:
+    crew, sound = Crew(lab, cell, trial), False
+    try:
+        yield crew
+        crew.control_failed_reads()
+        sound = True
+    finally:
+        crew.disband(sound)
