@@ -85,6 +85,10 @@ class Pending:
         with self._changed:
             return self._changed.wait_for(happened, early_s + timeout_s)
 
+    def ends_within(self, timeout_s: float) -> bool:
+        """For a call that may rightly be waiting for something else, and so is not hung."""
+        return self.within(lambda: self.done, timeout_s)
+
     def notify(self) -> None:
         with self._changed:
             self._changed.notify_all()

@@ -4,7 +4,6 @@ Every trial runs its cell's arm and a stock arm in turns, wave by wave, so that 
 machine is doing falls on both. With `gate = "none"` that is stock against stock: the noise.
 """
 
-import contextlib
 import math
 import random
 from dataclasses import dataclass, field
@@ -13,7 +12,6 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from pydantic import Field
 
-from resumebench.hosts.errors import InstrumentError
 from resumebench.orchestrator import client
 from resumebench.orchestrator.cell import Cell, Milliseconds, Seconds
 from resumebench.orchestrator.crew import Crew
@@ -168,8 +166,7 @@ def _lose_a_race(trial: Trial, arm: Arm) -> None:
     winner = arm.resumer.resume(run, question, APPROVE, role="winner")
     hold.reached()
     loser = arm.parker.resume(run, question, APPROVE, role="loser")
-    with contextlib.suppress(InstrumentError):  # a gate may make it wait for the winner
-        loser.wait(_LOSER_PATIENCE_S)
+    loser.ends_within(_LOSER_PATIENCE_S)  # a gate may make it wait for the winner
     hold.release()
     winner.wait()
     loser.wait()

@@ -90,7 +90,7 @@ def crash_postgres(scene: Scene) -> None:
         backend.server.crash()
         scene.trial.fault(scene.cell.fault, "postgres", point=hold.point)
         hold.release()
-        request.within(lambda: request.done, scene.patience_s)  # it may wait for the restart
+        request.ends_within(scene.patience_s)  # it may wait for the restart
     finally:
         backend.server.start()
     scene.prove(started_at() != before, "Postgres did not restart")
@@ -106,7 +106,7 @@ def lock_sqlite(scene: Scene) -> None:
         raise Unsupported("the subject keeps no SQLite database at the store's address")
     scene.trial.fault(scene.cell.fault, "sqlite", point=hold.point)
     hold.release()
-    request.within(lambda: request.done, min(_LONGEST_LOCK_S, scene.cell.timeout_s))
+    request.ends_within(min(_LONGEST_LOCK_S, scene.cell.timeout_s))
     saboteur.call("unlock_sqlite").value()
     request.wait()
     scene.recover()

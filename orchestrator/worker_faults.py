@@ -60,11 +60,11 @@ def _first_to_stand(holds: list[Hold], calls: list[Pending]) -> int | None:
 def _outlive(scene: Scene, hold: Hold, loser: Pending) -> None:
     """The loser may be refused, run the step as well, or wait for whoever finishes the run."""
     hold.waive()
-    if loser.within(lambda: loser.done, scene.patience_s):
+    if loser.ends_within(scene.patience_s):
         scene.recover()
         return
     successor = scene.recover()
-    loser.within(lambda: loser.done, scene.patience_s)
+    loser.ends_within(scene.patience_s)
     scene.client.look(successor)
 
 
