@@ -13,7 +13,7 @@ from resumebench.orchestrator import command
 if TYPE_CHECKING:
     from resumebench.analysis.comparison import Comparison, FigureChange
 
-_COLOURS = {"worse": "bold red", "unproven": "yellow", "better": "green"}
+_TONES = {"worse": "violated", "unproven": "inconclusive", "better": "held"}
 
 
 def compare(
@@ -59,28 +59,23 @@ def compare(
 
 
 def _show(comparisons: Sequence["Comparison"], shifts: Sequence[str]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-
     from resumebench.analysis.labels import counted
-
-    console = Console(markup=False, highlight=False, emoji=False)
+    from resumebench.analysis.section import Entry, Table
+    from resumebench.orchestrator.printing import print_table, say
 
     def table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-        columns = [Column(header, overflow="fold") for header in headers]
-        shown = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-        for row in rows:
-            shown.add_row(*row, style=_COLOURS.get(row[-1]))
         if rows:
-            console.print(shown)
+            toned = [[Entry(text, tone=_TONES.get(row[-1], "")) for text in row] for row in rows]
+            print()
+            print_table(Table(headers, toned))
+            print()
 
     for found in comparisons:
         changed = f"{counted(len(found.verdicts), 'verdict')} changed"
         counts = f": {counted(found.cells, 'cell')} compared, {changed}" if found.cells else ""
-        console.print(found.name + counts, style="bold")
+        say(found.name + counts, "bold")
         for note in found.notes:
-            console.print(note)
+            say(note)
         table(
             ["cell", "before", "after", "evidence", ""],
             [[c.cell, c.before, c.after, c.evidence, c.shift] for c in found.verdicts],
@@ -94,9 +89,9 @@ def _show(comparisons: Sequence["Comparison"], shifts: Sequence[str]) -> None:
             ],
         )
     if any(c.ratio_ci is None for found in comparisons for c in found.figures):
-        console.print("A figure with no interval is not judged. An interval needs two trials.")
+        say("A figure with no interval is not judged. An interval needs two trials.")
     worse, better = shifts.count("worse"), shifts.count("better")
-    console.print(f"{counted(worse, 'regression')}, {counted(better, 'improvement')}.")
+    say(f"{counted(worse, 'regression')}, {counted(better, 'improvement')}.")
 
 
 def _figure_row(change: "FigureChange") -> list[str]:
