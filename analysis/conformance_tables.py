@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from resumebench.analysis.conformance import standing
 from resumebench.analysis.conformance_probes import CIRCUMSTANCES, PROBES, PROPERTIES
+from resumebench.analysis.crashes import worst
 from resumebench.analysis.outcomes import Outcome, Verdict
 from resumebench.analysis.reading import Row
 from resumebench.analysis.section import Entry, Table
@@ -38,11 +39,11 @@ def result(cell: Row) -> str:
         return "in doubt"
     if cell["verdict"] != Verdict.VIOLATED:
         return "" if cell["verdict"] == Verdict.UNSUPPORTED else str(cell["verdict"])
-    outcome = next(name for name in cell["outcomes"] if name != Outcome.VOID)
+    outcome = worst(cell)
     text = outcome.replace("property_", "").replace("_", " ")
     if outcome == Outcome.DUPLICATED and PROBES[cell["probe"]].property == "CO-e":
         text = f"paid ×{max(cell['emissions'])}"
-    return f"{text}*" if cell["documented"] else str(text)
+    return f"{text}*" if cell["documented"] else text
 
 
 def paper_says(cells: Sequence[Row]) -> str:

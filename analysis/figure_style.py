@@ -101,6 +101,19 @@ def name_each_series_once(figure: Any) -> None:
     figure.update_layout(showlegend=True)
 
 
+def diagonal(least: float, most: float, name: str) -> dict[str, Any]:
+    """A scatter trace's arguments for the dotted line on which y equals x."""
+    return {
+        "x": [least, most],
+        "y": [least, most],
+        "name": name,
+        "mode": "lines",
+        "line": {"color": "#9AA3AE", "dash": "dot", "width": 1},
+        "hoverinfo": "skip",
+        "legendrank": 2000,
+    }
+
+
 def translucent(colour: str, opacity: float) -> str:
     red, green, blue = bytes.fromhex(colour.removeprefix("#"))
     return f"rgba({red},{green},{blue},{opacity})"

@@ -19,9 +19,8 @@ from resumebench.analysis.reading import (
 )
 from resumebench.analysis.run import Run
 
-_EDGE_SHARE = (
-    0.25  # of the turns: the early ones that no fit uses, and the late ones that are timed
-)
+# Of the turns: the early ones that no fit uses, and the late ones that are timed.
+_EDGE_SHARE = 0.25
 
 
 def show_bytes(count: float) -> str:

@@ -64,7 +64,6 @@ def _curves(summary: Summary, y_title: str, points: Callable[[Row], Points]) -> 
     groups = list(grouped(measured(summary), keys).values())[: style.MOST_PANELS]
     figure, places = style.panels([arm_label(cells[0], keys) for cells in groups], "turns", y_title)
     sizes = sorted({cell["message_bytes"] for cells in groups for cell in cells})
-    listed = set()
     for cells, place in zip(groups, places, strict=True):
         for cell in cells:
             name = f"{show_bytes(cell['message_bytes'])} a turn, {arm_label(cell, ['gate'])}"
@@ -76,11 +75,9 @@ def _curves(summary: Summary, y_title: str, points: Callable[[Row], Points]) -> 
                 mode="lines",
                 line={"color": colour, "dash": _DASHES.get(cell["gate"], "dashdot"), "width": 2},
                 name=style.plain(name),
-                legendgroup=name,
-                showlegend=name not in listed,
                 **place,
             )
-            listed.add(name)
+    style.name_each_series_once(figure)
     return figure.update_yaxes(matches="y")
 
 

@@ -32,7 +32,7 @@ class Dot(NamedTuple):
     x: float
     y: float
     outcome: str
-    remark: str  # what a ring around it stands for
+    remark: str  # what its outline stands for
     cell: int
     hover: Sequence[str]
 

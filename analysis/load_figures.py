@@ -113,7 +113,6 @@ def _over_time(shown: Sequence[tuple[str, Row, TrialHistory]]) -> Any:
         "answered": {"color": style.OUTCOME_COLOURS["once"], "size": 4},
         "unanswered": {"color": style.OUTCOME_COLOURS["duplicated"], "size": 5, "symbol": "x"},
     }
-    listed = set()
     for (_, cell, trial), place in zip(shown, places, strict=True):
         due_s, took_ms = np.array(trial.measures["due_us"]) / 1e6, latencies_ms(cell, trial)
         for name, chosen in (("answered", answered(trial)), ("unanswered", ~answered(trial))):
@@ -127,11 +126,8 @@ def _over_time(shown: Sequence[tuple[str, Row, TrialHistory]]) -> Any:
                 mode="markers",
                 marker=looks[name],
                 name=name,
-                legendgroup=name,
-                showlegend=name not in listed,
                 **place,
             )
-            listed.add(name)
         for fault in trial.faults[:50]:
             at_s = (fault.at_ns - trial.measures["start_ns"]) / 1e9
             if fault.name == "stall":
@@ -140,6 +136,7 @@ def _over_time(shown: Sequence[tuple[str, Row, TrialHistory]]) -> Any:
             else:
                 line = {"color": style.INK, "width": 1, "dash": "dash"}
                 figure.add_vline(at_s, line=line, **place)
+    style.name_each_series_once(figure)
     return figure.update_yaxes(**_LOG_AXIS, matches="y")
 
 
@@ -147,7 +144,7 @@ def _tails(summary: Summary, trials: dict[int, list[TrialHistory]]) -> Any:
     found = series(summary)[: style.MOST_PANELS]
     figure, places = style.panels([name for name, _ in found], "percentile", "latency (ms)")
     rates = sorted({cell["rate_per_s"] for _, cells in found for cell in cells})
-    stretched, listed = [100 / (100 - rank) for rank in _RANKS], set()
+    stretched = [100 / (100 - rank) for rank in _RANKS]
     for (_, cells), place in zip(found, places, strict=True):
         for cell in cells:
             samples = np.concatenate([latencies_ms(cell, trial) for trial in trials[cell["cell"]]])
@@ -158,12 +155,10 @@ def _tails(summary: Summary, trials: dict[int, list[TrialHistory]]) -> Any:
                 mode="lines+markers",
                 marker={**style.series_marker(rates.index(rate)), "size": 6},
                 name=f"{rate:,} a second",
-                legendgroup=str(rate),
-                showlegend=rate not in listed,
                 hovertemplate="%{y:.1f} ms",
                 **place,
             )
-            listed.add(rate)
+    style.name_each_series_once(figure)
     ticks = {"tickvals": [1, 2, 10, 100, 1000], "ticktext": ["0", "50", "90", "99", "99.9"]}
     return figure.update_xaxes(type="log", **ticks).update_yaxes(**_LOG_AXIS, matches="y")
 

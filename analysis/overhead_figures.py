@@ -84,7 +84,7 @@ def _ratios(named: Sequence[tuple[str, list[Row]]]) -> Any:
 
 def _distributions(run: Run, named: Sequence[tuple[str, list[Row]]]) -> Any:
     figure, places = style.panels([name for name, _ in named], "resume (ms)", "share of resumes")
-    trials, listed = run.trials_by_cell(), set()
+    trials = run.trials_by_cell()
     for (_, cells), place in zip(named, places, strict=True):
         for cell in cells:
             sound = [trial for trial in trials[cell["cell"]] if "arm" in trial.measures]
@@ -98,12 +98,10 @@ def _distributions(run: Run, named: Sequence[tuple[str, list[Row]]]) -> Any:
                     "dash": _DASHES.get(cell["gate"], "dashdot"),
                 },
                 name=style.plain(arm_label(cell, ["gate"])),
-                legendgroup=cell["gate"],
-                showlegend=cell["gate"] not in listed,
                 hovertemplate="%{y:.1%} within %{x:.2f} ms",
                 **place,
             )
-            listed.add(cell["gate"])
+    style.name_each_series_once(figure)
     return figure.update_xaxes(type="log", dtick="D2", minorloglabels="complete").update_yaxes(
         tickformat=".0%"
     )

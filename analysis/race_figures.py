@@ -95,16 +95,7 @@ def _against_racers(cells: Sequence[Row], axes: Sequence[str]) -> Section:
     most = max(racers[-1], *(cell["mean_emissions"] for cell in cells))
     gates = list(dict.fromkeys(cell["gate"] for cell in cells))
     for group, place in zip(split.groups, places, strict=True):
-        figure.add_scatter(
-            x=[1, most],
-            y=[1, most],
-            name="every racer pays",
-            mode="lines",
-            line={"color": "#9AA3AE", "dash": "dot", "width": 1},
-            hoverinfo="skip",
-            legendrank=2000,
-            **place,
-        )
+        figure.add_scatter(**style.diagonal(1, most, "every racer pays"), **place)
         for (gate,), series in grouped(group, ["gate"]).items():
             series = sorted(series, key=lambda cell: cell["racers"])
             aside = (gates.index(gate) - (len(gates) - 1) / 2) * most / 70

@@ -1,5 +1,6 @@
 """An upgrade in the report: each change against both directions."""
 
+from resumebench.analysis.crashes import worst
 from resumebench.analysis.labels import arm_label
 from resumebench.analysis.reading import Row, Summary, grouped
 from resumebench.analysis.run import Run
@@ -12,8 +13,8 @@ CAPTION = (
 
 
 def sections(run: Run, summary: Summary) -> list[Section]:
-    others = [key for key in summary["axes"] if key not in ("subject", "upgrade_to")]
-    others = [key for key in others if key not in ("change", "direction")]
+    placed = ("subject", "upgrade_to", "change", "direction")
+    others = [key for key in summary["axes"] if key not in placed]
     found = []
     arms = grouped(summary["cells"], ["subject", "upgrade_to", *others])
     for number, ((old, new, *_), cells) in enumerate(arms.items(), 1):
@@ -33,7 +34,6 @@ def sections(run: Run, summary: Summary) -> list[Section]:
 def _entry(cell: Row) -> Entry:
     text = cell["verdict"]
     if cell["failure"]:
-        outcome = next(name for name in cell["outcomes"] if name != "void")
-        text = f"{cell['failure']}: {outcome.replace('property_violated', 'wrong type')}"
+        text = f"{cell['failure']}: {worst(cell).replace('property_violated', 'wrong type')}"
     note = "" if cell["verdict"] == "held" else cell["evidence"]
     return Entry(text.replace("_", " "), cell["cell"], cell["verdict"], note)

@@ -32,16 +32,7 @@ def _fit(cells: Sequence[Row], summary: Summary) -> Section:
     fits = {tuple(fit["arm"].values()): fit for fit in summary["fits"]}
     longest_ms = max(cell["node_ms"] for cell in cells)
     for group, place in zip(split.groups, places, strict=True):
-        figure.add_scatter(
-            x=[0, longest_ms],
-            y=[0, longest_ms],
-            name="window = node time",
-            mode="lines",
-            line={"color": "#9AA3AE", "dash": "dot", "width": 1},
-            hoverinfo="skip",
-            legendrank=2000,
-            **place,
-        )
+        figure.add_scatter(**style.diagonal(0, longest_ms, "window = node time"), **place)
         for arm, series in grouped(group, keys).items():
             gate = series[0]["gate"]
             colour = style.gate_colour(gate)

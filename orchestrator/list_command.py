@@ -6,7 +6,6 @@ from resumebench.orchestrator import command
 def list_names() -> None:
     """List the bundled scenarios, the kinds with their keys, and the subjects."""
     with command.explained_errors():
-        import importlib.util
         import itertools
 
         from resumebench.analysis.section import Table
@@ -24,9 +23,8 @@ def list_names() -> None:
         print_table(Table(["scenario", "what it shows"], scenarios))
         kinds = []
         for name, about in KINDS.items():
-            if importlib.util.find_spec(f"resumebench.orchestrator.{name}"):
-                own = [k for k in kind_named(name).cell.model_fields if k not in Cell.model_fields]
-                kinds.append([name, about, ", ".join(own)])
+            own = [k for k in kind_named(name).cell.model_fields if k not in Cell.model_fields]
+            kinds.append([name, about, ", ".join(own)])
         print()
         print_table(Table(["kind", "what it does", "keys of its own"], kinds))
         say(f"Every kind takes reps, seed, {', '.join(Cell.model_fields)}.\n")
