@@ -17,6 +17,7 @@ from resumebench.analysis.reading import Row, Summary
 from resumebench.analysis.run import (
     HISTORY,
     MANIFEST,
+    PACKED_HISTORY,
     Manifest,
     UnreadableRun,
     read_manifest,
@@ -130,7 +131,8 @@ def _runs_in(folder: Path) -> dict[str, Path]:
 
 def _read_summary(folder: Path) -> Summary:
     path = folder / SUMMARY
-    if not path.exists() and (folder / HISTORY).exists():  # the run was interrupted
+    recorded = any((folder / name).exists() for name in (HISTORY, PACKED_HISTORY))
+    if recorded and not path.exists():  # as after an interrupted run
         from resumebench.analysis.summary import summarize
 
         return summarize(read_run(folder))
@@ -181,13 +183,7 @@ def _compare_runs(name: str, before: Path, after: Path, tolerance: float) -> Com
 def _axes(old: Manifest, new: Manifest) -> list[str]:
     """Cells are paired by the keys that vary within a run. One that is fixed in each, such as the
     subject's version, may differ: that is often the point of comparing."""
-    varying = {
-        key
-        for manifest in (old, new)
-        for cell in manifest.cells
-        for key in cell
-        if cell[key] != manifest.cells[0].get(key)
-    }
+    varying = {*old.axes(), *new.axes()}
     return [key for key in {**_first(old), **_first(new)} if key in varying]
 
 

@@ -99,9 +99,11 @@ def _across(run: Run, summary: Summary) -> None:
 
 def _finding(summary: Summary) -> str:
     several = "subject" in summary["axes"]
+    arms = list(grouped(measured(summary), ["subject", "gate"]).items())
+    # The first sentence is the report's headline, which must not be a pass if an arm failed.
+    arms.sort(key=lambda arm: all(cell["verdict"] != "violated" for cell in arm[1]))
     return " ".join(
-        _sentence(f"{subject} " if several else "", gate, cells)
-        for (subject, gate), cells in grouped(measured(summary), ["subject", "gate"]).items()
+        _sentence(f"{subject} " if several else "", gate, cells) for (subject, gate), cells in arms
     )
 
 

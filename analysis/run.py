@@ -2,8 +2,9 @@
 
 import csv
 import gzip
+import zlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,11 @@ class Manifest(Record):
     hosts: list[dict[str, Any]] = []
     backends: dict[str, dict[str, str]] = {}
     packages: dict[str, dict[str, str]] = {}  # by environment: every version found in it
+
+    def axes(self) -> list[str]:
+        """The keys that differ between cells."""
+        first = self.cells[0] if self.cells else {}
+        return [key for key in first if any(cell[key] != first[key] for cell in self.cells)]
 
 
 @dataclass(frozen=True)
@@ -86,18 +92,25 @@ def read_history(folder: Path) -> list[TrialHistory]:
     if path is None:
         return []
     trials = []
-    with gzip.open(path) if path.name == PACKED_HISTORY else path.open("rb") as lines:
-        for number, line in enumerate(lines, 1):
-            if not line.endswith(b"\n") or not line.strip():
-                continue
-            try:
-                trials.append(TrialHistory.model_validate_json(line))
-            except ValidationError as error:
-                raise UnreadableRun(
-                    f"{path}, line {number}, is damaged: {error.errors()[0]['msg']}. "
-                    "Delete that line, and --continue will run its trial again."
-                ) from None
+    for number, line in enumerate(_lines(path), 1):
+        if not line.endswith(b"\n") or not line.strip():
+            continue
+        try:
+            trials.append(TrialHistory.model_validate_json(line))
+        except ValidationError as error:
+            raise UnreadableRun(
+                f"{path}, line {number}, is damaged: {error.errors()[0]['msg']}. "
+                "Delete that line, and --continue will run its trial again."
+            ) from None
     return trials
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    try:
+        with gzip.open(path) if path.name == PACKED_HISTORY else path.open("rb") as lines:
+            yield from lines
+    except (OSError, EOFError, zlib.error) as error:
+        raise UnreadableRun(f"Cannot read {path}: {error}.") from None
 
 
 def read_published(folder: Path) -> Published:

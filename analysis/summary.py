@@ -25,19 +25,13 @@ def summarize(run: Run) -> Summary:
         "reps": manifest.reps,
         "seed": manifest.seed,
         "keys": list(manifest.cells[0]) if manifest.cells else [],
-        "axes": _axes(manifest),
+        "axes": manifest.axes(),
         "cells": cells,
         "warnings": _warnings(manifest, cells),
     }
     reading.across(run, summary)
     summary["finding"] = reading.finding(summary) or "No trial gave a result."
     return summary
-
-
-def _axes(manifest: Manifest) -> list[str]:
-    """The keys that differ between cells."""
-    first = manifest.cells[0] if manifest.cells else {}
-    return [key for key in first if any(cell[key] != first[key] for cell in manifest.cells)]
 
 
 def _cell(manifest: Manifest, index: int, trials: Sequence[TrialHistory], reading: Reading) -> Row:

@@ -132,7 +132,10 @@ def _gates_side_by_side(summary: Summary) -> Table | None:
     for setting, cells in groups.items():
         row: list[Entry | str] = list(map(str, setting))
         by_gate = {cell["gate"]: cell for cell in cells}
-        for cell in map(by_gate.__getitem__, gates):
+        for cell in map(by_gate.get, gates):
+            if cell is None:  # a bundled scenario drops the gates that do not fit a subject
+                row.append("")
+                continue
             figure = f"{paid.title} {paid.show(cell)} " if cell["cell"] in with_figures else ""
             row.append(Entry(f"{figure}{cell['verdict']}", tone=cell["verdict"]))
         rows.append(row)
