@@ -141,7 +141,12 @@ impl Case<'_> {
                 ..self.lease()
             },
             (Request::Fork(_), Interrupted) => return Err(Refusal::Unfinished),
-            (Request::Start | Request::Fork(_), _) => self.begin(),
+            (Request::Start | Request::Fork(_), _) => {
+                let mut grant = self.begin();
+                // An answer to an abandoned question may still be on its way.
+                grant.thread.answered |= !self.view.questions().is_empty();
+                grant
+            }
         };
         Ok(Decision::Grant(grant))
     }

@@ -29,7 +29,7 @@ pub struct Thread {
     /// The first token of the current stretch of work. Answers accepted since then have not yet
     /// seen the run park or finish.
     pub since: Token,
-    /// Whether any question on this thread was ever answered.
+    /// Whether any question on this thread was ever answered, or abandoned unanswered.
     pub answered: bool,
     /// The run is cancelled for as long as this is the newest checkpoint.
     pub cancelled_at: Option<CheckpointId>,

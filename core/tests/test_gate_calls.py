@@ -342,3 +342,11 @@ if hasattr(langgraph.types, "_validate_resume"):
             with pytest.raises(ValueError):
                 client.answer(ticket, "many")
             assert client.answer(ticket, 3) == {"log": [3]}
+
+
+def test_a_bare_answer_to_an_abandoned_question_does_not_approve_the_next_run(sqlite):
+    with sqlite.open(shapes.two_questions(echo)) as client:
+        client.start()
+        client.start()
+        with pytest.raises(TicketRequired):
+            client.invoke(Command(resume="meant for the first run"), CONFIG)
