@@ -18,8 +18,6 @@ from resumebench.scenarios.subjects.interface import (
     Unsupported,
 )
 
-Label = Callable[[str, Sequence[Any]], str]
-
 STEPS = frozenset({APPROVED_STEP}.union(*STEPS_BEFORE_QUESTION.values()))
 
 _OPERATIONS = ("get_tuple", "put", "put_writes")
@@ -164,34 +162,34 @@ def _author(writes: dict[str, Any], task_path: str) -> str:
 
 
 def _watched(stock: type, setup: Setup, probe: Probe, prefix: str) -> type:
-    names: Sequence[str] = _OPERATIONS
-    label: Label = by_content if setup.options.get("crashes") else lambda name, args: name
-    if setup.options.get("crashes") and setup.gate == "resumegate":
-        names = ["get_tuple"]  # langgraph_gate watches the writes, outside the gate's lock
+    """Only crashes need points, and resumegate's are in langgraph_gate. It takes a slower path on
+    a subclass, so the saver stays stock wherever it can."""
+    if not setup.options.get("crashes") or setup.gate == "resumegate":
+        return stock
     watch = _watch_async if prefix else _watch
-    methods = {prefix + n: watch(getattr(stock, prefix + n), n, probe, label) for n in names}
+    methods = {prefix + n: watch(getattr(stock, prefix + n), n, probe) for n in _OPERATIONS}
     return type(stock.__name__, (stock,), methods)
 
 
-def _watch(operation: Callable[..., Any], name: str, probe: Probe, label: Label) -> Any:
+def _watch(operation: Callable[..., Any], name: str, probe: Probe) -> Any:
     @functools.wraps(operation)  # LangGraph reads the signature
     def watched(saver: Any, config: Any, *args: Any, **kwargs: Any) -> Any:
         run = config["configurable"]["thread_id"]
         if not probe.tracing(run):
             return operation(saver, config, *args, **kwargs)
-        with passing(probe, run, label(name, args)):
+        with passing(probe, run, by_content(name, args)):
             return operation(saver, config, *args, **kwargs)
 
     return watched
 
 
-def _watch_async(operation: Callable[..., Any], name: str, probe: Probe, label: Label) -> Any:
+def _watch_async(operation: Callable[..., Any], name: str, probe: Probe) -> Any:
     @functools.wraps(operation)
     async def watched(saver: Any, config: Any, *args: Any, **kwargs: Any) -> Any:
         run = config["configurable"]["thread_id"]
         if not probe.tracing(run):
             return await operation(saver, config, *args, **kwargs)
-        async with passing_aside(probe, run, label(name, args)):
+        async with passing_aside(probe, run, by_content(name, args)):
             return await operation(saver, config, *args, **kwargs)
 
     return watched
