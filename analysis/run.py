@@ -37,6 +37,7 @@ class Manifest(Record):
     cells: list[dict[str, Any]] = []  # a trial names its cell by position here
     unsupported: dict[int, str] = {}  # cells that cannot run as labelled, and why
     failed: dict[int, str] = {}  # cells whose subject could not be set up, and why
+    strays: list[str] = []  # emissions that came when no trial was there to count them
     created: str = ""
     tool: dict[str, str] = {}
     hosts: list[dict[str, Any]] = []

@@ -9,6 +9,8 @@ from resumebench.analysis.outcomes import VIOLATIONS, Judgement, Outcome, Verdic
 from resumebench.analysis.reading import Reading, Row, Summary, reading_of
 from resumebench.analysis.run import FORMAT, Manifest, Run
 
+_STRAYS = "an emission came after its trial had ended, so the counts may be short"
+
 
 def summarize(run: Run) -> Summary:
     manifest, trials = run.manifest, run.trials_by_cell()
@@ -47,6 +49,8 @@ def _cell(manifest: Manifest, index: int, trials: Sequence[TrialHistory], readin
         verdict = Verdict.VIOLATED
     elif lacking:
         verdict, evidence = Verdict.UNSUPPORTED, lacking
+    elif manifest.strays:
+        verdict, evidence = Verdict.INCONCLUSIVE, _STRAYS
     elif tested and 2 * len(valid) >= len(judged):
         verdict = Verdict.HELD
     else:

@@ -10,8 +10,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Protocol
 
+from resumebench.analysis.outcomes import Outcome
 from resumebench.analysis.outputs import write_summary
-from resumebench.analysis.reading import Summary
+from resumebench.analysis.reading import Summary, reading_of
 from resumebench.analysis.run import Manifest, read_history, read_run
 from resumebench.hosts.errors import BadInput, HostLost
 from resumebench.hosts.fleet import Listed
@@ -31,6 +32,7 @@ from resumebench.orchestrator.run_folder import (
 from resumebench.orchestrator.scenario import Scenario
 from resumebench.orchestrator.schedule import Slot
 
+_MOST_STRAYS = 100
 _FAILURES_PER_CELL = 2  # in a row, after which the cell's other trials would only fail too
 
 
@@ -108,11 +110,8 @@ def record(
             failures = _conduct_all(scenario, cells, lab, folder, settings, watcher)
         finally:
             _note_setting(lab, folder)
-        if lab.ledger.strays:
-            failures.append(
-                f"Emissions that belong to no trial under way: {len(lab.ledger.strays)}, the first "
-                f"{lab.ledger.strays[0]}. The verdicts do not count them, so do not trust a pass."
-            )
+        if strays := folder.manifest.strays:
+            failures.append(f"{strays[0]} fired when no trial was under way to count it.")
     return path, tuple(dict.fromkeys([*folder.manifest.failed.values(), *failures]))
 
 
@@ -149,15 +148,16 @@ def _note_setting(lab: Lab, folder: RunFolder) -> None:
     manifest = folder.manifest
     for name, versions in lab.templates.packages.items():
         before = manifest.packages.get(name, versions)
-        subject = name.split("=")[0].split()[0]
-        if before.get(subject) != versions.get(subject):
-            raise BadInput(
-                f"{folder.path} was begun with {subject} {before.get(subject)}, and now there is "
-                f"{versions.get(subject)}. Start a new run, so that versions are not mixed."
-            )
+        for package in sorted((before.keys() & versions.keys()) - {"resumebench"}):
+            if before[package] != versions[package]:
+                raise BadInput(
+                    f"{folder.path} was begun with {package} {before[package]}, and now there is "
+                    f"{versions[package]}. Start a new run, so that versions are not mixed."
+                )
     backends = {name: backend.describe() for name, backend in lab.backends.items()}
     hosts: dict[str, Any] = {h["name"]: h for h in [*manifest.hosts, *lab.fleet.describe()]}
     folder.amend(
+        strays=list(dict.fromkeys([*manifest.strays, *lab.ledger.strays]))[:_MOST_STRAYS],
         hosts=list(hosts.values()),
         backends={**manifest.backends, **backends},
         packages={**manifest.packages, **lab.templates.packages},
@@ -174,7 +174,8 @@ def _conduct_all(
 ) -> list[str]:
     protocol = kind_named(scenario.kind).protocol
     history = read_history(folder.path)
-    done = {(trial.cell, trial.rep) for trial in history if not trial.void}
+    judge = reading_of(scenario.kind).judge
+    done = {(t.cell, t.rep) for t in history if t.unsupported or judge(t).outcome != Outcome.VOID}
     given_up = {*folder.manifest.unsupported, *folder.manifest.failed}
     given_up |= {trial.cell for trial in history if trial.unsupported}
     slots = [

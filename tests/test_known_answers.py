@@ -44,6 +44,12 @@ def test_a_reader_that_can_read_nothing_is_no_evidence(measure, toy):
     assert "cannot read" in summary["failures"][0]
 
 
+def test_an_emission_that_no_trial_counts_spoils_a_pass(measure, toy):
+    summary = measure(kind="race", subject=toy("strays"), node_ms=400, reps=1, failing=True)
+    assert summary["cells"][0]["verdict"] == "inconclusive"
+    assert summary["run"].manifest.strays == ['pay of run "another run"']
+
+
 def test_a_worker_that_hangs_is_given_up(measure, toy):
     summary = measure(kind="race", subject=toy("hangs"), timeout_s=2, reps=1, failing=True)
     assert summary["cells"][0]["outcomes"] == {"void": 1}

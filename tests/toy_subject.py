@@ -37,6 +37,8 @@ class Toy:
             self.probe.work(run)
             if FLAW != "skips":
                 self.probe.emit(run, "pay", "other" if FLAW == "swaps" else answer)
+            if FLAW == "strays":
+                self.probe.emit("another run", "pay", answer)
             stored = not answer if FLAW == "misremembers" else answer
             status = "in_doubt" if FLAW == "holds" else "finished"
             return self._save(run, status=status, answers={"pay": stored})
