@@ -4,7 +4,7 @@ UV := .venv/uv/bin/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python
 BUILT_FROM := pyproject.toml hatch_build.py core/Cargo.toml $(shell find core/src -name '*.rs')
 
-.PHONY: setup demo cross-host test lint rust model-check reference
+.PHONY: setup demo cross-host test test-newest lint rust model-check reference
 
 setup: .venv/.ready
 
@@ -16,6 +16,9 @@ cross-host: setup
 
 test: .venv/.ready-dev
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(PYTEST_ARGS)
+
+test-newest: .venv/.ready-dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" core/tests/newest.sh
 
 lint: .venv/.ready-dev
 	$(BIN)/ruff check .
