@@ -245,7 +245,7 @@ def _change(
     elif rose or fell:
         shift = Shift.BETTER if rose == figure.higher_is_better else Shift.WORSE
     else:
-        shift = Shift.SAME if max(ratio, 1 / ratio) <= 1 + tolerance else Shift.UNCLEAR
+        shift = Shift.SAME if max(high, 1 / low) <= 1 + tolerance else Shift.UNCLEAR
     return FigureChange(label, figure.name, before, after, ratio, (low, high), shift)
 
 

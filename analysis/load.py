@@ -61,6 +61,11 @@ def _broken_word(run: TrialHistory, stage: str | None) -> Iterator[Judgement]:
         )
 
 
+def _tested(trial: TrialHistory) -> bool:
+    killed = any(fault.name == "SIGKILL" for fault in trial.faults)
+    return "answered" in trial.measures["stage"] and (killed or not trial.measures.get("kills"))
+
+
 def _judge(trial: TrialHistory) -> Judgement:
     if trial.void:
         return Judgement(Outcome.VOID, trial.void)
@@ -224,8 +229,8 @@ def show_percentile(cell: Row, rank: int) -> str:
 
 
 READING = Reading(
-    tested=lambda trial: "answered" in trial.measures["stage"],
-    untested="no order was answered",
+    tested=_tested,
+    untested="no order was answered, or no kill landed",
     fields=_fields,
     judge=_judge,
     across=_across,

@@ -12,7 +12,7 @@ from resumebench.hosts.errors import BadInput
 from resumebench.hosts.spelling import unknown
 from resumebench.hosts.toml_file import read_toml
 from resumebench.orchestrator.check_project import root_of
-from resumebench.orchestrator.scenario import Scenario, _setting, parse_scenario
+from resumebench.orchestrator.scenario import Scenario, parse_scenario, parse_setting
 
 LARGEST_JSON_BYTES = 1_000_000
 _REFERENCE = re.compile(r"(.+\.py|\w+(\.\w+)*):\w+(\.\w+)*")
@@ -42,7 +42,7 @@ class Options:
 
 
 def settings_of(sets: Sequence[str]) -> dict[str, Any]:
-    return dict(map(_setting, sets))
+    return dict(map(parse_setting, sets))
 
 
 def with_kept(given: Options) -> Options:

@@ -61,6 +61,11 @@ def complain(text: str) -> None:
     print(redact(text), file=sys.stderr)
 
 
+def _how_to_go_on() -> str:
+    continuable = sys.argv[1:2] in (["run"], ["paper"])
+    return " To complete the run, repeat the command with --continue." if continuable else ""
+
+
 def hide_password() -> None:
     """Take --dsn's password out of the process list."""
     if (shown := redact(" ".join(sys.argv))) != " ".join(sys.argv):
@@ -92,7 +97,7 @@ def explained_errors() -> Iterator[None]:
         complain(str(error))
         raise typer.Exit(Exit.INSTRUMENT_FAILED) from None
     except KeyboardInterrupt:
-        complain("Interrupted. Finished trials are kept: repeat the command with --continue.")
+        complain(f"Interrupted. Finished trials are kept.{_how_to_go_on()}")
         raise typer.Exit(128 + received) from None
     except (typer.Exit, BrokenPipeError):
         raise
@@ -129,5 +134,5 @@ def conclude(result: "Result", as_json: bool, strict: bool) -> None:
     for failure in result.failures[:5]:
         complain(failure)
     if result.failures:
-        complain("The instrument failed. Mend the cause, then repeat the command with --continue.")
+        complain(f"The instrument failed.{_how_to_go_on()}")
     raise typer.Exit(exit_status(result, strict))

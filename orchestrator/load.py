@@ -106,7 +106,7 @@ def load(cell: LoadCell, crew: Crew, trial: Trial) -> None:
         left_s = (start_ns - time.monotonic_ns()) / 1e9 + cell.duration_s + cell.grace_s
         reports = swarm.reports(max(0, left_s) + cell.timeout_s)
     trial.measures |= _merged(swarm, orders, reports)
-    trial.measures |= {"start_ns": start_ns - trial.began_ns}
+    trial.measures |= {"start_ns": start_ns - trial.began_ns, "kills": cell.kills}
     gather(worker.call("drain") for worker in service.workers)
     for (run, _, _), stage in zip(orders, trial.measures["stage"], strict=True):
         if stage != "unsent":

@@ -58,7 +58,7 @@ def load_scenario(reference: str, settings: Sequence[str] = ()) -> Scenario:
     table = _lower_keys(read_toml(path), str(path))
     if "subject" in table:
         table["subject"] = [_beside(path, subject) for subject in _as_list(table["subject"])]
-    overrides = dict(map(_setting, settings))
+    overrides = dict(map(parse_setting, settings))
     source = path.name if path in bundled().values() else str(path)
     scenario = parse_scenario({**table, **overrides}, path.stem, source, overrides)
     return fitted(scenario, overrides) if path in bundled().values() else scenario
@@ -153,7 +153,7 @@ def _beside(scenario: Path, subject: Any) -> Any:
     return subject
 
 
-def _setting(text: str) -> tuple[str, Any]:
+def parse_setting(text: str) -> tuple[str, Any]:
     key, equals, values = text.partition("=")
     if not equals or not key.strip():
         raise BadInput(f'--set "{text}": write KEY=VALUE, or KEY=V1,V2 for several.')

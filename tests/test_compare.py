@@ -27,7 +27,8 @@ def figure(name, value, spread=1.02):
     [
         (figure("p50_ms", 4), figure("p50_ms", 6), "worse"),
         (figure("p50_ms", 6), figure("p50_ms", 4), "better"),
-        (figure("p50_ms", 4), figure("p50_ms", 4.3), "same"),
+        (figure("p50_ms", 4), figure("p50_ms", 4.2), "same"),
+        (figure("p50_ms", 4, 3), figure("p50_ms", 4), "unclear"),
         (figure("p50_ms", 4, 1.5), figure("p50_ms", 6), "unclear"),
         (figure("p50_ms", 4, None), figure("p50_ms", 60), "unjudged"),
         (figure("achieved_per_s", 100), figure("achieved_per_s", 70), "worse"),
