@@ -47,8 +47,8 @@ reference: setup
 
 # Debian's python3 has no ensurepip without python3-venv, but may well have pip.
 $(UV):
-	$(PYTHON) -m venv .venv 2>/dev/null || $(PYTHON) -m venv --without-pip .venv
-	$(BIN)/python -m pip install --quiet --target .venv/uv uv 2>/dev/null \
+	@$(PYTHON) -m venv .venv 2>/dev/null || $(PYTHON) -m venv --without-pip .venv
+	@$(BIN)/python -m pip install --quiet --target .venv/uv uv 2>/dev/null \
 		|| $(PYTHON) -m pip install --quiet --target .venv/uv uv \
 		|| { echo "make setup needs pip. On Debian: apt install python3-venv" >&2; exit 1; }
 
