@@ -122,6 +122,7 @@ class ThrowawayServer:
         process = self._connection.spawn(
             "initdb",
             [f"{self._binaries}/initdb", "data", "-U", self.user, "--pwfile=password", *options],
+            env={"TZ": "UTC"},  # or it reads every zone file to guess one, slowly in a container
             user=self._account,
             cwd=self._folder,
         )

@@ -58,7 +58,7 @@ class _Meter:
         self._bar.update(self._task, description=text, completed=self._done_ms)
         if self._bar.disable and worth_a_line:
             self._said = time.monotonic()
-            print(text, file=sys.stderr, flush=True)
+            print(f"{text}\n", end="", file=sys.stderr, flush=True)  # one write: hosts share it
 
 
 @contextlib.contextmanager
