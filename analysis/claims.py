@@ -232,6 +232,8 @@ def _overhead(protocol: str, text: str) -> Claim:
         note = (
             f"With its gate on, remit gives {span('remit')}, and resumegate {span('resumegate')}."
         )
+        if any(c["p50_ratio_ci"][1] - c["p50_ratio_ci"][0] > most - least for c in cells):
+            note += " Our intervals are wider than the published range, so this is a weak test."
         return Found(shown, alike, note)
 
     rule = "With remit's gate off, each cell's 95% interval meets the published range."

@@ -40,7 +40,7 @@ def dose_response(cells: Sequence[Row], summary: Summary) -> Section | None:
     doses = sorted({cell[dose] for cell in cells})
     # Doses such as 0, 1, 5 and 25 would crowd at one end of a linear axis.
     power = 0.5 if len(doses) > 2 and doses[-1] >= 20 * doses[1] else 1
-    x_title = DOSES[dose] + (", square-root scale" if power < 1 else "")
+    x_title = DOSES[dose] + (", √ scale" if power < 1 else "")
     figure, places = style.panels(split.titles, x_title, "mean emissions", panel_height=260)
     width = doses[-1] ** power or 1
     for group, place in zip(split.groups, places, strict=True):
@@ -106,7 +106,7 @@ def window_fit(run: Run, cells: Sequence[Row], summary: Summary) -> Section | No
         rows.append([title or "all", f"{model['base_window_ms']:.1f}", model["source"], slope])
     style.name_each_series_once(figure)
     caption = (
-        "Each mark is a racer other than the first, at the gap by which it really arrived later; "
+        "Each mark is a racer other than the first, at the gap by which it was released later; "
         "all racer counts and jitters are pooled, and long runs are thinned. Racers left of the "
         "model's window should pay again, and those right of it should not."
     )

@@ -24,7 +24,8 @@ def sections(run: Run, summary: Summary) -> list[Section]:
     axes = summary["axes"]
     drawn = [
         _gates(summary["cells"], axes),
-        _against_racers(cells, axes),
+        # With one number of racers and a dose to show instead, each panel would hold one point.
+        _against_racers(cells, axes) if "racers" in axes or not DOSES.keys() & axes else None,
         dose_response(cells, summary),
         _heat_map(cells, axes),
         window_fit(run, cells, summary),
@@ -118,7 +119,7 @@ def _against_racers(cells: Sequence[Row], axes: Sequence[str]) -> Section:
 
 
 def _heat_map(cells: Sequence[Row], axes: Sequence[str]) -> Section | None:
-    if len(cells) < 2:
+    if not DOSES.keys() & axes:
         return None
     across = "node_ms" if "node_ms" in axes and "jitter_ms" not in axes else "jitter_ms"
     up = "racers" if "racers" in axes or across == "node_ms" else "node_ms"

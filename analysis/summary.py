@@ -51,14 +51,15 @@ def _cell(manifest: Manifest, index: int, trials: Sequence[TrialHistory], readin
         verdict, evidence = Verdict.UNSUPPORTED, lacking
     elif manifest.strays:
         verdict, evidence = Verdict.INCONCLUSIVE, _STRAYS
-    elif tested and 2 * len(valid) >= len(judged):
+    elif len(tested) >= _evidence_needed(len(valid)) and 2 * len(valid) >= len(judged):
         verdict = Verdict.HELD
     else:
         verdict = Verdict.INCONCLUSIVE
         if 2 * len(valid) < len(judged):
             sample, evidence = _gravest(judged)
         else:
-            evidence = manifest.failed.get(index) or (reading.untested if valid else "not run yet")
+            lack = f"in all trials but one, {reading.untested}" if tested else reading.untested
+            evidence = manifest.failed.get(index) or (lack if valid else "not run yet")
     counts = Counter(found.outcome for _, found in judged)
     return {
         "cell": index,
@@ -72,6 +73,11 @@ def _cell(manifest: Manifest, index: int, trials: Sequence[TrialHistory], readin
         "violation_rate_ci": rate_interval(violations, len(tested)) if tested else None,
         **reading.fields(manifest.cells[index], [trial for trial, _ in valid]),
     }
+
+
+def _evidence_needed(trials: int) -> int:
+    """Where only one trial of many was a test, it was a marginal one, and may pass by luck."""
+    return 2 if trials >= 5 else 1
 
 
 def _gravest(judged: Sequence[tuple[TrialHistory, Judgement]]) -> tuple[str | None, str]:

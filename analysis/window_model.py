@@ -1,6 +1,6 @@
 """The window model: a racer emits if it arrives within W of the first, and W = node_ms + W0.
 
-In a race run W0 is estimated from that run's own arrivals, so the curve describes this machine.
+In a race run W0 is estimated from that run's own racers, so the curve describes this machine.
 """
 
 import random
@@ -34,16 +34,14 @@ def expected_emissions(racers: int, jitter_ms: float, window_ms: float) -> float
     return 1 + racers * share - share**racers
 
 
-def arrivals(trial: TrialHistory, run: str | None = None) -> list[Arrival]:
-    """Every racer but the first."""
-    racers = trial.calls_as("racer", run)
-    emissions = trial.approved_emissions(run)
+def arrivals(trial: TrialHistory) -> list[Arrival]:
+    """Every racer but the first, by its scheduled gap, since the model is one of offsets. Racers
+    that queue for a core arrive late, but they hold up the winner as well."""
+    racers = sorted((racer.due_ns or 0, racer.id) for racer in trial.calls_as("racer"))
+    emissions = trial.approved_emissions()
     # A lone emitter that arrived second overtook the first, which says nothing of the window.
     emitters = {emission.call for emission in emissions} if len(emissions) > 1 else set()
-    return [
-        Arrival((racer.began_ns - racers[0].began_ns) / 1e6, racer.id in emitters)
-        for racer in racers[1:]
-    ]
+    return [Arrival((due_ns - racers[0][0]) / 1e6, call in emitters) for due_ns, call in racers[1:]]
 
 
 def edge_ms(seen: Sequence[Arrival]) -> float | None:

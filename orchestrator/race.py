@@ -16,6 +16,8 @@ from resumebench.orchestrator.trial import Trial
 from resumebench.orchestrator.worker import Worker
 
 APPROVE, REJECT = True, False
+# With a shorter node the window is mostly processor time, which neighbouring trials would stretch.
+_STEADY_NODE_MS = 50
 _RESUME_MS = 4  # a rough figure, used only to plan
 
 
@@ -36,10 +38,11 @@ class RaceCell(Cell):
         return super().unsupported()
 
     def asleep_ms(self) -> float:
-        return self.node_ms + self.jitter_ms / 2
+        return self.node_ms + self.jitter_ms / 2 if self.node_ms >= _STEADY_NODE_MS else 0
 
     def busy_ms(self) -> float:
-        return _RESUME_MS * (self.racers + 1)
+        waiting_ms = self.node_ms + self.jitter_ms / 2 - self.asleep_ms()
+        return _RESUME_MS * (self.racers + 1) + waiting_ms
 
 
 def race(cell: RaceCell, crew: Crew, trial: Trial) -> None:

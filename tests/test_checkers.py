@@ -95,6 +95,13 @@ def test_one_violation_outweighs_any_number_of_passes():
     assert (cell["emissions"], cell["saturation"]) == ([1] * 9 + [2], 0.55)
 
 
+def test_one_overlap_among_many_trials_is_not_enough():
+    apart = [history([pay()], [call(0, 100), call(200, 210)], rep=rep) for rep in range(2, 6)]
+    met = [history([pay()], rep=rep) for rep in range(2)]
+    assert cell_of(met[0], *apart)["verdict"] == "inconclusive"
+    assert cell_of(*met, *apart)["verdict"] == "held"
+
+
 def test_a_cell_that_is_mostly_void_is_not_held():
     voids = [history([], rep=rep, void="a worker died") for rep in (1, 2)]
     assert cell_of(history([pay()]), voids[0])["verdict"] == "held"
