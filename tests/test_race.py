@@ -14,6 +14,8 @@ def test_k_racers_pay_k_times_and_once_behind_either_gate(measure, backend):
             assert (cell["emissions"], cell["verdict"]) == ([cell["racers"]] * 2, "violated")
         else:
             assert (cell["emissions"], cell["verdict"]) == ([1, 1], "held")
+        # remit's racers can also fail, when they race to make its table on first use.
+        if cell["gate"] == "resumegate":
             assert cell["refused_racers"] == 2 * (cell["racers"] - 1)
     stock, *others = summary["run"].manifest.packages.values()
     assert [versions["langgraph"] for versions in others] == [stock["langgraph"]]

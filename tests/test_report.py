@@ -15,9 +15,9 @@ HOSTILE = "</script><img src=x onerror=alert(1)><a href='x'>[/b]</a>"
 @pytest.fixture(scope="module")
 def raced(measure, toy):
     """A real race, in which one of two subjects is given a name full of markup."""
-    result = measure(kind="race", subject=toy("none"), reps=1, racers=2, jitter_ms=[0, 5])
+    result = measure(kind="race", subject=toy("none"), reps=1, racers=[2, 3], jitter_ms=[0, 5])
     manifest = result["run"].manifest
-    cells = [{**manifest.cells[0], "subject": HOSTILE}, {**manifest.cells[1], "subject": "toy"}]
+    cells = [{**c, "subject": "toy" if c["jitter_ms"] else HOSTILE} for c in manifest.cells]
     run = Run(manifest.model_copy(update={"cells": cells, "name": HOSTILE}), result["run"].history)
     return result["folder"], run, summarize(run)
 
