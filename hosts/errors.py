@@ -13,5 +13,9 @@ class InstrumentError(Exception):
         return str(self).partition("\nFull log:")[0]
 
 
+class CallFailed(InstrumentError):
+    """A worker answered with an error a call that had to succeed. It did not hang or die."""
+
+
 class HostLost(InstrumentError):
     """An agent ended or fell silent, and took its workers with it."""

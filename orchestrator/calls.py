@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from resumebench.analysis.history import Call, State
-from resumebench.hosts.errors import InstrumentError
+from resumebench.hosts.errors import CallFailed, InstrumentError
 from resumebench.hosts.secrets import redact
 from resumebench.hosts.wire import Message
 from resumebench.orchestrator.trial import Missed
@@ -55,7 +55,7 @@ class Pending:
         call = self.wait(timeout_s)
         if call.status != "ok":
             process = self.worker.process
-            raise InstrumentError(
+            raise CallFailed(
                 f'host "{call.host}": {call.method} failed in {process.name}: {call.error}\n'
                 f"Full log: {process.connection.log.path}"
             )

@@ -139,7 +139,7 @@ def _walk(cell: CheckCell, crew: Crew, trial: Trial) -> None:
     client = Client(trial, trial.new_run(), lambda _, number: _nth(answers, number), cell.lease_s)
     for number, request in enumerate(client.walk(worker)):
         doing = f"answer {number}" if number else "its input"
-        if not request.within(lambda: request.done, worker.timeout_s):  # noqa: B023
+        if not request.ends_within(worker.timeout_s):
             raise BadInput(_hang(cell, worker, doing))
         with _blaming_the_workflow(cell):
             call = request.wait()
@@ -173,7 +173,7 @@ def _blaming_the_workflow(cell: CheckCell) -> Iterator[None]:
 
 def _hang(cell: CheckCell, worker: Worker, doing: str) -> str:
     look = worker.call("whereabouts")
-    where = look.wait().value if look.within(lambda: look.done, _LOOK_S) else ""
+    where = look.wait().value if look.ends_within(_LOOK_S) else ""
     return redact(
         f"{cell.target} hangs in a plain run: no reply to {doing} after {cell.timeout_s:g} s. "
         "If it is only slow, raise the limit with --set timeout_s=SECONDS."

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, ValidationInfo
 
 from resumebench.analysis.history import Due
-from resumebench.hosts.errors import HostLost, InstrumentError
+from resumebench.hosts.errors import CallFailed
 from resumebench.orchestrator import client
 from resumebench.orchestrator.cell import Cell
 from resumebench.orchestrator.conformance_stage import abilities_of, require_workflow
@@ -90,13 +90,11 @@ def _deploy(
     """A worker that opens the store as its first user would. None if it fails on what it finds."""
     try:
         return crew.worker(role, 1, store=SharedStore(crew.store.store), **release)
-    except HostLost:
-        raise
-    except InstrumentError as error:
+    except CallFailed as error:  # a hang may be the machine's doing, and so is no verdict
         # If it cannot open an empty store either, the upgrade is not to blame, and this raises.
         empty = crew.lab.backend(cell.backend).new_store()
         crew.worker("control", 1, store=SharedStore(empty), **release)
-        trial.measures["open_error"] = str(error).partition("\nFull log:")[0].split(": ", 2)[-1]
+        trial.measures["open_error"] = error.without_log().split(": ", 2)[-1]
         return None
 
 

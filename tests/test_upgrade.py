@@ -47,6 +47,13 @@ def test_a_release_that_cannot_load_is_no_verdict(measure, tmp_path):
     assert "no_such_package" in summary["failures"][0]
 
 
+def test_a_worker_that_is_lost_while_opening_the_store_is_no_verdict(measure, tmp_path):
+    old, new = with_flaw("none", tmp_path), with_flaw("dies_on_old_runs", tmp_path)
+    summary = measure(kind="upgrade", subject=old, upgrade_to=new, failing=True)
+    assert summary["cells"][0]["verdict"] == "inconclusive"
+    assert "killed by signal 9" in summary["failures"][0]
+
+
 def test_a_bare_version_is_the_subjects_own():
     table = {"kind": "upgrade", "subject": "langgraph==1.1.0", "upgrade_to": ["1.2.9", "Latest"]}
     cells = parse_scenario(table, "", "").cells

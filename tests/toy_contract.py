@@ -37,6 +37,8 @@ class Toy:
         self.probe = probe
         self.memory = {}
         self.migrated = self.folder / "migrated"
+        if FLAW == "dies_on_old_runs" and any(self.folder.iterdir()):
+            os.kill(os.getpid(), 9)
         if FLAW == "migrates" and setup.first:
             self.migrated.touch()
         if self.migrated.exists() != (FLAW == "migrates"):
