@@ -9,7 +9,15 @@ from resumebench.analysis.conformance_rules import without_repeats
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.labels import counted
 from resumebench.analysis.outcomes import VIOLATIONS, Judgement, Outcome, Verdict
-from resumebench.analysis.reading import Column, Reading, Row, Summary, grouped, measured
+from resumebench.analysis.reading import (
+    Column,
+    Reading,
+    Row,
+    Summary,
+    gate_phrase,
+    grouped,
+    measured,
+)
 from resumebench.analysis.run import Run
 
 _UNTESTED = "the probe did not put the subject to the test"
@@ -128,6 +136,12 @@ def _sentence(label: str, cells: Sequence[Row]) -> str:
     return f"{told}, and violated {', '.join(name for name in PROPERTIES if name in failing)}."
 
 
+def _who(cells: Sequence[Row]) -> str:
+    ran = [cell for cell in cells if cell["verdict"] != Verdict.UNSUPPORTED] or cells
+    names = {framework_of(cell["subject"]).rpartition("/")[2] for cell in ran}
+    return names.pop() if len(names) == 1 else "the subjects"
+
+
 def _finding(summary: Summary) -> str:
     if not measured(summary):
         return ""
@@ -136,8 +150,8 @@ def _finding(summary: Summary) -> str:
         sentences = [_sentence(label, cells) for label, cells in named.items()]
     else:
         sentences = [
-            _sentence("Without a gate, the subjects" if gate == "none" else f"With {gate}, they", c)
-            for (gate,), c in grouped(summary["cells"], ["gate"]).items()
+            _sentence(f"{gate_phrase(gate).capitalize()}, {_who(cells)}", cells)
+            for (gate,), cells in grouped(summary["cells"], ["gate"]).items()
         ]
     if claims := compared(summary):
         same = sum(cell["verdict"] == cell["paper_verdict"] for cell in claims)

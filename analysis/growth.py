@@ -8,6 +8,7 @@ from typing import Any
 from resumebench.analysis import latency
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.intervals import fit_line
+from resumebench.analysis.labels import violations_first
 from resumebench.analysis.reading import (
     Column,
     Reading,
@@ -108,7 +109,7 @@ def _finding(summary: Summary) -> str:
         if gate != "none":
             share = max(cell["gate_share"] for cell in cells)
             sentences.append(f"The tables of {gate} hold at most {share:.1%} of the bytes.")
-    return " ".join(sentences)
+    return violations_first(summary["cells"], sentences)
 
 
 def _exponent(cell: Row) -> str:

@@ -39,6 +39,14 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def violations_first(cells: Sequence[Row], sentences: Sequence[str]) -> str:
+    """A finding about cost, which must not pass over work that was done wrongly."""
+    if not (broken := [cell for cell in cells if cell["verdict"] == "violated"]):
+        return " ".join(sentences)
+    count = f"{len(broken):,} of {counted(len(cells), 'cell')}"
+    return " ".join([f"Resuming went wrong in {count}: {broken[0]['evidence']}.", *sentences])
+
+
 def abridged(cells: Sequence[Row], most: int) -> list[Row]:
     """At most that many cells, in their order, spread evenly within each verdict. A rare verdict
     keeps all of its cells, so that one violation among thousands is never the one left out."""

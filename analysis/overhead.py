@@ -8,6 +8,7 @@ import numpy as np
 
 from resumebench.analysis import latency
 from resumebench.analysis.history import TrialHistory
+from resumebench.analysis.labels import violations_first
 from resumebench.analysis.reading import (
     Column,
     Reading,
@@ -120,7 +121,7 @@ def _finding(summary: Summary) -> str:
             ratios = (f"{latency.show_ratio(*shown_ratio(cell))} {_arm(cell)}" for cell in rest)
             sentence += f" It is {', '.join(ratios)}."
         sentences.append(sentence)
-    return " ".join(sentences)
+    return violations_first(summary["cells"], sentences)
 
 
 def _arm(cell: Row) -> str:

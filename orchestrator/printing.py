@@ -34,4 +34,10 @@ def print_table(table: Table) -> None:
     for row in table.rows:
         entries = [Entry(field) if isinstance(field, str) else field for field in row]
         drawn.add_row(*(_text(entry.text, _TONES.get(entry.tone, "")) for entry in entries))
-    Console(width=None if Console().is_terminal else _PIPED_WIDTH).print(drawn)
+    if Console().is_terminal:
+        Console().print(drawn)
+        return
+    piped = Console(width=_PIPED_WIDTH)
+    with piped.capture() as captured:
+        piped.print(drawn)
+    print(re.sub(r" +$", "", captured.get(), flags=re.MULTILINE), end="", flush=True)

@@ -68,6 +68,7 @@ def test_a_subject_that_is_fast_because_it_skips_the_effect_is_violated(measure,
     summary = measure(kind="overhead", subject=toy("skips"), reps=1, runs=2)
     assert summary["cells"][0]["outcomes"] == {"lost": 1}
     assert summary["cells"][0]["p50_ms_ci"] is None
+    assert summary["finding"].startswith("Resuming went wrong in 1 of 1 cell: ")
 
 
 def test_the_ledger_hears_of_a_timed_emission_only_after_the_call(monkeypatch):
