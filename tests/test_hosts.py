@@ -160,6 +160,22 @@ def test_a_dsn_on_loopback_is_tunnelled_and_clean_drops_only_a_dead_runs_schemas
     assert {n for n in names if n.startswith("resumebench")} == {live, "resumebench_of_the_user"}
 
 
+@pytest.mark.parametrize(
+    ("keys", "verdicts"),
+    [
+        ({"kind": "overhead", "runs": 2}, ["held"]),
+        ({"kind": "growth", "turns": 4}, ["held"]),
+        ({"kind": "upgrade", "change": ["added", "renamed"]}, ["held", "violated"]),
+        ({"kind": "conformance", "probe": ["cold-restart", "fork"]}, ["held", "violated"]),
+    ],
+    ids=["overhead", "growth", "upgrade", "conformance"],
+)
+def test_other_kinds_run_on_mixed_hosts(measure, docker_hosts, ssh_hosts, keys, verdicts):
+    mixed = [docker_hosts[0], ssh_hosts[1]]
+    summary = measure(settings={"hosts": mixed}, backend="postgres", reps=1, **keys)
+    assert [cell["verdict"] for cell in summary["cells"]] == verdicts
+
+
 def test_eight_mixed_hosts_with_four_racers_each(docker_hosts, ssh_hosts, measure):
     hosts = [*docker_hosts, Container("c"), Container("d"), *ssh_hosts]
     hosts += [LocalHost("e"), LocalHost("f")]

@@ -13,6 +13,7 @@ from watching import wait_until
 from resumebench.analysis.run import read_history
 from resumebench.hosts.errors import BadInput, HostLost
 from resumebench.hosts.fleet import open_fleet, read_hosts
+from resumebench.hosts.host import Endpoint
 from resumebench.hosts.postgres_server import free_port
 
 
@@ -90,7 +91,46 @@ def test_the_python_given_is_used_whatever_its_path_holds(contact, table, ssh_se
     assert contact({**table, "python": '~/it\'s "$HOME"/bin/python'}).python.startswith(folder)
 
 
-def test_a_name_from_ssh_config_leads_through_its_jump_host(hosts_file, ssh_servers, home):
+@pytest.fixture
+def way_in(hosts_file, home):
+    """The addresses of client and server, as the host's sshd saw them."""
+
+    def ask(table):
+        with open_fleet(read_hosts(hosts_file(table)), home, lambda text: None) as fleet:
+            process = fleet.connections[0].spawn("ask", ["sh", "-c", "echo $SSH_CONNECTION"])
+            process.wait(60)
+        return process.lines[-1].split()[::2]
+
+    return ask
+
+
+def test_a_jump_host_may_use_the_key_of_the_host_behind_it(way_in, ssh_servers):
+    jump, target = (server.table for server in ssh_servers)
+    table = {**target, "jump": f"tester@{jump['address']}"}
+    assert way_in(table) == [jump["address"], target["address"]]
+
+
+def test_a_proxy_command_carries_the_connection(way_in, ssh_servers, home):
+    jump, target = (server.table for server in ssh_servers)
+    shutil.copy(jump["key_file"], home / "key")
+    shutil.copy(jump["known_hosts"], home / "known")
+    login = f"ssh -F /dev/null -i {home}/key -o UserKnownHostsFile={home}/known -o BatchMode=yes"
+    (home / "config").write_text(
+        f"Host lab\n HostName {target['address']}\n"
+        f" ProxyCommand {login} -W %h:%p tester@{jump['address']}\n"
+    )
+    assert way_in({**target, "address": "lab"}) == [jump["address"], target["address"]]
+
+
+def test_hosts_with_private_addresses_reach_each_other_directly(hosts_file, ssh_servers, home):
+    tables = [{**s.table, "private_address": s.table["address"]} for s in ssh_servers]
+    with open_fleet(read_hosts(hosts_file(*tables)), home, lambda text: None) as fleet:
+        server, client = fleet.connections
+        sshd = Endpoint(server.host.private_address, 22)
+        assert fleet.route(client, sshd, at=server) == (tables[0]["address"], 22)
+
+
+def test_a_name_from_ssh_config_leads_through_its_jump_host(way_in, ssh_servers, home):
     jump, target = ssh_servers
     shutil.copy(jump.table["key_file"], home / "my key")
     (home / "known_hosts").write_text(
@@ -102,11 +142,8 @@ def test_a_name_from_ssh_config_leads_through_its_jump_host(hosts_file, ssh_serv
         f"Host lab\n HostName {target.table['address']}\n ProxyJump bastion\n"
         f'Host *\n User tester\n IdentityFile "{home}/my key"\n'
     )
-    hosts = read_hosts(hosts_file({"kind": "ssh", "address": "lab"}))
-    with open_fleet(hosts, home, lambda text: None) as fleet:
-        process = fleet.connections[0].spawn("ask", ["sh", "-c", "echo $SSH_CONNECTION"])
-        process.wait(60)
-    assert process.lines[-1].split()[::2] == [jump.table["address"], target.table["address"]]
+    seen = way_in({"kind": "ssh", "address": "lab"})
+    assert seen == [jump.table["address"], target.table["address"]]
 
 
 def test_ssh_config_is_read_without_an_ssh_program(contact, table, home, monkeypatch):
