@@ -10,6 +10,8 @@ _PHRASES = {
     "node_ms": "node {} ms",
     "jitter_ms": "jitter {} ms",
     "racers": "{} racers",
+    "rate_per_s": "{} a second",
+    "message_bytes": "{} B a turn",
     "subject": "{}",
     "backend": "{}",
     "gate": "{}",

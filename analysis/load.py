@@ -218,7 +218,7 @@ def _sentence(name: str, cells: Sequence[Row]) -> str:
     return (
         f"With {name}, the service {pace} {shown['rate_per_s']:,} orders a second "
         f"(p99 {show_percentile(shown, 99)} ms)"
-        + (f" and peaked at {peak:,.0f}" if shown["knee"] else "")
+        + (f" and peaked at {peak:,.0f}" if shown["knee"] and peak > shown["rate_per_s"] else "")
         + f"; of {counted(runs.total(), 'run')}, {damage}."
     )
 

@@ -86,7 +86,8 @@ def show_summary(summary: Summary, folder: Path) -> None:
             say(section.caption, "dim")
     else:
         print()
-        print_table(_gates_side_by_side(summary) or _cell_by_cell(summary))
+        table = _gates_side_by_side(summary) or _cell_by_cell(summary)
+        print_table(table, key_columns=sum(header in summary["axes"] for header in table.headers))
     say(f"\n{summary['finding']}\n", "bold")
     if len(hosts := read_manifest(folder).hosts) > 1:
         say(what_they_were(hosts))
