@@ -159,7 +159,7 @@ def _blaming_the_workflow(cell: CheckCell) -> Iterator[None]:
     except HostLost:
         raise
     except InstrumentError as error:
-        text = str(error).partition("\nFull log:")[0]
+        text = error.without_log()
         if _BLAMED in text:
             raise BadInput(text.partition(_BLAMED)[2]) from None
         if "no answer to open" in text:

@@ -38,20 +38,20 @@ def print_table(table: Table, key_columns: int = 0) -> None:
         return
     parts: dict[str, list[Sequence[Entry | str]]] = {}
     for row in table.rows:
-        settings = zip(table.headers[:lifted], map(_plain, row), strict=False)
+        settings = zip(table.headers[:lifted], (_entry(field).text for field in row), strict=False)
         parts.setdefault(", ".join(setting_label(*s) for s in settings), []).append(row[lifted:])
     for place, (heading, rows) in enumerate(parts.items()):
         say(f"\n{heading}" if place else heading, "bold")
         _draw(Table(table.headers[lifted:], rows))
 
 
-def _plain(field: Entry | str) -> str:
-    return field if isinstance(field, str) else field.text
+def _entry(field: Entry | str) -> Entry:
+    return Entry(field) if isinstance(field, str) else field
 
 
 def _width(table: Table, from_column: int) -> int:
     columns = list(zip(table.headers, *table.rows, strict=True))[from_column:]
-    return sum(max(len(_plain(field)) for field in column) + _GAP for column in columns) - _GAP
+    return sum(max(len(_entry(f).text) for f in column) + _GAP for column in columns) - _GAP
 
 
 def _draw(table: Table) -> None:
@@ -63,7 +63,7 @@ def _draw(table: Table) -> None:
         numeric = all(isinstance(f, str) and re.fullmatch(r"[\d.,×]*", f) for f in fields)
         drawn.add_column(_text(header), justify="right" if numeric else "left", overflow="fold")
     for row in table.rows:
-        entries = [Entry(field) if isinstance(field, str) else field for field in row]
+        entries = map(_entry, row)
         drawn.add_row(*(_text(entry.text, _TONES.get(entry.tone, "")) for entry in entries))
     if Console().is_terminal:
         Console().print(drawn)
