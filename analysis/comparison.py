@@ -12,7 +12,6 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from resumebench.analysis.labels import arm_label
-from resumebench.analysis.latency import percentile_interval
 from resumebench.analysis.reading import Row, Summary
 from resumebench.analysis.run import (
     HISTORY,
@@ -23,6 +22,7 @@ from resumebench.analysis.run import (
     read_manifest,
     read_run,
 )
+from resumebench.analysis.stats.latency import percentile_interval
 
 SUMMARY = "summary.json"
 _MACHINE_FACTS = ("kind", "processor", "cores")

@@ -1,13 +1,12 @@
-"""How each kind of experiment is read. A new kind is a module with a READING, named after it."""
+"""How each kind of experiment is read."""
 
-import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from resumebench.analysis import outcomes
 from resumebench.analysis.history import TrialHistory
-from resumebench.analysis.run import Run, UnreadableRun
+from resumebench.analysis.run import Run
 
 # A cell of summary.json, and the whole of it. Their fields differ by kind.
 Row = dict[str, Any]
@@ -36,17 +35,7 @@ class Reading:
     judge: Callable[[TrialHistory], outcomes.Judgement] = outcomes.judge
     # Adds what needs several cells (fits, ratios, warnings) to the summary, in place.
     across: Callable[[Run, Summary], None] = lambda run, summary: None
-
-
-def reading_of(kind: str) -> Reading:
-    module = f"resumebench.analysis.{kind}"
-    try:
-        reading: Reading = importlib.import_module(module).READING
-    except ModuleNotFoundError as error:
-        if error.name != module:
-            raise
-        raise UnreadableRun(f'This resumebench does not know the kind "{kind}".') from None
-    return reading
+    continuable: bool = True  # whether `--continue` can complete a run of it
 
 
 def measured(summary: Summary) -> list[Row]:

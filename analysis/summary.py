@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from resumebench.analysis.history import TrialHistory
-from resumebench.analysis.intervals import rate_interval
+from resumebench.analysis.kinds.table import reading_of
 from resumebench.analysis.outcomes import VIOLATIONS, Judgement, Outcome, Verdict, gravest
-from resumebench.analysis.reading import Reading, Row, Summary, reading_of
+from resumebench.analysis.reading import Reading, Row, Summary
 from resumebench.analysis.run import FORMAT, Manifest, Run
+from resumebench.analysis.stats.intervals import rate_interval
 
 _STRAYS = "an emission came after its trial had ended, so the counts may be short"
 
@@ -29,7 +30,7 @@ def summarize(run: Run) -> Summary:
         "keys": list(manifest.cells[0]) if manifest.cells else [],
         "axes": manifest.axes(),
         "cells": cells,
-        "warnings": _warnings(manifest, cells),
+        "warnings": _warnings(manifest, cells) if reading.continuable else [],
     }
     reading.across(run, summary)
     summary["finding"] = reading.finding(summary) or "No trial gave a result."

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from resumebench.analysis.latency import show_ms, show_ratio
 from resumebench.analysis.reading import Row
 from resumebench.analysis.run import read_run
+from resumebench.analysis.stats.latency import show_ms, show_ratio
 from resumebench.analysis.summary import summarize
-from resumebench.orchestrator.runner import Settings, Unwatched, record
-from resumebench.orchestrator.scenario import parse_scenario
+from resumebench.orchestrator.plan.scenario import parse_scenario
+from resumebench.orchestrator.run.runner import Settings, Unwatched, record
 
 BACKENDS = ["sqlite", "postgres"]
 AIM = 1.05

@@ -13,13 +13,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from resumebench.hosts.docker_engine import OWNER_LABEL, open_engine
 from resumebench.hosts.fleet import Listed
 from resumebench.hosts.hosts_file import Container
-from resumebench.hosts.local import LocalHost
-from resumebench.orchestrator.conduct import conduct
-from resumebench.orchestrator.lab import Lab, open_lab
-from resumebench.orchestrator.race import RaceCell, race
+from resumebench.hosts.transports.docker_engine import OWNER_LABEL, open_engine
+from resumebench.hosts.transports.local import LocalHost
+from resumebench.orchestrator.kinds.race import RaceCell, race
+from resumebench.orchestrator.lab.lab import Lab, open_lab
+from resumebench.orchestrator.lab.run_trial import conduct
 
 ROUNDS = 100
 CELL = RaceCell(backend="postgres", racers=2)

@@ -8,11 +8,11 @@ from pathlib import Path
 from statistics import median
 
 from resumebench.analysis.history import TrialHistory
-from resumebench.analysis.kill import READING, lateness_ms
+from resumebench.analysis.kinds.kill.judge import READING, lateness_ms
 from resumebench.hosts.fleet import read_hosts
-from resumebench.orchestrator.conduct import conduct
-from resumebench.orchestrator.kill import KillCell, kill
-from resumebench.orchestrator.lab import Lab, open_lab
+from resumebench.orchestrator.kinds.kill import KillCell, kill
+from resumebench.orchestrator.lab.lab import Lab, open_lab
+from resumebench.orchestrator.lab.run_trial import conduct
 
 ROUNDS, WARM_PER_ROUND, TIMED_KILLS, REPEATS = 5, 20, 100, 50
 

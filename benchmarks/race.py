@@ -10,13 +10,13 @@ from pathlib import Path
 from statistics import median
 
 from resumebench.analysis.run import read_history
-from resumebench.hosts.local import LocalHost
-from resumebench.orchestrator.conduct import conduct
-from resumebench.orchestrator.lab import open_lab
-from resumebench.orchestrator.race import RaceCell, race
-from resumebench.orchestrator.run_folder import open_run_folder
-from resumebench.orchestrator.runner import manifest_of
-from resumebench.orchestrator.scenario import load_scenario
+from resumebench.hosts.transports.local import LocalHost
+from resumebench.orchestrator.kinds.race import RaceCell, race
+from resumebench.orchestrator.lab.lab import open_lab
+from resumebench.orchestrator.lab.run_trial import conduct
+from resumebench.orchestrator.plan.scenario import load_scenario
+from resumebench.orchestrator.run.folder import open_run_folder
+from resumebench.orchestrator.run.runner import manifest_of
 
 BARE = [sys.executable, str(Path(__file__).with_name("bare_langgraph.py"))]
 ROUNDS, TRIALS_PER_ROUND = 15, 20

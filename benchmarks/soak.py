@@ -13,13 +13,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.outcomes import Outcome, judge
-from resumebench.hosts.local import LocalHost
-from resumebench.orchestrator.calls import gather
-from resumebench.orchestrator.conduct import conduct
-from resumebench.orchestrator.crash_cell import CrashCell
-from resumebench.orchestrator.crew import Crew
-from resumebench.orchestrator.lab import open_passing_lab
-from resumebench.orchestrator.trial import Trial
+from resumebench.hosts.transports.local import LocalHost
+from resumebench.orchestrator.lab.calls import gather
+from resumebench.orchestrator.lab.crew import Crew
+from resumebench.orchestrator.lab.lab import open_passing_lab
+from resumebench.orchestrator.lab.run_trial import conduct
+from resumebench.orchestrator.lab.trial import Trial
+from resumebench.orchestrator.workflow.bundled import CrashCell
 
 LANES = 6
 LEASE_S = 0.4

@@ -25,7 +25,7 @@ bundle = zipfile.ZipFile(io.BytesIO(base64.b64decode(sys.stdin.buffer.readline()
 home = tempfile.mkdtemp(prefix="resumebench-%d-" % os.getpid())
 bundle.extractall(home + "/code")
 sys.path.insert(0, home + "/code")
-from resumebench.hosts import agent
+from resumebench.hosts.remote import agent
 signal.alarm(0)
 os.write(1, {BOOTED!r})
 agent.main(home)
@@ -57,7 +57,8 @@ def packed() -> bytes:
     with zipfile.ZipFile(
         buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
     ) as archive:
-        archive.write(ours / "__init__.py", "resumebench/__init__.py")
+        for path in sorted(ours.glob("*.py")):
+            archive.write(path, f"resumebench/{path.name}")
         for name, folder in folders.items():
             for path in sorted([*folder.rglob("*.py"), *folder.glob("*.so")]):
                 archive.write(path, f"{name}/{path.relative_to(folder)}")

@@ -12,14 +12,15 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from resumebench.hosts import bundle, identity
+from resumebench.errors import BadInput, HostLost, InstrumentError
+from resumebench.hosts import bundle
 from resumebench.hosts.clock import Clock, Ping
-from resumebench.hosts.errors import BadInput, HostLost, InstrumentError
 from resumebench.hosts.host import Host, Stream
 from resumebench.hosts.log import Log
 from resumebench.hosts.process import Process
-from resumebench.hosts.secrets import redact
-from resumebench.hosts.wire import HEARTBEAT_S, LEASE_S, Decoder, Message, encode
+from resumebench.hosts.remote import identity
+from resumebench.hosts.remote.wire import HEARTBEAT_S, LEASE_S, Decoder, Message, encode
+from resumebench.secrets import redact
 
 _BOOT_S = 60
 _REPLY_S = 30

@@ -8,7 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from resumebench.hosts import bundle
 from resumebench.hosts.connection import Connection, connect
-from resumebench.hosts.local import LocalHost
+from resumebench.hosts.transports.local import LocalHost
 
 _INSTALL_S = 1200
 
@@ -55,7 +55,7 @@ def _provision(connection: Connection, python: str, form: str, requirements: Seq
     from uv import find_uv_bin
 
     def step(on: Connection, python: str, name: str, *arguments: str) -> Any:
-        command = bundle.module_command(python, on.home, "resumebench.hosts.provision")
+        command = bundle.module_command(python, on.home, "resumebench.hosts.remote.provision")
         command += [name, form, *arguments, *requirements]
         process = on.spawn("install", command, stop_signal="SIGTERM")
         if process.wait(_INSTALL_S) != 0:

@@ -7,16 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from resumebench.errors import BadInput, HostLost, InstrumentError
 from resumebench.hosts import bundle
 from resumebench.hosts.connection import Connection, connect
-from resumebench.hosts.errors import BadInput, HostLost, InstrumentError
 from resumebench.hosts.host import Endpoint, Host
 from resumebench.hosts.hosts_file import MOST_HOSTS, Container, Listed, read_hosts
-from resumebench.hosts.local import LocalHost
 from resumebench.hosts.routes import Routes
+from resumebench.hosts.transports.local import LocalHost
 
 if TYPE_CHECKING:
-    from resumebench.hosts.docker_host import Network
+    from resumebench.hosts.transports.docker_host import Network
 
 __all__ = ["Fleet", "Listed", "Progress", "open_fleet", "read_hosts"]
 
@@ -51,7 +51,7 @@ class Fleet:
         with contextlib.ExitStack() as scope:
             connection = scope.enter_context(connect(host, self._logs))
             if host.kind != "local":
-                module = "resumebench.hosts.gate_fit"
+                module = "resumebench.hosts.remote.gate_fit"
                 command = bundle.module_command(connection.python, connection.home, module)
                 connection.spawn("gate check", command).wait(_CHECK_S)
             self._scopes[connection] = scope.pop_all()
@@ -65,7 +65,7 @@ class Fleet:
 
     def kill(self, connection: Connection) -> None:
         """Kill a container with all that is in it, and return once its loss has been seen."""
-        from resumebench.hosts.docker_host import DockerHost
+        from resumebench.hosts.transports.docker_host import DockerHost
 
         if not isinstance(connection.host, DockerHost):
             raise InstrumentError(f'host "{connection.host.name}" is not a container.')
@@ -113,7 +113,7 @@ class Fleet:
         self.connections = [attempt.result() for attempt in joining]
 
     def _container(self, listed: Container) -> Host:
-        from resumebench.hosts.docker_host import DockerHost, open_network
+        from resumebench.hosts.transports.docker_host import DockerHost, open_network
 
         if self.network is None:
             self.network = self.scope.enter_context(open_network(listed.name, self._progress))

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from resumebench.hosts.errors import BadInput
+from resumebench.errors import BadInput
 from resumebench.hosts.host import LOOPBACK, Host
-from resumebench.hosts.local import LocalHost
-from resumebench.hosts.spelling import choose
-from resumebench.hosts.ssh_config import Destination, parse_destination
-from resumebench.hosts.toml_file import read_toml
+from resumebench.hosts.transports.local import LocalHost
+from resumebench.hosts.transports.ssh_config import Destination, parse_destination
+from resumebench.spelling import choose
+from resumebench.toml_file import read_toml
 
 MOST_HOSTS = 64
 _LONGEST_NAME = 64
@@ -136,7 +136,7 @@ def _host(name: str, keys: dict[str, str], folder: Path, python: str | None) -> 
         if not python and "python" in keys:
             python = _local_python(keys["python"], folder)
         return LocalHost(name, python)
-    from resumebench.hosts.ssh import SshHost
+    from resumebench.hosts.transports.ssh import SshHost
 
     typed = parse_destination(keys["address"])
     destination = Destination(

@@ -3,7 +3,7 @@
 import threading
 from pathlib import Path
 
-from resumebench.hosts.secrets import redact
+from resumebench.secrets import redact
 
 _LARGEST_BYTES = 20_000_000
 

@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from resumebench.hosts.errors import InstrumentError
-from resumebench.hosts.secrets import redact
-from resumebench.hosts.wire import Message
+from resumebench.errors import InstrumentError
+from resumebench.hosts.remote.wire import Message
+from resumebench.secrets import redact
 
 if TYPE_CHECKING:
     from resumebench.hosts.connection import Connection
@@ -61,13 +61,14 @@ class Process:
         assert self.ready is not None
         return self.ready
 
-    def failure(self, what: str) -> InstrumentError:
+    def failure(self, what: str, kind: type[InstrumentError] = InstrumentError) -> InstrumentError:
         self.connection.raise_if_lost()
         message = f'host "{self.connection.host.name}": {self.name} {what}.'
         if last := [line[:300] for line in list(self.lines)[-12:]]:
             message += " Its last lines:\n  " + "\n  ".join(last)
-            message += f"\nFull log: {self.connection.log.path}"
-        return InstrumentError(redact(message))
+        error = kind(redact(message))
+        error.log = str(self.connection.log.path) if last else ""
+        return error
 
     def how_it_ended(self) -> str:
         if self.status is None:

@@ -8,11 +8,12 @@ import queue
 import threading
 from collections.abc import Callable
 
-from resumebench.hosts import bundle, tunnel
+from resumebench.hosts import bundle
 from resumebench.hosts.connection import Connection
-from resumebench.hosts.event_loop import Loop, Pipe
 from resumebench.hosts.host import LOOPBACK, Endpoint
-from resumebench.hosts.wire import Message
+from resumebench.hosts.remote import tunnel
+from resumebench.hosts.remote.event_loop import Loop, Pipe
+from resumebench.hosts.remote.wire import Message
 
 _LISTEN_S = 60
 

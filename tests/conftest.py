@@ -8,9 +8,9 @@ from hypothesis import HealthCheck, settings
 
 from resumebench.analysis.run import read_run
 from resumebench.analysis.summary import summarize
-from resumebench.hosts.postgres_server import find_binaries
-from resumebench.orchestrator.runner import Settings, Unwatched, record
-from resumebench.orchestrator.scenario import parse_scenario
+from resumebench.hosts.backends.postgres_server import find_binaries
+from resumebench.orchestrator.plan.scenario import parse_scenario
+from resumebench.orchestrator.run.runner import Settings, Unwatched, record
 
 settings.register_profile(
     "seeded",

@@ -18,15 +18,15 @@ from pathlib import Path
 import pytest
 from watching import wait_until
 
-from resumebench.hosts import owner
-from resumebench.hosts.docker_engine import OWNER_LABEL, open_engine, remove_container
-from resumebench.hosts.docker_images import LOCAL_BASE
+from resumebench.errors import BadInput
 from resumebench.hosts.environments import interpreter
-from resumebench.hosts.errors import BadInput
 from resumebench.hosts.fleet import open_fleet, read_hosts
 from resumebench.hosts.hosts_file import Container
-from resumebench.hosts.provision import cache_folder
-from resumebench.orchestrator.subjects import parse_subject
+from resumebench.hosts.remote import owner
+from resumebench.hosts.remote.provision import cache_folder
+from resumebench.hosts.transports.docker_engine import OWNER_LABEL, open_engine, remove_container
+from resumebench.hosts.transports.docker_images import LOCAL_BASE
+from resumebench.orchestrator.lab.subjects import parse_subject
 
 ROOT = Path(__file__).parents[1]
 SECOND_CLOCK_AHEAD_S = 5

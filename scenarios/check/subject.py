@@ -22,14 +22,16 @@ from resumebench.scenarios.check.project import (
 from resumebench.scenarios.check.questions import Question, Stored
 from resumebench.scenarios.check.recorder import Known, Recorder
 from resumebench.scenarios.check.replacement import replace_effects
-from resumebench.scenarios.subjects import langgraph, langgraph_gate
 from resumebench.scenarios.subjects.interface import Probe, Setup, State
+from resumebench.scenarios.subjects.langgraph import gate as langgraph_gate
+from resumebench.scenarios.subjects.langgraph import subject as langgraph
+from resumebench.scenarios.subjects.langgraph.adapter import LangGraph
 
 THREAD_ID = "{thread_id}"
 _BREAKPOINT = "breakpoint "
 
 
-class OwnWorkflow(langgraph.LangGraph):
+class OwnWorkflow(LangGraph):
     def __init__(self, project: Project, setup: Setup, probe: Probe) -> None:
         options = setup.options
         self._project = project

@@ -34,6 +34,7 @@ class Entry:
     # "{scratch}" stands for a folder of the host that is removed when the run ends.
     env: Mapping[str, str | None] = field(default_factory=dict)
     question_ids: bool = True  # whether an answer can name its question
+    chat: str = ""  # the module with the chat that kind `growth` runs, if one is written
 
 
 _CREWAI_ENV: Mapping[str, str | None] = {
@@ -55,7 +56,8 @@ _CREWAI_ENV: Mapping[str, str | None] = {
 SUBJECTS: Mapping[str, Entry] = {
     "langgraph": Entry(
         about="LangGraph on its own SQLite and Postgres savers",
-        module="resumebench.scenarios.subjects.langgraph",
+        module="resumebench.scenarios.subjects.langgraph.subject",
+        chat="resumebench.scenarios.subjects.langgraph.chat",
         package="langgraph",
         companions=(
             "langgraph-checkpoint",
@@ -74,7 +76,7 @@ SUBJECTS: Mapping[str, Entry] = {
     ),
     "crewai": Entry(
         about="CrewAI Flows with @persist",
-        module="resumebench.scenarios.subjects.crewai_persist",
+        module="resumebench.scenarios.subjects.crewai.persist",
         package="crewai",
         paper_pins={"crewai": "1.15.2"},
         backends=("sqlite",),
@@ -83,7 +85,7 @@ SUBJECTS: Mapping[str, Entry] = {
     ),
     "crewai-checkpoint": Entry(
         about="CrewAI Flows with CheckpointConfig",
-        module="resumebench.scenarios.subjects.crewai_checkpoint",
+        module="resumebench.scenarios.subjects.crewai.checkpoint",
         package="crewai",
         paper_pins={"crewai": "1.15.2"},
         backends=("files",),
@@ -92,7 +94,7 @@ SUBJECTS: Mapping[str, Entry] = {
     ),
     "llamaindex": Entry(
         about="LlamaIndex Workflows, with a snapshot after each step",
-        module="resumebench.scenarios.subjects.llamaindex_subject",
+        module="resumebench.scenarios.subjects.llamaindex.subject",
         package="llama-index-workflows",
         paper_pins={"llama-index-workflows": "2.22.2"},
         backends=("files",),
@@ -100,7 +102,7 @@ SUBJECTS: Mapping[str, Entry] = {
     ),
     "pydantic-graph": Entry(
         about="pydantic-graph 1.x with FileStatePersistence",
-        module="resumebench.scenarios.subjects.pydantic_graph_subject",
+        module="resumebench.scenarios.subjects.pydantic_graph.subject",
         package="pydantic-graph",
         paper_pins={"pydantic-graph": "1.107.1"},
         backends=("files",),
@@ -108,7 +110,7 @@ SUBJECTS: Mapping[str, Entry] = {
     ),
     "autogen": Entry(
         about="AutoGen AgentChat with a scripted model, saved after each turn",
-        module="resumebench.scenarios.subjects.autogen_subject",
+        module="resumebench.scenarios.subjects.autogen.subject",
         package="autogen-agentchat",
         paper_pins={"autogen-agentchat": "0.7.5"},
         backends=("files",),
@@ -116,14 +118,14 @@ SUBJECTS: Mapping[str, Entry] = {
     ),
     "dbos": Entry(
         about="DBOS, a control",
-        module="resumebench.scenarios.subjects.dbos_subject",
+        module="resumebench.scenarios.subjects.dbos.subject",
         package="dbos",
         paper_pins={"dbos": "2.27.0"},
         env=dict.fromkeys(("DBOS__CLOUD", "DBOS__APPVERSION", "DBOS__VMID", "DBOS__APPID")),
     ),
     "temporal": Entry(
         about="Temporal on a development server, a control",
-        module="resumebench.scenarios.subjects.temporal_subject",
+        module="resumebench.scenarios.subjects.temporal.subject",
         package="temporalio",
         paper_pins={"temporalio": "1.38.0"},  # not in the paper: as last tested
         backends=("temporal",),

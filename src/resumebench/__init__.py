@@ -7,10 +7,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from resumebench.orchestrator.check_api import Checked, check
+    from resumebench.errors import BadInput
+    from resumebench.orchestrator.run.check import Checked, check
 
-__all__ = ["Checked", "check", "effect"]
+__all__ = ["BadInput", "Checked", "check", "effect"]
 
+_HOMES = {
+    "BadInput": "resumebench.errors",
+    "Checked": "resumebench.orchestrator.run.check",
+    "check": "resumebench.orchestrator.run.check",
+}
 _record: Callable[[str, str | None], None] | None = None  # set in the workers of a check
 
 
@@ -27,8 +33,8 @@ def effect(name: str = "effect", *, key: str | None = None) -> bool:
 
 
 def __getattr__(name: str) -> object:
-    if name in ("Checked", "check"):
+    if name in _HOMES:
         import importlib
 
-        return getattr(importlib.import_module("resumebench.orchestrator.check_api"), name)
+        return getattr(importlib.import_module(_HOMES[name]), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

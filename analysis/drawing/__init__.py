@@ -1,0 +1,1 @@
+"""What every kind draws its sections with."""

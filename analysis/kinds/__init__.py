@@ -1,0 +1,1 @@
+"""How each kind of experiment is judged and drawn. `table` lists them."""

@@ -1,0 +1,57 @@
+"""A check's result for CI: JUnit XML, and a summary in Markdown."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+
+from resumebench.analysis.drawing.section import Entry
+from resumebench.analysis.kinds.check.figures import families_table
+from resumebench.analysis.kinds.check.findings import ARM, as_text
+from resumebench.analysis.labels import arm_label
+from resumebench.analysis.reading import Summary
+
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$@]")
+# An inconclusive probe has not passed, so it must not look merely skipped.
+_TAGS = {"violated": "failure", "inconclusive": "error", "unsupported": "skipped"}
+
+
+def junit(summary: Summary, folder: Path, failures: Sequence[str] = ()) -> str:
+    suites = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(suites, "testsuite", name="resumebench check")
+    keys = [key for key in ARM if key in summary["axes"]]
+    for cell in summary["cells"]:
+        name = cell["probe"] + (f" [{arm_label(cell, keys)}]" if keys else "")
+        case = ElementTree.SubElement(suite, "testcase", classname=cell["target"], name=name)
+        if tag := _TAGS.get(cell["verdict"]):
+            found = [f for f in summary["findings"] if cell["cell"] in f["cells"]]
+            detail = ElementTree.SubElement(case, tag, message=cell["evidence"])
+            detail.text = "\n\n".join(as_text(finding, folder) for finding in found)
+    for failure in failures:
+        case = ElementTree.SubElement(suite, "testcase", classname="resumebench", name="instrument")
+        ElementTree.SubElement(case, "error", message=failure)
+    suite.set("tests", str(len(suite)))
+    for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
+    ElementTree.indent(suites)
+    text = _NOT_IN_XML.sub("\ufffd", ElementTree.tostring(suites, encoding="unicode"))
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
+
+
+def markdown(summary: Summary, folder: Path) -> str:
+    def row(fields: Sequence[Entry | str]) -> str:
+        return f"| {' | '.join(_plain(f if isinstance(f, str) else f.text) for f in fields)} |"
+
+    table = families_table(summary)
+    lines = ["## resumebench check", "", _plain(summary["finding"]), ""]
+    lines += [row(table.headers), row(["---"] * len(table.headers)), *map(row, table.rows), ""]
+    for finding in summary["findings"]:
+        text = as_text(finding, folder)
+        fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text)))
+        lines += [f"{fence}text", text, fence, ""]
+    return "\n".join([*lines, *(f"Warning: {_plain(text)}\n" for text in summary["warnings"])])
+
+
+def _plain(text: str) -> str:
+    return _MARKUP.sub(lambda found: f"\\{found[0]}", " ".join(text.split()))

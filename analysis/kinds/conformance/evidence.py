@@ -1,0 +1,120 @@
+"""What a probe's trial must show before it counts towards `held`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from resumebench.analysis.history import Call, TrialHistory
+from resumebench.analysis.kinds.race import judge as race
+
+
+@dataclass(frozen=True)
+class Evidence:
+    found: Callable[[TrialHistory], bool]
+    missing: str  # what an inconclusive cell says
+
+
+def calls_to(trial: TrialHistory, method: str, run: str | None = None) -> list[Call]:
+    return [call for call in trial.calls if call.method == method and run in (None, call.run)]
+
+
+def stored_at_kill(trial: TrialHistory, run: str) -> tuple[str, ...]:
+    """The steps that another process read from the store, before it did anything else."""
+    states = [call.state for call in trial.calls_as("witness", run)]
+    return states[0].done if states and states[0] else ()
+
+
+def run_after_kill(trial: TrialHistory, run: str) -> tuple[str, ...]:
+    """The steps that the run's recovery fired, in order."""
+    witnesses = trial.calls_as("witness", run)
+    fired = [emission for emission in trial.emissions if emission.run == run]
+    return tuple(e.step for e in fired if witnesses and e.at_ns > witnesses[0].began_ns)
+
+
+def _killed(trial: TrialHistory) -> bool:
+    return any(fault.name == "SIGKILL" for fault in trial.faults)
+
+
+def _crashed(trial: TrialHistory) -> bool:
+    return _killed(trial) and all("s1" in stored_at_kill(trial, run) for run in trial.runs)
+
+
+def _answered_elsewhere(trial: TrialHistory) -> bool:
+    starters = {call.worker for call in calls_to(trial, "start")}
+    return any(c.status == "ok" and c.worker not in starters for c in calls_to(trial, "resume"))
+
+
+def _sent_after_effect(role: str) -> Callable[[TrialHistory], bool]:
+    def found(trial: TrialHistory) -> bool:
+        fired = trial.approved_emissions()
+        return bool(fired) and any(c.began_ns > fired[0].at_ns for c in trial.calls_as(role))
+
+    return found
+
+
+def _sent_at_second_question(role: str) -> Callable[[TrialHistory], bool]:
+    def found(trial: TrialHistory) -> bool:
+        first = trial.calls_as("approver")[:1]
+        parked = any(call.state and call.state.status == "parked" for call in first)
+        return parked and bool(trial.calls_as(role))
+
+    return found
+
+
+def _forked(trial: TrialHistory) -> bool:
+    return {bool(emission.branch) for emission in trial.approved_emissions()} == {False, True}
+
+
+def _spoiled(trial: TrialHistory) -> bool:
+    audited = any(call.status == "ok" for call in calls_to(trial, "stored_notes"))
+    return audited and any(emission.step == "spoil" for emission in trial.emissions)
+
+
+def _twins(trial: TrialHistory) -> bool:
+    alike = len({stored_at_kill(trial, run) for run in trial.runs}) == 1
+    recovered = any(run_after_kill(trial, run) for run in trial.runs)
+    return len(trial.runs) > 1 and _crashed(trial) and alike and recovered
+
+
+def _recoveries_met(trial: TrialHistory) -> bool:
+    """Whether a second recovery was under way between the winner's arrival and its effect."""
+    calls = [call for call in trial.calls_as("client") if call.method != "inspect"]
+    return any(
+        rival.worker != winner.worker
+        and rival.began_ns < emission.at_ns
+        and rival.ended_ns > winner.began_ns
+        for emission in trial.approved_emissions()[:1]
+        for winner in calls
+        if winner.id == emission.call
+        for rival in calls
+    )
+
+
+def _faulted(trial: TrialHistory) -> bool:
+    return bool(trial.faults)
+
+
+ANSWERED = Evidence(_answered_elsewhere, "no other process got an answer accepted")
+RESTARTED = Evidence(
+    lambda trial: _killed(trial) and _answered_elsewhere(trial), "no new process took the answer"
+)
+KILLED = Evidence(_killed, "no kill landed")
+CRASHED = Evidence(_crashed, "s1 could not be read from the store when the kill came")
+RESUBMITTED = Evidence(lambda trial: len(calls_to(trial, "start")) > 1, "the input went only once")
+FROZEN = Evidence(_faulted, "the owner was not frozen")
+RAISED = Evidence(_faulted, "the node never raised")
+RACED = Evidence(race.overlapped, race.NO_OVERLAP)
+RECOVERIES_MET = Evidence(_recoveries_met, "no two recoveries were under way at once")
+RESENT = Evidence(_sent_after_effect("duplicate"), "the first answer had not taken effect")
+LATE_DUPLICATE = Evidence(_sent_at_second_question("duplicate"), "no second question was open")
+CONTINUED = Evidence(_sent_at_second_question("recoverer"), "no second question was open")
+STRAY = Evidence(lambda trial: bool(trial.calls_as("stranger")), "no stray answer was sent")
+PEEKED = Evidence(
+    lambda trial: any(c.state and c.state.status == "parked" for c in trial.calls_as("reader")),
+    "the read did not find the run parked",
+)
+FORKED = Evidence(_forked, "the fork was turned away, so no second branch ran")
+FORK_RESENT = Evidence(
+    lambda trial: _forked(trial) and len(calls_to(trial, "fork")) > 1, FORKED.missing
+)
+SPOILED = Evidence(_spoiled, "the invalid write was not made, or the store could not be read")
+TWINS = Evidence(_twins, "the runs were not stored alike, or no recovery ran a step")

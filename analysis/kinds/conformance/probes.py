@@ -1,0 +1,185 @@
+"""The probes of the resume contract: which property each bears on, and the rule that judges it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from resumebench.analysis.history import TrialHistory
+from resumebench.analysis.kinds.conformance import evidence, rules
+from resumebench.analysis.kinds.conformance.evidence import Evidence
+from resumebench.analysis.outcomes import Judgement
+
+PROPERTIES = {
+    "PC": "prefix continuation: recovery goes on from the recorded state",
+    "EO": "effect exactly once, across interrupts and crashes",
+    "FD": "fork determinism: each fork of a question gets its own answer",
+    "CV": "checkpoint validity: a write that breaks the schema is refused",
+    "CO-c": "consume once: a question takes one answer",
+    "CO-e": "consume once: a duplicate emits nothing",
+    "RD": "recovery determinism: the same stored log gives the same decision",
+    "FI": "fork intent: the API tells a fork from a retry",
+    "liveness": "the run can always be finished",
+    "routing": "beyond the paper's contract: an answer reaches its own question, or gets an error",
+}
+
+
+@dataclass(frozen=True)
+class Probe:
+    property: str
+    case: str
+    evidence: Evidence  # what `held` needs
+    rule: Callable[[TrialHistory], Judgement] = rules.every_effect_once
+    # The documented behaviour that would account for a repeat, and the steps that it may repeat.
+    excuse: tuple[str, tuple[str, ...]] | None = None
+    # Otherwise it varies what only LangGraph and its gates have, and runs only when asked for.
+    standard: bool = True
+
+
+_ABOVE = ("reruns_above_question", ("ask",))
+_IN_FLIGHT = ("repeats_step_in_flight", ("pay",))
+_FROM_THE_TOP = ("restarts_from_the_top", ("s1", "s2"))
+_NEW_RUN = ("input_starts_new_run", ("s1", "s2", "pay"))
+_RESTORED = ("restores_repeatedly", ("pay",))
+
+
+def _race(case: str, standard: bool = False) -> Probe:
+    return Probe("CO-e", case, evidence.RACED, excuse=_RESTORED, standard=standard)
+
+
+def _resend(case: str, needs: Evidence, standard: bool = True) -> Probe:
+    return Probe("EO", case, needs, excuse=_NEW_RUN, standard=standard)
+
+
+def _late(case: str) -> Probe:
+    return Probe("routing", case, evidence.LATE_DUPLICATE, rules.second_question_stays_open)
+
+
+PROBES = {
+    "cold-restart": Probe(
+        "PC", "killed while parked; a new process answers", evidence.RESTARTED, excuse=_FROM_THE_TOP
+    ),
+    "crash-prefix": Probe(
+        "PC",
+        "killed on entering s2, once s1 is stored",
+        evidence.CRASHED,
+        rules.prefix_continued,
+        _FROM_THE_TOP,
+    ),
+    "interrupt": Probe("EO", "parked, then answered by another process", evidence.ANSWERED),
+    "code-above-question": Probe(
+        "EO", "an effect above the question, in its step", evidence.ANSWERED, excuse=_ABOVE
+    ),
+    "crash-continue": Probe(
+        "EO", "killed on entering s2; asked to go on", evidence.CRASHED, excuse=_FROM_THE_TOP
+    ),
+    "crash-resubmit": _resend("killed on entering s2; input sent again", evidence.CRASHED),
+    "resubmit-control": _resend("not killed; input sent again", evidence.RESUBMITTED),
+    "tasks-crash-continue": Probe(
+        "EO", "functional API: killed in s2; asked to go on", evidence.CRASHED, standard=False
+    ),
+    "tasks-crash-resubmit": _resend(
+        "functional API: killed in s2; input sent again", evidence.CRASHED, standard=False
+    ),
+    "tasks-resubmit-control": _resend(
+        "functional API: not killed; input sent again", evidence.RESUBMITTED, standard=False
+    ),
+    "kill-before-effect": Probe(
+        "EO", "the winner is killed before its effect", evidence.KILLED, standard=False
+    ),
+    "kill-after-effect": Probe(
+        "EO", "the winner is killed after its effect", evidence.KILLED, excuse=_IN_FLIGHT
+    ),
+    "frozen-owner": Probe(
+        "EO",
+        "the owner freezes, a successor finishes, the owner wakes",
+        evidence.FROZEN,
+        standard=False,
+    ),
+    "fork": Probe("FD", "a fork with another answer", evidence.FORKED, rules.own_answer_per_branch),
+    "fork-nested": Probe(
+        "FD",
+        "a fork with another answer, in a subgraph",
+        evidence.FORKED,
+        rules.own_answer_per_branch,
+        standard=False,
+    ),
+    "invalid-write": Probe(
+        "CV", "a step writes None into a list of strings", evidence.SPOILED, rules.write_refused
+    ),
+    "second-answer": Probe(
+        "CO-c", "a rejection after the approval has run", evidence.RESENT, excuse=_RESTORED
+    ),
+    "conflicting-answers": Probe(
+        "CO-c", "approve against reject, at once", evidence.RACED, rules.replies_agree, _RESTORED
+    ),
+    "late-duplicate": _late("the first answer again, at the second question"),
+    "late-duplicate-bare": _late("the first answer again, naming only the run"),
+    "late-duplicate-one-step": _late("the first answer again; both questions in one step"),
+    "answer-then-continue": Probe(
+        "routing",
+        "one of two questions answered, then asked to go on",
+        evidence.CONTINUED,
+        rules.second_question_stays_open,
+    ),
+    "unknown-id": Probe(
+        "routing", "an answer to an id that is not pending", evidence.STRAY, rules.stray_turned_away
+    ),
+    "duplicate": Probe(
+        "CO-e", "the same answer again, after the end", evidence.RESENT, excuse=_RESTORED
+    ),
+    "race": _race("4 processes answer at once", standard=True),
+    "race-threads": _race("8 threads answer on one saver"),
+    "race-async": _race("4 processes answer through async savers"),
+    "race-pool": _race("4 processes answer through connection pools"),
+    "race-breakpoint": _race("4 processes pass a static breakpoint"),
+    "race-recoveries": Probe(
+        "CO-e", "4 processes recover a crashed run at once", evidence.RECOVERIES_MET, standard=False
+    ),
+    "twin-recoveries": Probe(
+        "RD", "three runs crash alike, and are recovered", evidence.TWINS, rules.same_decision
+    ),
+    "fork-resent": Probe(
+        "FI",
+        "a retry, a fork, and the same fork again",
+        evidence.FORK_RESENT,
+        rules.own_answer_per_branch,
+        _RESTORED,
+    ),
+    "crash-finishes": Probe(
+        "liveness", "killed with the answer in hand", evidence.KILLED, rules.run_finished
+    ),
+    "node-error": Probe(
+        "liveness",
+        "the node raises once; another process retries",
+        evidence.RAISED,
+        rules.run_finished,
+        standard=False,
+    ),
+    "status-read": Probe(
+        "liveness", "a status page reads the parked run", evidence.PEEKED, rules.run_finished
+    ),
+    "two-questions": Probe(
+        "liveness", "two questions, answered by two processes", evidence.ANSWERED
+    ),
+    "two-questions-one-step": Probe(
+        "liveness", "two questions in one step, answered by two processes", evidence.ANSWERED
+    ),
+    "parallel-questions": Probe(
+        "liveness", "two parallel questions, answered at once", evidence.RACED, rules.both_apply
+    ),
+}
+
+# The matrix shows these properties by circumstance, since most subjects fare differently in each.
+CIRCUMSTANCES: dict[str, dict[str, tuple[str, ...]]] = {
+    "EO": {
+        "interrupt": ("interrupt",),
+        "above": ("code-above-question",),
+        "crash": ("crash-continue", "tasks-crash-continue", "kill-before-effect", "frozen-owner"),
+        "resubmit": tuple(name for name in PROBES if "resubmit" in name),
+        "in flight": ("kill-after-effect",),
+    },
+    "CO-c": {"in turn": ("second-answer",), "race": ("conflicting-answers",)},
+    "CO-e": {
+        "in turn": ("duplicate",),
+        "race": tuple(name for name in PROBES if name.startswith("race")),
+    },
+}

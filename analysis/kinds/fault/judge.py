@@ -1,0 +1,62 @@
+"""Reads a fault: whether it landed, what its callers were told, and what recovery did."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from resumebench.analysis.history import TrialHistory
+from resumebench.analysis.kinds import crashes
+from resumebench.analysis.reading import Reading, Row, Summary, measured
+
+CONTROL = "none"
+DESCRIPTIONS = {
+    CONTROL: "The control: no fault.",
+    "raise_after_answer": "The step raises once, as soon as it has its answer.",
+    "raise_before_effect": "The call that pays raises once, without paying.",
+    "raise_after_effect": "The call that pays raises once, having paid.",
+    "kill_winner": "Two workers answer at once; the first to come to the payment is killed.",
+    "freeze_after_answer": "SIGSTOP as the step gets its answer; a successor tries; SIGCONT.",
+    "freeze_before_effect": "SIGSTOP just before the payment; a successor tries; SIGCONT.",
+    "freeze_after_effect": "SIGSTOP just after the payment; a successor tries; SIGCONT.",
+    "slow_step": "A live step outlasts the lease while a successor tries.",
+    "sqlite_locked": "After the payment, SQLite stays locked until the owner gives up.",
+    "drop_before_effect": "The connection is dropped as the step gets its answer.",
+    "drop_after_effect": "The connection is dropped just after the payment.",
+    "first_reply_lost": "The first commit after the answer lands, and its reply is lost.",
+    "reply_lost_after_effect": "The first commit after the payment lands, and its reply is lost.",
+    "postgres_crash": "Postgres crashes just after the payment, and is restarted.",
+    "pgbouncer": "PgBouncer in transaction mode; recovery connects directly.",
+    "pgbouncer_unprepared": "The same, with prepared statements switched off.",
+    "partition": "The owner's host loses the database before paying; a successor tries; it heals.",
+    "slow_link": "Every round trip to the database is delayed.",
+    "container_kill": "The owner's container is killed just after the payment.",
+}
+
+
+def tested(trial: TrialHistory) -> bool:
+    return bool(trial.faults or trial.measures.get("control"))
+
+
+def _fields(cell: Mapping[str, Any], trials: Sequence[TrialHistory]) -> Row:
+    unhappy = [c for t in trials for c in t.calls if c.status in ("failed", "refused")]
+    return {
+        **crashes.fields(cell, trials),
+        "landed_trials": sum(bool(trial.faults) for trial in trials),
+        "errors": sorted({call.error.partition(":")[0] for call in unhappy}),
+    }
+
+
+def _finding(summary: Summary) -> str:
+    cells = measured(summary)
+    if faults := [cell for cell in cells if cell["fault"] != CONTROL]:
+        return crashes.arm_sentences(summary, faults, "faults", ["sink"])
+    return crashes.arm_sentences(summary, cells, "runs with no fault", ["sink"])
+
+
+READING = Reading(
+    tested=tested,
+    untested="the fault did not land",
+    judge=crashes.judge,
+    fields=_fields,
+    finding=_finding,
+    columns=crashes.COLUMNS,
+)

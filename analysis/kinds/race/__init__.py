@@ -1,0 +1,1 @@
+"""Kinds `race` and `window`, which share the window model."""

@@ -1,0 +1,173 @@
+"""The figures of a race."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from resumebench.analysis.drawing import figure_style as style
+from resumebench.analysis.drawing.facets import facets
+from resumebench.analysis.drawing.section import Section
+from resumebench.analysis.kinds.race.dose_figures import dose_response, window_fit
+from resumebench.analysis.kinds.race.markers import DOSES, emission_points, hover_text
+from resumebench.analysis.labels import arm_label
+from resumebench.analysis.reading import Row, Summary, grouped, measured
+from resumebench.analysis.run import Run
+
+_MOST_BARS = 48
+_MOST_LABELLED_SQUARES = 12  # along one side of a heat map
+_UNTESTED = "once, but no racers overlapped"
+
+
+def sections(run: Run, summary: Summary) -> list[Section]:
+    if not (cells := measured(summary)):
+        return []
+    axes = summary["axes"]
+    drawn = [
+        _gates(summary["cells"], axes),
+        # With one number of racers and a dose to show instead, each panel would hold one point.
+        _against_racers(cells, axes) if "racers" in axes or not DOSES.keys() & axes else None,
+        dose_response(cells, summary),
+        _heat_map(cells, axes),
+        window_fit(run, cells, summary),
+    ]
+    return [section for section in drawn if section]
+
+
+def _endings(cells: Sequence[Row]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for cell in cells:
+        untested = len(cell["emissions"]) - cell["tested_trials"]
+        untested = min(untested, cell["outcomes"].get("once", 0))
+        counts.update(cell["outcomes"])
+        counts.update({"once": -untested, _UNTESTED: untested})
+    return counts
+
+
+def _gates(cells: Sequence[Row], axes: Sequence[str]) -> Section:
+    keys = [*(key for key in axes if key not in (*DOSES, "gate")), "gate"]
+    groups = grouped([cell for cell in cells if cell["trials"]], keys)
+    # Arms that differ only in their gate stand together.
+    peers = list(dict.fromkeys(arm[:-1] for arm in groups))
+    arms = [groups[arm] for arm in sorted(groups, key=lambda arm: peers.index(arm[:-1]))]
+    shown = arms[:_MOST_BARS]
+    endings = [_endings(arm) for arm in shown]
+    labels = [style.wrapped(arm_label(arm[0], keys), 44) + " " for arm in shown]
+    figure = style.new_figure("share of trials", height=96 + 42 * len(shown))
+    for name, colour in {**style.OUTCOME_COLOURS, _UNTESTED: "#c3d3e2"}.items():
+        if not any(counts[name] for counts in endings):
+            continue
+        words = name.replace("_", " ")
+        figure.add_bar(
+            name=words,
+            orientation="h",
+            y=list(range(len(shown))),
+            x=[counts[name] / counts.total() for counts in endings],
+            text=[f"{counts[name]:,} {words.partition(',')[0]}" for counts in endings],
+            hovertext=[f"{counts[name]:,} of {counts.total():,}: {words}" for counts in endings],
+            hoverinfo="text",
+            customdata=[_example(arm, name) for arm in shown],
+            marker={"color": colour, "line": {"color": "white", "width": 1}},
+            textposition="inside",
+            insidetextanchor="middle",
+            textangle=0,
+            textfont_color=style.INK if name == _UNTESTED else "white",
+        )
+    figure.update_layout(barmode="stack", bargap=0.25, showlegend=True, legend_traceorder="normal")
+    figure.update_layout(uniformtext={"mode": "hide", "minsize": 11})
+    figure.update_xaxes(tickformat=".0%", range=[0, 1])
+    figure.update_yaxes(tickvals=list(range(len(shown))), ticktext=labels, autorange="reversed")
+    caption = "How each arm's trials ended."
+    if pooled := [key for key in axes if key in DOSES]:
+        caption += f" A bar adds up all values of {', '.join(pooled)}; later figures part them."
+    if len(shown) < len(arms):
+        caption += f" These are the first {len(shown)} of {len(arms):,} arms."
+    title = "Gate against no gate" if "gate" in axes else "How the trials ended"
+    return Section("gates", title, caption, figure)
+
+
+def _example(cells: Sequence[Row], ending: str) -> int:
+    return int(max(cells, key=lambda cell: _endings([cell])[ending])["cell"])
+
+
+def _against_racers(cells: Sequence[Row], axes: Sequence[str]) -> Section:
+    split = facets(cells, [key for key in axes if key not in ("racers", "gate")])
+    figure, places = style.panels(split.titles, "racers", "mean emissions", panel_height=190)
+    racers = sorted({cell["racers"] for cell in cells})
+    most = max(racers[-1], *(cell["mean_emissions"] for cell in cells))
+    gates = list(dict.fromkeys(cell["gate"] for cell in cells))
+    for group, place in zip(split.groups, places, strict=True):
+        figure.add_scatter(**style.diagonal(1, most, "every racer pays"), **place)
+        for (gate,), series in grouped(group, ["gate"]).items():
+            series = sorted(series, key=lambda cell: cell["racers"])
+            aside = (gates.index(gate) - (len(gates) - 1) / 2) * most / 70
+            figure.add_scatter(
+                x=[cell["racers"] + aside for cell in series],
+                name=style.plain(arm_label(series[0], ["gate"])),
+                mode="lines+markers",
+                line_width=1.5,
+                **emission_points(series, axes, style.gate_colour(gate)),
+                **place,
+            )
+    figure.update_xaxes(range=[0.5, most * 1.06], tickvals=racers if len(racers) <= 8 else None)
+    figure.update_yaxes(range=[0, most * 1.08], dtick=1 if most <= 5 else None)
+    style.name_each_series_once(figure)
+    caption = (
+        "How often the approved step fired, with 95% intervals over trials. It should fire once, "
+        "however many workers answer."
+    )
+    return Section("emissions", "Emissions against racers", caption + split.note, figure)
+
+
+def _heat_map(cells: Sequence[Row], axes: Sequence[str]) -> Section | None:
+    if not DOSES.keys() & axes:
+        return None
+    across = "node_ms" if "node_ms" in axes and "jitter_ms" not in axes else "jitter_ms"
+    up = "racers" if "racers" in axes or across == "node_ms" else "node_ms"
+    split = facets(cells, [key for key in axes if key not in (across, up)])
+    xs, ys = (sorted({cell[key] for cell in cells}) for key in (across, up))
+    height = max(60, min(240, 36 * len(ys)))
+    figure, places = style.panels(split.titles, DOSES[across], DOSES[up], panel_height=height)
+    small = max(len(xs), len(ys)) <= _MOST_LABELLED_SQUARES
+    for group, place in zip(split.groups, places, strict=True):
+        found = {(cell[across], cell[up]): cell for cell in group}
+        grid = [[found.get((x, y)) for x in xs] for y in ys]
+        figure.add_heatmap(
+            x=list(map(str, xs)),
+            y=list(map(str, ys)),
+            z=[[cell and _extra_share(cell) for cell in row] for row in grid],
+            text=[[f"{cell['saturation']:.2f}" if cell else "" for cell in row] for row in grid],
+            texttemplate="%{text}" if small else None,
+            textfont_size=12 if len(xs) <= 6 else 9,
+            hovertext=[[cell and hover_text(cell, axes) for cell in row] for row in grid],
+            hoverinfo="text",
+            hoverongaps=False,
+            customdata=[[cell and cell["cell"] for cell in row] for row in grid],
+            coloraxis="coloraxis",
+            xgap=2 * small,
+            ygap=2 * small,
+            **place,
+        )
+    bare: dict[str, Any] = {"type": "category", "showgrid": False, "showline": False, "ticks": ""}
+    figure.update_xaxes(**bare).update_yaxes(**bare)
+    figure.update_coloraxes(
+        cmin=0,
+        cmax=1,
+        colorscale=[[0, "#edf3f8"], [0.001, "#fdf0e4"], [0.5, "#f0a868"], [1, "#b84a00"]],
+        colorbar={
+            "tickvals": [0, 1],
+            "ticktext": ["paid once", "every racer paid"],
+            "thickness": 10,
+            "outlinewidth": 0,
+            "lenmode": "pixels",
+            "len": 130,
+        },
+    )
+    caption = (
+        "Each number is saturation: mean emissions divided by racers, so 1/k is one payment. The "
+        "shade is the share of the other k − 1 racers that paid as well."
+    )
+    return Section("saturation", "Saturation", caption + split.note, figure)
+
+
+def _extra_share(cell: Row) -> float:
+    return float(max(0, cell["mean_emissions"] - 1) / max(1, cell["racers"] - 1))

@@ -1,0 +1,1 @@
+"""Our measurements beside those of the paper."""

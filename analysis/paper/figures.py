@@ -1,0 +1,199 @@
+"""The sections that set our measurements beside the paper's."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from resumebench.analysis.drawing import figure_style as style
+from resumebench.analysis.drawing.section import Entry, Section, Table
+from resumebench.analysis.labels import arm_label
+from resumebench.analysis.paper.claims import (
+    CONTRACT,
+    DIFFERS,
+    NOT_RUN,
+    REPRODUCED,
+    paired,
+    published_window_ms,
+    race_rows,
+)
+from resumebench.analysis.reading import Row, Summary, grouped, measured
+from resumebench.analysis.run import Published
+from resumebench.analysis.stats.window_model import expected_emissions
+
+_TONES = {REPRODUCED: "held", DIFFERS: "inconclusive", NOT_RUN: "unsupported"}
+_PROPERTIES = ("PC", "EO", "FD", "CV", "CO", "RD")
+_OURS = style.gate_colour("none")
+_THEIRS = {"color": style.INK, "symbol": "circle-open", "size": 12, "line": {"width": 1.5}}
+
+
+def claims_table(claims: Sequence[Row]) -> Section:
+    rows: list[list[Entry | str]] = [
+        [
+            Entry(claim["claim"], note=f"Rule: {claim['rule']}"),
+            claim["published"],
+            claim["measured"],
+            Entry(claim["result"], tone=_TONES[claim["result"]], note=claim["note"]),
+        ]
+        for claim in claims
+    ]
+    caption = (
+        'The published figures are those of Sajjad Khan, "Resume Means Resume", arXiv:2608.03836, '
+        "from its public artifact. This project is independent of it. Each rule is fixed in the "
+        "tool, ahead of the run."
+    )
+    table = Table(["claim", "published", "measured here", "result"], rows)
+    return Section("claims", "The paper's claims", caption, table=table)
+
+
+def fault_matrix(model: Summary, published: Published) -> Section:
+    theirs = {row["fault"]: row["breaks"].split() for row in published[CONTRACT]}
+
+    def entry(check: Row, name: str) -> Entry:
+        broken = name in check["violated"]
+        note = "" if broken == (name in theirs.get(check["title"], ())) else "not as published"
+        return Entry("breaks" if broken else "holds", None, "violated" if broken else "held", note)
+
+    rows: list[list[Entry | str]] = [
+        [check["title"], *(entry(check, n) for n in _PROPERTIES), f"{check['distinct_states']:,}"]
+        for check in model["checks"]
+    ]
+    bounds = ", ".join(f"{name} {bound}" for name, bound in model["bounds"].items())
+    caption = (
+        f"Our model of the paper's contract, checked exhaustively within these bounds: {bounds}. "
+        "A result that differs from the paper's is marked. This is not a proof."
+    )
+    table = Table(["fault", *_PROPERTIES, "states"], rows)
+    return Section("fault-matrix", "The model's fault matrix", caption, table=table)
+
+
+def beyond(summaries: Mapping[str, Summary]) -> Section | None:
+    topics = {
+        "window": "The window's line",
+        "overhead": "A gate's cost when it is on",
+        "crashes": "The gates under crashes",
+    }
+    rows = [[topic, summaries[n]["finding"]] for n, topic in topics.items() if n in summaries]
+    caption = "What this suite measures in addition. Each has its own chapter below."
+    table = Table(["question", "finding"], rows)
+    return Section("beyond", "Beyond the paper", caption, table=table) if rows else None
+
+
+def overlays(name: str, summary: Summary, published: Published) -> list[Section]:
+    """An experiment's figure with the published points laid over it."""
+    if not (cells := measured(summary)):
+        return []
+    if name in ("race", "dose-response"):
+        return [_saturation(name, summary, published)]
+    if name == "window":
+        return [_window(cells, published)]
+    return [_overhead(cells, published)] if name == "overhead" else []
+
+
+def _ours(cells: Sequence[Row], field: str, colour: str, symbol: str | None) -> dict[str, Any]:
+    values = [cell[field] for cell in cells]
+    intervals = [cell[f"{field}_ci"] or (cell[field], cell[field]) for cell in cells]
+    return {
+        "y": values,
+        "error_y": style.error_bars(values, intervals, colour),
+        "customdata": [cell["cell"] for cell in cells],
+        "mode": "markers",
+        "marker": {"color": colour, "symbol": symbol, "size": 8},
+    }
+
+
+def _saturation(name: str, summary: Summary, published: Published) -> Section:
+    keys = [key for key in summary["axes"] if key != "jitter_ms"]
+    groups = [group for _, group in sorted(grouped(measured(summary), keys).items())]
+    titles = [arm_label(group[0], keys) for group in groups]
+    figure, places = style.panels(titles, "jitter (ms), √ scale", "saturation", 170)
+    jitters = sorted({cell["jitter_ms"] for cell in summary["cells"]})
+    for group, place in zip(groups, places, strict=True):
+        first, xs = group[0], [cell["jitter_ms"] ** 0.5 for cell in group]
+        for model in summary["models"]:
+            if model["arm"].items() <= first.items():
+                roots, racers = np.linspace(0, jitters[-1] ** 0.5, 60), first["racers"]
+                window_ms = first["node_ms"] + model["base_window_ms"]
+                figure.add_scatter(
+                    x=roots,
+                    y=[expected_emissions(racers, root**2, window_ms) / racers for root in roots],
+                    name="window model, this machine",
+                    mode="lines",
+                    line={"color": style.translucent(_OURS, 0.6), "width": 1.2},
+                    hoverinfo="skip",
+                    **place,
+                )
+        theirs = [row["saturation"] for _, row in paired(group, race_rows(published, name))]
+        figure.add_scatter(
+            x=xs, y=theirs, name="published", mode="markers", marker=_THEIRS, **place
+        )
+        points = _ours(group, "saturation", _OURS, "diamond")
+        figure.add_scatter(x=xs, name="measured here", **points, **place)
+    figure.update_xaxes(tickvals=[ms**0.5 for ms in jitters], ticktext=list(map(str, jitters)))
+    figure.update_yaxes(range=[0, 1.12], dtick=0.5)
+    style.name_each_series_once(figure)
+    caption = "The same cells and the same offsets as in the paper. Bars are 95% intervals."
+    return Section("published", "Saturation, published and measured", caption, figure)
+
+
+def _window(cells: Sequence[Row], published: Published) -> Section:
+    figure = style.new_figure("node time (ms)", "window beyond the node's time (ms)", 340)
+    for place, ((backend,), group) in enumerate(grouped(cells, ["backend"]).items()):
+        points = [(cell["node_ms"], ms) for cell in group for ms in cell["windows_ms"]]
+        figure.add_scatter(
+            x=[node_ms for node_ms, _ in points],
+            y=[ms - node_ms for node_ms, ms in points],
+            name=f"measured here, {backend}",
+            mode="markers",
+            marker=style.series_marker(place),
+        )
+    figure.add_scatter(
+        x=[0, max(cell["node_ms"] for cell in cells)],
+        y=[published_window_ms(published)] * 2,
+        name="implied by the published counts",
+        mode="lines",
+        line={"color": style.INK, "dash": "dash", "width": 1.5},
+    )
+    figure.update_yaxes(rangemode="tozero")
+    caption = (
+        "What a resume itself adds to the window. The line is not a published figure: it is the "
+        "value with which our window model best fits the published counts."
+    )
+    return Section("published", "The window, there and here", caption, figure)
+
+
+def _overhead(cells: Sequence[Row], published: Published) -> Section:
+    groups = grouped(cells, ["backend"])
+    titles = [backend for (backend,) in groups]
+    figure, places = style.panels(titles, "concurrent runs", "resume p50 ÷ stock", 260)
+    levels = sorted({cell["concurrency"] for cell in cells})
+    ranges = {row["protocol"]: row for row in published["overhead"]}
+    bands = [ranges["sequential" if level == 1 else "concurrent"] for level in levels]
+    lows, highs = ([float(b[end]) for b in bands] for end in ("least_p50_ratio", "most_p50_ratio"))
+    for group, place in zip(groups.values(), places, strict=True):
+        figure.add_bar(
+            x=list(range(len(levels))),
+            base=lows,
+            y=[high - low for low, high in zip(lows, highs, strict=True)],
+            name="published, gate off",
+            marker={"color": style.RULE, "line": {"color": style.MUTED, "width": 0.5}},
+            hoverinfo="skip",
+            **place,
+        )
+        gated = [cell for cell in group if cell["gate"] != "none"]
+        for number, ((gate,), series) in enumerate(grouped(gated, ["gate"]).items()):
+            figure.add_scatter(
+                x=[levels.index(cell["concurrency"]) + 0.2 * (number - 1) for cell in series],
+                name=gate,
+                **_ours(series, "p50_ratio", style.gate_colour(gate), style.GATE_SYMBOLS.get(gate)),
+                **place,
+            )
+    ends = [end for cell in cells for end in cell["p50_ratio_ci"] or [cell["p50_ratio"]]]
+    figure.update_yaxes(range=[min(*lows, *ends) - 0.05, max(*highs, *ends) + 0.05])
+    figure.update_xaxes(tickvals=list(range(len(levels))), ticktext=list(map(str, levels)))
+    style.name_each_series_once(figure)
+    caption = (
+        "The published ranges are for remit's wrapper with its cross-process gate off, which is "
+        "remit-unclaimed here. Bars are 95% intervals."
+    )
+    return Section("published", "Overhead, published and measured", caption, figure)

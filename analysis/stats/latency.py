@@ -1,0 +1,66 @@
+"""Percentiles of raw samples, with 95% intervals from resampling whole trials.
+
+Samples of one trial share the machine's mood, so they are not independent; trials are. The
+bootstrap gives a standard error of the logarithm, and Student's t widens it for few trials, where
+a plain percentile interval would be far too narrow.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from resumebench.analysis.stats.intervals import Interval
+
+Samples = NDArray[np.float64]
+Trials = Sequence[Samples]
+
+_RESAMPLES = 400
+_SMALLEST = 1e-9
+
+
+def in_ms(microseconds: Any) -> Samples:
+    """None becomes NaN."""
+    samples: Samples = np.array(microseconds, np.float64) / 1000
+    return samples
+
+
+def percentile(trials: Trials, rank: float) -> float:
+    return float(np.percentile(np.concatenate(trials), rank))
+
+
+def percentile_interval(trials: Trials, rank: float) -> Interval | None:
+    return _of_logarithm(len(trials), lambda picks: percentile([trials[n] for n in picks], rank))
+
+
+def ratio(arm: Trials, stock: Trials, rank: float) -> float:
+    return percentile(arm, rank) / max(percentile(stock, rank), _SMALLEST)
+
+
+def ratio_interval(arm: Trials, stock: Trials, rank: float) -> Interval | None:
+    """Trial n of the arm ran beside trial n of stock, so the two are drawn together."""
+    return _of_logarithm(
+        len(arm), lambda picks: ratio([arm[n] for n in picks], [stock[n] for n in picks], rank)
+    )
+
+
+def _of_logarithm(count: int, statistic: Callable[[Sequence[int]], float]) -> Interval | None:
+    if count < 2:
+        return None
+    draws = np.random.default_rng(0).integers(count, size=(_RESAMPLES, count)).tolist()
+    error = float(np.std([math.log(max(statistic(picks), _SMALLEST)) for picks in draws]))
+    reach = math.exp(special.stdtrit(count - 1, 0.975) * error * math.sqrt(count / (count - 1)))
+    estimate = statistic(range(count))
+    return estimate / reach, estimate * reach
+
+
+def show_ms(value: float) -> str:
+    """Three figures, and never an exponent."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def show_ratio(value: float, interval: Sequence[float] | None) -> str:
+    return f"{value:.2f}" + (f" ({interval[0]:.2f}–{interval[1]:.2f})" if interval else "")

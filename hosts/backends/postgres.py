@@ -1,0 +1,149 @@
+"""The Postgres backend. Each store is a schema of its own, and nothing else is touched."""
+
+import contextlib
+import ipaddress
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import psycopg
+from psycopg import sql
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from resumebench.errors import BadInput, InstrumentError
+from resumebench.hosts.backends.postgres_server import ThrowawayServer
+from resumebench.hosts.connection import Connection
+from resumebench.hosts.fleet import Fleet
+from resumebench.hosts.host import Endpoint
+from resumebench.hosts.remote import owner
+from resumebench.secrets import redact, remember
+
+_CONNECT_S = 10
+_STATEMENT_MS = 30_000
+_SETTINGS = ("server_version", "fsync", "synchronous_commit", "max_connections")
+
+
+def parse_dsn(dsn: str) -> dict[str, Any]:
+    try:
+        parts: dict[str, Any] = conninfo_to_dict(dsn)
+    except psycopg.Error:
+        # The parser's own message quotes the text, password and all.
+        raise BadInput(
+            "--dsn is not a Postgres connection string. "
+            "Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE."
+        ) from None
+    if "@" in parts.get("host", "")[1:] or not parts.get("port", "0").replace(",", "").isdigit():
+        raise BadInput("--dsn: check the port, and write @ and / in a password as %40 and %2F.")
+    remember(parts.get("password", ""))
+    return parts
+
+
+@contextlib.contextmanager
+def _session(parts: dict[str, Any]) -> Iterator[psycopg.Connection[Any]]:
+    try:
+        with psycopg.connect(make_conninfo(**parts), autocommit=True) as session:
+            session.execute(f"SET statement_timeout = {_STATEMENT_MS}")
+            yield session
+    except psycopg.Error as error:
+        where = f"{parts.get('host', 'the local socket')}:{parts.get('port', 5432)}"
+        raise InstrumentError(redact(f"Postgres database at {where}: {error}")) from None
+
+
+def drop_abandoned(dsn: str) -> Iterator[str]:
+    """Drop the schemas of runs that have ended, and name each."""
+    query = """SELECT nspname, obj_description(oid, 'pg_namespace') FROM pg_namespace
+               WHERE starts_with(nspname, 'resumebench_')"""
+    with _session({"connect_timeout": _CONNECT_S, **parse_dsn(dsn)}) as session:
+        for name, made_by in session.execute(query).fetchall():
+            if owner.has_ended(made_by or ""):
+                session.execute(sql.SQL("DROP SCHEMA {} CASCADE").format(sql.Identifier(name)))
+                yield f"schema {name}"
+
+
+@dataclass(frozen=True)
+class Schema:
+    backend: "Postgres"
+    name: str
+
+    def address(self, connection: Connection) -> str:
+        parts = self.backend.parts_for(connection)
+        options = f"{parts.get('options', '')} -c search_path={self.name}".strip()
+        return make_conninfo(**{**parts, "options": options})
+
+
+class Postgres:
+    def __init__(self, fleet: Fleet, dsn: str | None) -> None:
+        self._fleet = fleet
+        self._schemas: list[str] = []
+        # None for a server that the user gave: that one is never stopped or restarted.
+        self.server = None if dsn else ThrowawayServer(fleet)
+        self._parts: dict[str, Any] = {"connect_timeout": _CONNECT_S}
+        if self.server:
+            address, port = self.server.endpoint
+            login = {"user": self.server.user, "password": self.server.password}
+            self._parts |= {"host": address, "port": port, "dbname": "postgres", **login}
+            self._parts |= {"sslmode": "disable", "gssencmode": "disable"}
+        else:
+            self._parts |= parse_dsn(dsn or "")
+        with self.session() as session:
+            query = "SELECT name, setting FROM pg_settings WHERE name = ANY(%s)"
+            self._settings = dict(session.execute(query, [list(_SETTINGS)]).fetchall())
+            info = session.info
+            self._found = Endpoint(info.hostaddr or info.host, info.port)
+            # What the string left to this machine's user name, variables and ~/.pgpass.
+            found = {"host": info.host, "port": info.port, "user": info.user, "dbname": info.dbname}
+            self._defaults = found | ({"password": info.password} if info.password else {})
+            remember(info.password)
+
+    def parts_for(self, connection: Connection) -> dict[str, Any]:
+        if self.server:
+            address, port = self.server.endpoint_for(connection)
+            return {**self._parts, "host": address, "port": port}
+        if connection.host.kind == "local":
+            return self._parts
+        given = self._found
+        if given.address.startswith(("/", "@")):
+            raise BadInput(
+                f'host "{connection.host.name}" cannot use a socket file of this machine. '
+                "Give --dsn the server's address, as in postgresql://USER:PASSWORD@HOST/DATABASE."
+            )
+        if not ipaddress.ip_address(given.address).is_loopback:
+            return {**self._defaults, **self._parts}
+        # To another host, a loopback address would mean another server.
+        address, port = self._fleet.route(connection, given)
+        parts = {**self._defaults, **self._parts, "host": address, "port": port}
+        return parts | ({"hostaddr": address} if "hostaddr" in parts else {})
+
+    def new_store(self) -> Schema:
+        name = f"resumebench_{secrets.token_hex(6)}"
+        with self.session() as session:
+            self._schemas.append(name)
+            statement = sql.SQL("CREATE SCHEMA {0}; COMMENT ON SCHEMA {0} IS {1}")
+            session.execute(statement.format(sql.Identifier(name), owner.this_process()))
+        return Schema(self, name)
+
+    def describe(self) -> dict[str, str]:
+        return {"server": "throwaway" if self.server else "given by --dsn", **self._settings}
+
+    def session(self) -> contextlib.AbstractContextManager[psycopg.Connection[Any]]:
+        return _session(self._parts)
+
+    def drop_schemas(self) -> None:
+        if self.server or not self._schemas:
+            return
+        names = sql.SQL(", ").join(map(sql.Identifier, self._schemas))
+        with self.session() as session:
+            session.execute(sql.SQL("DROP SCHEMA IF EXISTS {} CASCADE").format(names))
+
+
+@contextlib.contextmanager
+def open_postgres(fleet: Fleet, dsn: str | None) -> Iterator[Postgres]:
+    backend = Postgres(fleet, dsn)
+    try:
+        yield backend
+    except BaseException:
+        with contextlib.suppress(InstrumentError):  # the first failure is the one to report
+            backend.drop_schemas()
+        raise
+    backend.drop_schemas()

@@ -1,0 +1,1 @@
+"""The load generator, which runs on a host in an environment of its own."""

@@ -1,0 +1,105 @@
+"""A template: a process that imports a subject once, and forks a worker for each request.
+
+It forks before the framework's first use, because some frameworks break when forked after it.
+Asked for a cold worker, it serves as that worker itself.
+"""
+
+import gc
+import importlib
+import importlib.metadata
+import os
+import platform
+import select
+import signal
+import socket
+import sys
+import traceback
+from types import ModuleType
+from typing import NoReturn
+
+from resumebench.hosts.remote import worker
+from resumebench.hosts.remote.wire import Channel, Message
+
+
+def _import(name: str) -> ModuleType:
+    module = importlib.import_module(name)
+    if hasattr(module, "preload"):
+        module.preload()
+    return module
+
+
+def _load(order: Message) -> ModuleType:
+    sys.path.extend(order["paths"])
+    module = _import(order["module"])
+    if getattr(module, "WRAPS_SUBJECT", False):
+        _import(order["subject"])
+    return module
+
+
+def _versions() -> dict[str, str]:
+    # Reversed, so that of two copies the one that imports win.
+    found = reversed(list(importlib.metadata.distributions()))
+    versions = {name.lower().replace("_", "-"): d.version for d in found if (name := d.name)}
+    return {"python": platform.python_version(), **dict(sorted(versions.items()))}
+
+
+def _become_worker(module: ModuleType, channel: int, output: int) -> NoReturn:
+    try:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.close(output)
+        worker.serve(Channel(channel), module)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _fork_on_request(agent: Channel, module: ModuleType) -> None:
+    wake_read, wake_write = os.pipe()
+    os.set_blocking(wake_write, False)
+    signal.set_wakeup_fd(wake_write, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    gc.freeze()  # or each worker's collector would touch, and so copy, every shared page
+    workers: set[int] = set()
+    while True:
+        ready, _, _ = select.select([agent.socket.fileno(), wake_read], [], [])
+        if agent.socket.fileno() in ready:
+            request, descriptors, _, _ = socket.recv_fds(agent.socket, 1, 2)
+            if not request:
+                return
+            if (pid := os.fork()) == 0:
+                agent.socket.close()
+                _become_worker(module, *descriptors)
+            workers.add(pid)
+            agent.send({"event": "forked", "pid": pid})
+            for descriptor in descriptors:
+                os.close(descriptor)
+        if wake_read in ready:
+            os.read(wake_read, 4096)
+            for pid in list(workers):
+                ended, status = os.waitpid(pid, os.WNOHANG)
+                if ended:
+                    workers.remove(pid)
+                    code = os.waitstatus_to_exitcode(status)
+                    agent.send({"event": "reaped", "pid": pid, "status": code})
+
+
+def main() -> None:
+    agent = Channel(int(sys.argv.pop()))
+    order = next(iter(agent))
+    try:
+        module = _load(order)
+    except BaseException as error:
+        agent.send({"event": "ready", "error": worker.describe_error(error)})
+        os._exit(1)
+    agent.send({"event": "ready", "versions": {} if order["cold"] else _versions()})
+    try:
+        if order["cold"]:
+            worker.serve(agent, module)
+        else:
+            _fork_on_request(agent, module)
+    finally:
+        os.killpg(0, signal.SIGKILL)

@@ -1,0 +1,173 @@
+"""A host that is a container, on a private network that lasts as long as the run."""
+
+import contextlib
+import itertools
+import secrets
+import socket
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import docker
+from docker.errors import DockerException
+from docker.models.images import Image
+from docker.types import DriverConfig, LogConfig, Mount
+from docker.utils.socket import STDOUT, SocketError, next_frame_header, read_exactly
+
+from resumebench.hosts.host import Stream
+from resumebench.hosts.remote import owner
+from resumebench.hosts.transports.docker_engine import (
+    OWNER_LABEL,
+    RUN_LABEL,
+    explained,
+    open_engine,
+    remove_container,
+)
+from resumebench.hosts.transports.docker_images import CACHE_FOLDER, Images
+
+
+class Network:
+    """What one run's containers share."""
+
+    def __init__(self, client: docker.DockerClient, progress: Callable[[str], None]) -> None:
+        run = secrets.token_hex(4)
+        self.client = client
+        self.images = Images(client, progress)
+        self.name = f"resumebench-{run}"
+        self.labels = {RUN_LABEL: run, OWNER_LABEL: owner.this_process()}
+        self.numbers = itertools.count(1)
+        self.kept: set[tuple[str | None, str]] = set()  # environments put into images, by base
+        self.keeping = threading.Lock()
+
+
+@contextlib.contextmanager
+def open_network(host: str, progress: Callable[[str], None]) -> Iterator[Network]:
+    with open_engine(f'host "{host}"') as client:
+        network = Network(client, progress)
+        with explained(
+            f'host "{host}": Docker could not make a network',
+            "`resumebench clean` removes those that killed runs left.",
+        ):
+            client.api.create_network(network.name, driver="bridge", labels=network.labels)
+        try:
+            yield network
+        finally:
+            with contextlib.suppress(DockerException, OSError):  # `clean` will find it
+                client.api.remove_network(network.name)
+
+
+class _Attachment:
+    def __init__(self, attached: Any) -> None:
+        self._attached = attached  # closes the socket when it is collected
+        self._socket = getattr(attached, "_sock", attached)
+        self._socket.settimeout(None)
+        self._stderr = b""
+
+    def write(self, data: bytes) -> None:
+        self._socket.sendall(data)
+
+    def read(self) -> bytes:
+        with contextlib.suppress(OSError, ValueError, SocketError):
+            while (header := next_frame_header(self._socket))[1] >= 0:
+                frame: bytes = read_exactly(self._socket, header[1])
+                if header[0] != STDOUT:
+                    self._stderr = (self._stderr + frame)[-2000:]
+                elif frame:
+                    return frame
+        return b""
+
+    def complaint(self) -> str:
+        return self._stderr.decode(errors="replace")
+
+    def sever(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.sever()
+        self._attached.close()
+        self._socket.close()
+
+
+@dataclass(eq=False)
+class DockerHost:
+    """One run's container. Launching it again gives a new one, as after a reboot."""
+
+    name: str
+    network: Network = field(repr=False)
+    base: Image
+    python: str | None = None
+    user: str = "root"
+    kind: str = "docker"
+    private_address: str = ""
+    container: str = ""
+
+    @property
+    def agent_python(self) -> str:
+        return self.python or "python3"
+
+    @contextlib.contextmanager
+    def launch(self, argv: Sequence[str]) -> Iterator[Stream]:
+        api = self.network.client.api
+        with contextlib.ExitStack() as scope:
+            with explained(f'host "{self.name}": Docker could not start its container'):
+                self.container = f"{self.network.name}-{next(self.network.numbers)}"
+                scope.callback(self._remove, self.container)
+                self._create(argv)
+                streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+                stream = _Attachment(api.attach_socket(self.container, streams))
+                scope.callback(stream.close)
+                api.start(self.container)
+            # A command that ends at once takes its container with it, and the stream says why.
+            with contextlib.suppress(DockerException, KeyError):
+                networks = api.inspect_container(self.container)["NetworkSettings"]["Networks"]
+                self.private_address = networks[self.network.name]["IPAddress"]
+            yield stream
+
+    def kill(self) -> None:
+        """SIGKILL for the whole container, with no warning to anything in it."""
+        with explained(f'host "{self.name}": Docker could not kill its container'):
+            self.network.client.api.kill(self.container)
+
+    def keep(self, environment: str) -> None:
+        """Put an environment made in this container into the image that later ones start from."""
+        network, key = self.network, (self.base.id, environment)
+        with network.keeping, explained(f'host "{self.name}": Docker could not copy from it'):
+            if key not in network.kept:
+                archive, _ = network.client.api.get_archive(self.container, environment)
+                network.images.add_environment(self.base, archive)
+                network.kept.add(key)
+
+    def _create(self, argv: Sequence[str]) -> None:
+        api, labels = self.network.client.api, self.network.labels
+        # Stores live in /tmp: on a volume they get the disk's own speed and durability.
+        scratch = Mount("/tmp", None, labels=labels, driver_config=DriverConfig("local"))
+        api.create_container(
+            str(self.network.images.for_workers(self.base).id),
+            entrypoint=list(argv),
+            command=[],
+            name=self.container,
+            hostname=self.container,
+            user=self.user,
+            labels=labels,
+            environment={"RESUMEBENCH_CACHE": CACHE_FOLDER, "LANG": "C.UTF-8"},
+            # Attached, so that the end of our stream is the end of the agent's input.
+            stdin_open=True,
+            detach=False,
+            host_config=api.create_host_config(
+                init=True,
+                auto_remove=True,
+                network_mode=self.network.name,
+                mounts=[scratch],
+                shm_size="256m",
+                cap_drop=["ALL"],
+                security_opt=["no-new-privileges"],
+                # The stream carries the database's password.
+                log_config=LogConfig(type="none"),
+            ),
+        )
+
+    def _remove(self, container: str) -> None:
+        with contextlib.suppress(DockerException, OSError):  # `clean` will find it
+            remove_container(self.network.client, container)

@@ -1,0 +1,113 @@
+"""Logs in to one SSH server: the host key is checked first, and nothing is ever prompted for."""
+
+import contextlib
+import logging
+import shlex
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+import paramiko
+from paramiko.pkey import UnknownKeyType
+
+from resumebench.hosts.transports.known_hosts import Known, listed_name, look_up
+from resumebench.hosts.transports.ssh_config import Hop
+
+HANDSHAKE_S = 15
+
+# Its failures reach the user as our messages, not as its tracebacks.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
+
+
+class Refused(Exception):
+    """The login cannot go on. The message says what to do."""
+
+
+@contextlib.contextmanager
+def log_in(hop: Hop, carrier: Any) -> Iterator[paramiko.Transport]:
+    known = look_up(hop.alias or listed_name(hop.address, hop.port), hop.known_hosts)
+    # As in OpenSSH, a key listed without a port serves for ports that have none of their own.
+    without_port = look_up(hop.address.lower(), () if known.keys else hop.known_hosts)
+    with paramiko.Transport(carrier) as transport:
+        transport.banner_timeout = transport.auth_timeout = HANDSHAKE_S
+        # A server has keys of several types, and shows the one that we rank first.
+        types = {*known.keys.values(), *without_port.keys.values()}
+        options = transport.get_security_options()
+        options.key_types = sorted(
+            options.key_types, key=lambda t: ("ssh-rsa" if t.startswith("rsa-") else t) not in types
+        )
+        try:
+            transport.start_client(timeout=HANDSHAKE_S + 1)
+            key = transport.get_remote_server_key()
+        except (paramiko.SSHException, OSError, EOFError) as error:
+            raise Refused(
+                f"{hop} did not answer as an SSH server ({str(error) or 'it hung up'}). "
+                "Check `address` and `port`, and that sshd runs there."
+            ) from None
+        _check_host_key(hop, key, known, without_port)
+        _authenticate(hop, transport)
+        yield transport
+
+
+def _check_host_key(hop: Hop, key: paramiko.PKey, known: Known, without_port: Known) -> None:
+    shown, file = key.get_base64(), shlex.quote(str(hop.known_hosts[0]))
+    if shown in known.revoked | without_port.revoked:
+        raise Refused(f"the host key of {hop} is revoked in known_hosts. Give the host a new one.")
+    if shown in known.keys or shown in without_port.keys:
+        return
+    if known.keys:
+        name = shlex.quote(hop.alias or listed_name(hop.address, hop.port))
+        raise Refused(
+            f"the host key of {hop} has changed: it is now {key.fingerprint}, which known_hosts "
+            "does not list for it. Someone may be intercepting the connection. If you know why it "
+            f"changed, remove the old one (ssh-keygen -R {name} -f {file}) and add the new one."
+        )
+    raise Refused(
+        f"the host key of {hop} is unknown: known_hosts does not list it. If {key.fingerprint} "
+        f"is right, add it: ssh-keyscan -p {hop.port} {shlex.quote(hop.address)} >> {file}"
+    )
+
+
+def _authenticate(hop: Hop, transport: paramiko.Transport) -> None:
+    notes: list[str] = []
+    tried = 0
+    with contextlib.closing(_keys(hop, notes)) as keys:
+        for key in keys:
+            tried += 1
+            with contextlib.suppress(paramiko.SSHException, OSError, EOFError):
+                transport.auth_publickey(hop.user, key)
+            if transport.is_authenticated():
+                return
+    what = f'refused the login as "{hop.user}"' if tried else "needs a key to log in, and none fits"
+    raise Refused(
+        " ".join([f"{hop} {what}.", *notes])
+        + " Check `user` and `key_file`, and that the public key is in that user's authorized_keys."
+    )
+
+
+def _keys(hop: Hop, notes: list[str]) -> Generator[paramiko.PKey, None, None]:
+    locked: list[Path] = []
+    for path in hop.key_files:
+        try:
+            yield paramiko.PKey.from_path(path)
+        except FileNotFoundError:
+            continue
+        except (TypeError, paramiko.PasswordRequiredException):
+            locked.append(path)
+            notes.append(f"{path} has a passphrase: load it with ssh-add.")
+        except (ValueError, OSError, paramiko.SSHException, UnknownKeyType):
+            locked.append(path)  # a public key names one that the agent holds
+            notes.append(f"{path} is not a private key of type Ed25519, ECDSA or RSA.")
+    if hop.only_key_files and not locked:
+        return
+    with contextlib.suppress(paramiko.SSHException), contextlib.closing(paramiko.Agent()) as agent:
+        public = " ".join(_public_half(path) for path in locked)
+        # Named keys first, because a server hangs up after a few wrong ones.
+        yield from sorted(agent.get_keys(), key=lambda key: key.get_base64() not in public)
+
+
+def _public_half(path: Path) -> str:
+    try:
+        return Path(f"{str(path).removesuffix('.pub')}.pub").read_text(errors="replace")
+    except OSError:
+        return ""

@@ -1,0 +1,95 @@
+"""The command line. Each command imports what it needs when it runs, so that --help is instant."""
+
+from typing import Annotated
+
+import typer
+
+from resumebench.orchestrator.cli import (
+    check,
+    clean,
+    command,
+    compare,
+    doctor,
+    listing,
+    paper,
+    replay,
+)
+
+app = typer.Typer(
+    help="Race and crash agent workflows at their human approvals, and count the side effects.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.command()
+def run(
+    scenario: Annotated[
+        str, typer.Argument(metavar="SCENARIO", help="A TOML file, or a name from `list`.")
+    ],
+    sets: command.Sets = None,
+    hosts: command.HostsFile = None,
+    dsn: command.Dsn = None,
+    python: command.Python = None,
+    out: command.Out = None,
+    continuing: command.Continue = False,
+    strict: command.Strict = False,
+    as_json: command.Json = False,
+    serial: Annotated[
+        bool, typer.Option("--serial", help="Run even sleeping trials one at a time.")
+    ] = False,
+) -> None:
+    """Run a scenario and write its report."""
+    with command.explained_errors():
+        from resumebench.hosts.fleet import read_hosts
+        from resumebench.orchestrator.cli import terminal
+        from resumebench.orchestrator.plan.scenario import bundled_hosts, load_scenario
+        from resumebench.orchestrator.run.runner import Settings, run_scenario
+
+        loaded = load_scenario(scenario, sets or [])
+        listed = read_hosts(hosts or bundled_hosts(scenario), python)
+        settings = Settings(out, listed, dsn, continuing, serial)
+        with terminal.progress() as watcher:
+            result = run_scenario(loaded, settings, watcher)
+        command.conclude(result, as_json, strict)
+
+
+@app.command()
+def report(
+    folder: command.RunPath,
+    strict: command.Strict = False,
+    as_json: command.Json = False,
+    export: Annotated[
+        bool,
+        typer.Option("--export", help="Also write figures as SVG, PNG and PDF, tables as CSV."),
+    ] = False,
+) -> None:
+    """Judge a run's history again, and rewrite its summary and report."""
+    with command.explained_errors():
+        from resumebench.analysis.paper.folder import INDEX
+        from resumebench.analysis.report.export import export_run
+        from resumebench.orchestrator.run.runner import Result, derive
+
+        if (folder / INDEX).exists():
+            paper.report_paper(folder, as_json)
+            return
+        summary = derive(folder)
+        problem = export_run(folder, summary) if export else None
+        command.conclude(Result(folder, summary, (problem,) if problem else ()), as_json, strict)
+
+
+app.command()(check.check)
+app.command()(paper.paper)
+app.command()(compare.compare)
+app.command()(replay.replay)
+app.command("list")(listing.list_names)
+app.command()(doctor.doctor)
+app.command()(clean.clean)
+
+
+def main() -> None:
+    command.hide_password()
+    app(prog_name="resumebench")

@@ -1,0 +1,145 @@
+"""The command `check`."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from resumebench.orchestrator.cli import command
+from resumebench.orchestrator.run.exit_status import exit_status
+
+if TYPE_CHECKING:
+    from resumebench.orchestrator.run.runner import Result
+
+_WARNING = "The effects are replaced. All other code of the workflow runs for real, many times."
+_MOST_EARLIER_RUNS = 50
+
+
+def _option(name: str, metavar: str, help_text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=help_text, show_default=False)
+
+
+def check(
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE.py:NAME",
+            help="A graph, builder, entrypoint or factory; or langgraph.json:NAME.",
+            show_default=False,
+        ),
+    ] = "",
+    input_json: Annotated[str, _option("--input", "JSON", "The workflow's input, or @FILE.")] = "",
+    answer: Annotated[
+        list[str] | None,
+        _option("--answer", "JSON", "One per question; the last serves the rest. Default: true."),
+    ] = None,
+    effect: Annotated[
+        list[str] | None,
+        _option("--effect", "MODULE:FUNCTION", "What must happen once. Never run. Repeatable."),
+    ] = None,
+    returns: Annotated[
+        list[str] | None,
+        _option("--returns", "[EFFECT=]JSON", "What a replaced effect returns. Default: null."),
+    ] = None,
+    key: Annotated[
+        str, _option("--key", "ARGUMENT", "The effects' idempotency key, if receivers honour it.")
+    ] = "",
+    config: Annotated[str, _option("--config", "JSON", "Values for `configurable`.")] = "",
+    context: Annotated[str, _option("--context", "JSON", "The run's context.")] = "",
+    sets: command.Sets = None,
+    python: Annotated[
+        str, _option("--python", "PATH", "The workflow's interpreter. Default: its .venv, or ours.")
+    ] = "",
+    hosts: command.HostsFile = None,
+    dsn: command.Dsn = None,
+    out: command.Out = None,
+    junit: Annotated[str, _option("--junit", "FILE", "Also write JUnit XML here.")] = "",
+    markdown: Annotated[str, _option("--markdown", "FILE", "Also write a summary here.")] = "",
+    as_json: command.Json = False,
+) -> None:
+    """Find out whether a LangGraph workflow of your own can pay twice.
+
+    Each --effect is replaced by a recorder. All other code runs for real, many times. Options can
+    be kept in pyproject.toml, under [tool.resumebench].
+    """
+    with command.explained_errors():
+        from resumebench.orchestrator.cli import terminal
+        from resumebench.orchestrator.plan.check_options import (
+            Options,
+            project_python,
+            settings_of,
+            with_kept,
+        )
+        from resumebench.orchestrator.run.check import run_check
+
+        given = Options(
+            target=target,
+            input=input_json,
+            answer=answer or (),
+            effect=effect or (),
+            returns=returns or (),
+            key=key,
+            config=config,
+            context=context,
+            set=settings_of(sets or []),
+            python=python,
+            hosts=str(hosts or ""),
+            junit=junit,
+            markdown=markdown,
+        )
+        options = with_kept(given)
+        place = {"--python": project_python(options), "--hosts": options.hosts}
+        command.complain(_WARNING)
+        with terminal.progress() as watcher:
+            result = run_check(options, out, dsn, watcher)
+        if as_json:
+            print(json.dumps(result.summary, indent=1))
+        else:
+            _show(result, "".join(f" {flag} {shlex.quote(v)}" for flag, v in place.items() if v))
+        for failure in result.failures[:5]:
+            command.complain(f"The instrument failed: {failure}")
+        raise typer.Exit(exit_status(result, strict=True))
+
+
+def _show(result: "Result", replay_options: str) -> None:
+    from resumebench.analysis.kinds.check.figures import families_table
+    from resumebench.analysis.kinds.check.findings import as_text, progress_since
+    from resumebench.orchestrator.cli.printing import print_table, say
+
+    summary = result.summary
+    for finding in summary["findings"]:
+        headline, *rest = as_text(finding, result.folder, replay_options).split("\n")
+        say(f"\n{headline}", "bold red")
+        print(*("".join(c if c.isprintable() else " " for c in line) for line in rest), sep="\n")
+    print()
+    print_table(families_table(summary))
+    say(f"\n{summary['finding']}", "bold")
+    if earlier := _ungated_run(result):
+        say(f"Compared with {earlier[0]}, the gate {progress_since(earlier[1], summary)}")
+    for warning in summary["warnings"]:
+        say(f"Warning: {warning}", "yellow")
+    print(f"Report: {result.folder / 'report.html'}")
+
+
+def _ungated_run(result: "Result") -> tuple[Path, dict[str, Any]] | None:
+    """For a gated check, the latest check of the same workflow without a gate, beside it."""
+    cells = result.summary["cells"]
+    if any(cell["gate"] == "none" for cell in cells):
+        return None
+    same = ("target", "input", "answers", "effects")
+    try:
+        paths = sorted(
+            result.folder.parent.glob("*/summary.json"), key=lambda p: -p.stat().st_mtime
+        )
+        for path in paths[:_MOST_EARLIER_RUNS]:
+            earlier = json.loads(path.read_bytes())
+            if earlier["kind"] == "check" and all(
+                cell["gate"] == "none" and all(cell[key] == cells[0][key] for key in same)
+                for cell in earlier["cells"]
+            ):
+                return path.parent, earlier
+    except (OSError, ValueError, KeyError, TypeError):
+        pass  # whatever else lies there is none of our business
+    return None

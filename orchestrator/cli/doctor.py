@@ -1,0 +1,118 @@
+"""The command `doctor`. Each check returns what it found, or raises."""
+
+import shutil
+
+import typer
+
+from resumebench.orchestrator.cli import command
+from resumebench.orchestrator.run.exit_status import Exit
+
+
+def doctor() -> None:
+    """Say what this machine can run, and how to get what it lacks."""
+    with command.explained_errors():
+        from resumebench.analysis.drawing.section import Entry, Table
+        from resumebench.orchestrator.cli.printing import print_table
+        from resumebench.secrets import redact
+
+        reinstall = "Reinstall resumebench (in a checkout: make setup)."
+        checks = [
+            ("gate module", _gate, True, reinstall),
+            ("LangGraph", _langgraph, True, reinstall),
+            ("self-test", _self_test, True, "`resumebench run race` keeps full logs."),
+            ("uv", _uv, False, "Pinned subjects need it: pip install uv."),
+            ("cache folder", _cache, False, "Set RESUMEBENCH_CACHE to a writable folder."),
+            ("Postgres", _postgres, False, "Install it (apt install postgresql), or use --dsn."),
+            ("Docker", _docker, False, "Docker hosts need a running engine."),
+            ("ssh", _ssh, False, "SSH hosts need it: pip install paramiko."),
+            ("Temporal", _temporal, False, "Put its CLI on the PATH or in RESUMEBENCH_TEMPORAL."),
+        ]
+        rows: list[list[Entry | str]] = []
+        broken = False
+        for name, check, required, remedy in checks:
+            try:
+                rows.append([name, Entry("ok", tone="held"), check()])
+            except Exception as lack:
+                broken |= required
+                status = ("failed", "violated") if required else ("missing", "inconclusive")
+                why = redact(str(lack)).rstrip(".")
+                rows.append([name, Entry(status[0], tone=status[1]), f"{why}. {remedy}"])
+        print_table(Table(["check", "status", "detail"], rows))
+        raise typer.Exit(Exit.INSTRUMENT_FAILED if broken else Exit.DONE)
+
+
+def _gate() -> str:
+    import subprocess
+    import sys
+
+    # In a process of its own, since the orchestrator imports no framework.
+    argv = [sys.executable, "-c", "import resumegate._core; print(resumegate.__version__)"]
+    done = subprocess.run(argv, capture_output=True, text=True, timeout=120)
+    if done.returncode:
+        raise ImportError(done.stderr.strip().rpartition("\n")[2])
+    return f"resumegate {done.stdout.strip()}"
+
+
+def _langgraph() -> str:
+    import importlib.metadata
+
+    return importlib.metadata.version("langgraph")
+
+
+def _self_test() -> str:
+    from resumebench.analysis.outcomes import Outcome, judge
+    from resumebench.hosts.transports.local import LocalHost
+    from resumebench.orchestrator.kinds.race import RaceCell, race
+    from resumebench.orchestrator.lab.lab import open_passing_lab
+    from resumebench.orchestrator.lab.run_trial import conduct
+
+    with open_passing_lab([LocalHost()]) as lab:
+        found = judge(conduct(lab, race, RaceCell(racers=1)).history)
+    if found.outcome != Outcome.ONCE:
+        raise RuntimeError(found.evidence)
+    return "a real run parked, was approved and paid once"
+
+
+def _uv() -> str:
+    from uv import find_uv_bin
+
+    return find_uv_bin()
+
+
+def _cache() -> str:
+    import tempfile
+
+    from resumebench.hosts.remote.provision import cache_folder
+
+    (folder := cache_folder()).mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=folder).close()
+    return f"{folder}, {shutil.disk_usage(folder).free / 2**30:.0f} GB free"
+
+
+def _postgres() -> str:
+    from resumebench.hosts.backends.postgres_server import find_binaries
+
+    if not (folder := find_binaries()):
+        raise FileNotFoundError("no initdb was found")
+    return str(folder)
+
+
+def _docker() -> str:
+    from resumebench.hosts.transports.docker_engine import open_engine
+
+    with open_engine("doctor") as engine:
+        return f"engine {engine.version()['Version']}"
+
+
+def _ssh() -> str:
+    import importlib.metadata
+
+    return f"paramiko {importlib.metadata.version('paramiko')}"
+
+
+def _temporal() -> str:
+    from resumebench.hosts.backends.temporal import find_program
+
+    if not (program := find_program()):
+        raise FileNotFoundError("not found, and only the Temporal subject needs it")
+    return str(program)

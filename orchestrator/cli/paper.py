@@ -1,0 +1,98 @@
+"""The command `paper`."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from resumebench.errors import BadInput
+from resumebench.orchestrator.cli import command
+from resumebench.orchestrator.run.exit_status import Exit
+
+if TYPE_CHECKING:
+    from resumebench.analysis.reading import Summary
+
+_COLOURS = {"reproduced": "green", "differs": "yellow", "not run": "dim"}
+
+
+def paper(
+    only: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME[,NAME...]",
+            help="Some of race, dose-response, window, cross-host, kill, overhead, conformance, "
+            "crashes and contract.",
+        ),
+    ] = None,
+    hosts: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The hosts of cross-host. Default: two containers."),
+    ] = None,
+    dsn: command.Dsn = None,
+    out: command.Out = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Few repetitions, and LangGraph alone.")
+    ] = False,
+    continuing: command.Continue = False,
+    as_json: command.Json = False,
+) -> None:
+    """Run the paper's experiments, and set each result beside the published one."""
+    with command.explained_errors():
+        from resumebench.orchestrator.cli import terminal
+        from resumebench.orchestrator.run.paper import Order, reproduce
+
+        order = Order(out or _folder(continuing), only or (), hosts, dsn, quick, continuing)
+        failures = reproduce(order, terminal.progress)
+        report_paper(order.out, as_json)
+        for failure in failures:
+            command.complain(failure)
+        raise typer.Exit(Exit.INSTRUMENT_FAILED if failures else Exit.DONE)
+
+
+def _folder(continuing: bool) -> Path:
+    from resumebench.orchestrator.run.folder import RESULTS
+
+    if not continuing:
+        return RESULTS / f"paper-{time.strftime('%Y%m%d-%H%M%S')}"
+    if earlier := sorted(RESULTS.glob("paper-*")):
+        return earlier[-1]
+    raise BadInput(f"--continue: {RESULTS}/ has no run of `paper`. Name one with --out.")
+
+
+def report_paper(folder: Path, as_json: bool) -> None:
+    import json
+
+    from resumebench.analysis.paper.folder import derive_paper
+
+    command.complain("writing the report, and exporting its figures")
+    result = derive_paper(folder)
+    if as_json:
+        print(json.dumps(result, indent=1))
+    else:
+        _show(result, folder)
+
+
+def _show(result: "Summary", folder: Path) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    headers = ("claim", "published", "measured here", Column("result", no_wrap=True))
+    table = Table(*headers, box=box.HORIZONTALS, show_lines=True, pad_edge=False, show_edge=False)
+    notes: dict[tuple[str, str], None] = {}
+    for claim in result["claims"]:
+        verdict = Text(claim["result"], _COLOURS[claim["result"]])
+        if claim["result"] != "not run":
+            table.add_row(claim["claim"], claim["published"], claim["measured"], verdict)
+        if claim["result"] != "reproduced" and claim["note"]:
+            notes[f"{claim['experiment']}, {claim['result']}", claim["note"]] = None
+    console.print(table, "")
+    console.print(result["finding"], style="bold")
+    for label, note in notes:
+        console.print(f"{label}: {note}")
+    for warning in result["warnings"]:
+        console.print(warning, style="yellow")
+    console.print(f"Report: {folder / 'report.html'}", soft_wrap=True)

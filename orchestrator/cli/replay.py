@@ -1,0 +1,91 @@
+"""The command `replay`."""
+
+import re
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from resumebench.errors import BadInput, InstrumentError
+from resumebench.orchestrator.cli import command
+
+if TYPE_CHECKING:
+    from resumebench.analysis.history import TrialHistory
+    from resumebench.analysis.run import Run
+
+_MOST_EVENTS = 200
+
+
+def replay(
+    folder: command.RunPath,
+    trial: Annotated[
+        str, typer.Argument(metavar="TRIAL", help="Such as c3r0, or a place in the history from 0.")
+    ],
+    hosts: command.HostsFile = None,
+    dsn: command.Dsn = None,
+    python: command.Python = None,
+) -> None:
+    """Print a recorded trial, run it again, and say whether the outcome is the same."""
+    with command.explained_errors():
+        from resumebench.analysis.run import read_run
+        from resumebench.hosts.fleet import read_hosts
+        from resumebench.orchestrator.cli.printing import say
+        from resumebench.orchestrator.kinds.table import kind_named
+        from resumebench.orchestrator.lab.lab import open_passing_lab
+        from resumebench.orchestrator.lab.run_trial import conduct
+        from resumebench.orchestrator.plan.scenario import parse_scenario
+
+        run = read_run(folder)
+        manifest, recorded, fleet = run.manifest, _find(run, trial), read_hosts(hosts, python)
+        before = _show("Recorded", manifest.kind, recorded)
+        keys = {"kind": manifest.kind, **manifest.cells[recorded.cell]}
+        (cell,) = parse_scenario(keys, manifest.name, str(folder)).cells
+        if len(manifest.hosts) > 1 and not hosts:
+            say(f"The run had {len(manifest.hosts)} hosts. Without --hosts, this replay has one.")
+        protocol = kind_named(manifest.kind).protocol
+        with open_passing_lab(fleet, dsn) as lab:
+            again = conduct(lab, protocol, cell, recorded.cell, recorded.rep, manifest.seed)
+        if again.failure:
+            raise InstrumentError(again.history.void)
+        after = _show("Replayed", manifest.kind, again.history)
+        if before == after:
+            say(f"The same outcome: {after}.", "bold")
+        else:
+            say(f"A different outcome: {before} then, {after} now.", "bold")
+
+
+def _find(run: "Run", wanted: str) -> "TrialHistory":
+    if not run.history:
+        raise BadInput("The run has no trials.")
+    if re.fullmatch(r"[0-9]{1,9}", wanted) and int(wanted) < len(run.history):
+        return run.history[int(wanted)]
+    if found := {trial.id: trial for trial in run.history}.get(wanted.lower()):
+        return found
+    names = [trial.id for _, trial in sorted(run.latest().items())]
+    listed = ", ".join(names if len(names) <= 8 else [*names[:4], "...", names[-1]])
+    raise BadInput(
+        f'unknown trial "{wanted[:40]}". The run has {listed} (cell and repetition), '
+        f"or 0 to {len(run.history) - 1} by place in the history."
+    )
+
+
+def _show(heading: str, kind: str, trial: "TrialHistory") -> str:
+    """Prints the trial, and returns its outcome."""
+    from resumebench.analysis.drawing.section import Table
+    from resumebench.analysis.kinds.table import reading_of
+    from resumebench.analysis.report.timeline import timeline_of
+    from resumebench.orchestrator.cli.printing import print_table, say
+
+    if trial.unsupported:
+        say(f"{heading} {trial.id}, unsupported: {trial.unsupported}", "bold")
+        return "unsupported"
+    found, timeline = reading_of(kind).judge(trial), timeline_of(trial, _MOST_EVENTS)
+    say(f"{heading} {trial.id}, {found.outcome}: {found.evidence}", "bold")
+    rows = [
+        [f"{e.at_ms:.2f}", f"{e.until_ms:.2f}" if e.until_ms else "", e.lane, e.what, e.result]
+        for e in timeline.events
+    ]
+    print_table(Table(["ms", "until", "who", "what", "result"], rows))
+    if timeline.left_out:
+        say(f"Events left out: {timeline.left_out:,}.")
+    print()
+    return found.outcome.value

@@ -1,0 +1,72 @@
+"""The keys of a check. The user's JSON is kept as text, since a list would multiply the cells."""
+
+import hashlib
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from resumebench.orchestrator.kinds.fault import FaultCell
+from resumebench.orchestrator.lab.cell import MOST_RACERS
+from resumebench.orchestrator.lab.subjects import parse_subject
+from resumebench.scenarios.subjects.catalog import SUBJECTS
+
+EVERY_PROBE = "all"
+
+
+class CheckCell(FaultCell):
+    # These choose among the bundled workflows.
+    workflow: Literal["pipeline"] = Field("pipeline", exclude=True)
+    api: Literal["graph"] = Field("graph", exclude=True)
+
+    target: str  # FILE.py:NAME or MODULE:NAME
+    root: str = ""  # the project's folder, if a langgraph.json says so
+    input: str = "{}"
+    answers: str = "[true]"
+    effects: str = "{}"  # MODULE:FUNCTION by name
+    returns: str = "{}"  # by name; "" is for all others
+    key: str = ""  # the argument that is an idempotency key
+    config: str = "null"
+    context: str = "null"
+    racers: Annotated[int, Field(ge=2, le=MOST_RACERS)] = 2
+    answer_by: Literal["thread", "ticket"] = "thread"
+    saver: Literal["auto", "sync", "async"] = "auto"
+    probe: Annotated[str, Field(max_length=300)] = EVERY_PROBE
+
+    def options(self) -> dict[str, Any]:
+        key = self.key or ("idempotency_key" if self.sink == "idempotent" else "")
+        return {
+            **super().options(),
+            **self.model_dump(include={"input", "config", "context"}),
+            "name": self.target.rpartition(":")[2],
+            "effects": json.loads(self.effects),
+            "returns": json.loads(self.returns),
+            "key": key,
+            "saver": "async" if self.saver == "async" else "sync",
+        }
+
+    def module(self) -> str:
+        """Made for each host, which has the project in a place of its own."""
+        digest = hashlib.sha256(f"{self.root} {self.target} {self.backend}".encode()).hexdigest()
+        return f"resumebench_check_{digest[:12]}"
+
+    def unsupported(self) -> str | None:
+        if parse_subject(self.subject).entry is not SUBJECTS["langgraph"]:
+            return "only LangGraph workflows can be checked"
+        if self.gate not in ("none", "resumegate"):
+            return f"a check runs with no gate or with resumegate, not with {self.gate}"
+        if self.gate == "resumegate" and self.durability not in ("default", "sync"):
+            return f"resumegate forces sync durability, so this is not {self.durability}"
+        return super(FaultCell, self).unsupported()
+
+    def idempotent_sink(self) -> bool:
+        """A call has a key only where the user has said that the receiver honours it."""
+        return True
+
+    def asleep_ms(self) -> float:
+        if self.probe.startswith("fault"):
+            return super().asleep_ms()
+        return 1000 * self.lease_s if self.gate != "none" and self.probe.startswith("kill") else 0
+
+    def busy_ms(self) -> float:
+        return 60

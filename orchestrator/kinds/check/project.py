@@ -1,0 +1,164 @@
+"""Brings the user's project to each host, with the savers that its environment lacks."""
+
+import importlib.metadata
+import io
+import json
+import os
+import secrets
+import threading
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from resumebench.errors import BadInput
+from resumebench.hosts.connection import Connection
+from resumebench.hosts.environments import Environment, interpreter
+from resumebench.orchestrator.kinds.check.cell import CheckCell
+from resumebench.orchestrator.lab.lab import Lab
+
+_ROOT_MARKS = ("pyproject.toml", "langgraph.json", "setup.py", "requirements.txt")
+_LEFT_BEHIND = frozenset({"__pycache__", "node_modules", "results"})
+_MOST_BYTES = 100_000_000
+_MOST_FILES = 20_000
+_STEP_S = 120
+# By backend: the distribution that has each module.
+_SAVERS = {
+    "sqlite": {
+        "langgraph.checkpoint.sqlite": "langgraph-checkpoint-sqlite",
+        "aiosqlite": "aiosqlite",
+    },
+    "postgres": {
+        "langgraph.checkpoint.postgres": "langgraph-checkpoint-postgres",
+        "psycopg": "psycopg",
+        "psycopg_binary": "psycopg-binary",
+        "psycopg_pool": "psycopg-pool",
+        "orjson": "orjson",
+    },
+}
+_WHAT_IS_MISSING = """\
+import importlib.util, json, sys
+def missing(name):
+    try:
+        return importlib.util.find_spec(name) is None
+    except ImportError:
+        return True
+sys.path[:] = filter(None, sys.path)
+print(json.dumps([name for name in sys.argv[1:] if missing(name)]))
+"""
+# langgraph is a namespace package, so the savers are found beside it once they are on the path.
+_MODULE = """\
+import sys
+sys.path.extend({overlay!r})
+from resumebench.scenarios.check.subject import Module
+_module = Module(**{project!r})
+preload, open = _module.preload, _module.open
+"""
+
+_staged: WeakKeyDictionary[Connection, set[str]] = WeakKeyDictionary()
+_nonces: WeakKeyDictionary[Lab, str] = WeakKeyDictionary()
+_staging = threading.Lock()
+
+
+def root_of(target: str, root: str = "") -> Path:
+    """The nearest folder above the workflow that looks like a project's."""
+    if root or not (file := _file(target)):
+        return Path(root).resolve()
+    home = _import_root(file)
+    above = [folder for folder in (home, *home.parents) if folder != Path.home()]
+    return next((f for f in above if any((f / mark).is_file() for mark in _ROOT_MARKS)), home)
+
+
+def stage(lab: Lab, cell: CheckCell) -> None:
+    with _staging:
+        nonce = _nonces.setdefault(lab, secrets.token_hex(4))
+        for connection in lab.fleet.connections:
+            if cell.module() not in _staged.setdefault(connection, set()):
+                overlay = _overlay(lab, connection, cell.backend)
+                project = {**_project(lab, connection, cell), "nonce": nonce}
+                source = _MODULE.format(overlay=overlay, project=project)
+                connection.upload(f"{connection.home}/code/{cell.module()}.py", source.encode())
+                _staged[connection].add(cell.module())
+
+
+def _file(target: str) -> Path | None:
+    entry = target.rpartition(":")[0]
+    return Path(entry).resolve() if entry.endswith(".py") else None
+
+
+def _import_root(file: Path) -> Path:
+    return next(folder for folder in file.parents if not (folder / "__init__.py").exists())
+
+
+def _project(lab: Lab, connection: Connection, cell: CheckCell) -> dict[str, object]:
+    root, file, here = root_of(cell.target, cell.root), _file(cell.target), Path.cwd().resolve()
+    near = [_import_root(file), root, root / "src", here, file.parent] if file else []
+    paths = [path for path in dict.fromkeys(near or [root, root / "src"]) if path.is_dir()]
+    entry = cell.target.rpartition(":")[0]
+    if connection.host.kind == "local":
+        return {"folder": str(here), "paths": list(map(str, paths)), "entry": entry}
+    if file and not file.is_relative_to(root):
+        raise BadInput(f"{entry} lies outside its project, {root}, so no other host can have it.")
+    lab.progress(f"sending {root.name} to {connection.host.name}")
+    folder = connection.folder()
+    connection.upload(f"{folder}/project.zip", _archive(root))
+    unpack = [connection.python, "-m", "zipfile", "-e", "project.zip", "project"]
+    if (process := connection.spawn("unpack", unpack, cwd=folder)).wait(_STEP_S) != 0:
+        raise process.failure("could not unpack the project")
+    copy = Path(folder, "project")
+    return {
+        "folder": str(copy / here.relative_to(root) if here.is_relative_to(root) else copy),
+        "paths": [str(copy / p.relative_to(root)) for p in paths if p.is_relative_to(root)],
+        "entry": str(copy / file.relative_to(root)) if file else entry,
+    }
+
+
+def _archive(root: Path) -> bytes:
+    buffer, size = io.BytesIO(), 0
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for count, path in enumerate(_contents(root), 1):
+            size += path.stat().st_size
+            if size > _MOST_BYTES or count > _MOST_FILES:
+                raise BadInput(
+                    f"{root} is too large to send to a host: the limits are {_MOST_FILES:,} files "
+                    f"and {_MOST_BYTES // 10**6} MB. A pyproject.toml nearer to the workflow "
+                    "makes its folder the project."
+                )
+            archive.write(path, path.relative_to(root))
+    return buffer.getvalue()
+
+
+def _contents(root: Path) -> Iterator[Path]:
+    """Hidden files stay here, because they hold secrets, and so do environments and runs."""
+    for folder, folders, files in os.walk(root):
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith(".")
+            and not Path(folder, name, "pyvenv.cfg").exists()
+            and (name not in _LEFT_BEHIND or Path(folder, name, "__init__.py").exists())
+        ]
+        paths = [Path(folder, name) for name in [*folders, *files] if not name.startswith(".")]
+        yield from (path for path in paths if path.is_file() or path.is_dir())
+
+
+def _overlay(lab: Lab, connection: Connection, backend: str) -> list[str]:
+    if not (python := connection.host.python):
+        return []
+    savers = _SAVERS.get(backend, {})
+    process = connection.spawn("survey", [python, "-c", _WHAT_IS_MISSING, "langgraph", *savers])
+    if process.wait(_STEP_S) != 0:
+        raise BadInput(str(process.failure(f"could not run {python}.")))
+    missing = json.loads(process.lines[-1])
+    if "langgraph" in missing:
+        raise BadInput(
+            f'host "{connection.host.name}": {python} has no LangGraph. '
+            "--python names the interpreter that your workflow runs in."
+        )
+    if "psycopg" not in missing and "psycopg_binary" in missing:
+        missing.remove("psycopg_binary")  # it would have to match their psycopg exactly
+    if not missing:
+        return []
+    wanted = tuple(f"{savers[m]}=={importlib.metadata.version(savers[m])}" for m in missing)
+    lab.progress(f"laying {', '.join(savers[m] for m in missing)} beside {python}")
+    return list(interpreter(connection, Environment(overlay=wanted)).paths)

@@ -1,0 +1,103 @@
+"""Kind `conformance`: probes of the resume contract, one to a cell."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
+
+from resumebench.analysis.kinds.conformance.probes import PROBES, PROPERTIES
+from resumebench.errors import BadInput
+from resumebench.orchestrator.kinds.conformance.moves import Stage, abilities_of, require_workflow
+from resumebench.orchestrator.kinds.conformance.protocols import PROTOCOLS, Protocol
+from resumebench.orchestrator.kinds.kind import Kind
+from resumebench.orchestrator.lab.cell import Cell
+from resumebench.orchestrator.lab.crew import Crew
+from resumebench.orchestrator.lab.lab import Lab
+from resumebench.orchestrator.lab.subjects import parse_subject
+from resumebench.orchestrator.lab.trial import Trial
+from resumebench.scenarios.subjects.abilities import Abilities
+from resumebench.scenarios.subjects.interface import Unsupported
+from resumebench.spelling import choose
+
+_GROUPS = {
+    "standard": [name for name, probe in PROBES.items() if probe.standard],
+    "all": list(PROBES),
+}
+
+
+def _property(typed: str) -> str:
+    return choose("property", typed, [*PROPERTIES, "all"])
+
+
+def _probe(typed: str) -> str:
+    return choose("probe", typed, [*PROBES, *_GROUPS])
+
+
+def _gated_subject(typed: str) -> str:
+    return "any" if typed.lower() == "any" else parse_subject(typed).text
+
+
+class ConformanceCell(Cell):
+    property: Annotated[str, AfterValidator(_property)] = "all"
+    probe: Annotated[str, AfterValidator(_probe)] = "standard"
+    # Keeps a sweep of versions from multiplying by the gates.
+    gated_subject: Annotated[str, AfterValidator(_gated_subject)] = "any"
+
+    def options(self) -> dict[str, Any]:
+        return {**super().options(), "probing": True}
+
+    def asleep_ms(self) -> float:
+        waits = self.gate != "none" and PROTOCOLS[self.probe].outwaits_lease
+        return 1000 * self.lease_s if waits else 0
+
+    def busy_ms(self) -> float:
+        return 150
+
+
+def expand(cells: Sequence[ConformanceCell], lab: Lab) -> list[ConformanceCell]:
+    """One cell per probe. A gate or a backend that does not fit a subject is left out, unless
+    that would leave out the subject."""
+    fitting = [
+        cell
+        for cell in cells
+        if not cell.unsupported()
+        and (cell.gate == "none" or cell.gated_subject in ("any", cell.subject))
+    ]
+    covered = {cell.subject for cell in fitting}
+    kept = [cell for cell in cells if cell in fitting or cell.subject not in covered]
+    probes = [
+        cell.model_copy(update={"probe": name, "property": PROBES[name].property})
+        for cell in kept
+        for name in _GROUPS.get(cell.probe, [cell.probe])
+        if cell.property in ("all", PROBES[name].property)
+    ]
+    if not probes:
+        name = cells[0].probe
+        raise BadInput(
+            f'no probe is left: "{name}" probes {PROBES[name].property}, '
+            f'and "property" asks for {cells[0].property}.'
+        )
+    return list(dict.fromkeys(probes))
+
+
+def probe(cell: ConformanceCell, crew: Crew, trial: Trial) -> None:
+    """Ask the subject what it can do, and put it through the cell's probe if that is enough."""
+    protocol = PROTOCOLS[cell.probe]
+    trial.measures["probe"] = cell.probe
+    abilities, methods = abilities_of(crew.lab, cell, trial)
+    trial.measures["documented"] = dict(abilities.documented)
+    _require(protocol, abilities, methods)
+    protocol.conduct(Stage(cell, crew, trial, {"workflow": protocol.workflow, **protocol.options}))
+
+
+def _require(protocol: Protocol, abilities: Abilities, methods: frozenset[str]) -> None:
+    require_workflow(abilities, protocol.workflow)
+    if "fork" in protocol.needs and not {"bookmark", "fork"} <= methods:
+        raise Unsupported(abilities.lacks.get("fork", "the subject has no call that forks a run"))
+    if "question_ids" in protocol.needs and "question_ids" in abilities.lacks:
+        raise Unsupported(f"the probe needs question ids: {abilities.lacks['question_ids']}")
+    if unheeded := [name for name in protocol.options if name not in abilities.options]:
+        raise Unsupported(f'the subject has no choice of "{unheeded[0]}"')
+
+
+KIND = Kind(ConformanceCell, probe, expand, default_reps=2, cites=("conformance",))

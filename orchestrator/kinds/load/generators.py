@@ -1,0 +1,105 @@
+"""The Locust processes of a run: one alone, or a master and its workers across the hosts."""
+
+import queue
+import time
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
+
+from resumebench.hosts import bundle
+from resumebench.hosts.connection import Connection
+from resumebench.hosts.environments import Environment, interpreter
+from resumebench.hosts.host import Endpoint
+from resumebench.hosts.process import Process
+from resumebench.hosts.remote.wire import Message
+from resumebench.orchestrator.lab.lab import Lab
+
+# A range, because the newest no longer runs on Python 3.10, which a host may have.
+LOCUST = Environment(("locust>=2.40,<2.49",), apart=True)
+
+_START_S = 120
+_LOOK_FOR_DEATHS_S = 0.5
+
+
+class Swarm:
+    def __init__(self, lab: Lab, per_host: int) -> None:
+        self.places = lab.fleet.connections * per_host  # where each generator runs
+        self._events: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._processes: list[Process] = []
+        self._pythons = {}
+        for connection in lab.fleet.connections:
+            lab.progress(f"preparing Locust on {connection.host.name}")
+            self._pythons[connection] = interpreter(connection, LOCUST).python
+        try:
+            self._leader = self._assemble(lab)
+            self.version: str = self._next("assembled", time.monotonic() + _START_S)["version"]
+        except BaseException:
+            self.disband()
+            raise
+
+    @property
+    def sound(self) -> bool:
+        return bool(self._processes) and not any(process.ended for process in self._processes)
+
+    def send(self, plans: Sequence[Message]) -> None:
+        """Give each generator its plan."""
+        for number, plan in enumerate(plans):
+            self._leader.send({"number": number, "plan": plan})
+
+    def reports(self, timeout_s: float) -> list[Message]:
+        deadline_s = time.monotonic() + timeout_s
+        reports = [self._next("report", deadline_s) for _ in self.places]
+        for report in reports:
+            if "failure" in report:
+                raise self._leader.failure(f"could not send its plan: {report['failure']}")
+        return sorted(reports, key=lambda report: report["number"])
+
+    def disband(self) -> None:
+        while self._processes:
+            self._processes.pop().discard()
+
+    def _assemble(self, lab: Lab) -> Process:
+        first = self.places[0]
+        if len(self.places) == 1:
+            return self._spawn(first, "local")
+        address = first.host.private_address
+        master = self._spawn(first, "master", address, len(self.places))
+        listening = Endpoint(address, master.wait_until_ready(_START_S)["port"])
+        for number, place in enumerate(self.places):
+            self._spawn(place, "worker", number, *lab.fleet.route(place, listening, at=first))
+        return master
+
+    def _spawn(self, place: Connection, role: str, *arguments: object) -> Process:
+        module = "resumebench.hosts.locust.node"
+        command = bundle.module_command(self._pythons[place], place.home, module)
+        process = place.spawn(
+            f"locust {role}", [*command, role, *map(str, arguments)], channel=role != "worker"
+        )
+        process.on_event = self._events.put
+        self._processes.append(process)
+        return process
+
+    def _next(self, wanted: str, deadline_s: float) -> Message:
+        while time.monotonic() < deadline_s:
+            for process in self._processes:
+                if process.ended:
+                    raise process.failure(process.how_it_ended())
+            try:
+                event = self._events.get(timeout=_LOOK_FOR_DEATHS_S)
+            except queue.Empty:
+                continue
+            if event["event"] == wanted:
+                return event
+        raise self._processes[0].failure(f'did not send "{wanted}" in time')
+
+
+_swarms: WeakKeyDictionary[Lab, dict[int, Swarm]] = WeakKeyDictionary()
+
+
+def swarm_of(lab: Lab, per_host: int) -> Swarm:
+    """Kept from trial to trial, since Locust is slow to start. It ends with the agents."""
+    swarms = _swarms.setdefault(lab, {})
+    if per_host in swarms and not swarms[per_host].sound:
+        swarms.pop(per_host).disband()
+    if per_host not in swarms:
+        swarms[per_host] = Swarm(lab, per_host)
+    return swarms[per_host]

@@ -1,0 +1,1 @@
+"""What trials work with: cells, workers, calls and the ledger."""

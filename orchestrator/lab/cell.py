@@ -1,0 +1,82 @@
+"""A cell: one point of a scenario's grid. Each kind adds its own keys to these."""
+
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationInfo,
+    field_validator,
+)
+
+from resumebench.hosts.backends import BACKENDS
+from resumebench.orchestrator.lab.subjects import parse_subject
+from resumebench.scenarios.subjects.catalog import GATES
+from resumebench.spelling import choose
+
+MOST_RACERS = 512
+
+# Whole numbers are written without ".0", as the user typed them.
+Number = Annotated[float, PlainSerializer(lambda n: int(n) if n == int(n) else n)]
+Milliseconds = Annotated[Number, Field(ge=0, le=600_000)]
+Seconds = Annotated[Number, Field(gt=0, le=3600)]
+
+
+def _backend(typed: str, info: ValidationInfo) -> str:
+    name = choose("backend", typed, ["auto", *BACKENDS])
+    if name == "auto" and "subject" in info.data:
+        return parse_subject(info.data["subject"]).entry.backends[0]
+    return name
+
+
+class Cell(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", strict=True, allow_inf_nan=False, validate_default=True
+    )
+
+    subject: Annotated[str, AfterValidator(lambda text: parse_subject(text).text)] = "langgraph"
+    backend: Annotated[str, AfterValidator(_backend)] = "auto"
+    gate: Annotated[str, AfterValidator(lambda typed: choose("gate", typed, GATES))] = "none"
+    isolation: Literal["warm", "fork", "cold"] = "warm"
+    lease_s: Seconds = 1
+    timeout_s: Seconds = 30
+    node_ms: Milliseconds = 0
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _any_letter_case(cls, value: Any, info: ValidationInfo) -> Any:
+        annotation = cls.model_fields[info.field_name or ""].annotation
+        if isinstance(value, str) and get_origin(annotation) is Literal:
+            return choose(info.field_name or "", value, get_args(annotation))
+        return value
+
+    def options(self) -> dict[str, Any]:
+        """What the subject's `open` is told. Cells that agree on it share warm workers."""
+        return {"workflow": "approval", "lease_s": self.lease_s}
+
+    def module(self) -> str | None:
+        """The module that this cell's workers hold, if it is not the subject's own."""
+        return None
+
+    def unsupported(self) -> str | None:
+        """Why this cell cannot run as labelled, where that is known without trying."""
+        entry = parse_subject(self.subject).entry
+        if self.backend not in entry.backends:
+            return f"{self.subject} stores its runs in {' or '.join(entry.backends)}"
+        if self.gate not in entry.gates:
+            return f"{self.gate} does not fit {self.subject}"
+        return None
+
+    def asleep_ms(self) -> float:
+        """About how long a trial does nothing but wait. Long sleepers run side by side."""
+        return 0
+
+    def busy_ms(self) -> float:
+        """About how much processor time a trial takes."""
+        return 20
+
+    def idempotent_sink(self) -> bool:
+        return False

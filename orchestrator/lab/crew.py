@@ -1,0 +1,108 @@
+"""The workers of one trial: hired from the lab, and handed back or ended when it is over."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from resumebench.orchestrator.lab.cell import Cell
+from resumebench.orchestrator.lab.lab import Lab, Recipe, SharedStore
+from resumebench.orchestrator.lab.trial import Trial
+from resumebench.orchestrator.lab.worker import Worker
+
+_LEAD_NS = 250_000
+_LEAD_PER_CALL_NS = 120_000
+_OPENERS_PER_HOST = 4
+
+
+class Crew:
+    def __init__(self, lab: Lab, cell: Cell, trial: Trial) -> None:
+        self.lab = lab
+        self.scope = contextlib.ExitStack()  # for what must be undone when the trial ends
+        self._cell = cell
+        self._trial = trial
+        self._own_store: SharedStore | None = None
+        self._hired: dict[Worker, Recipe | None] = {}  # with its recipe, if it may be used again
+        self._headcount: Counter[str] = Counter()
+
+    @property
+    def store(self) -> SharedStore:
+        return self._own_store or self.lab.store_of(self._cell)
+
+    def use_own_store(self) -> None:
+        """Give this trial an empty store that no other touches. Call it before hiring."""
+        self._own_store = SharedStore(self.lab.backend(self._cell.backend).new_store())
+
+    def worker(self, role: str, host: int = 0, **how: Any) -> Worker:
+        return self.workers(role, 1, first_host=host, **how)[0]
+
+    def workers(
+        self, role: str, count: int, first_host: int = 0, *, fresh: bool = False, **changes: Any
+    ) -> list[Worker]:
+        """Workers dealt to the hosts in turn. A fresh one has served no earlier trial.
+        `changes` are those of `Lab.recipe`."""
+        cell, lab = self._cell, self.lab
+        changes = {"store": self.store, **changes}
+        hosts = range(first_host, first_host + min(count, len(lab.fleet.connections)))
+        per_host = [lab.recipe(cell, host, **changes) for host in hosts]
+        recipes = [per_host[n % len(per_host)] for n in range(count)]
+        warm = cell.isolation == "warm"
+        found = [lab.take_idle(recipe) if warm and not fresh else None for recipe in recipes]
+        reusable = warm and not self._own_store and "address" not in changes
+
+        def hire(place: int) -> Worker:
+            worker = found[place] or lab.open_worker(recipes[place], cell.timeout_s)
+            self._hired[worker] = recipes[place] if reusable else None
+            return worker
+
+        if found.count(None) > 1:
+            with ThreadPoolExecutor(_OPENERS_PER_HOST * len(lab.fleet.connections)) as openers:
+                hired = list(openers.map(hire, range(count)))
+        else:
+            hired = list(map(hire, range(count)))
+        for worker in hired:
+            self._headcount[role] += 1
+            name = f"{role} {self._headcount[role]}"
+            worker.enlist(self._trial, name, cell.node_ms, cell.timeout_s + cell.node_ms / 1000)
+        return hired
+
+    def next_instant(self, calls: int = 1) -> int:
+        """The earliest instant by which that many calls, sent now, will all have arrived."""
+        trip_ns = max(worker.process.connection.clock.round_trip_ns for worker in self._hired)
+        return time.monotonic_ns() + trip_ns + _LEAD_NS + calls * _LEAD_PER_CALL_NS
+
+    def control_failed_reads(self) -> None:
+        """An unreadable run counts against the subject only if its reader can read at all. If
+        the store or the adapter is broken instead, this raises."""
+        last = {call.run: call for call in self._trial.calls if call.method == "inspect"}
+        readers = {call.worker for call in last.values() if call.status == "failed"}
+        for worker in self._hired:
+            if worker.name in readers and not worker.process.ended:
+                worker.inspect(f"{self._trial.id}-never-started", role="control").value()
+
+    def disband(self, sound: bool) -> None:
+        """Only workers that ended a sound trial idle and unharmed are kept warm."""
+        try:
+            self.scope.close()
+        finally:
+            for worker, recipe in list(self._hired.items()):
+                fit = sound and not (worker.doomed or worker.pending or worker.process.ended)
+                worker.abandon_calls("unanswered", "the trial ended first")
+                worker.enlist(None)
+                if recipe and fit:
+                    self.lab.keep_warm(worker, recipe)
+                else:
+                    self.lab.dismiss(worker)
+
+
+@contextlib.contextmanager
+def open_crew(lab: Lab, cell: Cell, trial: Trial) -> Iterator[Crew]:
+    crew, sound = Crew(lab, cell, trial), False
+    try:
+        yield crew
+        crew.control_failed_reads()
+        sound = True
+    finally:
+        crew.disband(sound)

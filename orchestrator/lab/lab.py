@@ -1,0 +1,200 @@
+"""What a run's trials share: hosts, backends, stores, warm workers and the ledger."""
+
+import contextlib
+import json
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from resumebench.errors import HostLost, InstrumentError
+from resumebench.hosts.backends import Backend, Store, open_backend
+from resumebench.hosts.connection import Connection
+from resumebench.hosts.fleet import Fleet, Listed, Progress, open_fleet
+from resumebench.orchestrator.lab.cell import Cell
+from resumebench.orchestrator.lab.subjects import parse_subject
+from resumebench.orchestrator.lab.templates import Templates
+from resumebench.orchestrator.lab.trial import Ledger
+from resumebench.orchestrator.lab.worker import Worker
+
+# Bounds memory and database connections. The trial in progress may hold more.
+_MOST_IDLE_WORKERS = 160
+
+
+@dataclass(eq=False)
+class SharedStore:
+    store: Store
+    has_tables: bool = False
+    opening: threading.Lock = field(default_factory=threading.Lock)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a worker is opened. Workers of one recipe can stand in for each other."""
+
+    connection: Connection
+    subject: str
+    module: str
+    backend: str
+    gate: str
+    options: str  # JSON, so that a recipe can be a key
+    store: SharedStore
+    address: str | None = None  # instead of the store's own, to go through a proxy
+    cold: bool = False
+
+
+class Lab:
+    def __init__(
+        self, fleet: Fleet, dsn: str | None, progress: Progress, scope: contextlib.ExitStack
+    ) -> None:
+        self.fleet = fleet
+        self.dsn = dsn
+        self.ledger = Ledger()
+        self.templates = Templates(progress)
+        self.backends: dict[str, Backend] = {}
+        self.progress = progress
+        self.scope = scope  # for what must last as long as the run
+        self._stores: dict[tuple[str, ...], SharedStore] = {}
+        self._idle: dict[Worker, Recipe] = {}  # least recently used first
+        self._workers: set[Worker] = set()
+        self._lock = threading.RLock()
+
+    def backend(self, name: str) -> Backend:
+        with self._lock:
+            if name not in self.backends:
+                self.progress(f"starting {name}")
+                opened = open_backend(name, self.fleet, self.dsn)
+                self.backends[name] = self.scope.enter_context(opened)
+                # A frozen worker's locks would keep its backend from being cleared.
+                self.scope.callback(self._dismiss_everyone)
+            return self.backends[name]
+
+    def store_of(self, cell: Cell, gate: str | None = None) -> SharedStore:
+        """Each arm has its own, because versions and gates differ in their tables."""
+        arm = (cell.subject, cell.backend, gate or cell.gate)
+        with self._lock:
+            if arm not in self._stores:
+                self._stores[arm] = SharedStore(self.backend(cell.backend).new_store())
+            return self._stores[arm]
+
+    def recipe(
+        self,
+        cell: Cell,
+        host: int,
+        *,
+        store: SharedStore | None = None,
+        subject: str | None = None,
+        module: str | None = None,
+        gate: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        address: str | None = None,
+    ) -> Recipe:
+        """The recipe that the cell calls for, but for what is given. Hosts are counted round."""
+        subject = subject or cell.subject
+        return Recipe(
+            connection=self.fleet.connections[host % len(self.fleet.connections)],
+            subject=subject,
+            module=module or cell.module() or parse_subject(subject).entry.module,
+            backend=cell.backend,
+            gate=gate or cell.gate,
+            options=json.dumps({**cell.options(), **(options or {})}, sort_keys=True),
+            store=store or self.store_of(cell),
+            address=address,
+            cold=cell.isolation == "cold",
+        )
+
+    def take_idle(self, recipe: Recipe) -> Worker | None:
+        with self._lock:
+            for worker in reversed(self._idle):
+                if not worker.process.ended and self._idle[worker] == recipe:
+                    del self._idle[worker]
+                    return worker
+        return None
+
+    def open_worker(self, recipe: Recipe, timeout_s: float) -> Worker:
+        try:
+            return self._open(recipe, timeout_s)
+        except InstrumentError as error:
+            if isinstance(error, HostLost) or not (self._idle and recipe.store.has_tables):
+                raise
+            self.dismiss_idle()  # they may hold the connections that this one was refused
+            return self._open(recipe, timeout_s)
+
+    def keep_warm(self, worker: Worker, recipe: Recipe) -> None:
+        with self._lock:
+            self._idle[worker] = recipe
+            if len(self._idle) > _MOST_IDLE_WORKERS:
+                self.dismiss(next(iter(self._idle)))
+
+    def dismiss(self, worker: Worker) -> None:
+        with self._lock:
+            self._idle.pop(worker, None)
+            self._workers.discard(worker)
+        worker.process.discard()
+
+    def dismiss_idle(self) -> None:
+        """End the warm workers, as after a fault that broke their connections."""
+        with self._lock:
+            idle = list(self._idle)
+            for worker in idle:
+                self.dismiss(worker)
+        for worker in idle:
+            worker.process.wait(worker.timeout_s)
+
+    def _dismiss_everyone(self) -> None:
+        for worker in list(self._workers):
+            self.dismiss(worker)
+
+    def _open(self, recipe: Recipe, timeout_s: float) -> Worker:
+        connection, subject = recipe.connection, parse_subject(recipe.subject)
+        with self._lock:
+            address = recipe.address or recipe.store.store.address(connection)
+        process = self.templates.new_process(
+            connection, subject, recipe.module, recipe.gate, recipe.cold
+        )
+        self._workers.add(worker := Worker(process, self.ledger))
+
+        def open_subject(first: bool) -> None:
+            opening = worker.call(
+                "open",
+                backend=recipe.backend,
+                address=address,
+                gate=recipe.gate,
+                first=first,
+                name=f"{connection.host.name} {process.name}",
+                options=json.loads(recipe.options),
+            )
+            worker.methods = frozenset(opening.value(max(timeout_s, 10)))
+
+        try:
+            with recipe.store.opening:
+                if not recipe.store.has_tables:
+                    open_subject(first=True)
+                    recipe.store.has_tables = True
+                    return worker
+            open_subject(first=False)
+        except BaseException:
+            self.dismiss(worker)
+            raise
+        return worker
+
+
+@contextlib.contextmanager
+def open_lab(
+    hosts: Sequence[Listed], logs: Path, dsn: str | None, progress: Progress = lambda text: None
+) -> Iterator[Lab]:
+    with open_fleet(hosts, logs, progress) as fleet, contextlib.ExitStack() as scope:
+        yield Lab(fleet, dsn, progress, scope)
+
+
+@contextlib.contextmanager
+def open_passing_lab(hosts: Sequence[Listed], dsn: str | None = None) -> Iterator[Lab]:
+    """A lab with no run folder, whose logs go with it."""
+    try:
+        with tempfile.TemporaryDirectory() as logs, open_lab(hosts, Path(logs), dsn) as lab:
+            yield lab
+    except InstrumentError as error:
+        error.log = ""
+        raise

@@ -1,0 +1,162 @@
+"""The orchestrator's handle on a worker. Whatever passes through it is recorded in its trial."""
+
+import itertools
+import time
+from collections.abc import Callable
+from typing import Any
+
+from resumebench.analysis.history import Mark
+from resumebench.hosts.process import Process
+from resumebench.hosts.remote.wire import Message
+from resumebench.orchestrator.lab.calls import Hold, Pending
+from resumebench.orchestrator.lab.trial import Ledger, Missed, Trial
+
+_call_ids = itertools.count()
+
+
+class Worker:
+    def __init__(self, process: Process, ledger: Ledger) -> None:
+        self.process = process
+        self.host = process.connection.host.name
+        self.methods: frozenset[str] = frozenset()  # what its subject offers
+        self.pending: dict[int, Pending] = {}
+        self.doomed = False  # its death is part of the experiment, and it is not used again
+        self._ledger = ledger
+        self._holds: list[Hold] = []
+        self.enlist(None)
+        process.on_event = self._receive
+
+    def enlist(
+        self, trial: Trial | None, name: str = "", node_ms: float = 0, timeout_s: float = 60
+    ) -> None:
+        self.trial = trial
+        self.name = name or self.process.name  # as the history calls it
+        self.role = name.rstrip("0123456789 ")
+        self.node_ms = node_ms
+        self.timeout_s = timeout_s
+        self.traced = False  # whether the points that it passes are recorded
+
+    def start(self, run: str, **how: Any) -> Pending:
+        return self.call("start", run=run, **how)
+
+    def resume(self, run: str, question: str | None, answer: Any, **how: Any) -> Pending:
+        return self.call("resume", run=run, question=question, answer=answer, **how)
+
+    def recover(self, run: str, **how: Any) -> Pending:
+        return self.call("recover", run=run, **how)
+
+    def inspect(self, run: str, **how: Any) -> Pending:
+        return self.call("inspect", run=run, **how)
+
+    def call(
+        self, method: str, *, at_ns: int | None = None, role: str | None = None, **args: Any
+    ) -> Pending:
+        """Send a call, to begin at once or at an instant of the orchestrator's clock."""
+        asked: dict[str, Any] = {
+            "id": next(_call_ids),
+            "worker": self.name,
+            "host": self.host,
+            "method": method,
+            "role": role or self.role,
+            "run": args.get("run", ""),
+            "args": {name: value for name, value in args.items() if name != "run"},
+        }
+        pending = self.pending[asked["id"]] = Pending(self, asked, at_ns)
+        holds, self._holds = self._holds, []
+        for hold in holds:
+            hold.call, pending.holds[hold.point] = pending, hold
+        script: dict[str, Any] = {"node_ms": self.node_ms, "trace": self.traced}
+        if holds:
+            script["holds"] = list(pending.holds)
+            script["settling"] = [hold.point for hold in holds if hold.settle]
+        message = {"call": pending.id, "method": method, "args": args, "script": script}
+        if at_ns:
+            message["at_ns"] = self.process.connection.clock.to_host(at_ns)
+        self.process.send(message)
+        if self.process.ended:
+            self.abandon_calls("died", self.process.how_it_ended())
+        return pending
+
+    def hold(self, point: str, *, settle: bool = False) -> Hold:
+        """Have the next call stop at `point`. A second passing is named "POINT #2". With `settle`,
+        the point counts as reached once the worker's other threads have done all they can."""
+        self.traced = True
+        self._holds.append(hold := Hold(point, settle))
+        return hold
+
+    def kill(self, at_ns: int | None = None, **detail: Any) -> None:
+        """A real SIGKILL from the agent, recorded once the wait status proves it."""
+        self.doom(at_ns, **detail)()
+
+    def doom(self, at_ns: int | None = None, **detail: Any) -> Callable[[], None]:
+        """Order the kill without waiting for it. What is returned waits, and records it."""
+        trial, process, connection = self.trial, self.process, self.process.connection
+        assert trial
+        self.doomed = True
+        order = connection.submit("signal", at_ns, name=process.name, signal_name="SIGKILL")
+
+        def confirm() -> None:
+            early_s = max(0, (at_ns or 0) - time.monotonic_ns()) / 1e9
+            status = process.wait(early_s + self.timeout_s)
+            connection.raise_if_lost()
+            if status != -9 or (sent_ns := order.result(self.timeout_s)) is None:
+                raise Missed(f"{self.name} {process.how_it_ended()} before the kill")
+            for pending in list(self.pending.values()):
+                pending.wait()
+            trial.fault("SIGKILL", self.name, connection.clock.from_host(sent_ns), at_ns, **detail)
+
+        return confirm
+
+    def retire(self) -> None:
+        """Have it ended with its trial instead of kept warm. Call this after its last call."""
+        self.doomed = True
+
+    def abandon_calls(self, status: str, why: str) -> None:
+        while self.pending:
+            try:
+                _, pending = self.pending.popitem()
+            except KeyError:  # another thread took the last one
+                return
+            pending.end(status, time.monotonic_ns(), error=why)
+
+    def _receive(self, event: Message) -> None:
+        pending = self.pending.get(event.get("call", -1))
+        clock = self.process.connection.clock
+        match event["event"]:
+            case "reply" if self.pending.pop(event["call"], None) and pending:
+                pending.answered(event)
+            case "emission":
+                self._take_emission(event, clock.from_host(event["at_ns"]))
+                self.process.send({"ack": event["ack"]})
+            case "point":
+                self._take_point(event, clock.from_host(event["at_ns"]), pending)
+            case "began" if pending:
+                pending.began_ns = clock.from_host(event["at_ns"])
+            case "exit":
+                self.abandon_calls("died", self.process.how_it_ended())
+
+    def _take_emission(self, event: Message, at_ns: int) -> None:
+        fields = event["emission"]
+        names = {name: str(fields[name]) for name in ("run", "branch", "step", "item")}
+        if trial := self._ledger.open_runs.get(names["run"]):
+            origin = {"worker": self.name, "host": self.host, "call": event["call"]}
+            key = None if fields["key"] is None else str(fields["key"])
+            trial.take_emission(at_ns, **names, **origin, answer=fields["answer"], key=key)
+        else:
+            self._ledger.strays.append(f'{names["step"]} of run "{names["run"]}"')
+
+    def _take_point(self, event: Message, at_ns: int, pending: Pending | None) -> None:
+        if trial := self.trial:
+            since_ns = at_ns - trial.began_ns
+            trial.marks.append(
+                Mark(name=event["name"], worker=self.name, call=event["call"], at_ns=since_ns)
+            )
+        if pending and (hold := pending.holds.get(event["name"])):
+            hold.pid, hold.ack = event["pid"], event["ack"]
+            if hold.waived:
+                hold.release()
+        elif "ack" in event:  # its call is over, so nobody will release it
+            self.process.send({"ack": event["ack"]})
+        if pending:
+            pending.points.add(event["name"])
+            pending.notify()

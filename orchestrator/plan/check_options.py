@@ -1,0 +1,210 @@
+"""From what the user typed, and what their pyproject.toml keeps, to the scenario of a check."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+from resumebench.errors import BadInput
+from resumebench.orchestrator.kinds.check.project import root_of
+from resumebench.orchestrator.plan.scenario import Scenario, parse_scenario, parse_setting
+from resumebench.spelling import unknown
+from resumebench.toml_file import read_toml
+
+LARGEST_JSON_BYTES = 1_000_000
+_REFERENCE = re.compile(r"(.+\.py|\w+(\.\w+)*):\w+(\.\w+)*")
+_PATHS = ("python", "hosts", "junit", "markdown")
+_LISTS = ("answer", "effect", "returns")
+# Keys of a cell that have an option of their own, or none.
+_NOT_SET = ("kind", "target", "root", "input", "answers", "effects", "returns", "config", "context")
+
+
+@dataclass(frozen=True)
+class Options:
+    """As on the command line: JSON is text, and an option that is not given is empty."""
+
+    target: str = ""
+    input: str = ""
+    answer: Sequence[str] = ()
+    effect: Sequence[str] = ()
+    returns: Sequence[str] = ()
+    key: str = ""
+    config: str = ""
+    context: str = ""
+    set: Mapping[str, Any] = field(default_factory=dict)
+    python: str = ""
+    hosts: str = ""
+    junit: str = ""
+    markdown: str = ""
+
+
+def settings_of(sets: Sequence[str]) -> dict[str, Any]:
+    return dict(map(parse_setting, sets))
+
+
+def with_kept(given: Options) -> Options:
+    """Fills in from the nearest [tool.resumebench] above the workflow, or else above here."""
+    named = Path(given.target.rpartition(":")[0] or given.target or "langgraph.json").resolve()
+    for folder in (*named.parents, Path.cwd(), *Path.cwd().parents):
+        if (path := folder / "pyproject.toml").is_file():
+            tools = read_toml(path).get("tool")
+            if isinstance(tools, dict) and "resumebench" in tools:
+                kept = _kept(tools["resumebench"], path)
+                typed = {f.name: v for f in fields(given) if (v := getattr(given, f.name))}
+                return replace(kept, **{**typed, "set": {**kept.set, **given.set}})
+    return given
+
+
+def _kept(table: Any, path: Path) -> Options:
+    def wrong(problem: str) -> BadInput:
+        return BadInput(f"{path}, [tool.resumebench]: {problem}")
+
+    if not isinstance(table, dict):
+        raise wrong("this must be a table.")
+    names = [option.name for option in fields(Options)]
+    kept: dict[str, Any] = {}
+    for typed, value in table.items():
+        name = {"answers": "answer", "effects": "effect"}.get(typed, typed)
+        if name not in names:
+            raise wrong(unknown("key", typed, names))
+        values = value if name in _LISTS and isinstance(value, list) else [value]
+        if name == "set":
+            if not isinstance(value, dict | list):
+                raise wrong('"set" is a table, such as set = { gate = "resumegate" }.')
+            kept[name] = value if isinstance(value, dict) else settings_of(list(map(str, value)))
+        elif name in ("input", "answer", "returns", "config", "context"):
+            texts = [_kept_json(name, one, path.parent) for one in values]
+            kept[name] = texts if name in _LISTS else texts[0]
+        elif not all(isinstance(one, str) for one in values):
+            raise wrong(f'"{typed}" must be text.')
+        else:
+            if name in ("target", "effect", *_PATHS):
+                values = [_beside(path.parent, one, name in _PATHS) for one in values]
+            kept[name] = values if name in _LISTS else values[0]
+    return Options(**kept)
+
+
+def _kept_json(name: str, value: Any, folder: Path) -> str:
+    """A TOML value stands for itself. Text is read as on the command line, if it can be."""
+    if isinstance(value, str):
+        if value.startswith("@"):
+            return f"@{folder / value[1:]}"
+        if value.lstrip().startswith(("{", "[", '"')) or value in ("true", "false", "null"):
+            return value
+        if name == "returns" and re.match(r"[\w.]+=", value):
+            return value
+    return json.dumps(value, default=str)
+
+
+def _beside(folder: Path, text: str, is_path: bool) -> str:
+    if not is_path and not re.search(r"\.(py|json)(:|$)", text):
+        return text
+    path = folder / text
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def scenario_of(options: Options) -> Scenario:
+    target, root = _target(options.target)
+    effects = _effects(options.effect)
+    config = _json("--config", options.config or "null")
+    if not isinstance(config, dict | None) or "thread_id" in (config or {}):
+        raise BadInput("--config is a JSON object of `configurable` values, without a thread_id.")
+    if taken := [key for key in options.set if key in (*_NOT_SET, "workflow", "api")]:
+        raise BadInput(f'--set: "{taken[0]}" cannot be set in a check. See check --help.')
+    values = {
+        "input": _json("--input", options.input or "{}"),
+        "answers": [_json("--answer", text) for text in options.answer or ["true"]],
+        "effects": effects,
+        "returns": dict(_returned(text, effects) for text in options.returns),
+        "config": config,
+        "context": _json("--context", options.context or "null"),
+    }
+    table = {name: json.dumps(value) for name, value in values.items()}
+    table |= {"kind": "check", "target": target, "root": root, "key": options.key}
+    return parse_scenario({**table, **options.set}, "check", "check", options.set)
+
+
+def project_python(options: Options) -> str | None:
+    """The interpreter of the project's own environment, unless another is asked for."""
+    if options.python or options.hosts or "subject" in options.set:
+        return options.python or None
+    root = root_of(*_target(options.target))
+    found = (root / name / "bin" / "python" for name in (".venv", "venv"))
+    return next((str(python) for python in found if python.exists()), None)
+
+
+def _target(text: str) -> tuple[str, str]:
+    """FILE.py:NAME or MODULE:NAME, and the project's folder if a langgraph.json names it."""
+    if not text and Path("langgraph.json").is_file():
+        text = "langgraph.json"
+    if not text:
+        raise BadInput("Name the workflow, as in: resumebench check app.py:graph")
+    file, _, name = text.partition(".json:")
+    root = ""
+    if name or text.endswith(".json"):
+        listing = Path(f"{file}.json" if name else text)
+        text, root = _listed(listing, name), str(listing.parent)
+    if not _REFERENCE.fullmatch(text):
+        raise BadInput(f'"{text[:200]}": name the workflow as FILE.py:NAME, such as app.py:graph.')
+    entry = text.rpartition(":")[0]
+    if entry.endswith(".py") and not Path(entry).is_file():
+        raise BadInput(f"{entry}: no such file.")
+    return text, root
+
+
+def _listed(listing: Path, name: str) -> str:
+    content = _json(str(listing), f"@{listing}")
+    graphs = content.get("graphs") if isinstance(content, dict) else None
+    if not isinstance(graphs, dict) or not graphs:
+        raise BadInput(f'{listing} lists no "graphs".')
+    if not name and len(graphs) > 1:
+        raise BadInput(f"{listing} has several graphs: {', '.join(graphs)}. Write {listing}:NAME.")
+    if (name := name or next(iter(graphs))) not in graphs:
+        raise BadInput(f"{listing}: {unknown('graph', name, graphs)}")
+    path = str(graphs[name].get("path") if isinstance(graphs[name], dict) else graphs[name])
+    return str(listing.parent / path) if ".py:" in path else path
+
+
+def _effects(references: Sequence[str]) -> dict[str, str]:
+    """By the name that results use: the function's own, unless two share it."""
+    references = list(dict.fromkeys(reference.strip() for reference in references))
+    for reference in references:
+        if not _REFERENCE.fullmatch(reference):
+            raise BadInput(
+                f'--effect "{reference[:200]}": write MODULE:FUNCTION, such as payments:charge or '
+                "payments:Client.charge."
+            )
+    shared = Counter(reference.rpartition(":")[2] for reference in references)
+    return {r if shared[name := r.rpartition(":")[2]] > 1 else name: r for r in references}
+
+
+def _returned(text: str, effects: Mapping[str, str]) -> tuple[str, Any]:
+    if not (named := re.match(r"([\w.:/-]+)=(.*)", text, re.DOTALL)):
+        return "", _json("--returns", text)
+    for name, reference in effects.items():
+        if named[1] in (name, reference):
+            return name, _json("--returns", named[2])
+    raise BadInput(f"--returns: {unknown('effect', named[1], effects)}")
+
+
+def _json(option: str, text: str) -> Any:
+    """JSON, or @FILE for a file of it."""
+    content: str | bytes = text
+    if text.startswith("@"):
+        try:
+            with Path(text[1:]).open("rb") as file:
+                content = file.read(LARGEST_JSON_BYTES + 1)
+        except OSError as error:
+            raise BadInput(f"{text[1:]}: cannot be read ({error.strerror}).") from None
+    if len(content) > LARGEST_JSON_BYTES:
+        raise BadInput(f"{option}: larger than the limit of {LARGEST_JSON_BYTES:,} bytes.")
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(
+            f"{option} is not valid JSON: {error}. Text needs double quotes, which a shell needs "
+            """quoted in turn: '"yes"' or '{"amount": 40}'. True is written true."""
+        ) from None

@@ -1,0 +1,169 @@
+"""Reads a scenario: flat TOML whose lists multiply into cells."""
+
+import itertools
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tomllib
+from pydantic import ValidationError
+
+from resumebench import scenarios
+from resumebench.errors import BadInput
+from resumebench.orchestrator.kinds.table import KINDS, kind_named
+from resumebench.orchestrator.lab.cell import Cell
+from resumebench.orchestrator.plan.fitting import fitted
+from resumebench.spelling import canonical, choose, unknown
+from resumebench.toml_file import read_toml
+
+MOST_CELLS = 10_000
+MOST_TRIALS = 1_000_000
+_SINGLE_KEYS = ("kind", "reps", "seed")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    kind: str
+    reps: int
+    seed: int
+    cells: tuple[Cell, ...]
+
+    def values(self) -> dict[str, list[Any]]:
+        """Every key with the values that it takes, defaults filled in."""
+        rows = [cell.model_dump(mode="json") for cell in self.cells]
+        distinct = {key: {json.dumps(row[key]): row[key] for row in rows} for key in rows[0]}
+        return {key: list(values.values()) for key, values in distinct.items()}
+
+
+def bundled() -> dict[str, Path]:
+    folder = Path(scenarios.__file__).parent
+    paths = sorted(folder.rglob("*.toml"), key=lambda path: (len(path.parts), path))
+    return {path.relative_to(folder).with_suffix("").as_posix(): path for path in paths}
+
+
+def bundled_hosts(reference: str) -> Path | None:
+    """The hosts file that a bundled scenario runs on when none is given."""
+    path = _find(reference)
+    beside = path.with_suffix(".hosts")
+    return beside if path in bundled().values() and beside.exists() else None
+
+
+def load_scenario(reference: str, settings: Sequence[str] = ()) -> Scenario:
+    """`reference` is a path or a bundled name, and `settings` are the --set arguments."""
+    path = _find(reference)
+    table = _lower_keys(read_toml(path), str(path))
+    if "subject" in table:
+        table["subject"] = [_beside(path, subject) for subject in _as_list(table["subject"])]
+    overrides = dict(map(parse_setting, settings))
+    source = path.name if path in bundled().values() else str(path)
+    scenario = parse_scenario({**table, **overrides}, path.stem, source, overrides)
+    return fitted(scenario, overrides) if path in bundled().values() else scenario
+
+
+def parse_scenario(
+    table: Mapping[str, Any], name: str, source: str, overridden: Mapping[str, Any] | None = None
+) -> Scenario:
+    def wrong(key: str, problem: str) -> BadInput:
+        return BadInput(f"{source}{', --set' if key in (overridden or ()) else ''}: {problem}")
+
+    def whole_number(key: str, default: int, least: int, most: int) -> int:
+        value = table.get(key, default)
+        if type(value) is not int or not least <= value <= most:
+            raise wrong(key, f'"{key}" must be one whole number from {least:,} to {most:,}.')
+        return value
+
+    if not isinstance(table.get("kind"), str):
+        typo = next((key for key in table if '"kind"?' in unknown("key", key, ["kind"])), "")
+        hint = f' Is "{typo}" meant to be "kind"?' if typo and "kind" not in table else ""
+        raise wrong("kind", f'"kind" must be one of: {", ".join(KINDS)}.{hint}')
+    try:
+        kind_name = choose("kind", table["kind"], KINDS)
+    except ValueError as error:
+        raise wrong("kind", str(error)) from None
+    kind = kind_named(kind_name)
+    reps = whole_number("reps", kind.default_reps, 1, MOST_TRIALS)
+    seed = whole_number("seed", 0, 0, 2**63 - 1)
+    axes = {key: _as_list(value) for key, value in table.items() if key not in _SINGLE_KEYS}
+    for key, values in axes.items():
+        if key not in kind.cell.model_fields:
+            raise wrong(key, unknown("key", key, [*_SINGLE_KEYS, *kind.cell.model_fields]))
+        if not values:
+            raise wrong(key, f'"{key}" is an empty list. Give it a value, or leave it out.')
+    size = math.prod(map(len, axes.values()))
+    if size > MOST_CELLS:
+        raise wrong("", f"the lists multiply to {size:,} cells; the limit is {MOST_CELLS:,}.")
+    if size * reps > MOST_TRIALS:
+        raise wrong("reps", f'"reps" makes {size * reps:,} trials; the limit is {MOST_TRIALS:,}.')
+    try:
+        points = itertools.product(*axes.values())
+        cells = [kind.cell(**dict(zip(axes, point, strict=True))) for point in points]
+    except ValidationError as error:
+        raise wrong(*_explain(error)) from None
+    return Scenario(name, kind_name, reps, seed, tuple(dict.fromkeys(cells)))
+
+
+def _explain(error: ValidationError) -> tuple[str, str]:
+    first = error.errors()[0]
+    key = str(first["loc"][0]) if first["loc"] else ""
+    if first["type"] == "value_error":
+        return key, (f'key "{key}": ' if key else "") + str(first["ctx"]["error"])
+    if first["type"] == "missing":
+        return key, f'"{key}" is missing.'
+    rule = first["msg"].replace("Input should", "must").replace("a valid ", "of type ")
+    return key, f'"{key}" {rule}, not {json.dumps(first["input"], default=str)[:60]}.'
+
+
+def _find(reference: str) -> Path:
+    path = Path(reference)
+    if path.exists() and not path.is_dir():
+        return path
+    names = bundled()
+    if name := canonical(reference, names):
+        return names[name]
+    if path.suffix or path.is_absolute():
+        raise BadInput(f"{reference}: no such scenario file.")
+    raise BadInput(unknown("scenario", reference, names))
+
+
+def _lower_keys(table: Mapping[str, Any], source: str) -> dict[str, Any]:
+    lowered: dict[str, Any] = {}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            raise BadInput(f'{source}: "{key}" is a table, and a scenario is flat: key = value.')
+        if key.lower() in lowered:
+            raise BadInput(f'{source}: key "{key.lower()}" is given twice.')
+        lowered[key.lower()] = value
+    return lowered
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _beside(scenario: Path, subject: Any) -> Any:
+    """A subject file is looked for beside the scenario first."""
+    if isinstance(subject, str) and ".py" in subject:
+        head, suffix, tail = subject.partition(".py")
+        if (file := scenario.parent / (head + suffix)).is_file():
+            return f"{file}{tail}"
+    return subject
+
+
+def parse_setting(text: str) -> tuple[str, Any]:
+    key, equals, values = text.partition("=")
+    if not equals or not key.strip():
+        raise BadInput(f'--set "{text}": write KEY=VALUE, or KEY=V1,V2 for several.')
+    listed = values.strip().removeprefix("[").removesuffix("]") if "==" not in values else values
+    parsed = [_scalar(value.strip()) for value in listed.split(",") if value.strip()]
+    return key.strip().lower(), parsed[0] if len(parsed) == 1 else parsed
+
+
+def _scalar(text: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        return text

@@ -1,0 +1,75 @@
+"""The order of a run's trials, and which of them run side by side."""
+
+import random
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+
+from resumebench.orchestrator.lab.cell import Cell
+from resumebench.orchestrator.lab.run_trial import Conducted
+
+_SLEEPER_MS = 200
+_MOST_LANES = 16
+_SHARE_OF_CORES = 0.25
+_TOLERATED_LATENESS = 0.05  # of the time that the trial sleeps
+
+
+@dataclass(frozen=True)
+class Slot:
+    index: int
+    cell: Cell
+    rep: int
+
+    def expected_ms(self) -> float:
+        return self.cell.asleep_ms() + self.cell.busy_ms()
+
+
+def plan(cells: Sequence[Cell], reps: int, seed: int) -> list[Slot]:
+    """Round after round over all cells, each shuffled, so that drift falls on every arm alike."""
+    shuffler, numbered = random.Random(seed), list(enumerate(cells))
+    return [
+        Slot(index, cell, rep)
+        for rep in range(reps)
+        for index, cell in shuffler.sample(numbered, len(numbered))
+    ]
+
+
+def sleeps(cell: Cell) -> bool:
+    return cell.isolation == "warm" and cell.asleep_ms() >= _SLEEPER_MS
+
+
+def side_by_side(
+    slots: Sequence[Slot],
+    cores: int,
+    conduct: Callable[[Slot], Conducted],
+    wanted: Callable[[Slot], bool],
+) -> Iterator[tuple[Slot, Conducted]]:
+    """Run trials that mostly sleep in lanes: one more after a punctual trial, half as many after
+    a late one, and never more than a quarter of the cores' worth of work."""
+    waiting, lanes = deque(slots), 2
+    running: dict[Future[Conducted], Slot] = {}
+
+    def fits(slot: Slot) -> bool:
+        load = sum(s.cell.busy_ms() / s.expected_ms() for s in [slot, *running.values()])
+        return not running or (len(running) < lanes and load <= _SHARE_OF_CORES * cores)
+
+    pool = ThreadPoolExecutor(_MOST_LANES)
+    try:
+        while waiting or running:
+            while waiting and fits(waiting[0]):
+                if wanted(slot := waiting.popleft()):
+                    running[pool.submit(conduct, slot)] = slot
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                slot, conducted = running.pop(future), future.result()
+                late = _was_late(slot, conducted)
+                lanes = max(1, lanes // 2) if late else min(_MOST_LANES, lanes + 1)
+                yield slot, conducted
+    finally:
+        pool.shutdown(wait=False)  # trials under way end when the lab closes
+
+
+def _was_late(slot: Slot, conducted: Conducted) -> bool:
+    tolerated_ns = _TOLERATED_LATENESS * slot.cell.asleep_ms() * 1e6
+    calls = conducted.history.calls
+    return any(c.due_ns is not None and c.began_ns - c.due_ns > tolerated_ns for c in calls)

@@ -1,0 +1,1 @@
+"""Runs a scenario, the paper or a check into a run folder."""

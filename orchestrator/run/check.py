@@ -1,0 +1,121 @@
+"""`resumebench.check`: the check as a function, for pytest."""
+
+import json
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from resumebench.analysis.kinds.check import exports
+from resumebench.analysis.kinds.check.findings import as_text
+from resumebench.analysis.outputs import replace_file
+from resumebench.errors import BadInput
+from resumebench.hosts.fleet import read_hosts
+from resumebench.orchestrator.plan.check_options import (
+    Options,
+    project_python,
+    scenario_of,
+    with_kept,
+)
+from resumebench.orchestrator.run.exit_status import exit_status
+from resumebench.orchestrator.run.runner import Result, Settings, Watcher, run_scenario
+
+JUNIT, MARKDOWN = "junit.xml", "summary.md"
+
+_Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, repr=False)
+class Checked:
+    """The result of a check. It is true if the check passed, and prints as its findings."""
+
+    folder: Path
+    summary: dict[str, Any]
+    exit_status: int
+    failures: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_status == 0
+
+    @property
+    def findings(self) -> list[dict[str, Any]]:
+        return list(self.summary["findings"])
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        findings = [as_text(finding, self.folder) for finding in self.findings]
+        return "\n\n".join([self.summary["finding"], *findings, *self.failures])
+
+
+def check(
+    target: str = "",
+    *,
+    input: Any = None,
+    answers: Sequence[Any] = (),
+    effects: Sequence[str] = (),
+    returns: Mapping[str, Any] | None = None,
+    key: str = "",
+    config: Mapping[str, Any] | None = None,
+    context: Any = None,
+    python: _Path = "",
+    hosts: _Path = "",
+    dsn: str | None = None,
+    out: _Path | None = None,
+    **keys: Any,
+) -> Checked:
+    """Check a workflow as `resumebench check` does. `keys` are those of its --set.
+
+    What is left out comes from [tool.resumebench]. Without `out`, the run folder is a temporary
+    one. Raises `BadInput` where the command would exit with 2.
+    """
+    if isinstance(answers, str) or not isinstance(answers, Sequence):
+        raise BadInput("answers is a list with one answer for each question, such as [True].")
+
+    def text(value: Any) -> str:
+        return "" if value is None else json.dumps(value)
+
+    options = Options(
+        target=target,
+        input=text(input),
+        answer=[json.dumps(answer) for answer in answers],
+        effect=[effects] if isinstance(effects, str) else effects,
+        returns=[f"{name}={json.dumps(value)}" for name, value in (returns or {}).items()],
+        key=key,
+        config=text(config),
+        context=text(context),
+        set=keys,
+        python=os.fspath(python),
+        hosts=os.fspath(hosts),
+    )
+    folder = Path(out or tempfile.mkdtemp(prefix="resumebench-check-"))
+    result = run_check(with_kept(options), folder, dsn)
+    status = int(exit_status(result, strict=True))
+    return Checked(result.folder, result.summary, status, result.failures)
+
+
+def run_check(
+    options: Options, out: Path | None, dsn: str | None, watcher: Watcher | None = None
+) -> Result:
+    scenario = scenario_of(options)
+    hosts = read_hosts(Path(options.hosts) if options.hosts else None, project_python(options))
+    if out and out.is_dir() and any(out.iterdir()):
+        raise BadInput(f"{out} already exists, and is never overwritten. Choose another --out.")
+    result = run_scenario(scenario, Settings(out, hosts, dsn), watcher)
+    junit = exports.junit(result.summary, result.folder, result.failures)
+    markdown = exports.markdown(result.summary, result.folder)
+    for text, name, copy in ((junit, JUNIT, options.junit), (markdown, MARKDOWN, options.markdown)):
+        replace_file(result.folder / name, text)
+        try:
+            if copy:
+                Path(copy).parent.mkdir(parents=True, exist_ok=True)
+                Path(copy).write_text(text, encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise BadInput(
+                f"{copy}: cannot be written ({error.strerror}). It is in {result.folder / name}."
+            ) from None
+    return result

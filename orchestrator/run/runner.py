@@ -1,0 +1,217 @@
+"""Runs a scenario into a run folder: set up, rehearse each arm, conduct the trials, derive."""
+
+import importlib.metadata
+import itertools
+import platform
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Protocol
+
+from resumebench.analysis.kinds.table import reading_of
+from resumebench.analysis.outcomes import Outcome
+from resumebench.analysis.outputs import write_summary
+from resumebench.analysis.reading import Summary
+from resumebench.analysis.run import Manifest, read_history, read_run
+from resumebench.errors import BadInput, HostLost
+from resumebench.hosts.fleet import Listed
+from resumebench.hosts.transports.local import LocalHost
+from resumebench.orchestrator.kinds.table import kind_named
+from resumebench.orchestrator.lab.cell import Cell
+from resumebench.orchestrator.lab.lab import Lab, open_lab
+from resumebench.orchestrator.lab.run_trial import Conducted, conduct
+from resumebench.orchestrator.plan import slots as schedule
+from resumebench.orchestrator.plan.preflight import rehearse
+from resumebench.orchestrator.plan.scenario import Scenario
+from resumebench.orchestrator.plan.slots import Slot
+from resumebench.orchestrator.run.folder import (
+    RunFolder,
+    choose_folder,
+    copy_published,
+    open_run_folder,
+)
+
+_MOST_STRAYS = 100
+_FAILURES_PER_CELL = 2  # in a row, after which the cell's other trials would only fail too
+
+
+class Watcher(Protocol):
+    def status(self, text: str) -> None:
+        """What set-up is doing."""
+
+    def planned(self, folder: Path, expected_ms: Sequence[float]) -> None:
+        """The trials still to run, by how long each should take."""
+
+    def finished(self, expected_ms: float) -> None:
+        """One of them is over, or has been given up."""
+
+
+class Unwatched:
+    def status(self, text: str) -> None: ...
+    def planned(self, folder: Path, expected_ms: Sequence[float]) -> None: ...
+    def finished(self, expected_ms: float) -> None: ...
+
+
+@dataclass(frozen=True)
+class Settings:
+    out: Path | None = None
+    hosts: Sequence[Listed] = (LocalHost(),)
+    dsn: str | None = field(default=None, repr=False)
+    continuing: bool = False
+    serial: bool = False
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path
+    summary: Summary
+    failures: tuple[str, ...] = ()  # how the instrument failed, if it did
+
+
+def run_scenario(scenario: Scenario, settings: Settings, watcher: Watcher | None = None) -> Result:
+    watcher = watcher or Unwatched()
+    path, failures = record(scenario, settings, watcher)
+    watcher.status("writing the report")
+    return Result(path, derive(path), failures)
+
+
+def derive(folder: Path) -> Summary:
+    """Make the summary, the table, the figures and the report from the history."""
+    from resumebench.analysis.report.pages import write_report
+    from resumebench.analysis.summary import summarize
+
+    run = read_run(folder)
+    summary = summarize(run)
+    write_summary(folder, summary)
+    write_report(folder, run, summary)
+    return summary
+
+
+def record(
+    scenario: Scenario, settings: Settings, watcher: Watcher
+) -> tuple[Path, tuple[str, ...]]:
+    """Conduct the trials that the folder lacks. Returns it, and how the instrument failed."""
+    if settings.dsn and any(cell.backend == "postgres" for cell in scenario.cells):
+        from resumebench.hosts.backends.postgres import parse_dsn
+
+        parse_dsn(settings.dsn)
+    elif settings.dsn:
+        raise BadInput("--dsn is given, but no cell uses it. Add --set backend=postgres.")
+    wanted = manifest_of(scenario)
+    path = choose_folder(settings.out, wanted, settings.continuing)
+    with (
+        open_run_folder(path, wanted, settings.continuing) as folder,
+        open_lab(settings.hosts, path / "logs", settings.dsn, watcher.status) as lab,
+    ):
+        cells = _prepare(scenario, lab, folder)
+        copy_published(kind_named(scenario.kind).cites, path)
+        try:
+            failures = _conduct_all(scenario, cells, lab, folder, settings, watcher)
+        finally:
+            _note_setting(lab, folder)
+        if strays := folder.manifest.strays:
+            failures.append(f"{strays[0]} fired when no trial was under way to count it.")
+    return path, tuple(dict.fromkeys([*folder.manifest.failed.values(), *failures]))
+
+
+def manifest_of(scenario: Scenario) -> Manifest:
+    return Manifest(
+        name=scenario.name,
+        kind=scenario.kind,
+        reps=scenario.reps,
+        seed=scenario.seed,
+        scenario=scenario.values(),
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        tool={
+            "resumebench": importlib.metadata.version("resumebench"),
+            "python": platform.python_version(),
+        },
+    )
+
+
+def _prepare(scenario: Scenario, lab: Lab, folder: RunFolder) -> list[Cell]:
+    """Settle which cells there are, and which of them cannot run."""
+    kind = kind_named(scenario.kind)
+    if folder.manifest.cells:
+        cells = [kind.cell(**keys) for keys in folder.manifest.cells]
+    else:
+        cells = list(kind.expand(scenario.cells, lab))
+        folder.amend(cells=[cell.model_dump(mode="json") for cell in cells])
+    rehearsed = rehearse(cells, lab)
+    folder.amend(unsupported=rehearsed.unsupported, failed=rehearsed.failed)
+    _note_setting(lab, folder)
+    return cells
+
+
+def _note_setting(lab: Lab, folder: RunFolder) -> None:
+    manifest = folder.manifest
+    for name, versions in lab.templates.packages.items():
+        before = manifest.packages.get(name, versions)
+        for package in sorted((before.keys() & versions.keys()) - {"resumebench"}):
+            if before[package] != versions[package]:
+                raise BadInput(
+                    f"{folder.path} was begun with {package} {before[package]}, and now there is "
+                    f"{versions[package]}. Start a new run, so that versions are not mixed."
+                )
+    backends = {name: backend.describe() for name, backend in lab.backends.items()}
+    hosts: dict[str, Any] = {h["name"]: h for h in [*manifest.hosts, *lab.fleet.describe()]}
+    folder.amend(
+        strays=list(dict.fromkeys([*manifest.strays, *lab.ledger.strays]))[:_MOST_STRAYS],
+        hosts=list(hosts.values()),
+        backends={**manifest.backends, **backends},
+        packages={**manifest.packages, **lab.templates.packages},
+    )
+
+
+def _conduct_all(
+    scenario: Scenario,
+    cells: Sequence[Cell],
+    lab: Lab,
+    folder: RunFolder,
+    settings: Settings,
+    watcher: Watcher,
+) -> list[str]:
+    protocol = kind_named(scenario.kind).protocol
+    history = read_history(folder.path)
+    judge = reading_of(scenario.kind).judge
+    done = {(t.cell, t.rep) for t in history if t.unsupported or judge(t).outcome != Outcome.VOID}
+    given_up = {*folder.manifest.unsupported, *folder.manifest.failed}
+    given_up |= {trial.cell for trial in history if trial.unsupported}
+    slots = [
+        slot
+        for slot in schedule.plan(cells, scenario.reps, scenario.seed)
+        if slot.index not in given_up and (slot.index, slot.rep) not in done
+    ]
+    watcher.planned(folder.path, [slot.expected_ms() for slot in slots])
+
+    def wanted(slot: Slot) -> bool:
+        if slot.index in given_up:
+            watcher.finished(slot.expected_ms())
+        return slot.index not in given_up
+
+    def run(slot: Slot, shared: bool = False) -> Conducted:
+        return conduct(lab, protocol, slot.cell, slot.index, slot.rep, scenario.seed, shared)
+
+    sleepers = [slot for slot in slots if schedule.sleeps(slot.cell) and not settings.serial]
+    alone = [slot for slot in slots if settings.serial or not schedule.sleeps(slot.cell)]
+    cores = min(connection.facts["cores"] for connection in lab.fleet.connections)
+    failures: dict[int, str] = {}
+    failures_in_a_row: Counter[int] = Counter()
+    for slot, conducted in itertools.chain(
+        ((slot, run(slot)) for slot in alone if wanted(slot)),
+        schedule.side_by_side(sleepers, cores, lambda slot: run(slot, True), wanted),
+    ):
+        folder.append(conducted.history)
+        watcher.finished(slot.expected_ms())
+        if isinstance(conducted.failure, HostLost):
+            return [str(conducted.failure)]
+        if conducted.failure:
+            failures.setdefault(slot.index, f"trial {conducted.history.id}: {conducted.failure}")
+        failures_in_a_row[slot.index] = (
+            failures_in_a_row[slot.index] + 1 if conducted.failure else 0
+        )
+        if conducted.history.unsupported or failures_in_a_row[slot.index] >= _FAILURES_PER_CELL:
+            given_up.add(slot.index)
+    return list(failures.values())

@@ -1,0 +1,1 @@
+"""AutoGen as a subject."""

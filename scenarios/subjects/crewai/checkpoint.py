@@ -1,0 +1,94 @@
+"""CrewAI with CheckpointConfig, which writes a file in the background after each method.
+
+A pending question is not part of a checkpoint: CrewAI keeps it in SQLite, as it does with @persist.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from crewai import CheckpointConfig
+from crewai.state.provider.json_provider import JsonProvider
+from pydantic import PrivateAttr
+
+from resumebench.scenarios.subjects.crewai.flows import CrewAI
+from resumebench.scenarios.subjects.interface import Probe, Setup, State
+from resumebench.scenarios.subjects.plans import Effects
+
+
+def _watched_provider(probe: Probe) -> Any:
+    class Watched(JsonProvider):  # type: ignore[misc]
+        # Writes overlap, so each needs a name of its own for its two points to stay a pair.
+        _numbers: Any = PrivateAttr(default_factory=lambda: itertools.count(1))
+
+        def checkpoint(self, data: str, location: str, **lineage: Any) -> Any:
+            with Effects(probe, Path(location).name).operation(f"checkpoint {next(self._numbers)}"):
+                return super().checkpoint(data, location, **lineage)
+
+    return Watched
+
+
+class Checkpointed(CrewAI):
+    def __init__(self, setup: Setup, probe: Probe) -> None:
+        self._folder = Path(setup.address)
+        super().__init__(setup, probe, self._folder / "questions.sqlite")
+        self._provider = _watched_provider(probe)
+
+    def start(self, run: str) -> State:
+        return self._kick_off(run)
+
+    def recover(self, run: str) -> State:
+        if (state := self.inspect(run)).status != "running":
+            return state
+        if not (checkpoints := self._checkpoints(run)):
+            return self._kick_off(run)
+
+        def restore() -> tuple[Any, Any]:
+            flow = self._flow.from_checkpoint(self._config(run, restore_from=checkpoints[-1][0]))
+            return flow, flow.kickoff(from_checkpoint=self._config(run))
+
+        return self._run(run, restore)
+
+    def stored_notes(self, run: str) -> list[Any]:
+        return [values["notes"] for _, values in self._checkpoints(run)]
+
+    def _run(self, run: str, request: Callable[[], tuple[Any, Any]]) -> State:
+        """CrewAI serialises its event record while other threads add to it, and pydantic may panic.
+        That checkpoint is lost, and the call raises once its steps have run: the store is asked."""
+        try:
+            return super()._run(run, request)
+        except BaseException as error:
+            if type(error).__name__ != "PanicException":  # no Exception, and not importable
+                raise
+            traceback.print_exc()
+            return dataclasses.replace(self.inspect(run), detail={"checkpoint_panic": str(error)})
+
+    def _settings(self, run: str) -> dict[str, Any]:
+        return {"checkpoint": self._config(run)}
+
+    def _config(self, run: str, **more: Any) -> Any:
+        where = {"location": str(self._folder / run), "provider": self._provider()}
+        return CheckpointConfig(on_events=["method_execution_finished"], **where, **more)
+
+    def _stored(self, run: str) -> Any:
+        checkpoints = self._checkpoints(run)
+        return checkpoints[-1][1] if checkpoints else super()._stored(run)
+
+    def _checkpoints(self, run: str) -> list[tuple[Path, Any]]:
+        """Each with its state, the furthest last. They may be written out of turn, or half."""
+        found = []
+        for path in sorted((self._folder / run).rglob("*.json"), key=lambda p: p.stat().st_mtime):
+            with contextlib.suppress(json.JSONDecodeError):
+                # After a restore, the flow that was loaded is stored before the one that runs.
+                flow = json.loads(path.read_bytes())["entities"][-1]
+                found.append((path, flow["checkpoint_state"]))
+        return sorted(found, key=lambda checkpoint: len(checkpoint[1]["done"]))
+
+
+def open(setup: Setup, probe: Probe) -> Checkpointed:
+    return Checkpointed(setup, probe)

@@ -1,0 +1,1 @@
+"""DBOS as a subject."""

@@ -1,0 +1,1 @@
+"""LangGraph as a subject."""

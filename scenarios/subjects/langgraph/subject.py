@@ -1,0 +1,23 @@
+"""What a worker opens for the subject `langgraph`."""
+
+import contextlib
+import importlib
+
+from resumebench.scenarios.subjects.interface import STEPS_BEFORE_QUESTION, Probe, Setup
+from resumebench.scenarios.subjects.langgraph import workflows
+from resumebench.scenarios.subjects.langgraph.adapter import LangGraph
+
+
+def preload() -> None:
+    """Import the gates before the fork. One that cannot load fails later, where it is used."""
+    for gate in ("resumegate", "remit.langgraph_shim"):
+        with contextlib.suppress(Exception):
+            importlib.import_module(gate)
+
+
+def open(setup: Setup, probe: Probe) -> LangGraph:
+    if setup.options["workflow"] not in STEPS_BEFORE_QUESTION or setup.options.get("probing"):
+        from resumebench.scenarios.subjects.langgraph import probes
+
+        return probes.open(setup, probe)
+    return LangGraph(setup, probe, workflows.build)

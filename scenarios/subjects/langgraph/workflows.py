@@ -1,0 +1,95 @@
+"""The bundled workflows, in LangGraph's graph API and in its functional API."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, TypedDict
+
+from langgraph.func import entrypoint, task
+from langgraph.graph import END, START, StateGraph
+from langgraph.types import interrupt
+
+from resumebench.scenarios.subjects.interface import (
+    APPROVED_STEP,
+    STEPS_BEFORE_QUESTION,
+    Probe,
+    Setup,
+)
+from resumebench.scenarios.subjects.langgraph.gate import emit_once
+from resumebench.scenarios.subjects.langgraph.savers import STEPS
+
+# In the crash experiments these have no effect outside `once`. "order" is the entrypoint.
+REPLAY_SAFE = STEPS | {"order"}
+
+_QUESTION = "Approve the payment?"
+
+# Does the work of a step, given the run, the step's name and the answer.
+Perform = Callable[[str, str, Any], None]
+
+
+class Order(TypedDict, total=False):
+    run: str
+    done: Annotated[list[str], operator.add]
+    answers: dict[str, Any]
+
+
+def build(setup: Setup, probe: Probe, saver: Any) -> Any:
+    options = setup.options
+    through_once = setup.gate == "resumegate" and options.get("crashes")
+
+    def perform(run: str, step: str, answer: Any) -> None:
+        if step == APPROVED_STEP:
+            probe.point(run, "answer accepted")
+            probe.work(run)
+        if through_once:
+            emit_once(probe, run, step, answer, options.get("idempotent", False))
+        else:
+            probe.emit(run, step, answer, key=f"{run}/{step}")
+
+    steps = list(STEPS_BEFORE_QUESTION[options["workflow"]])
+    if options.get("question", True):
+        steps.append(APPROVED_STEP)
+    return (_functional if options.get("api") == "functional" else _graph)(steps, perform, saver)
+
+
+def output_of(step: str, answer: Any) -> Order:
+    if step == APPROVED_STEP:
+        return {"done": [step], "answers": {step: answer}}
+    return {"done": [step]}
+
+
+def _graph(steps: Sequence[str], perform: Perform, saver: Any) -> Any:
+    def node_for(step: str) -> Callable[..., Order]:
+        def node(state: Order) -> Order:
+            answer = interrupt(_QUESTION) if step == APPROVED_STEP else None
+            perform(state["run"], step, answer)
+            return output_of(step, answer)
+
+        return node
+
+    builder = StateGraph(Order)
+    builder.add_sequence([(step, node_for(step)) for step in steps])
+    builder.add_edge(START, steps[0]).add_edge(steps[-1], END)
+    return builder.compile(checkpointer=saver)
+
+
+def _functional(steps: Sequence[str], perform: Perform, saver: Any) -> Any:
+    def task_for(step: str) -> Any:
+        def work(run: str, answer: Any) -> str:
+            perform(run, step, answer)
+            return step
+
+        work.__name__ = step
+        return task(work)
+
+    tasks = {step: task_for(step) for step in steps}
+
+    @entrypoint(checkpointer=saver)
+    def order(request: Order) -> Order:
+        done, answers = [], {}
+        for step in steps:
+            if step == APPROVED_STEP:
+                answers[step] = interrupt(_QUESTION)
+            done.append(tasks[step](request["run"], answers.get(step)).result())
+        return {"done": done, "answers": answers}
+
+    return order

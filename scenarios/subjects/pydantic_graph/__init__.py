@@ -1,0 +1,1 @@
+"""pydantic-graph as a subject."""

@@ -1,0 +1,94 @@
+"""The parts of a check that need no workflow: its checker, its options and its exports."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from resumebench.analysis.history import Call, Emission, State, TrialHistory
+from resumebench.analysis.kinds.check import exports
+from resumebench.analysis.kinds.check.checker import Site, calls_per_site, dues_of, judge
+from resumebench.errors import BadInput
+from resumebench.orchestrator.plan.check_options import Options, scenario_of, with_kept
+
+SITE = Site("charge", "pay")
+WHO = {"run": "r", "worker": "w", "host": "h"}
+
+
+def trial_of(items, due):
+    where = {"node": "pay", "arguments": ""}
+    emissions = [Emission(step="charge", item=i, answer=where, at_ns=0, **WHO) for i in items]
+    look = {"method": "inspect", "status": "ok", "state": State(status="finished")}
+    calls = [Call(id=0, began_ns=0, ended_ns=0, **look, **WHO)]
+    dues = dues_of("r", {SITE: due})
+    return TrialHistory(cell=0, rep=0, runs=["r"], dues=dues, calls=calls, emissions=emissions)
+
+
+@given(st.lists(st.sampled_from("abcde")), st.integers(1, 4))
+def test_only_the_due_number_of_distinct_calls_is_once(items, due):
+    repeated = len(items) > due or len(set(items)) < len(items)
+    expected = "duplicated" if repeated else "lost" if len(items) < due else "once"
+    assert judge(trial_of(items, due)).outcome == expected
+
+
+def test_a_plain_run_is_due_each_item_once():
+    assert calls_per_site(trial_of("aba", 0)) == {SITE: 2}
+
+
+@given(st.text(min_size=1).map(lambda text: f"<b>|`]]>{text}"))
+def test_the_users_text_stays_text(text):
+    cell = {"cell": 0, "probe": text, "target": text, "evidence": text, "family": "kill"}
+    cell |= {"verdict": "violated", "outcomes": {}}
+    summary = {"cells": [cell], "axes": [], "findings": [], "finding": text, "warnings": []}
+    parsed = ElementTree.fromstring(exports.junit(summary, Path()).encode())
+    assert parsed.find(".//failure").get("message").startswith("<b>|`]]>")
+    assert r"\<b\>\|\`\]\]\>" in exports.markdown(summary, Path())
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "app.py").touch()
+    return tmp_path
+
+
+def test_the_command_line_overrides_what_is_kept(project):
+    (project / "langgraph.json").write_text('\ufeff{"graphs": {"a": "./app.py:graph"}}')
+    (project / "pyproject.toml").write_text(
+        '[tool.resumebench]\ninput = { n = 1 }\nanswer = [true, "yes"]\neffect = "pay:charge"\n'
+        'set = { gate = "resumegate", racers = 3 }\n'
+    )
+    (cell,) = scenario_of(with_kept(Options(input="[2]", set={"racers": 5}))).cells
+    assert (cell.target, cell.gate, cell.racers) == ("app.py:graph", "resumegate", 5)
+    assert (json.loads(cell.input), json.loads(cell.answers)) == ([2], [True, "yes"])
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"input": "{'a': 1}"}, "--input is not valid JSON"),
+        ({"answer": ["yes"]}, "--answer is not valid JSON"),
+        ({"input": "[" * 100_000}, "not valid JSON"),
+        ({"effect": ["payments.charge"]}, "write MODULE:FUNCTION"),
+        ({"effect": ["p:charge"], "returns": ["chrage=1"]}, 'Did you mean "charge"'),
+        ({"target": "gone.py:graph"}, "no such file"),
+        ({"target": "app.py"}, "FILE.py:NAME"),
+        ({"set": {"racer": 3}}, 'Did you mean "racers"'),
+    ],
+)
+def test_bad_options_name_their_cause(project, options, said):
+    with pytest.raises(BadInput, match=said):
+        scenario_of(Options(**{"target": "app.py:graph", **options}))
+
+
+def test_the_marker_is_harmless_in_production():
+    code = (
+        "import sys, resumebench; assert resumebench.effect('pay', key='k') is False; "
+        "assert not [name for name in sys.modules if name.startswith('resumebench.')]"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,89 @@
+"""Kind `conformance` as a user meets it: its keys, its matrix, and the paper beside it."""
+
+import csv
+import dataclasses
+import json
+from pathlib import Path
+
+import pytest
+from toy_contract import with_flaw
+
+from resumebench import scenarios
+from resumebench.analysis.kinds.conformance.probes import CIRCUMSTANCES, PROBES, PROPERTIES
+from resumebench.analysis.kinds.conformance.tables import MATRICES
+from resumebench.analysis.run import read_run
+from resumebench.analysis.summary import summarize
+from resumebench.errors import BadInput
+from resumebench.orchestrator.kinds.conformance.cell import expand
+from resumebench.orchestrator.plan.scenario import load_scenario
+
+PUBLISHED = Path(scenarios.__file__).parent / "paper" / "published" / "conformance.csv"
+CLAIMS = list(csv.DictReader(PUBLISHED.read_text().splitlines()))
+
+
+def cells_of(name, *settings):
+    return expand(load_scenario(name, settings).cells, None)
+
+
+def test_the_standard_probes_cover_every_property():
+    assert {cell.property for cell in cells_of("conformance")} == set(PROPERTIES)
+
+
+def test_the_matrix_has_one_place_for_every_probe():
+    assert sorted(name for names in MATRICES.values() for name in names) == sorted(PROPERTIES)
+    for name, circumstances in CIRCUMSTANCES.items():
+        placed = sorted(probe for probes in circumstances.values() for probe in probes)
+        assert placed == sorted(probe for probe in PROBES if PROBES[probe].property == name)
+
+
+def test_property_and_probe_narrow_the_run():
+    cells = cells_of("conformance", "property=fd,cv", "gate=none")
+    assert [(c.property, c.probe) for c in cells] == [("FD", "fork"), ("CV", "invalid-write")]
+    with pytest.raises(BadInput, match='"race" probes CO-e'):
+        cells_of("conformance", "property=FD", "probe=race")
+    with pytest.raises(BadInput, match='Did you mean "fork"'):
+        cells_of("conformance", "probe=frok")
+
+
+def test_a_gate_that_does_not_fit_is_left_out_unless_nothing_else_was_asked_for():
+    gated = {(c.subject, c.gate) for c in cells_of("paper/conformance") if c.gate != "none"}
+    assert gated == {("langgraph==1.2.9", "remit"), ("langgraph==1.2.9", "resumegate")}
+    assert {cell.gate for cell in cells_of("conformance", "subject=crewai")} == {"none"}
+    asked = cells_of("conformance", "subject=crewai", "gate=remit")
+    assert all(cell.unsupported() for cell in asked)
+
+
+def test_the_papers_scenario_probes_every_published_verdict():
+    probed = {(cell.subject, cell.probe) for cell in cells_of("paper/conformance")}
+    for claim in CLAIMS:
+        assert (f"{claim['subject']}=={claim['version']}", claim["probe"]) in probed
+        assert PROBES[claim["probe"]].property == claim["property"]
+
+
+def test_langgraph_comes_out_as_published(cli, tmp_path):
+    published = [c["probe"] for c in CLAIMS if c["version"] == "1.2.9"]
+    more = ["crash-continue", "resubmit-control", "tasks-crash-continue", "code-above-question"]
+    settings = ["--set", f"probe={','.join(published + more)}", "--set", "gate=none"]
+    done = cli("run", "conformance", *settings, "--set", "reps=1", "--out", "run")
+    assert done.returncode == 0, done.stderr
+    assert f"{len(published)} of {len(published)} published verdicts came out alike" in done.stdout
+    assert ["fork", "FD", "wrong", "answer"] in [line.split() for line in done.stdout.splitlines()]
+
+    summary = json.loads((tmp_path / "run" / "summary.json").read_text())
+    cells = {cell["probe"]: cell for cell in summary["cells"]}
+    assert [cells[name]["verdict"] for name in more] == ["held", "violated", "held", "violated"]
+    assert cells["crash-resubmit"]["repeated_finished"] == 1
+    assert "the fork was given false" in (tmp_path / "run" / "report.html").read_text()
+
+    uncited = summarize(dataclasses.replace(read_run(tmp_path / "run"), published={}))
+    assert [c["verdict"] for c in uncited["cells"]] == [c["verdict"] for c in summary["cells"]]
+
+
+def test_the_matrix_sets_subjects_side_by_side(cli, tmp_path):
+    subjects = ",".join(with_flaw(flaw, tmp_path) for flaw in ("none", "reruns_above"))
+    settings = ["--set", f"subject={subjects}", "--set", "probe=interrupt,code-above-question"]
+    done = cli("run", "conformance", *settings, "--set", "gate=none", "--out", "run", "--strict")
+    assert done.returncode == 1, done.stderr
+    rows = [line.split() for line in done.stdout.splitlines()]
+    assert ["none.py", "✓", "✓"] in rows
+    assert ["reruns_above.py", "✓", "✗*"] in rows

@@ -1,0 +1,179 @@
+"""Every bundled framework for real, at the paper's version. One lab, so each is imported once."""
+
+import os
+
+import pytest
+
+from resumebench.analysis.kinds.table import reading_of
+from resumebench.hosts.backends.temporal import find_program
+from resumebench.hosts.remote.provision import cache_folder
+from resumebench.hosts.transports.local import LocalHost
+from resumebench.orchestrator.kinds.table import kind_named
+from resumebench.orchestrator.lab.lab import open_lab
+from resumebench.orchestrator.lab.run_trial import conduct
+from resumebench.scenarios.subjects.catalog import SUBJECTS
+
+FRAMEWORKS = [name for name in SUBJECTS if name != "langgraph"]
+EVERYWHERE = {"cold-restart": "once", "second-answer": "once", "two-questions": "once"}
+EXPECTED = {
+    "crewai": {
+        "race": "duplicated",
+        "crash-prefix": "duplicated",
+        "invalid-write": "property_violated",
+    },
+    "crewai-checkpoint": {"race": "duplicated", "crash-prefix": "once"},
+    "llamaindex": {
+        "race": "duplicated",
+        "crash-prefix": "once",
+        "fork": "once",
+        "code-above-question": "duplicated",
+        "invalid-write": "property_violated",
+    },
+    "pydantic-graph": {"crash-prefix": "stranded", "invalid-write": "property_violated"},
+    "autogen": {
+        "race": "duplicated",
+        "crash-prefix": "once",
+        "fork": "once",
+        "invalid-write": "once",
+    },
+    "dbos": {
+        "race": "once",
+        "conflicting-answers": "once",
+        "late-duplicate": "once",
+        "crash-resubmit": "once",
+        "fork-resent": "once",
+    },
+    "temporal": {
+        "race": "once",
+        "conflicting-answers": "once",
+        "late-duplicate": "once",
+        "unknown-id": "once",
+        "parallel-questions": "once",
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    with open_lab([LocalHost()], tmp_path_factory.mktemp("logs"), None) as lab:
+        yield lab
+        assert not lab.ledger.strays
+
+
+@pytest.fixture
+def trial(lab):
+    def run(kind, subject, **keys):
+        if subject == "temporal":
+            if not find_program():
+                pytest.skip("needs the Temporal CLI")
+            keys["lease_s"] = 2  # or a stall of a busy machine would pass for a dead worker
+        experiment = kind_named(kind)
+        cell = experiment.cell(subject=subject, **{"lease_s": 0.2, "timeout_s": 120, **keys})
+        history = conduct(lab, experiment.protocol, cell).history
+        assert not history.void
+        return history
+
+    return run
+
+
+def outcome(kind, history):
+    assert not history.unsupported
+    return reading_of(kind).judge(history).outcome
+
+
+def fired(history):
+    return [(emission.step, emission.answer) for emission in history.emissions]
+
+
+def attempts(subject):
+    """CrewAI now and then loses a checkpoint to a race of its own, which changes what follows."""
+    return range(4 if subject == "crewai-checkpoint" else 1)
+
+
+@pytest.mark.parametrize("subject", FRAMEWORKS)
+def test_the_probes_find_what_each_framework_does(trial, subject):
+    for probe, expected in {**EVERYWHERE, **EXPECTED[subject]}.items():
+        histories = (trial("conformance", subject, probe=probe) for _ in attempts(subject))
+        assert expected in (outcome("conformance", history) for history in histories), probe
+
+
+def test_pydantic_graph_lets_at_most_one_racer_pay(trial):
+    history = trial("race", "pydantic-graph", node_ms=100)
+    assert fired(history) in ([("s1", None), ("pay", True)], [("s1", None)])
+
+
+@pytest.mark.parametrize("probe", ["race", "crash-continue"])
+def test_dbos_holds_on_postgres_too(trial, postgres, probe):
+    history = trial("conformance", "dbos", backend="postgres", probe=probe)
+    assert outcome("conformance", history) == "once"
+
+
+@pytest.mark.parametrize(
+    ("subject", "again"),
+    [
+        ("crewai", [("s1", None), ("pay", True)]),
+        ("llamaindex", [("pay", True)]),
+        ("pydantic-graph", []),
+        ("autogen", [("pay", True)]),
+        ("dbos", [("pay", True)]),
+        ("temporal", [("pay", True)]),
+    ],
+)
+def test_what_fires_again_after_a_kill_just_after_paying(trial, subject, again):
+    history = trial("kill", subject, workflow="approval", point="after pay")
+    assert fired(history) == [("s1", None), ("pay", True), *again]
+    assert outcome("kill", history) == ("duplicated" if again else "stranded")
+
+
+def test_crewai_pays_without_the_answer_when_it_recovers_from_a_checkpoint(trial):
+    subject = "crewai-checkpoint"
+    # The node's time lets the background write land before the kill.
+    keys = {"probe": "kill-before-effect", "node_ms": 1000}
+    histories = (trial("conformance", subject, **keys) for _ in attempts(subject))
+    assert ("pay", None) in (fired(history)[-1] for history in histories)
+
+
+@pytest.mark.parametrize("subject", ["llamaindex", "dbos"])
+def test_overhead_times_a_subject_against_itself(trial, subject):
+    history = trial("overhead", subject, runs=2, concurrency=2)
+    assert outcome("overhead", history) == "once"
+    assert len(history.measures["arm"]["resume_us"][0]) == 2
+
+
+@pytest.mark.parametrize("subject", ["autogen", "dbos"])
+def test_a_step_that_raises_once_is_tried_again(trial, subject):
+    history = trial("conformance", subject, probe="node-error")
+    assert fired(history) == [("s1", None), ("s2", None), ("pay", True)]
+
+
+def test_a_control_has_no_window(trial):
+    assert outcome("window", trial("window", "dbos", node_ms=20)) == "once"
+
+
+@pytest.mark.parametrize("subject", ["crewai", "llamaindex", "pydantic-graph"])
+def test_a_field_added_to_the_state_reaches_a_parked_run(trial, subject):
+    history = trial("upgrade", subject, change="added")
+    assert fired(history)[-1] == ("invoice", {"amount": 120, "memo": "rent", "currency": "EUR"})
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "value"),
+    [("race", "saver", "async"), ("kill", "durability", "exit"), ("kill", "api", "functional")],
+)
+def test_an_option_that_a_subject_lacks_is_not_ignored(trial, kind, key, value):
+    control = {"point": "none"} if kind == "kill" else {}
+    assert f'"{key}"' in trial(kind, "pydantic-graph", **{key: value}, **control).unsupported
+
+
+def test_crewai_leaves_nothing_in_the_users_folders(trial, cli, tmp_path):
+    trial("race", "crewai-checkpoint", racers=1)  # makes the environment, which needs the real home
+    home, temporary, work = folders = [tmp_path / name for name in ("home", "tmp", "work")]
+    for folder in folders:
+        folder.mkdir()
+    env = {name: value for name, value in os.environ.items() if not name.startswith("XDG_")}
+    env |= {"HOME": str(home), "TMPDIR": str(temporary), "RESUMEBENCH_CACHE": str(cache_folder())}
+    keys = ["subject=crewai-checkpoint", "reps=1", "racers=2", "jitter_ms=0"]
+    done = cli("run", "race", *(f"--set={k}" for k in keys), "--out=../run", cwd=work, env=env)
+    assert done.returncode == 0, done.stderr
+    assert "unsupported" not in done.stdout
+    assert [path for folder in folders for path in folder.iterdir()] == []
