@@ -14,6 +14,7 @@ from pathlib import Path
 _RESOLVE_S = 20
 _MOST_HOPS = 8
 _USUAL_KEYS = ["~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa"]
+_USUAL_KNOWN_HOSTS = "~/.ssh/known_hosts"
 _DESTINATION = re.compile(
     r"(?:ssh://)?(?:(?P<user>[^\s]+)@)?"
     r"(?:(?P<name>\w[\w.-]*|\[[\w:.%]+\])(?::(?P<port>[0-9]{1,5}))?|(?P<bare>\w*:\w*:[\w:.%]*))"
@@ -39,9 +40,12 @@ class Hop:
     user: str
     key_files: tuple[Path, ...]
     only_key_files: bool  # whether ssh-agent's other keys are left untried
+    agent_socket: Path | None
     known_hosts: tuple[Path, ...]
-    alias: str | None  # the name under which known_hosts lists it
-    proxy_command: str | None
+    revoked_keys: Path | None
+    alias: str  # the name under which known_hosts lists it
+    jumps: str
+    proxy_command: str  # used only if there are no jumps
 
     def __str__(self) -> str:
         return f"{self.address} port {self.port}"
@@ -60,14 +64,11 @@ def hops_to(destination: Destination, hops_left: int = _MOST_HOPS) -> list[Hop]:
     """The jump hosts, if there are any, and then the destination. Raises ValueError."""
     if not hops_left:
         raise ValueError("its jump hosts lead round in a circle. Check ProxyJump in ~/.ssh/config.")
-    settings = _settings(destination)
-    jumps = destination.jump or _first(settings, "proxyjump")
-    if not jumps or jumps == "none":
-        return [_hop(destination, settings, _first(settings, "proxycommand"))]
-    earlier, _, last = jumps.rpartition(",")
+    hop = _hop(destination, _settings(destination))
+    if not hop.jumps or hop.jumps == "none":
+        return [hop]
+    earlier, _, last = hop.jumps.rpartition(",")
     jump = dataclasses.replace(parse_destination(last), jump=earlier or None)
-    *before, through = hops_to(jump, hops_left - 1)
-    hop = _hop(destination, settings, None)
     # A jump host may use the hosts file's key and known_hosts, as well as its own.
     key, known = destination.key_file, destination.known_hosts
     return [
@@ -76,41 +77,55 @@ def hops_to(destination: Destination, hops_left: int = _MOST_HOPS) -> list[Hop]:
             key_files=(key, *step.key_files) if key else step.key_files,
             known_hosts=(known, *step.known_hosts) if known else step.known_hosts,
         )
-        for step in [*before, through]
+        for step in hops_to(jump, hops_left - 1)
     ] + [hop]
 
 
-def _first(settings: dict[str, list[str]], name: str) -> str | None:
-    return next((value for value in settings.get(name, ()) if value != "none"), None)
+def _hop(destination: Destination, settings: dict[str, list[str]]) -> Hop:
+    def first(name: str) -> str:
+        return next((value for value in settings.get(name, ()) if value != "none"), "")
 
-
-def _hop(destination: Destination, settings: dict[str, list[str]], command: str | None) -> Hop:
-    address = _first(settings, "hostname") or destination.address
-    port = destination.port or int(_first(settings, "port") or 22)
-    user = destination.user or _first(settings, "user") or getpass.getuser()
+    address = first("hostname") or destination.address
+    port = destination.port or int(first("port") or 22)
+    user = destination.user or first("user") or getpass.getuser()
     tokens = {"h": address, "p": str(port), "r": user, "n": destination.address, "%": "%"}
+    tokens |= {"d": str(Path.home()), "i": str(os.getuid())}
 
     def expand(text: str) -> str:
-        meanings = {**tokens, "d": str(Path.home())}
-        return re.sub("%(.)", lambda token: meanings.get(token[1], token[0]), text)
+        return re.sub("%(.)", lambda token: tokens.get(token[1], token[0]), text)
 
     def paths(texts: list[str]) -> tuple[Path, ...]:
-        return tuple(dict.fromkeys(Path(expand(text)).expanduser() for text in texts))
+        named = (Path(expand(text)).expanduser() for text in texts if text not in ("", "none"))
+        return tuple(dict.fromkeys(named))
 
-    listed = [*settings.get("userknownhostsfile", ()), *settings.get("globalknownhostsfile", ())]
+    lines = settings.get("userknownhostsfile", [_USUAL_KNOWN_HOSTS])
+    lines = [*lines, *settings.get("globalknownhostsfile", ())]
     # `ssh -G` puts several paths on a line and does not quote them.
-    known = [path for line in listed for path in re.split(r" (?=[/~])", line)]
+    known = [path for line in lines for path in re.split(r" (?=[/~])", line)]
+    if _USUAL_KNOWN_HOSTS.replace("~", _account_home()) in known:
+        known.insert(0, _USUAL_KNOWN_HOSTS)
+    agent = settings.get("identityagent", ["SSH_AUTH_SOCK"])[0]
+    if re.fullmatch(r"SSH_AUTH_SOCK|\$\w+", agent):
+        agent = os.environ.get(agent.removeprefix("$"), "")
     key, known_hosts = destination.key_file, destination.known_hosts
     return Hop(
         address,
         port,
         user,
         key_files=(key,) if key else paths(settings.get("identityfile") or _USUAL_KEYS),
-        only_key_files=bool(key) or _first(settings, "identitiesonly") == "yes",
-        known_hosts=(known_hosts,) if known_hosts else paths(["~/.ssh/known_hosts", *known]),
-        alias=_first(settings, "hostkeyalias"),
-        proxy_command=command and expand(command),
+        only_key_files=bool(key) or first("identitiesonly") == "yes",
+        agent_socket=next(iter(paths([agent])), None),
+        known_hosts=(known_hosts,) if known_hosts else paths(known),
+        revoked_keys=next(iter(paths([first("revokedhostkeys")])), None),
+        alias=first("hostkeyalias").lower(),
+        jumps=expand(destination.jump or first("proxyjump")),
+        proxy_command=expand(first("proxycommand")),
     )
+
+
+def _account_home() -> str:
+    """What ~ means to ssh, which ignores $HOME."""
+    return next((user.pw_dir for user in pwd.getpwall() if user.pw_uid == os.getuid()), "")
 
 
 def _settings(destination: Destination) -> dict[str, list[str]]:
@@ -118,8 +133,10 @@ def _settings(destination: Destination) -> dict[str, list[str]]:
     if not shutil.which("ssh"):
         return _read_without_ssh(config, destination.address)
     command = ["ssh", "-G"]
-    if not any(Path(u.pw_dir) == Path.home() for u in pwd.getpwall() if u.pw_uid == os.getuid()):
-        command += ["-F", str(config)] if config.exists() else []  # ssh itself ignores $HOME
+    command += (
+        ["-F", str(config)] if Path(_account_home()) != Path.home() and config.exists() else []
+    )
+    command += ["-l", destination.user] if destination.user else []
     command += ["-p", str(destination.port)] if destination.port else []
     try:
         shown = subprocess.run(

@@ -1,6 +1,8 @@
 """Logging in to real SSH servers, and the messages when a host cannot be used."""
 
 import contextlib
+import getpass
+import os
 import shutil
 import subprocess
 import tempfile
@@ -15,6 +17,8 @@ from resumebench.errors import BadInput, HostLost
 from resumebench.hosts.backends.postgres_server import free_port
 from resumebench.hosts.fleet import open_fleet, read_hosts
 from resumebench.hosts.host import Endpoint
+from resumebench.hosts.transports.ssh import SshHost
+from resumebench.hosts.transports.ssh_config import Destination
 
 
 @pytest.fixture(autouse=True)
@@ -152,22 +156,100 @@ def test_ssh_config_is_read_without_an_ssh_program(contact, table, home, monkeyp
     assert contact({**table, "address": "lab", "user": None}).facts["boot_id"]
 
 
-def test_a_key_with_a_passphrase_works_through_ssh_agent(contact, table, home, monkeypatch):
-    locked = shutil.copy(table["key_file"], home / "locked")
-    subprocess.run(["ssh-keygen", "-qp", "-N", "open sesame", "-f", locked], check=True)
-    with pytest.raises(BadInput, match="passphrase: load it with ssh-add"):
-        contact({**table, "key_file": str(locked)})
-
+@pytest.fixture
+def ssh_agent(table):
+    """The socket of an ssh-agent that holds the key which the servers accept."""
     with tempfile.TemporaryDirectory() as short:  # a socket's path has room for 100 bytes
-        monkeypatch.setenv("SSH_AUTH_SOCK", f"{short}/agent")
-        with subprocess.Popen(["ssh-agent", "-D", "-a", f"{short}/agent"]) as agent:
+        path = Path(short, "agent")
+        with subprocess.Popen(["ssh-agent", "-D", "-a", path]) as agent:
             try:
-                wait_until(Path(short, "agent").exists, "ssh-agent listens")
-                subprocess.run(["ssh-add", "-q", table["key_file"]], check=True)
-                assert contact({**table, "key_file": str(locked)}).facts["boot_id"]
-                assert contact({**table, "key_file": None}).facts["boot_id"]
+                wait_until(path.exists, "ssh-agent listens")
+                env = {**os.environ, "SSH_AUTH_SOCK": str(path)}
+                subprocess.run(["ssh-add", "-q", table["key_file"]], check=True, env=env)
+                yield str(path)
             finally:
                 agent.terminate()
+
+
+def locked_copy(key_file, path):
+    shutil.copy(key_file, path)
+    subprocess.run(["ssh-keygen", "-qp", "-N", "open sesame", "-f", path], check=True)
+    return str(path)
+
+
+def test_a_key_with_a_passphrase_works_through_ssh_agent(
+    contact, table, home, ssh_agent, monkeypatch
+):
+    locked = locked_copy(table["key_file"], home / "locked")
+    with pytest.raises(BadInput, match="passphrase: load it with ssh-add"):
+        contact({**table, "key_file": locked})
+    monkeypatch.setenv("SSH_AUTH_SOCK", ssh_agent)
+    assert contact({**table, "key_file": locked}).facts["boot_id"]
+    assert contact({**table, "key_file": None}).facts["boot_id"]
+
+
+KEY = "IdentityFile {ssh}/key\n"
+ONLY = "IdentityAgent {agent}\nIdentitiesOnly yes\n"
+# Lines of ~/.ssh/config, and the refusal that they should lead to, if any.
+SETTINGS = {
+    "plain": (KEY, None),
+    "revoked": (KEY + "RevokedHostKeys {ssh}/right.pub", "is revoked in"),
+    "revoked in a KRL": (KEY + "RevokedHostKeys {ssh}/right.krl", "is revoked in"),
+    "another revoked": (KEY + "RevokedHostKeys {ssh}/wrong.pub", None),
+    "another revoked in a KRL": (KEY + "RevokedHostKeys {ssh}/wrong.krl", None),
+    "revocations missing": (KEY + "RevokedHostKeys {ssh}/absent", "cannot be read"),
+    "revocations damaged": (KEY + "RevokedHostKeys {ssh}/config", "cannot be read"),
+    "other known hosts": (KEY + "UserKnownHostsFile /dev/null", "is unknown"),
+    "no known hosts": (KEY + "UserKnownHostsFile none", "is unknown"),
+    "two known hosts": (KEY + "UserKnownHostsFile /dev/null {ssh}/known_hosts", None),
+    "alias not listed": (KEY + "HostKeyAlias elsewhere", "is unknown"),
+    "match user": ("Match user tester\n" + KEY, None),
+    "match user revokes": (KEY + "Match user tester\nRevokedHostKeys {ssh}/right.pub", "revoked"),
+    "match another user": ("Match user {me}\n" + KEY, "none fits"),
+    "agent named": ("IdentityAgent {agent}", None),
+    "agent by variable": ("IdentityAgent $MY_AGENT", None),
+    "agent switched off": ("IdentityAgent none", "none fits"),
+    "only another key": (ONLY + "IdentityFile {ssh}/locked-stranger", "none fits"),
+    "only a locked key": (ONLY + "IdentityFile {ssh}/locked", None),
+    "only a public key": (ONLY + "IdentityFile {ssh}/public.pub", None),
+    "only its public half": (ONLY + "IdentityFile {ssh}/public", None),
+    "jump as the same user": (KEY + "Host lab\nProxyJump %r@{jump}", None),
+}
+
+
+@pytest.mark.parametrize("case", SETTINGS)
+def test_ssh_config_means_what_it_means_to_ssh(case, ssh_servers, ssh_agent, home, monkeypatch):
+    (lines, refusal), (server, jump) = SETTINGS[case], ssh_servers
+    key_file = server.table["key_file"]
+    shutil.copy(key_file, home / "key")
+    shutil.copy(f"{key_file}.pub", home / "public.pub")
+    shutil.copy(server.table["known_hosts"], home / "known_hosts")
+    if "locked" in lines:
+        new_key(home / "stranger")
+        locked_copy(
+            home / "stranger" if "stranger" in lines else key_file, home / lines.split("/")[-1]
+        )
+    for name, key in (("right", server.host_key), ("wrong", jump.host_key)):
+        (home / f"{name}.pub").write_text(f"# Stolen\n\n{key}")
+        subprocess.run(["ssh-keygen", "-qkf", f"{name}.krl", f"{name}.pub"], cwd=home, check=True)
+    monkeypatch.setenv("MY_AGENT", ssh_agent)
+    if case == "agent switched off":
+        monkeypatch.setenv("SSH_AUTH_SOCK", ssh_agent)
+    places = {"ssh": home, "agent": ssh_agent, "jump": jump.table["address"]}
+    # The last lines stand for ssh's defaults, which lie in the account's home and not in $HOME.
+    (home / "config").write_text(
+        lines.format(**places, me=getpass.getuser())
+        + f"\nHost lab\nHostName {server.table['address']}\nHost *\nStrictHostKeyChecking yes"
+        + f"\nBatchMode yes\nUserKnownHostsFile {home}/known_hosts\nIdentityFile {home}/absent\n"
+    )
+    command = ["ssh", "-F", home / "config", "tester@lab", "true"]
+    by_ssh = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (by_ssh.returncode != 0) == bool(refusal), by_ssh.stderr
+    with (
+        pytest.raises(BadInput, match=refusal) if refusal else contextlib.nullcontext(),
+        SshHost("lab", Destination("lab", user="tester")).launch(["true"]),
+    ):
+        pass
 
 
 def test_sqlite_across_hosts_is_refused_before_any_trial(cli, hosts_file, table, tmp_path):
