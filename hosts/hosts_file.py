@@ -3,35 +3,21 @@
 import contextlib
 import os
 import shutil
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from resumebench.errors import BadInput
 from resumebench.hosts.host import LOOPBACK, Host
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.hosts.transports.ssh_config import Destination, parse_destination
-from resumebench.spelling import choose
+from resumebench.spelling import canonical, choose
 from resumebench.toml_file import read_toml
 
 MOST_HOSTS = 64
-_LONGEST_NAME = 64
-_KEYS = {
-    "local": ("python",),
-    "docker": ("image", "python"),
-    "ssh": (
-        "address",
-        "port",
-        "user",
-        "key_file",
-        "known_hosts",
-        "python",
-        "jump",
-        "private_address",
-    ),
-}
 _EXAMPLE = 'Each host is a line [[host]] and then its keys, such as kind = "docker".'
 
 
@@ -46,24 +32,82 @@ class Container:
 
 
 Listed = Host | Container
+Line = Annotated[str, Field(pattern=r"^\PC+$", description="one line of text, in quotes")]
+
+
+class _Table(BaseModel):
+    """One [[host]] table. A field's description finishes the sentence "KEY must be"."""
+
+    model_config = ConfigDict(str_strip_whitespace=True)
+
+    kind: str
+    name: Line = Field("", max_length=64, description="one line of at most 64 characters")
+    python: Line = ""
+
+    def usual_name(self) -> str:
+        return self.kind.lower()
+
+    def host(self, name: str, folder: Path, python: str | None) -> Listed:
+        return LocalHost(name, python or _local_python(self.python, folder))
+
+
+class _DockerTable(_Table):
+    image: Line = ""
+
+    def host(self, name: str, folder: Path, python: str | None) -> Listed:
+        return Container(name, self.image or None, self.python or None)
+
+
+class _SshTable(_Table):
+    address: Line = Field(description="a machine, or a name from ~/.ssh/config")
+    port: Annotated[int, BeforeValidator(str)] = Field(
+        0, ge=1, le=65535, description="a whole number from 1 to 65535"
+    )
+    user: Line = ""
+    key_file: Line = ""
+    known_hosts: Line = ""
+    jump: Line = ""
+    private_address: Line = LOOPBACK
+
+    def usual_name(self) -> str:
+        return self.address
+
+    def host(self, name: str, folder: Path, python: str | None) -> Listed:
+        from resumebench.hosts.transports.ssh import SshHost
+
+        typed = parse_destination(self.address)
+        destination = Destination(
+            typed.address,
+            self.port or typed.port,
+            self.user or typed.user,
+            _file("key_file", self.key_file, folder),
+            _file("known_hosts", self.known_hosts, folder),
+            self.jump or None,
+        )
+        # A remote command starts in the home folder, and quoting keeps the shell from expanding ~.
+        remote = f".{self.python[1:]}" if self.python.startswith("~/") else self.python
+        return SshHost(name, destination, remote or None, self.private_address)
+
+
+KINDS: dict[str, type[_Table]] = {"local": _Table, "docker": _DockerTable, "ssh": _SshTable}
 
 
 def read_hosts(path: Path | None, python: str | None = None) -> list[Listed]:
     """The hosts of a hosts file; without one, this machine. `python` is for local hosts."""
     with _blaming("--python"):
-        python = python and _local_python(python, Path())
+        python = _local_python(python, Path())
     if path is None:
         return [LocalHost(python=python)]
-    checked = []
-    for number, table in enumerate(_tables(path), 1):
+    tables = []
+    for number, keys in enumerate(_tables(path), 1):
         with _blaming(f"{path}, host {number}"):
-            checked.append(_checked(table))
+            tables.append(_validated(keys))
     hosts: list[Listed] = []
-    for number, (keys, name) in enumerate(zip(checked, _names(checked), strict=True), 1):
+    for number, (table, name) in enumerate(zip(tables, _names(tables), strict=True), 1):
         with _blaming(f"{path}, host {number}"):
             if any(host.name == name for host in hosts):
                 raise ValueError(f'the name "{name}" is taken by an earlier host.')
-            hosts.append(_host(name, keys, path.absolute().parent, python))
+            hosts.append(table.host(name, path.absolute().parent, python))
     if python and not any(host.kind == "local" for host in hosts):
         raise BadInput(
             f"--python is for local hosts, and {path} lists none. Give each host its own `python`."
@@ -94,63 +138,27 @@ def _tables(path: Path) -> list[dict[str, Any]]:
     return tables
 
 
-def _checked(table: dict[str, Any]) -> dict[str, str]:
-    typed = next((value for key, value in table.items() if key.lower() == "kind"), None)
-    if not isinstance(typed, str):
-        raise ValueError(f'"kind" must be one of: {", ".join(_KEYS)}.')
-    kind = choose("kind", typed, _KEYS)
-    keys: dict[str, str] = {}
-    for spelled, value in table.items():
-        key = choose(f"{kind} host key", spelled, ["kind", "name", *_KEYS[kind]])
-        if key in keys:
-            raise ValueError(f'key "{key}" is given twice.')
-        if key == "port":
-            value = str(value).strip()
-            if not (value.isascii() and value.isdigit() and 0 < int(value[:6]) < 65536):
-                raise ValueError('"port" must be a whole number from 1 to 65535.')
-        if not isinstance(value, str) or not value.strip() or not value.strip().isprintable():
-            raise ValueError(f'"{key}" must be one line of text, in quotes.')
-        keys[key] = value.strip()
-    if len(keys.get("name", "")) > _LONGEST_NAME:
-        raise ValueError(f'"name" is longer than the limit of {_LONGEST_NAME} characters.')
-    if kind == "ssh" and "address" not in keys:
-        raise ValueError('an SSH host needs "address": a machine, or a name from ~/.ssh/config.')
-    return {**keys, "kind": kind}
+def _validated(typed: dict[str, Any]) -> _Table:
+    if not isinstance(kind := typed.get(canonical("kind", typed) or ""), str):
+        raise ValueError(f'"kind" must be one of: {", ".join(KINDS)}.')
+    model = KINDS[kind := choose("kind", kind, KINDS)]
+    keys = [choose(f"{kind} host key", key, model.model_fields) for key in typed]
+    if twice := [key for key in keys if keys.count(key) > 1]:
+        raise ValueError(f'key "{twice[0]}" is given twice.')
+    try:
+        return model(**dict(zip(keys, typed.values(), strict=True)))
+    except ValidationError as error:
+        key = str(error.errors()[0]["loc"][0])
+        problem = f'"{key}" must be' if key in keys else f'this host needs "{key}":'
+        raise ValueError(f"{problem} {model.model_fields[key].description}.") from None
 
 
-def _names(checked: list[dict[str, str]]) -> list[str]:
+def _names(tables: list[_Table]) -> Iterator[str]:
     """A host without a name is called by its address or its kind, numbered if that is shared."""
-    stems = [keys.get("name") or keys.get("address") or keys["kind"] for keys in checked]
-    shared, seen = Counter(stems), Counter[str]()
-    names = []
-    for keys, stem in zip(checked, stems, strict=True):
-        seen[stem] += 1
-        names.append(stem if "name" in keys or shared[stem] == 1 else f"{stem}-{seen[stem]}")
-    return names
-
-
-def _host(name: str, keys: dict[str, str], folder: Path, python: str | None) -> Listed:
-    if keys["kind"] == "docker":
-        return Container(name, keys.get("image"), keys.get("python"))
-    if keys["kind"] == "local":
-        if not python and "python" in keys:
-            python = _local_python(keys["python"], folder)
-        return LocalHost(name, python)
-    from resumebench.hosts.transports.ssh import SshHost
-
-    typed = parse_destination(keys["address"])
-    destination = Destination(
-        typed.address,
-        int(keys["port"]) if "port" in keys else typed.port,
-        keys.get("user", typed.user),
-        _file("key_file", keys, folder),
-        _file("known_hosts", keys, folder),
-        keys.get("jump"),
-    )
-    # A remote command starts in the home folder, and quoting keeps the shell from expanding ~.
-    remote = keys.get("python")
-    remote = f".{remote[1:]}" if remote and remote.startswith("~/") else remote
-    return SshHost(name, destination, remote, keys.get("private_address", LOOPBACK))
+    stems = [table.name or table.usual_name() for table in tables]
+    for place, (table, stem) in enumerate(zip(tables, stems, strict=True), 1):
+        alone = table.name or stems.count(stem) == 1
+        yield stem if alone else f"{stem}-{stems[:place].count(stem)}"
 
 
 def _beside(folder: Path, typed: str) -> Path:
@@ -159,16 +167,18 @@ def _beside(folder: Path, typed: str) -> Path:
     return (folder / path if os.path.exists(folder / path) else path).absolute()  # noqa: PTH110
 
 
-def _file(key: str, keys: dict[str, str], folder: Path) -> Path | None:
-    if key not in keys:
+def _file(key: str, typed: str, folder: Path) -> Path | None:
+    if not typed:
         return None
-    path = _beside(folder, keys[key])
+    path = _beside(folder, typed)
     if not os.access(path, os.R_OK) or path.is_dir():
-        raise ValueError(f'"{key}" names {keys[key]}, which is not a file that can be read.')
+        raise ValueError(f'"{key}" names {typed}, which is not a file that can be read.')
     return path
 
 
-def _local_python(typed: str, folder: Path) -> str:
+def _local_python(typed: str | None, folder: Path) -> str | None:
+    if not typed:
+        return None
     # Links are not followed: a virtual environment is known by the path to its interpreter.
     if found := shutil.which(_beside(folder, typed) if "/" in typed else typed):
         return str(Path(found).absolute())

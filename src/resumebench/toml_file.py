@@ -1,6 +1,6 @@
 """Reads the TOML files that users write, as their editors save them."""
 
-import codecs
+import json
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,8 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise BadInput(f"{path}: cannot be read ({error.strerror}).") from None
     if len(content) > LARGEST_BYTES:
         raise BadInput(f"{path}: larger than the limit of {LARGEST_BYTES:,} bytes.")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = content.decode("utf-16" if wide else "utf-8-sig")
+        text = content.decode(json.detect_encoding(content))
         return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except UnicodeDecodeError as error:
         raise BadInput(
