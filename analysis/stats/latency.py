@@ -20,6 +20,8 @@ Trials = Sequence[Samples]
 
 _RESAMPLES = 400
 _SMALLEST = 1e-9
+# With fewer samples beyond a high percentile, resampling cannot reach the tail that it depends on.
+_FEWEST_BEYOND = 2.5
 
 
 def in_ms(microseconds: Any) -> Samples:
@@ -33,7 +35,7 @@ def percentile(trials: Trials, rank: float) -> float:
 
 
 def percentile_interval(trials: Trials, rank: float) -> Interval | None:
-    return _of_logarithm(len(trials), lambda picks: percentile([trials[n] for n in picks], rank))
+    return _interval(trials, rank, lambda picks: percentile([trials[n] for n in picks], rank))
 
 
 def ratio(arm: Trials, stock: Trials, rank: float) -> float:
@@ -42,13 +44,16 @@ def ratio(arm: Trials, stock: Trials, rank: float) -> float:
 
 def ratio_interval(arm: Trials, stock: Trials, rank: float) -> Interval | None:
     """Trial n of the arm ran beside trial n of stock, so the two are drawn together."""
-    return _of_logarithm(
-        len(arm), lambda picks: ratio([arm[n] for n in picks], [stock[n] for n in picks], rank)
+    return _interval(
+        arm, rank, lambda picks: ratio([arm[n] for n in picks], [stock[n] for n in picks], rank)
     )
 
 
-def _of_logarithm(count: int, statistic: Callable[[Sequence[int]], float]) -> Interval | None:
-    if count < 2:
+def _interval(
+    trials: Trials, rank: float, statistic: Callable[[Sequence[int]], float]
+) -> Interval | None:
+    count, beyond = len(trials), sum(map(len, trials)) * (100 - rank) / 100
+    if count < 2 or (rank > 50 and beyond < _FEWEST_BEYOND):
         return None
     draws = np.random.default_rng(0).integers(count, size=(_RESAMPLES, count)).tolist()
     error = float(np.std([math.log(max(statistic(picks), _SMALLEST)) for picks in draws]))

@@ -134,6 +134,19 @@ def test_intervals_cover_the_truth_when_whole_trials_drift():
     assert covered >= 26  # samples taken as independent would cover it about one time in five
 
 
+@pytest.mark.parametrize(("rank", "fewest"), [(99, 250), (95, 50)])
+def test_a_high_percentile_has_an_interval_only_where_it_covers_the_truth(rank, fewest):
+    chance, truth, covered = np.random.default_rng(1), -np.log(1 - rank / 100), 0
+    for _ in range(40):
+        trials = list(chance.exponential(size=(5, fewest // 5)))
+        low, high = latency.percentile_interval(trials, rank)
+        covered += low < truth < high
+    assert covered >= 36
+    fewer = [trial[1:] for trial in trials]
+    assert latency.percentile_interval(fewer, rank) is None
+    assert latency.ratio_interval(fewer, fewer, rank) is None
+
+
 @settings(max_examples=10)
 @given(st.lists(st.floats(0.1, 100), min_size=2, max_size=6), st.floats(0.5, 2))
 def test_drift_that_falls_on_both_arms_leaves_the_ratio_alone(moods, factor):
