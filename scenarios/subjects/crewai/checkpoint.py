@@ -4,21 +4,26 @@ A pending question is not part of a checkpoint: CrewAI keeps it in SQLite, as it
 """
 
 import contextlib
-import dataclasses
 import itertools
 import json
-import traceback
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from crewai import CheckpointConfig
+from crewai.state.event_record import EventRecord
 from crewai.state.provider.json_provider import JsonProvider
-from pydantic import PrivateAttr
+from pydantic import BaseModel, PrivateAttr
 
 from resumebench.scenarios.subjects.crewai.flows import CrewAI
 from resumebench.scenarios.subjects.interface import Probe, Setup, State
 from resumebench.scenarios.subjects.plans import Effects
+
+
+def _dump_under_lock(record: Any, **options: Any) -> Any:
+    """CrewAI adds to its event record under a lock, and checkpoints it without. If the two meet,
+    pydantic panics and the checkpoint is lost, so verdicts would depend on the machine's load."""
+    with record._lock.r_locked():
+        return BaseModel.model_dump(record, **options)
 
 
 def _watched_provider(probe: Probe) -> Any:
@@ -38,6 +43,7 @@ class Checkpointed(CrewAI):
         self._folder = Path(setup.address)
         super().__init__(setup, probe, self._folder / "questions.sqlite")
         self._provider = _watched_provider(probe)
+        EventRecord.model_dump = _dump_under_lock
 
     def start(self, run: str) -> State:
         return self._kick_off(run)
@@ -56,17 +62,6 @@ class Checkpointed(CrewAI):
 
     def stored_notes(self, run: str) -> list[Any]:
         return [values["notes"] for _, values in self._checkpoints(run)]
-
-    def _run(self, run: str, request: Callable[[], tuple[Any, Any]]) -> State:
-        """CrewAI serialises its event record while other threads add to it, and pydantic may panic.
-        That checkpoint is lost, and the call raises once its steps have run: the store is asked."""
-        try:
-            return super()._run(run, request)
-        except BaseException as error:
-            if type(error).__name__ != "PanicException":  # no Exception, and not importable
-                raise
-            traceback.print_exc()
-            return dataclasses.replace(self.inspect(run), detail={"checkpoint_panic": str(error)})
 
     def _settings(self, run: str) -> dict[str, Any]:
         return {"checkpoint": self._config(run)}
