@@ -14,12 +14,12 @@ class CompileGate(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         core = Path(self.root, "core")
         module = core / "resumegate" / "_core.abi3.so"
-        module.unlink(missing_ok=True)  # maturin refuses to pack over an earlier one
-        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(core):
+        with tempfile.TemporaryDirectory(dir=core) as folder, contextlib.chdir(core):
             # The Python API, unlike the command, fetches Rust where cargo is missing.
             wheel = Path(folder, maturin.build_wheel(folder))
             with zipfile.ZipFile(wheel) as archive:
-                module.write_bytes(archive.read(f"resumegate/{module.name}"))
+                # Replaced in one step, because the checkout's own install may be using it.
+                Path(archive.extract(f"resumegate/{module.name}", folder)).replace(module)
         build_data["artifacts"].append(f"/{module.relative_to(self.root)}")
         build_data["pure_python"] = False
         build_data["tag"] = wheel.stem.split("-", 2)[2]
