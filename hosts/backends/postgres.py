@@ -67,9 +67,11 @@ class Schema:
     name: str
 
     def address(self, connection: Connection) -> str:
-        parts = self.backend.parts_for(connection)
-        options = f"{parts.get('options', '')} -c search_path={self.name}".strip()
-        return make_conninfo(**{**parts, "options": options})
+        return make_conninfo(**_in_schema(self.backend.parts_for(connection), self.name))
+
+
+def _in_schema(parts: dict[str, Any], name: str) -> dict[str, Any]:
+    return {**parts, "options": f"{parts.get('options', '')} -c search_path={name}".strip()}
 
 
 class Postgres:
@@ -121,7 +123,23 @@ class Postgres:
             self._schemas.append(name)
             statement = sql.SQL("CREATE SCHEMA {0}; COMMENT ON SCHEMA {0} IS {1}")
             session.execute(statement.format(sql.Identifier(name), owner.this_process()))
+        if not self.server:
+            self._check_confinement(name)
         return Schema(self, name)
+
+    def _check_confinement(self, schema: str) -> None:
+        """A pooler may refuse the search path, or drop it and send our tables into `public`."""
+        try:
+            with _session(_in_schema(self._parts, schema)) as session:
+                if session.execute("SELECT current_schema()").fetchone() == (schema,):
+                    return
+            found = "Its connections ignore search_path"
+        except InstrumentError as error:
+            found = str(error).strip()
+        raise BadInput(
+            "--dsn: the run cannot be kept to a schema of its own there. Name the Postgres server "
+            f"itself, not a pooler such as PgBouncer. ({found})"
+        )
 
     def describe(self) -> dict[str, str]:
         return {"server": "throwaway" if self.server else "given by --dsn", **self._settings}

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import secrets
 import socket
+import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ import docker
 from docker.errors import DockerException
 from docker.models.images import Image
 from docker.types import DriverConfig, LogConfig, Mount
-from docker.utils.socket import STDOUT, SocketError, next_frame_header, read_exactly
+from docker.utils.socket import STDOUT
 
 from resumebench.hosts.host import Stream
 from resumebench.hosts.remote import owner
@@ -25,6 +26,8 @@ from resumebench.hosts.transports.docker_engine import (
     remove_container,
 )
 from resumebench.hosts.transports.docker_images import CACHE_FOLDER, Images
+
+_SILENCE_S = 3600  # a host is given up long before
 
 
 class Network:
@@ -61,17 +64,21 @@ class _Attachment:
     def __init__(self, attached: Any) -> None:
         self._attached = attached  # closes the socket when it is collected
         self._socket = getattr(attached, "_sock", attached)
-        self._socket.settimeout(None)
+        # With any timeout, a read over TLS waits outside OpenSSL, where a write cannot upset it.
+        self._socket.settimeout(_SILENCE_S)
+        # The SDK's own reading waits on the descriptor, and misses what TLS has already decrypted.
+        self._frames = self._socket.makefile("rb")
         self._stderr = b""
 
     def write(self, data: bytes) -> None:
         self._socket.sendall(data)
 
     def read(self) -> bytes:
-        with contextlib.suppress(OSError, ValueError, SocketError):
-            while (header := next_frame_header(self._socket))[1] >= 0:
-                frame: bytes = read_exactly(self._socket, header[1])
-                if header[0] != STDOUT:
+        with contextlib.suppress(OSError, ValueError, struct.error):
+            while True:
+                stream, size = struct.unpack(">BxxxL", self._frames.read(8))
+                frame: bytes = self._frames.read(size)
+                if stream != STDOUT:
                     self._stderr = (self._stderr + frame)[-2000:]
                 elif frame:
                     return frame
@@ -86,6 +93,7 @@ class _Attachment:
 
     def close(self) -> None:
         self.sever()
+        self._frames.close()
         self._attached.close()
         self._socket.close()
 

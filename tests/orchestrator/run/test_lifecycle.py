@@ -12,6 +12,8 @@ import psycopg
 import pytest
 from watching import alive, command_line, descendants, wait_until
 
+from resumebench.hosts.backends.pgbouncer import find_pgbouncer, open_bouncer
+from resumebench.hosts.backends.postgres import Postgres
 from resumebench.hosts.backends.postgres_server import ThrowawayServer, free_port
 from resumebench.hosts.fleet import open_fleet
 from resumebench.hosts.transports.local import LocalHost
@@ -118,6 +120,22 @@ def test_a_given_server_is_left_as_found_and_its_password_unseen(begin, server, 
     assert contents() == before
     written = [p.read_text(errors="replace") for p in tmp_path.rglob("*") if p.is_file()]
     assert not [text for text in (said, *listed, *written) if server.password in text]
+
+
+def test_a_pooler_that_drops_the_search_path_is_refused_before_any_table(cli, postgres, tmp_path):
+    if not (program := find_pgbouncer()):
+        pytest.skip("needs pgbouncer")
+    with open_fleet([LocalHost()], tmp_path, lambda text: None) as fleet:
+        backend = Postgres(fleet, None)
+        theirs = backend.new_store()
+        with open_bouncer(program, fleet, theirs) as bouncer:
+            dsn = bouncer.address(fleet.home())
+            done = cli("run", *SMALL, "--set", "backend=postgres", "--dsn", dsn)
+        assert (done.returncode, "not a pooler" in done.stderr) == (2, True)
+        with backend.session() as session:
+            schemas = "SELECT nspname FROM pg_namespace WHERE nspname LIKE 'resumebench%'"
+            assert session.execute(schemas).fetchall() == [(theirs.name,)]
+            assert session.execute("SELECT * FROM pg_stat_user_tables").fetchall() == []
 
 
 @pytest.mark.parametrize(
