@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import ValidationError
 
-from resumebench.analysis.labels import arm_label
-from resumebench.analysis.reading import Row, Summary
+from resumebench.analysis.history import Record
+from resumebench.analysis.labels import settings_label
+from resumebench.analysis.outcomes import Verdict
 from resumebench.analysis.run import (
     HISTORY,
     MANIFEST,
@@ -38,7 +39,7 @@ class Shift(StrEnum):
 
 
 @dataclass(frozen=True)
-class Figure:
+class Metric:
     name: str
     higher_is_better: bool = False
     timed: bool = True  # so it differs between machines
@@ -46,22 +47,22 @@ class Figure:
     by_trial: str = ""  # the field with its value in each trial, if the summary has no interval
 
 
-_FIGURES = (
-    Figure("p50_ms"),
-    Figure("p99_ms"),
-    Figure("p50_ratio", timed=False),
-    Figure("achieved_per_s", higher_is_better=True),
-    Figure("window_ms", by_trial="windows_ms"),
-    Figure("step_p50_ms"),
-    Figure("stored_bytes", timed=False, exact=True),
+_METRICS = (
+    Metric("p50_ms"),
+    Metric("p99_ms"),
+    Metric("p50_ratio", timed=False),
+    Metric("achieved_per_s", higher_is_better=True),
+    Metric("window_ms", by_trial="windows_ms"),
+    Metric("step_p50_ms"),
+    Metric("stored_bytes", timed=False, exact=True),
 )
 
 
 @dataclass(frozen=True)
 class VerdictChange:
     cell: str
-    before: str
-    after: str
+    before: Verdict
+    after: Verdict
     evidence: str
     shift: Shift
 
@@ -89,15 +90,18 @@ class Comparison:
         return [change.shift for change in self.verdicts] + [c.shift for c in self.figures]
 
 
-class _CellShape(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-    verdict: Literal["held", "violated", "inconclusive", "unsupported"]
+class _StoredRow(Record, extra="allow"):
+    """A row of summary.json, whose keys and figures are found by name."""
+
+    verdict: Verdict
+    evidence: str = ""
+
+    def get(self, name: str) -> Any:
+        return (self.model_extra or {}).get(name)
 
 
-class _SummaryShape(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-    kind: str
-    cells: list[_CellShape]
+class _StoredSummary(Record):
+    cells: list[_StoredRow]
 
 
 def compare_folders(before: Path, after: Path, tolerance: float) -> list[Comparison]:
@@ -129,16 +133,15 @@ def _runs_in(folder: Path) -> dict[str, Path]:
     return {read_manifest(folder).name: folder}
 
 
-def _read_summary(folder: Path) -> Summary:
+def _read_rows(folder: Path) -> list[_StoredRow]:
     path = folder / SUMMARY
     recorded = any((folder / name).exists() for name in (HISTORY, PACKED_HISTORY))
     if recorded and not path.exists():  # as after an interrupted run
         from resumebench.analysis.summary import summarize
 
-        return summarize(read_run(folder))
+        return _StoredSummary.model_validate(summarize(read_run(folder)).as_json()).cells
     try:
-        text = path.read_bytes()
-        _SummaryShape.model_validate_json(text)
+        return _StoredSummary.model_validate_json(path.read_bytes()).cells
     except OSError as error:
         raise UnreadableRun(f"Cannot read {path} ({error.strerror}).") from None
     except ValidationError as error:
@@ -146,8 +149,6 @@ def _read_summary(folder: Path) -> Summary:
             f"{path} is damaged: {error.errors()[0]['msg']}. "
             "`resumebench report` writes it again from the history."
         ) from None
-    summary: Summary = json.loads(text)
-    return summary
 
 
 def _compare_runs(name: str, before: Path, after: Path, tolerance: float) -> Comparison:
@@ -158,7 +159,7 @@ def _compare_runs(name: str, before: Path, after: Path, tolerance: float) -> Com
             "Compare runs of one kind."
         )
     keys = _axes(old, new)
-    earlier, later = (_by_keys(_read_summary(folder), keys) for folder in (before, after))
+    earlier, later = (_by_keys(_read_rows(folder), keys) for folder in (before, after))
     shared = [place for place in later if place in earlier]
     comparison = Comparison(name or new.name, len(shared), notes=list(_differences(old, new, keys)))
     if len(shared) < max(len(earlier), len(later)):
@@ -168,15 +169,15 @@ def _compare_runs(name: str, before: Path, after: Path, tolerance: float) -> Com
         )
     for place in shared:
         was, now = earlier[place], later[place]
-        label = arm_label(now, [key for key in keys if key in now]) or "the one cell"
-        if was["verdict"] != now["verdict"]:
-            verdicts = was["verdict"], now["verdict"]
-            change = VerdictChange(label, *verdicts, now.get("evidence", ""), _shift(*verdicts))
-            comparison.verdicts.append(change)
-        for figure in _FIGURES:
-            if _positive(was.get(figure.name)) and _positive(now.get(figure.name)):
-                judged = not figure.timed or _machines(old) == _machines(new)
-                comparison.figures.append(_change(label, figure, was, now, tolerance, judged))
+        own = {key: now.get(key) for key in keys if key in now.model_fields_set}
+        label = settings_label(own) or "the one cell"
+        if was.verdict != now.verdict:
+            both = was.verdict, now.verdict
+            comparison.verdicts.append(VerdictChange(label, *both, now.evidence, _shift(*both)))
+        for metric in _METRICS:
+            if _positive(was.get(metric.name)) and _positive(now.get(metric.name)):
+                judged = not metric.timed or _machines(old) == _machines(new)
+                comparison.figures.append(_change(label, metric, was, now, tolerance, judged))
     return comparison
 
 
@@ -184,15 +185,11 @@ def _axes(old: Manifest, new: Manifest) -> list[str]:
     """Cells are paired by the keys that vary within a run. One that is fixed in each, such as the
     subject's version, may differ: that is often the point of comparing."""
     varying = {*old.axes(), *new.axes()}
-    return [key for key in {**_first(old), **_first(new)} if key in varying]
+    return [key for key in {**old.first_cell(), **new.first_cell()} if key in varying]
 
 
-def _first(manifest: Manifest) -> dict[str, Any]:
-    return manifest.cells[0] if manifest.cells else {}
-
-
-def _by_keys(summary: Summary, keys: Sequence[str]) -> dict[str, Row]:
-    return {json.dumps([cell.get(key) for key in keys]): cell for cell in summary["cells"]}
+def _by_keys(rows: Sequence[_StoredRow], keys: Sequence[str]) -> dict[str, _StoredRow]:
+    return {json.dumps([row.get(key) for key in keys]): row for row in rows}
 
 
 def _machines(manifest: Manifest) -> list[list[Any]]:
@@ -200,7 +197,7 @@ def _machines(manifest: Manifest) -> list[list[Any]]:
 
 
 def _differences(old: Manifest, new: Manifest, axes: Sequence[str]) -> Iterator[str]:
-    was, now = _first(old), _first(new)
+    was, now = old.first_cell(), new.first_cell()
     for key in was:
         if key not in axes and was[key] != now.get(key, was[key]):
             yield f"{key} was {was[key]}, and is {now[key]}."
@@ -216,12 +213,12 @@ def _differences(old: Manifest, new: Manifest, axes: Sequence[str]) -> Iterator[
         yield "The machines differ, so times and rates are not judged. Ratios are."
 
 
-def _shift(before: str, after: str) -> Shift:
-    if after == "violated":
+def _shift(before: Verdict, after: Verdict) -> Shift:
+    if after == Verdict.VIOLATED:
         return Shift.WORSE
-    if after == "held":
+    if after == Verdict.HELD:
         return Shift.BETTER
-    return Shift.UNPROVEN if before == "held" else Shift.UNJUDGED
+    return Shift.UNPROVEN if before == Verdict.HELD else Shift.UNJUDGED
 
 
 def _positive(value: Any) -> bool:
@@ -229,13 +226,13 @@ def _positive(value: Any) -> bool:
 
 
 def _change(
-    label: str, figure: Figure, was: Row, now: Row, tolerance: float, judged: bool
+    label: str, metric: Metric, was: _StoredRow, now: _StoredRow, tolerance: float, judged: bool
 ) -> FigureChange:
-    before, after = was[figure.name], now[figure.name]
+    before, after = was.get(metric.name), now.get(metric.name)
     ratio = after / before
-    reaches = [0.0] if figure.exact else [_reach(cell, figure) for cell in (was, now)]
+    reaches = [0.0] if metric.exact else [_reach(cell, metric) for cell in (was, now)]
     if math.inf in reaches:
-        return FigureChange(label, figure.name, before, after, ratio, None, Shift.UNJUDGED)
+        return FigureChange(label, metric.name, before, after, ratio, None, Shift.UNJUDGED)
     # The runs are independent, so the errors of their logarithms add in quadrature.
     reach = math.exp(math.hypot(*reaches))
     low, high = ratio / reach, ratio * reach
@@ -243,16 +240,16 @@ def _change(
     if not judged:
         shift = Shift.UNJUDGED
     elif rose or fell:
-        shift = Shift.BETTER if rose == figure.higher_is_better else Shift.WORSE
+        shift = Shift.BETTER if rose == metric.higher_is_better else Shift.WORSE
     else:
         shift = Shift.SAME if max(high, 1 / low) <= 1 + tolerance else Shift.UNCLEAR
-    return FigureChange(label, figure.name, before, after, ratio, (low, high), shift)
+    return FigureChange(label, metric.name, before, after, ratio, (low, high), shift)
 
 
-def _reach(cell: Row, figure: Figure) -> float:
+def _reach(cell: _StoredRow, metric: Metric) -> float:
     """Half the width of a figure's interval, in logarithms. Infinite if it has none."""
-    trials = [np.array([value]) for value in cell.get(figure.by_trial, ())]
-    match cell.get(f"{figure.name}_ci") or percentile_interval(trials, 50):
+    trials = [np.array([value]) for value in cell.get(metric.by_trial) or ()]
+    match cell.get(f"{metric.name}_ci") or percentile_interval(trials, 50):
         case [low, high] if _positive(low) and _positive(high):
             return math.log(high / low) / 2
     return math.inf

@@ -5,12 +5,32 @@ later needs a default, so that older run folders keep opening.
 """
 
 from collections import Counter
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable
+from enum import StrEnum
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
+_T = TypeVar("_T")
+_K = TypeVar("_K")
 CallStatus = Literal["ok", "refused", "failed", "unsupported", "died", "unanswered"]
 RunStatus = Literal["unknown", "parked", "running", "in_doubt", "finished"]
+
+
+class Role(StrEnum):
+    """The parts in a protocol that judging looks for. Any other, such as "parker", is a label."""
+
+    OWNER = "owner"  # takes the run forward until the fault
+    RACER = "racer"  # answers at the same time as others
+    LOSER = "loser"  # answers while the winner is known to be at work
+    WITNESS = "witness"  # reads the store after a fault, before anything is done about it
+    CLIENT = "client"  # finishes the run with documented calls
+    OPERATOR = "operator"  # releases a run that is held in doubt
+    REPEAT = "repeat"  # sends a request again, in a check
+    RESUMER = "resumer"  # answers under another release
+    # These play in the conformance probes.
+    APPROVER, DUPLICATE, STRANGER = "approver", "duplicate", "stranger"
+    RECOVERER, FORKER, READER = "recoverer", "forker", "reader"
 
 
 class Record(BaseModel):
@@ -45,7 +65,7 @@ class Call(Record):
     method: str
     run: str = ""
     args: dict[str, Any] = {}
-    role: str = ""  # the caller's part in the protocol, such as "racer"
+    role: str = ""  # the caller's part in the protocol: a Role, or a mere label
     due_ns: int | None = None
     began_ns: int
     ended_ns: int
@@ -54,6 +74,10 @@ class Call(Record):
     state: State | None = None
     value: Any = None  # a result that is not a state
     error: str = ""
+
+    @property
+    def took_ms(self) -> float:
+        return (self.ended_ns - self.began_ns) / 1e6
 
 
 class Emission(Record):
@@ -133,7 +157,7 @@ class TrialHistory(Record):
     def applied_per_effect(self) -> Counter[Effect]:
         return Counter(emission.effect for emission in self.emissions if emission.applied)
 
-    def calls_as(self, role: str, run: str | None = None) -> list[Call]:
+    def calls_as(self, role: Role, run: str | None = None) -> list[Call]:
         """The calls made in that role, in order of arrival."""
         calls = [c for c in self.calls if c.role == role and run in (None, c.run)]
         return sorted(calls, key=lambda call: call.began_ns)
@@ -154,3 +178,10 @@ class TrialHistory(Record):
 
 def trial_id(cell: int, rep: int) -> str:
     return f"c{cell}r{rep}"
+
+
+def group_by(items: Iterable[_T], key: Callable[[_T], _K]) -> dict[_K, list[_T]]:
+    groups: dict[_K, list[_T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

@@ -1,13 +1,13 @@
 """The checker that every kind starts from: a pure function from a trial to its outcome."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from resumebench.analysis.history import Due, Effect, Emission, State, TrialHistory
+from resumebench.analysis.history import Due, Effect, Emission, Role, State, TrialHistory, group_by
 
 
 class Outcome(StrEnum):
@@ -31,6 +31,7 @@ class Verdict(StrEnum):
 
 
 VIOLATIONS = frozenset(Outcome) - {Outcome.VOID, Outcome.IN_DOUBT, Outcome.ONCE}
+GRAVEST_VERDICT_FIRST = (Verdict.VIOLATED, Verdict.INCONCLUSIVE, Verdict.HELD, Verdict.UNSUPPORTED)
 _GRAVITY = {outcome: place for place, outcome in enumerate(Outcome)}
 
 
@@ -40,6 +41,11 @@ class Judgement:
     evidence: str
 
 
+def tally(found: Iterable[Outcome]) -> Counter[Outcome]:
+    """How often each came about, gravest first."""
+    return Counter(sorted(found, key=_GRAVITY.__getitem__))
+
+
 def gravest(*judgements: Judgement) -> Judgement:
     return min(judgements, key=lambda judgement: _GRAVITY[judgement.outcome])
 
@@ -47,10 +53,7 @@ def gravest(*judgements: Judgement) -> Judgement:
 def judge(trial: TrialHistory) -> Judgement:
     if trial.void:
         return Judgement(Outcome.VOID, trial.void)
-    fired: defaultdict[Effect, list[Emission]] = defaultdict(list)
-    for emission in trial.emissions:
-        if emission.applied:
-            fired[emission.effect].append(emission)
+    fired = group_by((e for e in trial.emissions if e.applied), lambda e: e.effect)
     states = {call.run: call.state for call in trial.calls if call.method == "inspect"}
     return gravest(
         *_repeats(fired),
@@ -111,5 +114,5 @@ def _delivery(
 
 
 def _operator_calls(trial: TrialHistory) -> Iterator[Judgement]:
-    if any(call.role == "operator" for call in trial.calls):
+    if trial.calls_as(Role.OPERATOR):
         yield Judgement(Outcome.IN_DOUBT, "the run was held visibly, and an operator finished it")

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from resumebench.analysis.reading import Summary
+from resumebench.analysis.reading import Row, Summary
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -34,6 +34,7 @@ def csv_text(rows: list[dict[str, Any]]) -> str:
     return pd.DataFrame(table, dtype=object).to_csv(index=False)
 
 
-def write_summary(folder: Path, summary: Summary) -> None:
-    replace_file(folder / "summary.json", json.dumps(summary, indent=1, allow_nan=False) + "\n")
-    replace_file(folder / "cells.csv", csv_text(summary["cells"]))
+def write_summary(folder: Path, summary: Summary[Row]) -> None:
+    written = summary.as_json()
+    replace_file(folder / "summary.json", json.dumps(written, indent=1, allow_nan=False) + "\n")
+    replace_file(folder / "cells.csv", csv_text(written["cells"]))

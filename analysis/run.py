@@ -44,9 +44,12 @@ class Manifest(Record):
     backends: dict[str, dict[str, str]] = {}
     packages: dict[str, dict[str, str]] = {}  # by environment: every version found in it
 
+    def first_cell(self) -> dict[str, Any]:
+        return self.cells[0] if self.cells else {}
+
     def axes(self) -> list[str]:
         """The keys that differ between cells."""
-        first = self.cells[0] if self.cells else {}
+        first = self.first_cell()
         return [key for key in first if any(cell[key] != first[key] for cell in self.cells)]
 
 

@@ -1,43 +1,40 @@
 """From a run's history to summary.json: each cell's outcomes, verdict and figures."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.kinds.table import reading_of
-from resumebench.analysis.outcomes import VIOLATIONS, Judgement, Outcome, Verdict, gravest
-from resumebench.analysis.reading import Reading, Row, Summary
-from resumebench.analysis.run import FORMAT, Manifest, Run
+from resumebench.analysis.outcomes import VIOLATIONS, Judgement, Outcome, Verdict, gravest, tally
+from resumebench.analysis.reading import Reading, Row, Summary, count
+from resumebench.analysis.run import Manifest, Run
 from resumebench.analysis.stats.intervals import rate_interval
 
 _STRAYS = "an emission came after its trial had ended, so the counts may be short"
 
 
-def summarize(run: Run) -> Summary:
+def summarize(run: Run) -> Summary[Any]:
     manifest, trials = run.manifest, run.trials_by_cell()
     reading = reading_of(manifest.kind)
     attempts = Counter(trial.cell for trial in run.history)
-    cells = []
-    for index in range(len(manifest.cells)):
-        cell = _cell(manifest, index, trials[index], reading)
-        cells.append({**cell, "replaced_void_trials": attempts[index] - len(trials[index])})
-    summary: Summary = {
-        "format": FORMAT,
-        "kind": manifest.kind,
-        "name": manifest.name,
-        "reps": manifest.reps,
-        "seed": manifest.seed,
-        "keys": list(manifest.cells[0]) if manifest.cells else [],
-        "axes": manifest.axes(),
-        "cells": cells,
-        "warnings": _warnings(manifest, cells) if reading.continuable else [],
-    }
-    reading.across(run, summary)
-    summary["finding"] = reading.finding(summary) or "No trial gave a result."
-    return summary
+    cells = [_row(manifest, n, trials[n], attempts[n], reading) for n in range(len(manifest.cells))]
+    cells = [reading.row(cell) if cell.valid or not reading.blanks else cell for cell in cells]
+    warnings = list(_warnings(manifest, cells)) if reading.continuable else []
+    summary: Summary[Any] = Summary(run, reading, manifest.axes(), cells, warnings)
+    if reading.across:
+        summary = reading.across(summary)
+    return replace(summary, warnings=[*summary.warnings, *reading.warnings(summary)])
 
 
-def _cell(manifest: Manifest, index: int, trials: Sequence[TrialHistory], reading: Reading) -> Row:
+def _row(
+    manifest: Manifest,
+    index: int,
+    trials: Sequence[TrialHistory],
+    attempts: int,
+    reading: Reading[Any, Any],
+) -> Row:
     lacking = manifest.unsupported.get(index) or next(
         (trial.unsupported for trial in trials if trial.unsupported), None
     )
@@ -61,19 +58,19 @@ def _cell(manifest: Manifest, index: int, trials: Sequence[TrialHistory], readin
         else:
             lack = f"in all trials but one, {reading.untested}" if tested else reading.untested
             evidence = manifest.failed.get(index) or (lack if valid else "not run yet")
-    counts = Counter(found.outcome for _, found in judged)
-    return {
-        "cell": index,
-        **manifest.cells[index],
-        "trials": len(judged),
-        "outcomes": {outcome.value: counts[outcome] for outcome in Outcome if counts[outcome]},
-        "verdict": verdict.value,
-        "evidence": evidence,
-        "sample_trial": sample,
-        "tested_trials": len(tested),
-        "violation_rate_ci": rate_interval(violations, len(tested)) if tested else None,
-        **reading.fields(manifest.cells[index], [trial for trial, _ in valid]),
-    }
+    return Row(
+        number=index,
+        keys=manifest.cells[index],
+        recorded=trials,
+        valid=[trial for trial, _ in valid],
+        outcomes=tally(found.outcome for _, found in judged),
+        verdict=verdict,
+        evidence=evidence,
+        sample_trial=sample,
+        tested_trials=len(tested),
+        violation_rate_ci=rate_interval(violations, len(tested)) if tested else None,
+        replaced_void_trials=attempts - len(trials),
+    )
 
 
 def _evidence_needed(trials: int) -> int:
@@ -89,13 +86,11 @@ def _gravest(judged: Sequence[tuple[TrialHistory, Judgement]]) -> tuple[str | No
     return next(trial.id for trial, found in judged if found is worst), worst.evidence
 
 
-def _warnings(manifest: Manifest, cells: Sequence[Row]) -> list[str]:
-    warnings = []
-    runnable = [cell for cell in cells if cell["verdict"] != Verdict.UNSUPPORTED]
-    if missing := sum(max(0, manifest.reps - cell["trials"]) for cell in runnable):
-        warnings.append(f"Trials not run: {missing}. Complete the run with --continue.")
-    if void := sum(cell["outcomes"].get(Outcome.VOID, 0) for cell in cells):
-        warnings.append(f"Void trials: {void}. They count for nothing; --continue repeats them.")
-    if replaced := sum(cell["replaced_void_trials"] for cell in cells):
-        warnings.append(f"Void trials that were repeated: {replaced}. The history keeps both.")
-    return warnings
+def _warnings(manifest: Manifest, cells: Sequence[Row]) -> Iterator[str]:
+    runnable = [cell for cell in cells if cell.verdict != Verdict.UNSUPPORTED]
+    if missing := sum(max(0, manifest.reps - cell.trials) for cell in runnable):
+        yield f"Trials not run: {missing}. Complete the run with --continue."
+    if void := count(cells, Outcome.VOID):
+        yield f"Void trials: {void}. They count for nothing; --continue repeats them."
+    if replaced := sum(cell.replaced_void_trials for cell in cells):
+        yield f"Void trials that were repeated: {replaced}. The history keeps both."

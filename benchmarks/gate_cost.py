@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from resumebench.analysis.reading import Row
 from resumebench.analysis.run import read_run
 from resumebench.analysis.stats.latency import show_ms, show_ratio
 from resumebench.analysis.summary import summarize
@@ -19,6 +18,7 @@ LEAST_THROUGHPUT = 0.9
 FLAT = 1.1
 FEW, MANY = 1000, 100_000
 
+Row = dict[str, Any]  # a cell of summary.json
 Result = tuple[str, bool]
 
 
@@ -27,7 +27,7 @@ def measure(by: str, **keys: Any) -> dict[tuple[str, Any], Row]:
     scenario = parse_scenario({"backend": BACKENDS, **keys}, "gate_cost", "gate_cost")
     with tempfile.TemporaryDirectory() as scratch:
         folder, failures = record(scenario, Settings(Path(scratch)), Unwatched())
-        summary = summarize(read_run(folder))
+        summary = summarize(read_run(folder)).as_json()
     unsound = [cell["evidence"] for cell in summary["cells"] if cell["verdict"] != "held"]
     if failures or unsound:
         sys.exit("\n".join([*failures, *unsound]))

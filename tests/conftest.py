@@ -50,15 +50,16 @@ def cli(tmp_path):
 @pytest.fixture(scope="session")
 def measure(tmp_path_factory):
     """Runs a scenario, given as keywords, in this process and without a report.
-    Returns the summary, with the run itself under "run" and its folder under "folder"."""
+    Returns the summary's JSON, with the Summary under "typed", and the "run" and its "folder"."""
 
     def run(settings=None, failing=False, **keys):
         out = tmp_path_factory.mktemp("run")
         scenario = parse_scenario(keys, "test", "test")
         _, failures = record(scenario, Settings(out, **(settings or {})), Unwatched())
         assert bool(failures) == failing, failures
-        recorded = read_run(out)
-        return {**summarize(recorded), "run": recorded, "folder": out, "failures": failures}
+        summary = summarize(read_run(out))
+        more = {"typed": summary, "run": summary.run, "folder": out, "failures": failures}
+        return summary.as_json() | more
 
     return run
 

@@ -1,20 +1,32 @@
 """What kills and faults share: the checker, and the account of what was stored and repeated."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from statistics import median
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 from resumebench.analysis import outcomes
-from resumebench.analysis.history import Call, Emission, State, TrialHistory
-from resumebench.analysis.labels import arm_label
+from resumebench.analysis.history import Call, Emission, Role, RunStatus, State, TrialHistory
+from resumebench.analysis.labels import arm_label, gate_phrase
 from resumebench.analysis.outcomes import VIOLATIONS, Judgement, Outcome, gravest
-from resumebench.analysis.reading import Column, Row, Summary, gate_phrase, grouped
+from resumebench.analysis.reading import R, Row, Summary, count, grouped
+from resumebench.analysis.stats.intervals import median_of
 
 ONCE_NOTE = (
     "Behind resumegate the bundled workflows are written as its manual advises: each effect is "
     "inside once(), with idempotent=True for an idempotent sink, and the steps are replay_safe."
 )
+
+
+@dataclass(frozen=True)
+class CrashRow(Row):
+    applied: dict[str, int]  # by step, the most in any trial
+    attempts: dict[str, int]  # with those that an idempotent sink dropped
+    dropped_attempts: int
+    found: dict[RunStatus, int]  # trials, by what the witness read
+    durable: list[str]  # the steps that were stored in every trial
+    repeated_finished: int
+    repeated_in_flight: int
+    recovery_p50_ms: float | None
 
 
 def judge(trial: TrialHistory) -> Judgement:
@@ -57,7 +69,7 @@ def _vanished(trial: TrialHistory) -> Iterator[Judgement]:
 
 def witnessed(trial: TrialHistory) -> State | None:
     """What another process read from the store after the fault, before anything was done."""
-    return next((call.state for call in trial.calls if call.role == "witness"), None)
+    return next((call.state for call in trial.calls if call.role == Role.WITNESS), None)
 
 
 def repeats(trial: TrialHistory) -> tuple[list[str], list[str]]:
@@ -72,8 +84,8 @@ def repeats(trial: TrialHistory) -> tuple[list[str], list[str]]:
 def _most_per_step(trials: Sequence[Sequence[Emission]]) -> dict[str, int]:
     most: dict[str, int] = {}
     for emissions in trials:
-        for effect, count in Counter(emission.effect for emission in emissions).items():
-            most[effect.step] = max(most.get(effect.step, 0), count)
+        for effect, times in Counter(emission.effect for emission in emissions).items():
+            most[effect.step] = max(most.get(effect.step, 0), times)
     return most
 
 
@@ -88,29 +100,26 @@ def _recovery_ms(trial: TrialHistory) -> float | None:
     return min(ends) / 1e6 if ends else None
 
 
-def fields(cell: Mapping[str, Any], trials: Sequence[TrialHistory]) -> Row:
+def row(cell: Row) -> CrashRow:
+    trials = cell.valid
     states = [state for trial in trials if (state := witnessed(trial))]
-    took_ms = [ms for trial in trials if (ms := _recovery_ms(trial)) is not None]
     dues = {due.step: 0 for trial in trials for due in trial.dues}
-    return {
-        "applied": dues | _most_per_step([[e for e in t.emissions if e.applied] for t in trials]),
-        "attempts": dues | _most_per_step([trial.emissions for trial in trials]),
-        "dropped_attempts": sum(not e.applied for trial in trials for e in trial.emissions),
-        "found": dict(Counter(state.status for state in states)),
-        "durable": sorted(set.intersection(*(set(s.done) for s in states))) if states else [],
-        "repeated_finished": sum(bool(repeats(trial)[0]) for trial in trials),
-        "repeated_in_flight": sum(bool(repeats(trial)[1]) for trial in trials),
-        "recovery_p50_ms": median(took_ms) if took_ms else None,
-    }
+    return CrashRow(
+        **vars(cell),
+        applied=dues | _most_per_step([[e for e in t.emissions if e.applied] for t in trials]),
+        attempts=dues | _most_per_step([trial.emissions for trial in trials]),
+        dropped_attempts=sum(not e.applied for trial in trials for e in trial.emissions),
+        found=dict(Counter(state.status for state in states)),
+        durable=sorted(set.intersection(*(set(s.done) for s in states))) if states else [],
+        repeated_finished=sum(bool(repeats(trial)[0]) for trial in trials),
+        repeated_in_flight=sum(bool(repeats(trial)[1]) for trial in trials),
+        recovery_p50_ms=median_of([ms for t in trials if (ms := _recovery_ms(t)) is not None]),
+    )
 
 
-def count(cells: Sequence[Row], *wanted: str) -> int:
-    return sum(cell["outcomes"].get(outcome, 0) for cell in cells for outcome in wanted)
-
-
-def arm_sentences(summary: Summary, cells: Sequence[Row], noun: str, keys: Sequence[str]) -> str:
+def arm_sentences(axes: list[str], cells: Sequence[CrashRow], noun: str, *keys: str) -> str:
     """One sentence for each gate, and for each value of those `keys` that vary."""
-    varied = [key for key in ("subject", *keys) if key in summary["axes"]]
+    varied = [key for key in ("subject", *keys) if key in axes]
     sentences = []
     # The first sentence is the report's headline, which must not be a pass if an arm failed.
     groups = grouped(cells, ["gate", *varied]).items()
@@ -121,8 +130,8 @@ def arm_sentences(summary: Summary, cells: Sequence[Row], noun: str, keys: Seque
     return " ".join(sentences)
 
 
-def _tally(cells: Sequence[Row], noun: str) -> str:
-    total = count(cells, *(outcome for outcome in Outcome if outcome != Outcome.VOID))
+def _tally(cells: Sequence[CrashRow], noun: str) -> str:
+    total = sum(len(cell.valid) for cell in cells)
     phrases = {
         Outcome.DUPLICATED: "repeated an effect",
         Outcome.WRONG_ANSWER: "changed an answer",
@@ -139,41 +148,32 @@ def _tally(cells: Sequence[Row], noun: str) -> str:
             f"{n} {phrase}" if place else f"{n} of {total} {noun} {phrase}"
             for place, (n, phrase) in enumerate(parts)
         )
-    if dropped := sum(cell["dropped_attempts"] for cell in cells):
+    if dropped := sum(cell.dropped_attempts for cell in cells):
         told += f"; the sink dropped {dropped} repeated attempt{'s' * (dropped > 1)}"
     return told
 
 
-def arms(summary: Summary, cells: Sequence[Row], within: Collection[str]) -> dict[str, list[Row]]:
+def arms(summary: Summary[R], cells: Sequence[R], within: Sequence[str]) -> dict[str, list[R]]:
     """The cells under the label of their arm: all the keys that vary, but for those `within` it."""
-    keys = [key for key in summary["axes"] if key not in within] or ["gate"]
+    keys = summary.axes_but(*within) or ["gate"]
     return {arm_label(arm[0], keys): arm for arm in grouped(cells, keys).values()}
 
 
-def worst(cell: Row) -> str:
-    """The gravest outcome that counts."""
-    return next((name for name in cell["outcomes"] if name != Outcome.VOID), Outcome.VOID.value)
-
-
 def once_note(cells: Sequence[Row]) -> str:
-    bundled = [c for c in cells if c["gate"] == "resumegate" and ".py" not in c["subject"]]
+    bundled = [c for c in cells if c.gate == "resumegate" and ".py" not in c.subject]
     return f" {ONCE_NOTE}" if bundled else ""
 
 
-def firings(cell: Row) -> str:
+def firings(cell: CrashRow) -> str:
     """The steps that did not fire exactly once, as in "pay ×2" or "pay ×1 of 2 attempts"."""
     return ", ".join(
         f"{step} ×{applied}" + (f" of {attempts} attempts" if attempts != applied else "")
-        for step, applied in cell["applied"].items()
-        if (applied, attempts := cell["attempts"][step]) != (1, 1)
+        for step, applied in cell.applied.items()
+        if (applied, attempts := cell.attempts[step]) != (1, 1)
     )
 
 
-def recovery_time(cell: Row) -> str:
-    return "" if cell["recovery_p50_ms"] is None else f"{cell['recovery_p50_ms']:.0f} ms"
-
-
-COLUMNS = (
-    Column("fired", lambda cell: firings(cell) or "each once"),
-    Column("recovery", recovery_time),
-)
+COLUMNS: dict[str, Callable[[CrashRow], str]] = {
+    "fired": lambda cell: firings(cell) or "each once",
+    "recovery": lambda cell: "" if (ms := cell.recovery_p50_ms) is None else f"{ms:.0f} ms",
+}

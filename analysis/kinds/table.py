@@ -3,13 +3,13 @@ slow to load, and one that is listed and missing is an error."""
 
 from collections.abc import Callable, Sequence
 from pkgutil import resolve_name
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from resumebench.analysis.drawing.section import Section
-from resumebench.analysis.reading import Reading, Summary
-from resumebench.analysis.run import Run, UnreadableRun
+from resumebench.analysis.reading import Reading, Row, Summary
+from resumebench.analysis.run import UnreadableRun
 
-Draw = Callable[[Run, Summary], Sequence[Section]]
+Draw = Callable[[Summary[Row]], Sequence[Section]]
 
 
 class Parts(NamedTuple):
@@ -34,10 +34,10 @@ KINDS = {
 }
 
 
-def reading_of(kind: str) -> Reading:
+def reading_of(kind: str) -> Reading[Any, Any]:
     if kind not in KINDS:
         raise UnreadableRun(f'This resumebench does not know the kind "{kind}".')
-    reading: Reading = resolve_name(f"{__package__}.{KINDS[kind].judge}:READING")
+    reading: Reading[Any, Any] = resolve_name(f"{__package__}.{KINDS[kind].judge}:READING")
     return reading
 
 

@@ -7,33 +7,35 @@ import numpy as np
 
 from resumebench.analysis.drawing import figure_style as style
 from resumebench.analysis.drawing.section import Entry, Section, Table
+from resumebench.analysis.kinds.overhead.judge import OverheadRow
+from resumebench.analysis.kinds.race.results import RaceSummary
+from resumebench.analysis.kinds.race.window import WindowRow
 from resumebench.analysis.labels import arm_label
 from resumebench.analysis.paper.claims import (
     CONTRACT,
-    DIFFERS,
-    NOT_RUN,
-    REPRODUCED,
+    Assessment,
+    ModelCheck,
+    ModelRun,
     paired,
     published_window_ms,
     race_rows,
 )
-from resumebench.analysis.reading import Row, Summary, grouped, measured
+from resumebench.analysis.reading import Row, Summary, grouped
 from resumebench.analysis.run import Published
-from resumebench.analysis.stats.window_model import expected_emissions
+from resumebench.analysis.stats.intervals import Interval
 
-_TONES = {REPRODUCED: "held", DIFFERS: "inconclusive", NOT_RUN: "unsupported"}
+_TONES = {"reproduced": "held", "differs": "inconclusive", "not run": "unsupported"}
 _PROPERTIES = ("PC", "EO", "FD", "CV", "CO", "RD")
-_OURS = style.gate_colour("none")
 _THEIRS = {"color": style.INK, "symbol": "circle-open", "size": 12, "line": {"width": 1.5}}
 
 
-def claims_table(claims: Sequence[Row]) -> Section:
+def claims_table(claims: Sequence[Assessment]) -> Section:
     rows: list[list[Entry | str]] = [
         [
-            Entry(claim["claim"], note=f"Rule: {claim['rule']}"),
-            claim["published"],
-            claim["measured"],
-            Entry(claim["result"], tone=_TONES[claim["result"]], note=claim["note"]),
+            Entry(claim.claim, note=f"Rule: {claim.rule}"),
+            claim.published,
+            claim.measured,
+            Entry(claim.result, tone=_TONES[claim.result], note=claim.note),
         ]
         for claim in claims
     ]
@@ -46,19 +48,19 @@ def claims_table(claims: Sequence[Row]) -> Section:
     return Section("claims", "The paper's claims", caption, table=table)
 
 
-def fault_matrix(model: Summary, published: Published) -> Section:
+def fault_matrix(model: ModelCheck, published: Published) -> Section:
     theirs = {row["fault"]: row["breaks"].split() for row in published[CONTRACT]}
 
-    def entry(check: Row, name: str) -> Entry:
-        broken = name in check["violated"]
-        note = "" if broken == (name in theirs.get(check["title"], ())) else "not as published"
+    def entry(check: ModelRun, name: str) -> Entry:
+        broken = name in check.violated
+        note = "" if broken == (name in theirs.get(check.title, ())) else "not as published"
         return Entry("breaks" if broken else "holds", None, "violated" if broken else "held", note)
 
     rows: list[list[Entry | str]] = [
-        [check["title"], *(entry(check, n) for n in _PROPERTIES), f"{check['distinct_states']:,}"]
-        for check in model["checks"]
+        [check.title, *(entry(check, n) for n in _PROPERTIES), f"{check.distinct_states:,}"]
+        for check in model.checks
     ]
-    bounds = ", ".join(f"{name} {bound}" for name, bound in model["bounds"].items())
+    bounds = ", ".join(f"{name} {bound}" for name, bound in model.bounds.items())
     caption = (
         f"Our model of the paper's contract, checked exhaustively within these bounds: {bounds}. "
         "A result that differs from the paper's is marked. This is not a proof."
@@ -67,67 +69,66 @@ def fault_matrix(model: Summary, published: Published) -> Section:
     return Section("fault-matrix", "The model's fault matrix", caption, table=table)
 
 
-def beyond(summaries: Mapping[str, Summary]) -> Section | None:
+def beyond(summaries: Mapping[str, Summary[Row]]) -> Section | None:
     topics = {
         "window": "The window's line",
         "overhead": "A gate's cost when it is on",
         "crashes": "The gates under crashes",
     }
-    rows = [[topic, summaries[n]["finding"]] for n, topic in topics.items() if n in summaries]
+    rows = [[topic, summaries[n].conclusion] for n, topic in topics.items() if n in summaries]
     caption = "What this suite measures in addition. Each has its own chapter below."
     table = Table(["question", "finding"], rows)
     return Section("beyond", "Beyond the paper", caption, table=table) if rows else None
 
 
-def overlays(name: str, summary: Summary, published: Published) -> list[Section]:
+def overlays(name: str, summary: Summary[Any], published: Published) -> list[Section]:
     """An experiment's figure with the published points laid over it."""
-    if not (cells := measured(summary)):
+    if not (cells := summary.measured):
         return []
-    if name in ("race", "dose-response"):
+    if name in ("race", "dose-response") and isinstance(summary, RaceSummary):
         return [_saturation(name, summary, published)]
     if name == "window":
         return [_window(cells, published)]
     return [_overhead(cells, published)] if name == "overhead" else []
 
 
-def _ours(cells: Sequence[Row], field: str, colour: str, symbol: str | None) -> dict[str, Any]:
-    values = [cell[field] for cell in cells]
-    intervals = [cell[f"{field}_ci"] or (cell[field], cell[field]) for cell in cells]
+def _ours(found: Mapping[int, tuple[float, Interval | None]], gate: str) -> dict[str, Any]:
+    """Markers for each cell's estimate, by the cell's number."""
+    values, colour = [value for value, _ in found.values()], style.gate_colour(gate)
+    intervals = [interval or (value, value) for value, interval in found.values()]
     return {
         "y": values,
         "error_y": style.error_bars(values, intervals, colour),
-        "customdata": [cell["cell"] for cell in cells],
+        "customdata": list(found),
         "mode": "markers",
-        "marker": {"color": colour, "symbol": symbol, "size": 8},
+        "marker": {"color": colour, "symbol": style.GATE_SYMBOLS.get(gate), "size": 8},
     }
 
 
-def _saturation(name: str, summary: Summary, published: Published) -> Section:
-    keys = [key for key in summary["axes"] if key != "jitter_ms"]
-    groups = [group for _, group in sorted(grouped(measured(summary), keys).items())]
+def _saturation(name: str, summary: RaceSummary, published: Published) -> Section:
+    keys = summary.axes_but("jitter_ms")
+    groups = [group for _, group in sorted(grouped(summary.measured, keys).items())]
     titles = [arm_label(group[0], keys) for group in groups]
     figure, places = style.panels(titles, "jitter (ms), √ scale", "saturation", 170)
-    jitters = sorted({cell["jitter_ms"] for cell in summary["cells"]})
+    jitters = sorted({cell.keys["jitter_ms"] for cell in summary.cells})
     for group, place in zip(groups, places, strict=True):
-        first, xs = group[0], [cell["jitter_ms"] ** 0.5 for cell in group]
-        for model in summary["models"]:
-            if model["arm"].items() <= first.items():
-                roots, racers = np.linspace(0, jitters[-1] ** 0.5, 60), first["racers"]
-                window_ms = first["node_ms"] + model["base_window_ms"]
-                figure.add_scatter(
-                    x=roots,
-                    y=[expected_emissions(racers, root**2, window_ms) / racers for root in roots],
-                    name="window model, this machine",
-                    mode="lines",
-                    line={"color": style.translucent(_OURS, 0.6), "width": 1.2},
-                    hoverinfo="skip",
-                    **place,
-                )
-        theirs = [row["saturation"] for _, row in paired(group, race_rows(published, name))]
+        first, xs = group[0], [cell.jitter_ms**0.5 for cell in group]
+        if model := summary.model_of(first):
+            roots, racers = np.linspace(0, jitters[-1] ** 0.5, 60), first.racers
+            figure.add_scatter(
+                x=roots,
+                y=[model.emissions(racers, root**2, first.node_ms) / racers for root in roots],
+                name="window model, this machine",
+                mode="lines",
+                line={"color": style.translucent(style.gate_colour("none"), 0.6), "width": 1.2},
+                hoverinfo="skip",
+                **place,
+            )
+        theirs = [row.saturation for _, row in paired(group, race_rows(published, name))]
         figure.add_scatter(
             x=xs, y=theirs, name="published", mode="markers", marker=_THEIRS, **place
         )
-        points = _ours(group, "saturation", _OURS, "diamond")
+        points = _ours({c.number: (c.saturation, c.saturation_ci) for c in group}, "none")
         figure.add_scatter(x=xs, name="measured here", **points, **place)
     figure.update_xaxes(tickvals=[ms**0.5 for ms in jitters], ticktext=list(map(str, jitters)))
     figure.update_yaxes(range=[0, 1.12], dtick=0.5)
@@ -136,10 +137,10 @@ def _saturation(name: str, summary: Summary, published: Published) -> Section:
     return Section("published", "Saturation, published and measured", caption, figure)
 
 
-def _window(cells: Sequence[Row], published: Published) -> Section:
+def _window(cells: Sequence[WindowRow], published: Published) -> Section:
     figure = style.new_figure("node time (ms)", "window beyond the node's time (ms)", 340)
     for place, ((backend,), group) in enumerate(grouped(cells, ["backend"]).items()):
-        points = [(cell["node_ms"], ms) for cell in group for ms in cell["windows_ms"]]
+        points = [(cell.node_ms, ms) for cell in group for ms in cell.windows_ms]
         figure.add_scatter(
             x=[node_ms for node_ms, _ in points],
             y=[ms - node_ms for node_ms, ms in points],
@@ -148,7 +149,7 @@ def _window(cells: Sequence[Row], published: Published) -> Section:
             marker=style.series_marker(place),
         )
     figure.add_scatter(
-        x=[0, max(cell["node_ms"] for cell in cells)],
+        x=[0, max(cell.node_ms for cell in cells)],
         y=[published_window_ms(published)] * 2,
         name="implied by the published counts",
         mode="lines",
@@ -162,11 +163,11 @@ def _window(cells: Sequence[Row], published: Published) -> Section:
     return Section("published", "The window, there and here", caption, figure)
 
 
-def _overhead(cells: Sequence[Row], published: Published) -> Section:
+def _overhead(cells: Sequence[OverheadRow], published: Published) -> Section:
     groups = grouped(cells, ["backend"])
     titles = [backend for (backend,) in groups]
     figure, places = style.panels(titles, "concurrent runs", "resume p50 ÷ stock", 260)
-    levels = sorted({cell["concurrency"] for cell in cells})
+    levels = sorted({cell.concurrency for cell in cells})
     ranges = {row["protocol"]: row for row in published["overhead"]}
     bands = [ranges["sequential" if level == 1 else "concurrent"] for level in levels]
     lows, highs = ([float(b[end]) for b in bands] for end in ("least_p50_ratio", "most_p50_ratio"))
@@ -180,15 +181,15 @@ def _overhead(cells: Sequence[Row], published: Published) -> Section:
             hoverinfo="skip",
             **place,
         )
-        gated = [cell for cell in group if cell["gate"] != "none"]
+        gated = [cell for cell in group if cell.gate != "none"]
         for number, ((gate,), series) in enumerate(grouped(gated, ["gate"]).items()):
             figure.add_scatter(
-                x=[levels.index(cell["concurrency"]) + 0.2 * (number - 1) for cell in series],
+                x=[levels.index(cell.concurrency) + 0.2 * (number - 1) for cell in series],
                 name=gate,
-                **_ours(series, "p50_ratio", style.gate_colour(gate), style.GATE_SYMBOLS.get(gate)),
+                **_ours({cell.number: cell.shown_ratio for cell in series}, gate),
                 **place,
             )
-    ends = [end for cell in cells for end in cell["p50_ratio_ci"] or [cell["p50_ratio"]]]
+    ends = [end for cell in cells for end in cell.p50.ratio_ci or [cell.p50.ratio]]
     figure.update_yaxes(range=[min(*lows, *ends) - 0.05, max(*highs, *ends) + 0.05])
     figure.update_xaxes(tickvals=list(range(len(levels))), ticktext=list(map(str, levels)))
     style.name_each_series_once(figure)

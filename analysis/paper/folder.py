@@ -1,18 +1,17 @@
 """A folder made by `paper`: one run folder per experiment, and one report over them all."""
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from resumebench.analysis.drawing.section import Section
 from resumebench.analysis.history import Record
+from resumebench.analysis.outcomes import Verdict
 from resumebench.analysis.outputs import replace_file, write_summary
 from resumebench.analysis.paper import figures as paper_figures
-from resumebench.analysis.paper.claims import CONTRACT, DIFFERS, NOT_RUN, REPRODUCED, assess
+from resumebench.analysis.paper.claims import CONTRACT, Assessment, ClaimStatus, ModelCheck, assess
 from resumebench.analysis.reading import Row, Summary
-from resumebench.analysis.report.chapter import Chapter, chapter_of
+from resumebench.analysis.report.chapter import chapter_of
 from resumebench.analysis.report.export import export
 from resumebench.analysis.report.pages import write_page, write_report
 from resumebench.analysis.run import FORMAT, MANIFEST, UnreadableRun, read_published, read_run
@@ -30,7 +29,16 @@ class Index(Record):
     experiments: list[str]
     missing: dict[str, str] = {}  # why an experiment did not run, or not to its end
     took_s: dict[str, float] = {}
-    model: Summary | None = None  # the output of the contract's model check
+    model: ModelCheck | None = None
+
+
+class PaperSummary(Record):
+    """What claims.json holds, but for the warnings."""
+
+    format: int = FORMAT
+    finding: str
+    claims: list[Assessment]
+    warnings: list[str]
 
 
 def read_index(folder: Path) -> Index:
@@ -43,7 +51,7 @@ def read_index(folder: Path) -> Index:
     return index
 
 
-def derive_paper(folder: Path) -> Summary:
+def derive_paper(folder: Path) -> PaperSummary:
     """Judge every run in the folder, hold the results against the claims, and write it all."""
     index, published = read_index(folder), read_published(folder)
     chapters = []
@@ -51,45 +59,39 @@ def derive_paper(folder: Path) -> Summary:
         if (folder / name / MANIFEST).exists() and (run := read_run(folder / name)).history:
             summary = summarize(run)
             write_summary(folder / name, summary)
-            write_report(folder / name, run, summary)
+            write_report(folder / name, summary)
             first = paper_figures.overlays(name, summary, published)
-            chapters.append(chapter_of(run, summary, name, first))
+            chapters.append(chapter_of(summary, name, first))
     summaries = {chapter.folder: chapter.summary for chapter in chapters}
     complete = {name: s for name, s in summaries.items() if _is_complete(s)}
     model = {CONTRACT: index.model} if index.model else {}
-    claims = assess(published, {**complete, **model}, index.missing)
+    claims = list(assess(published, {**complete, **model}, index.missing))
     overview = [
         paper_figures.claims_table(claims),
         *filter(None, [paper_figures.beyond(summaries)]),
         *([paper_figures.fault_matrix(index.model, published)] if index.model else []),
     ]
-    finding = _finding(claims, index.quick)
-    write_page(folder / "report.html", "paper", finding, chapters, overview)
-    problem = export(folder, {**{part.name: part for part in overview}, **_parts(chapters)})
-    result = {"format": FORMAT, "finding": finding, "claims": claims}
-    replace_file(folder / CLAIMS, json.dumps(result, indent=1) + "\n")
-    return {**result, "warnings": [problem] if problem else []}
+    told = _conclusion(claims, index.quick)
+    write_page(folder / "report.html", "paper", told, chapters, overview)
+    parts = {f"{c.folder}-{part.name}": part for c in chapters for part in c.sections}
+    problem = export(folder, {part.name: part for part in overview} | parts)
+    result = PaperSummary(finding=told, claims=claims, warnings=[problem] if problem else [])
+    written = result.model_dump(exclude={"warnings"})
+    replace_file(folder / CLAIMS, json.dumps(written, indent=1) + "\n")
+    return result
 
 
-def _is_complete(summary: Summary) -> bool:
+def _is_complete(summary: Summary[Row]) -> bool:
     """A cell with some of its trials would be held against a rule that was made for all."""
-    return all(
-        cell["trials"] in (0, summary["reps"]) or cell["verdict"] == "unsupported"
-        for cell in summary["cells"]
-    )
+    runnable = [cell for cell in summary.cells if cell.verdict != Verdict.UNSUPPORTED]
+    return all(cell.trials in (0, summary.run.manifest.reps) for cell in runnable)
 
 
-def _parts(chapters: list[Chapter]) -> Mapping[str, Section]:
-    return {f"{c.folder}-{part.name}": part for c in chapters for part in c.sections}
-
-
-def _finding(claims: list[Row], quick: bool) -> str:
-    counts = dict.fromkeys((REPRODUCED, DIFFERS, NOT_RUN), 0)
-    for claim in claims:
-        counts[claim["result"]] += 1
-    finding = f"{counts[REPRODUCED]} of {len(claims)} claims of the paper were reproduced here"
-    finding += f", {counts[DIFFERS]} came out differently" if counts[DIFFERS] else ""
-    finding += f", {counts[NOT_RUN]} not run." if counts[NOT_RUN] else "."
+def _conclusion(claims: list[Assessment], quick: bool) -> str:
+    alike, differ, not_run = (sum(c.result == status for c in claims) for status in ClaimStatus)
+    told = f"{alike} of {len(claims)} claims of the paper were reproduced here"
+    told += f", {differ} came out differently" if differ else ""
+    told += f", {not_run} not run." if not_run else "."
     if quick:
-        finding += " This was a quick run, with too few repetitions for the rules to be fair."
-    return finding
+        told += " This was a quick run, with too few repetitions for the rules to be fair."
+    return told

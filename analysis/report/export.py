@@ -6,10 +6,9 @@ from pathlib import Path
 
 from resumebench.analysis.drawing.section import Entry, Section
 from resumebench.analysis.outputs import csv_text, replace_file
-from resumebench.analysis.reading import Summary
+from resumebench.analysis.reading import Row, Summary
 from resumebench.analysis.report.chapter import chapter_of
 from resumebench.analysis.report.pages import figure_data
-from resumebench.analysis.run import read_run
 
 _WIDTH_PX = 1000
 _SCALES = {"svg": 1, "pdf": 1, "png": 2}
@@ -29,8 +28,8 @@ def export(folder: Path, sections: Mapping[str, Section]) -> str | None:
     return _write_images(folder / "figures", figures) if figures else None
 
 
-def export_run(folder: Path, summary: Summary) -> str | None:
-    return export(folder, {s.name: s for s in chapter_of(read_run(folder), summary).sections})
+def export_run(folder: Path, summary: Summary[Row]) -> str | None:
+    return export(folder, {s.name: s for s in chapter_of(summary).sections})
 
 
 def _text(field: Entry | str) -> str:
@@ -43,7 +42,7 @@ def _write_images(folder: Path, figures: Mapping[str, object]) -> str | None:
     import kaleido
     from kaleido.errors import ChromeNotFoundError
 
-    orders = [
+    images = [
         {
             "fig": data,
             "path": folder / f"{name}.{form}",
@@ -55,7 +54,7 @@ def _write_images(folder: Path, figures: Mapping[str, object]) -> str | None:
     try:
         # Without mathjax=False, the page would fetch it from the network.
         options = {"mathjax": False, "timeout": _FIGURE_S}
-        kaleido.write_fig_from_object_sync(orders, kopts=options, cancel_on_error=True)
+        kaleido.write_fig_from_object_sync(images, kopts=options, cancel_on_error=True)
     except ChromeNotFoundError:
         return (
             "Figures were not exported as SVG, PNG and PDF, which takes Chrome or Chromium. "

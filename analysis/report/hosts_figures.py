@@ -5,10 +5,9 @@ from typing import Any
 
 from resumebench.analysis.drawing.figure_style import panels, plain, series_marker
 from resumebench.analysis.drawing.section import Section, Table
-from resumebench.analysis.history import TrialHistory
+from resumebench.analysis.history import Role, TrialHistory
 from resumebench.analysis.labels import abridged, arm_label, counted
-from resumebench.analysis.reading import Summary, measured
-from resumebench.analysis.run import Run
+from resumebench.analysis.reading import Row, Summary
 
 _MOST_CELLS = 6
 _MOST_REPETITIONS = 12
@@ -16,12 +15,12 @@ _MOST_REPETITIONS = 12
 Facts = Mapping[str, Any]
 
 
-def sections(run: Run, summary: Summary) -> list[Section]:
-    hosts = run.manifest.hosts
+def sections(summary: Summary[Row]) -> list[Section]:
+    hosts = summary.run.manifest.hosts
     if len(hosts) < 2:
         return []
     described = Section("hosts", "Hosts", what_they_were(hosts), table=_table(hosts))
-    return [*_arrivals(run, summary), described]
+    return [*_arrivals(summary), described]
 
 
 def what_they_were(hosts: Sequence[Facts]) -> str:
@@ -59,20 +58,16 @@ def _table(hosts: Sequence[Facts]) -> Table:
     )
 
 
-def _arrivals(run: Run, summary: Summary) -> list[Section]:
-    raced = {
-        cell: [trial for trial in trials if not trial.void and trial.calls_as("racer")]
-        for cell, trials in run.trials_by_cell().items()
-    }
-    candidates = [cell for cell in measured(summary) if raced.get(cell["cell"])]
-    if run.manifest.kind != "race" or not candidates:
+def _arrivals(summary: Summary[Row]) -> list[Section]:
+    manifest, candidates = summary.run.manifest, summary.measured
+    if manifest.kind != "race" or not candidates:
         return []
     cells = abridged(candidates, _MOST_CELLS)
-    titles = [arm_label(cell, summary["axes"] or ["gate"]) for cell in cells]
+    titles = [arm_label(cell, summary.axes or ["gate"]) for cell in cells]
     figure, places = panels(titles, "ms after the first arrival", "repetition", panel_height=340)
-    hosts = [host["name"] for host in run.manifest.hosts]
+    hosts = [host["name"] for host in manifest.hosts]
     for cell, place in zip(cells, places, strict=True):
-        trials = raced[cell["cell"]][:_MOST_REPETITIONS]
+        trials = cell.valid[:_MOST_REPETITIONS]
         for host in hosts:
             for trace in _traces(trials, host, hosts):
                 figure.add_scatter(**trace, **place)
@@ -86,7 +81,7 @@ def _arrivals(run: Run, summary: Summary) -> list[Section]:
         "Each line is one racer's resume, from its arrival (ring) to its return, in its host's "
         "colour. A diamond is an emission, so two in one repetition are a duplicate."
     )
-    if len(cells) < len(candidates) or run.manifest.reps > _MOST_REPETITIONS:
+    if len(cells) < len(candidates) or manifest.reps > _MOST_REPETITIONS:
         caption += (
             f" Shown: {len(cells)} of {counted(len(candidates), 'cell')}, and at most "
             f"{_MOST_REPETITIONS} repetitions of each."
@@ -100,7 +95,7 @@ def _traces(trials: Sequence[TrialHistory], host: str, hosts: list[str]) -> list
     resumes: list[tuple[float | None, float | None]] = []
     emissions: list[tuple[float | None, float | None]] = []
     for trial in trials:
-        racers, row = trial.calls_as("racer"), trial.rep + lane
+        racers, row = trial.calls_as(Role.RACER), trial.rep + lane
         first_ns = racers[0].began_ns
         for call in racers:
             if call.host == host:

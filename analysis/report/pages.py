@@ -15,33 +15,33 @@ from resumebench.analysis.drawing import figure_style
 from resumebench.analysis.drawing.section import Section
 from resumebench.analysis.labels import VERDICT_SIGNS, counted
 from resumebench.analysis.outputs import replace_file
-from resumebench.analysis.reading import Summary
+from resumebench.analysis.reading import Row, Summary
 from resumebench.analysis.report.chapter import MOST_ROWS, Chapter, chapter_of
-from resumebench.analysis.run import Run
 
 _PAGE_FILES = Path(__file__).with_name("page")
 _UNSAFE_TAG = re.compile(r"<(?!/?(?:br|b|i|sub|sup|extra)>)")
 
 
-def write_report(folder: Path, run: Run, summary: Summary) -> Path:
-    chapter = chapter_of(run, summary)
+def write_report(folder: Path, summary: Summary[Row]) -> Path:
+    chapter = chapter_of(summary)
     write_figures(folder / "figures", chapter.sections)
-    return write_page(folder / "report.html", summary["name"], summary["finding"], [chapter])
+    title = summary.run.manifest.name
+    return write_page(folder / "report.html", title, summary.conclusion, [chapter])
 
 
 def write_page(
     path: Path,
     title: str,
-    finding: str,
+    conclusion: str,
     chapters: Sequence[Chapter],
     overview: Sequence[Section] = (),
 ) -> Path:
     """One page over any number of runs. `overview` stands before them and links to no cell."""
     page = _templates().get_template("report.html")
-    headline, *rest = re.split(r"(?<=[a-z0-9)]\.) (?=[A-Z])", finding, maxsplit=1)
+    headline, *rest = re.split(r"(?<=[a-z0-9)]\.) (?=[A-Z])", conclusion, maxsplit=1)
     text = page.render(
         title=title,
-        finding=finding,
+        conclusion=conclusion,
         headline=headline,
         rest=rest,
         chapters=chapters,

@@ -2,12 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median
 
 import numpy as np
 from scipy import special
 
 Interval = tuple[float, float]
 _TAIL = 0.025
+
+
+def median_of(values: Sequence[float]) -> float | None:
+    return median(values) if values else None
 
 
 def rate_interval(hits: float, trials: int) -> Interval:

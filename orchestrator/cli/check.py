@@ -11,6 +11,7 @@ from resumebench.orchestrator.cli import command
 from resumebench.orchestrator.run.exit_status import exit_status
 
 if TYPE_CHECKING:
+    from resumebench.analysis.kinds.check.results import Finding
     from resumebench.orchestrator.run.runner import Result
 
 _WARNING = "The effects are replaced. All other code of the workflow runs for real, many times."
@@ -95,7 +96,7 @@ def check(
         with terminal.progress() as watcher:
             result = run_check(options, out, dsn, watcher)
         if as_json:
-            print(json.dumps(result.summary, indent=1))
+            print(json.dumps(result.summary.as_json(), indent=1))
         else:
             _show(result, "".join(f" {flag} {shlex.quote(v)}" for flag, v in place.items() if v))
         for failure in result.failures[:5]:
@@ -106,27 +107,31 @@ def check(
 def _show(result: "Result", replay_options: str) -> None:
     from resumebench.analysis.kinds.check.figures import families_table
     from resumebench.analysis.kinds.check.findings import as_text, progress_since
+    from resumebench.analysis.kinds.check.results import CheckSummary
     from resumebench.orchestrator.cli.printing import print_table, say
 
     summary = result.summary
-    for finding in summary["findings"]:
+    assert isinstance(summary, CheckSummary)
+    for finding in summary.findings:
         headline, *rest = as_text(finding, result.folder, replay_options).split("\n")
         say(f"\n{headline}", "bold red")
         print(*("".join(c if c.isprintable() else " " for c in line) for line in rest), sep="\n")
     print()
     print_table(families_table(summary))
-    say(f"\n{summary['finding']}", "bold")
+    say(f"\n{summary.conclusion}", "bold")
     if earlier := _ungated_run(result):
         say(f"Compared with {earlier[0]}, the gate {progress_since(earlier[1], summary)}")
-    for warning in summary["warnings"]:
+    for warning in summary.warnings:
         say(f"Warning: {warning}", "yellow")
     print(f"Report: {result.folder / 'report.html'}")
 
 
-def _ungated_run(result: "Result") -> tuple[Path, dict[str, Any]] | None:
+def _ungated_run(result: "Result") -> tuple[Path, list["Finding"]] | None:
     """For a gated check, the latest check of the same workflow without a gate, beside it."""
-    cells = result.summary["cells"]
-    if any(cell["gate"] == "none" for cell in cells):
+    from resumebench.analysis.kinds.check.results import Finding
+
+    cells = result.summary.cells
+    if any(cell.gate == "none" for cell in cells):
         return None
     same = ("target", "input", "answers", "effects")
     try:
@@ -136,10 +141,10 @@ def _ungated_run(result: "Result") -> tuple[Path, dict[str, Any]] | None:
         for path in paths[:_MOST_EARLIER_RUNS]:
             earlier = json.loads(path.read_bytes())
             if earlier["kind"] == "check" and all(
-                cell["gate"] == "none" and all(cell[key] == cells[0][key] for key in same)
+                cell["gate"] == "none" and all(cell[key] == cells[0].keys[key] for key in same)
                 for cell in earlier["cells"]
             ):
-                return path.parent, earlier
+                return path.parent, [Finding(**finding) for finding in earlier["findings"]]
     except (OSError, ValueError, KeyError, TypeError):
         pass  # whatever else lies there is none of our business
     return None

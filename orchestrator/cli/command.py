@@ -106,7 +106,7 @@ def conclude(result: "Result", as_json: bool, strict: bool) -> None:
     if as_json:
         import json
 
-        print(json.dumps(result.summary, indent=1))
+        print(json.dumps(result.summary.as_json(), indent=1))
     else:
         from resumebench.orchestrator.cli.terminal import show_summary
 

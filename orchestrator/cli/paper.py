@@ -11,7 +11,7 @@ from resumebench.orchestrator.cli import command
 from resumebench.orchestrator.run.exit_status import Exit
 
 if TYPE_CHECKING:
-    from resumebench.analysis.reading import Summary
+    from resumebench.analysis.paper.folder import PaperSummary
 
 _COLOURS = {"reproduced": "green", "differs": "yellow", "not run": "dim"}
 
@@ -68,12 +68,12 @@ def report_paper(folder: Path, as_json: bool) -> None:
     command.complain("writing the report, and exporting its figures")
     result = derive_paper(folder)
     if as_json:
-        print(json.dumps(result, indent=1))
+        print(json.dumps(result.model_dump(), indent=1))
     else:
         _show(result, folder)
 
 
-def _show(result: "Summary", folder: Path) -> None:
+def _show(result: "PaperSummary", folder: Path) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
@@ -83,16 +83,16 @@ def _show(result: "Summary", folder: Path) -> None:
     headers = ("claim", "published", "measured here", Column("result", no_wrap=True))
     table = Table(*headers, box=box.HORIZONTALS, show_lines=True, pad_edge=False, show_edge=False)
     notes: dict[tuple[str, str], None] = {}
-    for claim in result["claims"]:
-        verdict = Text(claim["result"], _COLOURS[claim["result"]])
-        if claim["result"] != "not run":
-            table.add_row(claim["claim"], claim["published"], claim["measured"], verdict)
-        if claim["result"] != "reproduced" and claim["note"]:
-            notes[f"{claim['experiment']}, {claim['result']}", claim["note"]] = None
+    for claim in result.claims:
+        verdict = Text(claim.result, _COLOURS[claim.result])
+        if claim.result != "not run":
+            table.add_row(claim.claim, claim.published, claim.measured, verdict)
+        if claim.result != "reproduced" and claim.note:
+            notes[f"{claim.experiment}, {claim.result}", claim.note] = None
     console.print(table, "")
-    console.print(result["finding"], style="bold")
+    console.print(result.finding, style="bold")
     for label, note in notes:
         console.print(f"{label}: {note}")
-    for warning in result["warnings"]:
+    for warning in result.warnings:
         console.print(warning, style="yellow")
     console.print(f"Report: {folder / 'report.html'}", soft_wrap=True)

@@ -10,11 +10,12 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from resumebench.analysis.drawing.section import Entry, Table
-from resumebench.analysis.kinds.table import reading_of, terminal_tables_of
+from resumebench.analysis.history import group_by
+from resumebench.analysis.kinds.table import terminal_tables_of
 from resumebench.analysis.labels import abridged, counted, outcomes_label
-from resumebench.analysis.reading import Summary, grouped, measured
+from resumebench.analysis.outcomes import Verdict
+from resumebench.analysis.reading import Row, Summary, grouped, with_verdict
 from resumebench.analysis.report.hosts_figures import what_they_were
-from resumebench.analysis.run import read_manifest, read_run
 from resumebench.orchestrator.cli.printing import print_table, say
 from resumebench.orchestrator.run.runner import Watcher
 
@@ -76,9 +77,9 @@ def progress(label: str = "") -> Iterator[Watcher]:
         yield _Meter(bar, label)
 
 
-def show_summary(summary: Summary, folder: Path) -> None:
-    if own_tables := terminal_tables_of(summary["kind"]):
-        for section in own_tables(read_run(folder), summary):
+def show_summary(summary: Summary[Row], folder: Path) -> None:
+    if own_tables := terminal_tables_of(summary.run.manifest.kind):
+        for section in own_tables(summary):
             say(f"\n{section.title}", "bold")
             if section.table:
                 print_table(section.table)
@@ -86,57 +87,58 @@ def show_summary(summary: Summary, folder: Path) -> None:
     else:
         print()
         table = _gates_side_by_side(summary) or _cell_by_cell(summary)
-        print_table(table, key_columns=sum(header in summary["axes"] for header in table.headers))
-    say(f"\n{summary['finding']}\n", "bold")
-    if len(hosts := read_manifest(folder).hosts) > 1:
+        print_table(table, key_columns=sum(header in summary.axes for header in table.headers))
+    say(f"\n{summary.conclusion}\n", "bold")
+    if len(hosts := summary.run.manifest.hosts) > 1:
         say(what_they_were(hosts))
-    unjudged = [c for c in summary["cells"] if c["verdict"] in ("inconclusive", "unsupported")]
-    reasons = list(grouped(unjudged, ["verdict", "evidence"]).items())
+    unjudged = with_verdict(summary.cells, Verdict.INCONCLUSIVE, Verdict.UNSUPPORTED)
+    reasons = list(group_by(unjudged, lambda cell: (cell.verdict, cell.evidence)).items())
     for (verdict, evidence), cells in reasons[:_MOST_REASONS]:
         say(f"{counted(len(cells), 'cell')} {verdict}: {evidence}")
     if more := reasons[_MOST_REASONS:]:
         say(f"cells.csv has {counted(len(more), 'more reason')}.")
-    for warning in summary["warnings"]:
+    for warning in summary.warnings:
         say(f"Warning: {warning}", "yellow")
     print(f"Report: {folder / 'report.html'}")
 
 
-def _cell_by_cell(summary: Summary) -> Table:
-    columns, cells = reading_of(summary["kind"]).columns, summary["cells"]
-    keys = summary["axes"] or ["subject", "gate"]
-    with_figures = {cell["cell"] for cell in measured(summary)}
+def _cell_by_cell(summary: Summary[Row]) -> Table:
+    columns, cells = summary.reading.columns, summary.cells
+    keys = summary.axes or ["subject", "gate"]
     rows: list[list[Entry | str]] = [
         [
-            *(str(cell[key]) for key in keys),
-            *(column.show(cell) if cell["cell"] in with_figures else "" for column in columns),
-            outcomes_label(cell),
-            Entry(cell["verdict"], tone=cell["verdict"]),
+            *(str(cell.keys[key]) for key in keys),
+            *summary.columns_of(cell),
+            outcomes_label(cell.outcomes),
+            Entry(cell.verdict, tone=cell.verdict),
         ]
         for cell in abridged(cells, _MOST_ROWS)
     ]
     if len(rows) < len(cells):
         say(f"{len(rows)} of {len(cells):,} cells, some of each verdict. cells.csv has them all.")
-    return Table([*keys, *(column.title for column in columns), "trials", "verdict"], rows)
+    return Table([*keys, *columns, "trials", "verdict"], rows)
 
 
-def _gates_side_by_side(summary: Summary) -> Table | None:
+def _gates_side_by_side(summary: Summary[Row]) -> Table | None:
     """For a race, whose first column says enough of a cell."""
-    keys = [key for key in summary["axes"] if key != "gate"]
-    groups = grouped(summary["cells"], keys)
-    if summary["kind"] != "race" or "gate" not in summary["axes"] or len(groups) > _MOST_ROWS:
+    keys = summary.axes_but("gate")
+    groups = grouped(summary.cells, keys)
+    if (
+        summary.run.manifest.kind != "race"
+        or "gate" not in summary.axes
+        or len(groups) > _MOST_ROWS
+    ):
         return None
-    paid = reading_of("race").columns[0]
-    with_figures = {cell["cell"] for cell in measured(summary)}
-    gates = [gate for (gate,) in grouped(summary["cells"], ["gate"])]
+    gates = [gate for (gate,) in grouped(summary.cells, ["gate"])]
     rows = []
     for setting, cells in groups.items():
         row: list[Entry | str] = list(map(str, setting))
-        by_gate = {cell["gate"]: cell for cell in cells}
+        by_gate = {cell.gate: cell for cell in cells}
         for cell in map(by_gate.get, gates):
             if cell is None:  # a bundled scenario drops the gates that do not fit a subject
                 row.append("")
                 continue
-            figure = f"{paid.title} {paid.show(cell)} " if cell["cell"] in with_figures else ""
-            row.append(Entry(f"{figure}{cell['verdict']}", tone=cell["verdict"]))
+            figure = f"paid {summary.columns_of(cell)[0]} " if cell.valid else ""
+            row.append(Entry(f"{figure}{cell.verdict}", tone=cell.verdict))
         rows.append(row)
     return Table([*keys, *("no gate" if gate == "none" else gate for gate in gates)], rows)

@@ -10,6 +10,7 @@ from typing import Any
 
 from resumebench.analysis.kinds.check import exports
 from resumebench.analysis.kinds.check.findings import as_text
+from resumebench.analysis.kinds.check.results import CheckSummary, Finding
 from resumebench.analysis.outputs import replace_file
 from resumebench.errors import BadInput
 from resumebench.hosts.fleet import read_hosts
@@ -48,7 +49,7 @@ class Checked:
         return self.passed
 
     def __repr__(self) -> str:
-        findings = [as_text(finding, self.folder) for finding in self.findings]
+        findings = [as_text(Finding(**finding), self.folder) for finding in self.findings]
         return "\n\n".join([self.summary["finding"], *findings, *self.failures])
 
 
@@ -95,7 +96,7 @@ def check(
     folder = Path(out or tempfile.mkdtemp(prefix="resumebench-check-"))
     result = run_check(with_kept(options), folder, dsn)
     status = int(exit_status(result, strict=True))
-    return Checked(result.folder, result.summary, status, result.failures)
+    return Checked(result.folder, result.summary.as_json(), status, result.failures)
 
 
 def run_check(
@@ -106,6 +107,7 @@ def run_check(
     if out and out.is_dir() and any(out.iterdir()):
         raise BadInput(f"{out} already exists, and is never overwritten. Choose another --out.")
     result = run_scenario(scenario, Settings(out, hosts, dsn), watcher)
+    assert isinstance(result.summary, CheckSummary)
     junit = exports.junit(result.summary, result.folder, result.failures)
     markdown = exports.markdown(result.summary, result.folder)
     for text, name, copy in ((junit, JUNIT, options.junit), (markdown, MARKDOWN, options.markdown)):

@@ -11,9 +11,8 @@ from tempfile import TemporaryDirectory
 
 from resumebench import scenarios
 from resumebench.analysis.outputs import replace_file
-from resumebench.analysis.paper.claims import CONTRACT
+from resumebench.analysis.paper.claims import CONTRACT, ModelCheck
 from resumebench.analysis.paper.folder import INDEX, Index, read_index
-from resumebench.analysis.reading import Summary
 from resumebench.analysis.run import PUBLISHED
 from resumebench.errors import BadInput, InstrumentError
 from resumebench.hosts.connection import connect
@@ -119,7 +118,7 @@ def _run(name: str, order: Order, watcher: Watcher) -> Sequence[str]:
     return record(scenario, settings, watcher)[1]
 
 
-def _check_contract(watcher: Watcher) -> Summary:
+def _check_contract(watcher: Watcher) -> ModelCheck:
     crate = _SCENARIOS.parent / "core" / "model" / "Cargo.toml"
     if not (crate.exists() and (cargo := shutil.which("cargo"))):
         raise InstrumentError("the model check needs cargo, and a checkout of resumebench")
@@ -130,7 +129,7 @@ def _check_contract(watcher: Watcher) -> Summary:
         process = agent.spawn("cargo", ["sh", "-c", 'exec "$@" >"$0"', str(output), *check])
         if process.wait(_MODEL_S) not in (0, 1):  # 1 is a result too: a property broke
             raise process.failure("could not run the model check")
-        model: Summary = json.loads(output.read_text())
+        model = json.loads(output.read_text())
     for result in model["checks"]:
         del result["properties"]  # their traces are long, and the command prints them again
-    return model
+    return ModelCheck.model_validate(model)

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from resumebench.analysis.kinds.table import reading_of
 from resumebench.analysis.outcomes import Outcome
 from resumebench.analysis.outputs import write_summary
-from resumebench.analysis.reading import Summary
+from resumebench.analysis.reading import Row, Summary
 from resumebench.analysis.run import Manifest, read_history, read_run
 from resumebench.errors import BadInput, HostLost
 from resumebench.hosts.fleet import Listed
@@ -66,7 +66,7 @@ class Settings:
 @dataclass(frozen=True)
 class Result:
     folder: Path
-    summary: Summary
+    summary: Summary[Row]
     failures: tuple[str, ...] = ()  # how the instrument failed, if it did
 
 
@@ -77,15 +77,14 @@ def run_scenario(scenario: Scenario, settings: Settings, watcher: Watcher | None
     return Result(path, derive(path), failures)
 
 
-def derive(folder: Path) -> Summary:
+def derive(folder: Path) -> Summary[Row]:
     """Make the summary, the table, the figures and the report from the history."""
     from resumebench.analysis.report.pages import write_report
     from resumebench.analysis.summary import summarize
 
-    run = read_run(folder)
-    summary = summarize(run)
+    summary = summarize(read_run(folder))
     write_summary(folder, summary)
-    write_report(folder, run, summary)
+    write_report(folder, summary)
     return summary
 
 

@@ -13,6 +13,9 @@ from hypothesis import strategies as st
 from resumebench.analysis.history import Call, Emission, State, TrialHistory
 from resumebench.analysis.kinds.check import exports
 from resumebench.analysis.kinds.check.checker import Site, calls_per_site, dues_of, judge
+from resumebench.analysis.kinds.check.findings import ARM
+from resumebench.analysis.run import Manifest, Run
+from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput
 from resumebench.orchestrator.plan.check_options import Options, scenario_of, with_kept
 
@@ -42,11 +45,11 @@ def test_a_plain_run_is_due_each_item_once():
 
 @given(st.text(min_size=1).map(lambda text: f"<b>|`]]>{text}"))
 def test_the_users_text_stays_text(text):
-    cell = {"cell": 0, "probe": text, "target": text, "evidence": text, "family": "kill"}
-    cell |= {"verdict": "violated", "outcomes": {}}
-    summary = {"cells": [cell], "axes": [], "findings": [], "finding": text, "warnings": []}
+    keys = dict.fromkeys(ARM, "none") | {"probe": f"kill: {text}", "target": text}
+    manifest = Manifest(name="x", kind="check", reps=1, seed=0, scenario={}, cells=[keys])
+    summary = summarize(Run(manifest, (TrialHistory(cell=0, rep=0, void=text),)))
     parsed = ElementTree.fromstring(exports.junit(summary, Path()).encode())
-    assert parsed.find(".//failure").get("message").startswith("<b>|`]]>")
+    assert parsed.find(".//error").get("message").startswith("<b>|`]]>")
     assert r"\<b\>\|\`\]\]\>" in exports.markdown(summary, Path())
 
 

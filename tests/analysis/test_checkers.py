@@ -43,7 +43,7 @@ def history(emissions, racers=None, status="finished", rep=0, **more):
 def cell_of(*trials):
     keys = RaceCell(racers=2).model_dump()
     manifest = Manifest(name="x", kind="race", reps=len(trials), seed=0, scenario={}, cells=[keys])
-    return summarize(Run(manifest, trials))["cells"][0]
+    return summarize(Run(manifest, trials)).as_json()["cells"][0]
 
 
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.sampled_from("xy"), st.booleans()), max_size=6))

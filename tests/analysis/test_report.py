@@ -1,4 +1,5 @@
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -19,7 +20,7 @@ def raced(measure, toy):
     manifest = result["run"].manifest
     cells = [{**c, "subject": "toy" if c["jitter_ms"] else HOSTILE} for c in manifest.cells]
     run = Run(manifest.model_copy(update={"cells": cells, "name": HOSTILE}), result["run"].history)
-    return result["folder"], run, summarize(run)
+    return result["folder"], summarize(run)
 
 
 def test_the_page_draws_offline_links_to_timelines_and_keeps_text_as_text(raced):
@@ -47,7 +48,7 @@ def test_the_page_draws_offline_links_to_timelines_and_keeps_text_as_text(raced)
 
 
 def test_the_terminal_keeps_text_as_text(raced, capsys):
-    folder, _, summary = raced
+    folder, summary = raced
     show_summary(summary, folder)
     printed = capsys.readouterr().out
     assert any(line.startswith(HOSTILE) for line in printed.splitlines())
@@ -55,7 +56,9 @@ def test_the_terminal_keeps_text_as_text(raced, capsys):
 
 
 def test_abridging_keeps_a_rare_violation():
-    cells = [{"cell": n, "verdict": "violated" if n == 4321 else "held"} for n in range(5000)]
+    cells = [
+        SimpleNamespace(number=n, verdict="violated" if n == 4321 else "held") for n in range(5000)
+    ]
     kept = abridged(cells, 60)
     assert len(kept) == 60
     assert cells[4321] in kept

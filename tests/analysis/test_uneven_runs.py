@@ -19,7 +19,6 @@ def manifest_of(cells):
 
 def test_a_subject_that_lacks_a_gate_leaves_a_gap_in_the_table(tmp_path, capsys):
     manifest = manifest_of(load_scenario("race", ["subject=langgraph,dbos"]).cells)
-    (tmp_path / "manifest.json").write_text(manifest.model_dump_json())
     show_summary(summarize(Run(manifest, ())), tmp_path)
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
     verdicts = {(row[0], row.count("inconclusive")) for row in rows if row}
@@ -29,7 +28,7 @@ def test_a_subject_that_lacks_a_gate_leaves_a_gap_in_the_table(tmp_path, capsys)
 def test_a_race_opens_with_its_violation_whatever_the_order_of_its_arms():
     manifest = manifest_of([RaceCell(gate="resumegate"), RaceCell(gate="none")])
     trials = history([pay()]), history([pay(), pay()]).model_copy(update={"cell": 1})
-    assert summarize(Run(manifest, trials))["finding"].startswith("Without a gate, 4 racing")
+    assert summarize(Run(manifest, trials)).conclusion.startswith("Without a gate, 4 racing")
 
 
 @pytest.mark.parametrize("damaged", [b"plain text\n", gzip.compress(b"\n" * 100)[:-6]], ids=len)

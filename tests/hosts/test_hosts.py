@@ -76,7 +76,7 @@ def test_stock_pays_twice_and_the_gate_once_in_ten_of_ten(hosts, measure):
         "docker": "containers on one kernel, in 2 network namespaces",
         "ssh": "on one kernel, in 2 network namespaces",
     }[hosts[0].kind] in what_they_were(run.manifest.hosts)
-    traces = sections(run, summary)[0].figure.data
+    traces = sections(summary["typed"])[0].figure.data
     assert sum(len(trace.x) for trace in traces if trace.marker.symbol == "diamond") == 30
 
 

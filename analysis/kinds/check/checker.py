@@ -8,13 +8,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from resumebench.analysis.history import Due, Emission, TrialHistory
+from resumebench.analysis.history import Due, Emission, Role, TrialHistory
 from resumebench.analysis.kinds import crashes
+from resumebench.analysis.kinds.check.probes import Family, Probe
 from resumebench.analysis.kinds.race import judge as race
 from resumebench.analysis.outcomes import Judgement, Outcome, gravest
-
-CONTROL = "control"
-FAMILIES = (CONTROL, "race", "duplicate", "kill", "fault")
 
 
 class Site(NamedTuple):
@@ -24,8 +22,8 @@ class Site(NamedTuple):
     node: str
 
 
-def family_of(probe: str) -> str:
-    return probe.partition(":")[0]
+def probe_of(trial: TrialHistory) -> Probe:
+    return Probe.parse(trial.measures["probe"])
 
 
 def site_of(emission: Emission) -> Site:
@@ -57,7 +55,7 @@ def _item(site: Site, number: int) -> str:
     return f"{site.node} #{number + 1}"
 
 
-def as_due(trial: TrialHistory) -> TrialHistory:
+def matched_to_dues(trial: TrialHistory) -> TrialHistory:
     """The trial with each emission named after the due that it fulfils, or repeats."""
     due = due_per_site(trial)
     seen: defaultdict[Site, dict[tuple[str, str], int]] = defaultdict(dict)
@@ -76,14 +74,14 @@ def as_due(trial: TrialHistory) -> TrialHistory:
 def _error_was_handled(trial: TrialHistory) -> bool:
     """A workflow that catches the injected error may rightly take another way."""
     raised = any(fault.name.startswith("raise_") for fault in trial.faults)
-    return raised and all(call.status == "ok" for call in trial.calls_as("owner"))
+    return raised and all(call.status == "ok" for call in trial.calls_as(Role.OWNER))
 
 
 def misapplied_repeat(trial: TrialHistory) -> str | None:
     """The node whose question a repeated or stray request answered."""
     before = None
     for call in trial.calls:
-        if call.role == "repeat" and before and before.questions and call.state:
+        if call.role == Role.REPEAT and before and before.questions and call.state:
             if call.state.questions != before.questions:
                 return str(before.detail["node"])
         elif call.state:
@@ -94,10 +92,10 @@ def misapplied_repeat(trial: TrialHistory) -> str | None:
 def judge(trial: TrialHistory) -> Judgement:
     if trial.measures.get("doubt") and not trial.void:
         return Judgement(Outcome.ONCE, trial.measures["doubt"])  # and not `tested`
-    return gravest(crashes.judge(as_due(trial)), *_unasked(trial))
+    return gravest(crashes.judge(matched_to_dues(trial)), *_wrong_answers(trial))
 
 
-def _unasked(trial: TrialHistory) -> Iterator[Judgement]:
+def _wrong_answers(trial: TrialHistory) -> Iterator[Judgement]:
     if (node := misapplied_repeat(trial)) is not None:
         yield Judgement(
             Outcome.WRONG_ANSWER, f'a repeated request answered the question of "{node}"'
@@ -110,17 +108,18 @@ def _unasked(trial: TrialHistory) -> Iterator[Judgement]:
 
 
 def tested(trial: TrialHistory) -> bool:
-    family = family_of(trial.measures.get("probe", ""))
-    if family == CONTROL:
-        return not (trial.measures["doubt"] or trial.measures["silent"])
-    if family == "race":
-        return race.overlapped(trial) or _one_was_turned_away(trial)
-    if family == "duplicate":
-        return bool(trial.calls_as("repeat"))
-    return bool(trial.faults)
+    match probe_of(trial).family:
+        case Family.CONTROL:
+            return not (trial.measures["doubt"] or trial.measures["silent"])
+        case Family.RACE:
+            return race.overlapped(trial) or _one_was_turned_away(trial)
+        case Family.DUPLICATE:
+            return bool(trial.calls_as(Role.REPEAT))
+        case Family.KILL | Family.FAULT:
+            return bool(trial.faults)
 
 
 def _one_was_turned_away(trial: TrialHistory) -> bool:
     """The winner is held until the others have ended, so they met it even if the clocks of two
     hosts cannot show that."""
-    return {"ok", "refused"} <= {call.status for call in trial.calls_as("racer")}
+    return {"ok", "refused"} <= {call.status for call in trial.calls_as(Role.RACER)}

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 from resumebench.analysis.drawing.section import Entry
 from resumebench.analysis.kinds.check.figures import families_table
 from resumebench.analysis.kinds.check.findings import ARM, as_text
+from resumebench.analysis.kinds.check.results import CheckSummary
 from resumebench.analysis.labels import arm_label
-from resumebench.analysis.reading import Summary
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$@]")
@@ -17,16 +17,16 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$@]")
 _TAGS = {"violated": "failure", "inconclusive": "error", "unsupported": "skipped"}
 
 
-def junit(summary: Summary, folder: Path, failures: Sequence[str] = ()) -> str:
+def junit(summary: CheckSummary, folder: Path, failures: Sequence[str] = ()) -> str:
     suites = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(suites, "testsuite", name="resumebench check")
-    keys = [key for key in ARM if key in summary["axes"]]
-    for cell in summary["cells"]:
-        name = cell["probe"] + (f" [{arm_label(cell, keys)}]" if keys else "")
-        case = ElementTree.SubElement(suite, "testcase", classname=cell["target"], name=name)
-        if tag := _TAGS.get(cell["verdict"]):
-            found = [f for f in summary["findings"] if cell["cell"] in f["cells"]]
-            detail = ElementTree.SubElement(case, tag, message=cell["evidence"])
+    keys = [key for key in ARM if key in summary.axes]
+    for cell in summary.cells:
+        name = str(cell.probe) + (f" [{arm_label(cell, keys)}]" if keys else "")
+        case = ElementTree.SubElement(suite, "testcase", classname=cell.target, name=name)
+        if tag := _TAGS.get(cell.verdict):
+            found = [f for f in summary.findings if cell.number in f.cells]
+            detail = ElementTree.SubElement(case, tag, message=cell.evidence)
             detail.text = "\n\n".join(as_text(finding, folder) for finding in found)
     for failure in failures:
         case = ElementTree.SubElement(suite, "testcase", classname="resumebench", name="instrument")
@@ -39,18 +39,18 @@ def junit(summary: Summary, folder: Path, failures: Sequence[str] = ()) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
 
 
-def markdown(summary: Summary, folder: Path) -> str:
+def markdown(summary: CheckSummary, folder: Path) -> str:
     def row(fields: Sequence[Entry | str]) -> str:
         return f"| {' | '.join(_plain(f if isinstance(f, str) else f.text) for f in fields)} |"
 
     table = families_table(summary)
-    lines = ["## resumebench check", "", _plain(summary["finding"]), ""]
+    lines = ["## resumebench check", "", _plain(summary.conclusion), ""]
     lines += [row(table.headers), row(["---"] * len(table.headers)), *map(row, table.rows), ""]
-    for finding in summary["findings"]:
+    for finding in summary.findings:
         text = as_text(finding, folder)
         fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text)))
         lines += [f"{fence}text", text, fence, ""]
-    return "\n".join([*lines, *(f"Warning: {_plain(text)}\n" for text in summary["warnings"])])
+    return "\n".join([*lines, *(f"Warning: {_plain(text)}\n" for text in summary.warnings)])
 
 
 def _plain(text: str) -> str:

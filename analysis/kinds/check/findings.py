@@ -3,43 +3,42 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from resumebench.analysis.history import TrialHistory
+from resumebench.analysis.history import TrialHistory, group_by
 from resumebench.analysis.kinds.check import checker
-from resumebench.analysis.kinds.check.checker import CONTROL, Site, family_of, site_of
+from resumebench.analysis.kinds.check.checker import Site, site_of
+from resumebench.analysis.kinds.check.probes import Family, Probe
+from resumebench.analysis.kinds.check.results import CheckRow, CheckSummary, Finding, Rule
 from resumebench.analysis.kinds.fault.judge import DESCRIPTIONS
 from resumebench.analysis.labels import counted
-from resumebench.analysis.outcomes import VIOLATIONS, Outcome
-from resumebench.analysis.reading import Row, Summary, grouped
-from resumebench.analysis.run import Run
-
-Finding = dict[str, Any]
+from resumebench.analysis.outcomes import VIOLATIONS, Outcome, Verdict
+from resumebench.analysis.points import Point
+from resumebench.analysis.reading import grouped, with_verdict
 
 ARM = ("subject", "backend", "gate", "durability", "sink", "answer_by", "racers", "saver")
 _GATE = "Put the graph behind the gate: resumegate.gated(graph). --set gate=resumegate tries it."
 _KEY = "Send an idempotency key that is the same on every attempt, and name it with --key."
 _ONCE = "Behind the gate, make the call through resumegate.once(), which stores its result."
 _REMEDIES = {
-    "replayed": (
+    Rule.REPLAYED: (
         "Move the call below the interrupt(), or into a node or @task of its own: a node runs "
         "again from its top on every resume.",
         _ONCE,
     ),
-    "raced": (_GATE, _KEY),
-    "resent": (_GATE, _KEY),
-    "crashed": (f"{_GATE} It holds such a run for an operator.", _KEY),
-    "misanswered": (
+    Rule.RACED: (_GATE, _KEY),
+    Rule.RESENT: (_GATE, _KEY),
+    Rule.CRASHED: (f"{_GATE} It holds such a run for an operator.", _KEY),
+    Rule.MISANSWERED: (
         _GATE,
         "Answer by id, Command(resume={id: answer}), with one question to a node. "
         "--set answer_by=ticket tries that.",
     ),
-    "lost": (
+    Rule.LOST: (
         "Store what has been paid after the call, not before, and give each item its own key.",
     ),
-    "stranded": ("The trial's timeline shows which call failed, and the logs show why.",),
+    Rule.STRANDED: ("The trial's timeline shows which call failed, and the logs show why.",),
 }
 _BEHIND_THE_GATE = (
     "The gate repeats a node that is replay_safe or has a retry policy. Make the call through "
@@ -47,66 +46,63 @@ _BEHIND_THE_GATE = (
     _KEY,
 )
 _WHEN = {
-    "replayed": "in a plain run, with no race and no crash",
-    "raced": "when answers race",
-    "resent": "when a request is sent again",
-    "crashed": "after a crash or a fault",
+    Rule.REPLAYED: "in a plain run, with no race and no crash",
+    Rule.RACED: "when answers race",
+    Rule.RESENT: "when a request is sent again",
+    Rule.CRASHED: "after a crash or a fault",
 }
-_CAUSES = {CONTROL: "replayed", "race": "raced", "duplicate": "resent"}
+_CAUSES = {Family.CONTROL: Rule.REPLAYED, Family.RACE: Rule.RACED, Family.DUPLICATE: Rule.RESENT}
 
 
-@dataclass(frozen=True)
-class _Sighting:
-    rule: str
+class _Sighting(NamedTuple):
+    rule: Rule
     site: Site
-    cell: Row
+    cell: CheckRow
     trial: TrialHistory
 
 
-def findings_of(run: Run, summary: Summary) -> list[Finding]:
-    trials, findings = run.trials_by_cell(), []
-    for cells in grouped(summary["cells"], ARM).values():
-        controls = [t for cell in cells if cell["probe"] == CONTROL for t in trials[cell["cell"]]]
-        alike: dict[tuple[str, Site], list[_Sighting]] = {}
-        for cell in cells:
-            for trial in trials[cell["cell"]]:
-                for rule, site in _breaches(trial, controls):
-                    alike.setdefault((rule, site), []).append(_Sighting(rule, site, cell, trial))
-        findings += [_finding(sightings, controls) for sightings in alike.values()]
-    return findings
+def findings_of(cells: Sequence[CheckRow]) -> Iterator[Finding]:
+    for arm in grouped(cells, ARM).values():
+        controls = [t for cell in arm if cell.family == Family.CONTROL for t in cell.recorded]
+        sightings = [
+            _Sighting(rule, site, cell, trial)
+            for cell in arm
+            for trial in cell.valid
+            for rule, site in _breaches(trial, controls)
+        ]
+        for alike in group_by(sightings, lambda s: (s.rule, s.site)).values():
+            yield _finding(alike, controls)
 
 
-def _breaches(trial: TrialHistory, controls: Sequence[TrialHistory]) -> Iterator[tuple[str, Site]]:
-    outcome = None if trial.unsupported else checker.judge(trial).outcome
-    if outcome not in VIOLATIONS:
+def _breaches(trial: TrialHistory, controls: Sequence[TrialHistory]) -> Iterator[tuple[Rule, Site]]:
+    if (outcome := checker.judge(trial).outcome) not in VIOLATIONS:
         return
-    family, due = family_of(trial.measures["probe"]), checker.due_per_site(trial)
-    fired = checker.as_due(trial)
+    family, due = checker.probe_of(trial).family, checker.due_per_site(trial)
+    fired = checker.matched_to_dues(trial)
     counts = fired.applied_per_effect()
     repeated = dict.fromkeys(site_of(e) for e in fired.emissions if counts[e.effect] > 1)
     plainly = checker.applied_per_site(controls[0]) if controls else Counter[Site]()
-    for site in repeated:
-        # Whatever a plain run repeats, every probe repeats too, and one remedy serves for all.
-        yield "replayed" if plainly[site] > due[site] else _CAUSES.get(family, "crashed"), site
+    cause = _CAUSES.get(family, Rule.CRASHED)
+    # Whatever a plain run repeats, every probe repeats too, and one remedy serves for all.
+    yield from ((Rule.REPLAYED if plainly[site] > due[site] else cause, site) for site in repeated)
     if (node := checker.misapplied_repeat(trial)) is not None:
-        yield "misanswered", Site("", node)
+        yield Rule.MISANSWERED, Site("", node)
     elif outcome == Outcome.WRONG_ANSWER:
-        yield from (("misanswered", s) for s in checker.applied_per_site(trial) if not due[s])
+        yield from ((Rule.MISANSWERED, s) for s in checker.applied_per_site(trial) if not due[s])
     elif outcome == Outcome.LOST and (missing := due - checker.applied_per_site(trial)):
         # A racer that comes late answers the next question, and so turns the run another way.
-        rule = "misanswered" if family in ("race", "duplicate") and not repeated else "lost"
-        lost_plainly = any(plainly[site] < due[site] for site in missing)
-        yield from (("lost" if lost_plainly else rule, site) for site in missing)
+        turned = family in (Family.RACE, Family.DUPLICATE) and not repeated
+        turned = turned and all(plainly[site] >= due[site] for site in missing)
+        yield from ((Rule.MISANSWERED if turned else Rule.LOST, site) for site in missing)
     elif not repeated:
-        yield "stranded", Site("", "")
+        yield Rule.STRANDED, Site("", "")
 
 
 def _finding(sightings: Sequence[_Sighting], controls: Sequence[TrialHistory]) -> Finding:
     # The plain run if it shows it, and of the kills the one that is easiest to picture.
-    first = min(
-        sightings, key=lambda s: s.cell["probe"] not in (CONTROL, f"kill: after {s.site.step}")
-    )
-    rule, site, cell, trial = first.rule, first.site, first.cell, first.trial
+    after = Point("after", sightings[0].site.step)
+    clearest = Probe(Family.CONTROL), Probe(Family.KILL, str(after))
+    rule, site, cell, trial = first = min(sightings, key=lambda s: s.cell.probe not in clearest)
     calls = [e for t in (trial, *controls) for e in t.emissions if site_of(e) == site]
     # Of several calls in one node, the one that is repeated.
     counts = Counter(e.item for e in calls if e in trial.emissions)
@@ -116,73 +112,70 @@ def _finding(sightings: Sequence[_Sighting], controls: Sequence[TrialHistory]) -
     if rule in _WHEN:
         instead = "once" if due == 1 else str(due)
         message = f"{site.step}{where} fires {fired} times instead of {instead} {_WHEN[rule]}"
-    elif rule == "lost":
+    elif rule == Rule.LOST:
         message = f"{site.step}{where} fires {fired} of {due} times, yet the run finishes"
     else:
         message = checker.judge(trial).evidence
-        if not site.step and rule == "misanswered":
+        if not site.step and rule == Rule.MISANSWERED:
             message = f"the question{where} is answered by a request that was not meant for it"
-    gated = cell["gate"] != "none" and rule in ("raced", "resent", "crashed")
-    return {
-        "rule": rule,
-        "message": message,
-        "effect": site.step,
-        "node": site.node,
-        "source": source or cell["target"].rpartition(":")[0],
-        "fired": fired,
-        "due": due,
-        "gate": cell["gate"],
-        "backend": cell["backend"],
-        "cells": list(dict.fromkeys(s.cell["cell"] for s in (first, *sightings))),
-        "probe": cell["probe"],
-        "trial": trial.id,
-        "steps": _steps(cell),
-        "remedies": list(_BEHIND_THE_GATE if gated else _REMEDIES[rule]),
-    }
+    gated = cell.gate != "none" and rule in (Rule.RACED, Rule.RESENT, Rule.CRASHED)
+    return Finding(
+        rule=rule,
+        message=message,
+        effect=site.step,
+        node=site.node,
+        source=source or cell.target.rpartition(":")[0],
+        fired=fired,
+        due=due,
+        gate=cell.gate,
+        backend=cell.backend,
+        cells=list(dict.fromkeys(s.cell.number for s in (first, *sightings))),
+        probe=cell.probe,
+        trial=trial.id,
+        steps=_steps(cell),
+        remedies=list(_BEHIND_THE_GATE if gated else _REMEDIES[rule]),
+    )
 
 
-def _steps(cell: Row) -> str:
-    family, _, detail = cell["probe"].partition(": ")
-    if family == "fault":
-        return DESCRIPTIONS[detail]
-    if family == "duplicate":
+def _steps(cell: CheckRow) -> str:
+    family, case = cell.probe
+    if family == Family.FAULT:
+        return DESCRIPTIONS[case]
+    if family == Family.DUPLICATE:
         late = "Answer, wait for the reply, and send the same answer again."
-        return late if detail == "late" else "Call invoke(None) on the run between its answers."
+        return late if case == "late" else "Call invoke(None) on the run between its answers."
     return {
-        CONTROL: "Start a run, and answer each question once.",
-        "race": f"Answer {detail} from {cell['racers']} processes at once.",
-        "kill": f'Kill the worker at "{detail}", and go on with the run in another.',
+        Family.CONTROL: "Start a run, and answer each question once.",
+        Family.RACE: f"Answer {case} from {cell.racers} processes at once.",
+        Family.KILL: f'Kill the worker at "{case}", and go on with the run in another.',
     }[family]
 
 
 def as_text(finding: Finding, folder: Path, replay_options: str = "") -> str:
-    gate = "" if finding["gate"] == "none" else f", behind {finding['gate']}"
+    gate = "" if finding.gate == "none" else f", behind {finding.gate}"
     lines = [
-        f"{finding['source']}: {finding['rule']}: {finding['message']}{gate}",
-        f"  to see it  {finding['steps']}",
-        f"             resumebench replay {shlex.quote(str(folder))} {finding['trial']}"
+        f"{finding.source}: {finding.rule}: {finding.message}{gate}",
+        f"  to see it  {finding.steps}",
+        f"             resumebench replay {shlex.quote(str(folder))} {finding.trial}"
         + replay_options,
-        f"  seen in    {counted(len(finding['cells']), 'probe')} on {finding['backend']}",
+        f"  seen in    {counted(len(finding.cells), 'probe')} on {finding.backend}",
     ]
-    for place, remedy in enumerate(finding["remedies"]):
+    for place, remedy in enumerate(finding.remedies):
         lines.append(f"  {'or' if place else 'remedy':<9}  {remedy}")
     return "\n".join(lines)
 
 
-def progress_since(ungated: Summary, gated: Summary) -> str:
+def progress_since(earlier: Sequence[Finding], gated: CheckSummary) -> str:
     """Which findings the gate fixed, and which remain. One that was not tried again is neither."""
 
     def name(finding: Finding) -> str:
-        return f"{finding['effect'] or finding['node']} {finding['rule']}".strip()
+        return f"{finding.effect or finding.node} {finding.rule}".strip()
 
-    cells = [cell for cell in gated["cells"] if cell["gate"] != "none"]
-    tried = {cell["family"] for cell in cells if cell["verdict"] in ("held", "violated")}
-    remaining = dict.fromkeys(name(f) for f in gated["findings"] if f["gate"] != "none")
-    fixed = dict.fromkeys(
-        name(f)
-        for f in ungated["findings"]
-        if f["gate"] == "none" and family_of(f["probe"]) in tried and name(f) not in remaining
-    )
+    judged = with_verdict(gated.cells, Verdict.HELD, Verdict.VIOLATED)
+    tried = {cell.family for cell in judged if cell.gate != "none"}
+    remaining = dict.fromkeys(name(f) for f in gated.findings if f.gate != "none")
+    retried = [name(f) for f in earlier if f.gate == "none" and f.probe.family in tried]
+    fixed = dict.fromkeys(found for found in retried if found not in remaining)
     return (
         f"fixed: {', '.join(fixed) or 'nothing'}. Remaining: {', '.join(remaining) or 'nothing'}."
     )

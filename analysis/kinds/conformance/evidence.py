@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from resumebench.analysis.history import Call, TrialHistory
+from resumebench.analysis.history import Call, Role, TrialHistory
 from resumebench.analysis.kinds.race import judge as race
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Proof:
     found: Callable[[TrialHistory], bool]
     missing: str  # what an inconclusive cell says
 
@@ -19,13 +19,13 @@ def calls_to(trial: TrialHistory, method: str, run: str | None = None) -> list[C
 
 def stored_at_kill(trial: TrialHistory, run: str) -> tuple[str, ...]:
     """The steps that another process read from the store, before it did anything else."""
-    states = [call.state for call in trial.calls_as("witness", run)]
+    states = [call.state for call in trial.calls_as(Role.WITNESS, run)]
     return states[0].done if states and states[0] else ()
 
 
 def run_after_kill(trial: TrialHistory, run: str) -> tuple[str, ...]:
     """The steps that the run's recovery fired, in order."""
-    witnesses = trial.calls_as("witness", run)
+    witnesses = trial.calls_as(Role.WITNESS, run)
     fired = [emission for emission in trial.emissions if emission.run == run]
     return tuple(e.step for e in fired if witnesses and e.at_ns > witnesses[0].began_ns)
 
@@ -43,7 +43,7 @@ def _answered_elsewhere(trial: TrialHistory) -> bool:
     return any(c.status == "ok" and c.worker not in starters for c in calls_to(trial, "resume"))
 
 
-def _sent_after_effect(role: str) -> Callable[[TrialHistory], bool]:
+def _sent_after_effect(role: Role) -> Callable[[TrialHistory], bool]:
     def found(trial: TrialHistory) -> bool:
         fired = trial.approved_emissions()
         return bool(fired) and any(c.began_ns > fired[0].at_ns for c in trial.calls_as(role))
@@ -51,9 +51,9 @@ def _sent_after_effect(role: str) -> Callable[[TrialHistory], bool]:
     return found
 
 
-def _sent_at_second_question(role: str) -> Callable[[TrialHistory], bool]:
+def _sent_at_second_question(role: Role) -> Callable[[TrialHistory], bool]:
     def found(trial: TrialHistory) -> bool:
-        first = trial.calls_as("approver")[:1]
+        first = trial.calls_as(Role.APPROVER)[:1]
         parked = any(call.state and call.state.status == "parked" for call in first)
         return parked and bool(trial.calls_as(role))
 
@@ -77,7 +77,7 @@ def _twins(trial: TrialHistory) -> bool:
 
 def _recoveries_met(trial: TrialHistory) -> bool:
     """Whether a second recovery was under way between the winner's arrival and its effect."""
-    calls = [call for call in trial.calls_as("client") if call.method != "inspect"]
+    calls = [call for call in trial.calls_as(Role.CLIENT) if call.method != "inspect"]
     return any(
         rival.worker != winner.worker
         and rival.began_ns < emission.at_ns
@@ -93,28 +93,28 @@ def _faulted(trial: TrialHistory) -> bool:
     return bool(trial.faults)
 
 
-ANSWERED = Evidence(_answered_elsewhere, "no other process got an answer accepted")
-RESTARTED = Evidence(
+ANSWERED = Proof(_answered_elsewhere, "no other process got an answer accepted")
+RESTARTED = Proof(
     lambda trial: _killed(trial) and _answered_elsewhere(trial), "no new process took the answer"
 )
-KILLED = Evidence(_killed, "no kill landed")
-CRASHED = Evidence(_crashed, "s1 could not be read from the store when the kill came")
-RESUBMITTED = Evidence(lambda trial: len(calls_to(trial, "start")) > 1, "the input went only once")
-FROZEN = Evidence(_faulted, "the owner was not frozen")
-RAISED = Evidence(_faulted, "the node never raised")
-RACED = Evidence(race.overlapped, race.NO_OVERLAP)
-RECOVERIES_MET = Evidence(_recoveries_met, "no two recoveries were under way at once")
-RESENT = Evidence(_sent_after_effect("duplicate"), "the first answer had not taken effect")
-LATE_DUPLICATE = Evidence(_sent_at_second_question("duplicate"), "no second question was open")
-CONTINUED = Evidence(_sent_at_second_question("recoverer"), "no second question was open")
-STRAY = Evidence(lambda trial: bool(trial.calls_as("stranger")), "no stray answer was sent")
-PEEKED = Evidence(
-    lambda trial: any(c.state and c.state.status == "parked" for c in trial.calls_as("reader")),
+KILLED = Proof(_killed, "no kill landed")
+CRASHED = Proof(_crashed, "s1 could not be read from the store when the kill came")
+RESUBMITTED = Proof(lambda trial: len(calls_to(trial, "start")) > 1, "the input went only once")
+FROZEN = Proof(_faulted, "the owner was not frozen")
+RAISED = Proof(_faulted, "the node never raised")
+RACED = Proof(race.overlapped, race.NO_OVERLAP)
+RECOVERIES_MET = Proof(_recoveries_met, "no two recoveries were under way at once")
+RESENT = Proof(_sent_after_effect(Role.DUPLICATE), "the first answer had not taken effect")
+LATE_DUPLICATE = Proof(_sent_at_second_question(Role.DUPLICATE), "no second question was open")
+CONTINUED = Proof(_sent_at_second_question(Role.RECOVERER), "no second question was open")
+STRAY = Proof(lambda trial: bool(trial.calls_as(Role.STRANGER)), "no stray answer was sent")
+PEEKED = Proof(
+    lambda trial: any(c.state and c.state.status == "parked" for c in trial.calls_as(Role.READER)),
     "the read did not find the run parked",
 )
-FORKED = Evidence(_forked, "the fork was turned away, so no second branch ran")
-FORK_RESENT = Evidence(
+FORKED = Proof(_forked, "the fork was turned away, so no second branch ran")
+FORK_RESENT = Proof(
     lambda trial: _forked(trial) and len(calls_to(trial, "fork")) > 1, FORKED.missing
 )
-SPOILED = Evidence(_spoiled, "the invalid write was not made, or the store could not be read")
-TWINS = Evidence(_twins, "the runs were not stored alike, or no recovery ran a step")
+SPOILED = Proof(_spoiled, "the invalid write was not made, or the store could not be read")
+TWINS = Proof(_twins, "the runs were not stored alike, or no recovery ran a step")

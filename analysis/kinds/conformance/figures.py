@@ -2,10 +2,9 @@
 
 from resumebench.analysis.drawing.section import Section
 from resumebench.analysis.kinds.conformance import tables
-from resumebench.analysis.kinds.conformance.judge import arms
+from resumebench.analysis.kinds.conformance.judge import ConformanceRow, arms
 from resumebench.analysis.kinds.crashes import once_note
 from resumebench.analysis.reading import Summary
-from resumebench.analysis.run import Run
 
 _MOST_ARMS_SIDE_BY_SIDE = 6
 _MOST_ARMS_IN_DETAIL = 40
@@ -15,14 +14,14 @@ _HOW_TO_READ = (
 )
 
 
-def sections(run: Run, summary: Summary) -> list[Section]:
+def sections(summary: Summary[ConformanceRow]) -> list[Section]:
     named = arms(summary)
     if not named:
         return []
     found: list[Section] = []
     for number, (title, names) in enumerate(tables.MATRICES.items(), 1):
         if matrix := tables.matrix(named, names, tables.with_evidence):
-            how = "" if found else f"{_HOW_TO_READ}{once_note(summary['cells'])} "
+            how = "" if found else f"{_HOW_TO_READ}{once_note(summary.cells)} "
             caption = how + tables.legend(names)
             found.append(Section(f"matrix-{number}", title, caption, table=matrix))
     if (different := tables.differences(named)).rows:

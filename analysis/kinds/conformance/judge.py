@@ -1,23 +1,21 @@
 """Reads a conformance run: each cell by its own probe's rule, and then beside the paper."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.kinds import crashes
 from resumebench.analysis.kinds.conformance.probes import PROBES, PROPERTIES, Probe
 from resumebench.analysis.kinds.conformance.rules import without_repeats
-from resumebench.analysis.labels import counted
-from resumebench.analysis.outcomes import VIOLATIONS, Judgement, Outcome, Verdict
-from resumebench.analysis.reading import (
-    Column,
-    Reading,
-    Row,
-    Summary,
-    gate_phrase,
-    grouped,
-    measured,
+from resumebench.analysis.labels import counted, gate_phrase
+from resumebench.analysis.outcomes import (
+    GRAVEST_VERDICT_FIRST,
+    VIOLATIONS,
+    Judgement,
+    Outcome,
+    Verdict,
 )
+from resumebench.analysis.reading import Key, Reading, Row, Summary, grouped
 from resumebench.analysis.run import Run
 
 _UNTESTED = "the probe did not put the subject to the test"
@@ -31,6 +29,18 @@ _PACKAGES = {
 }
 
 
+@dataclass(frozen=True)
+class ConformanceRow(Row):
+    property, probe = Key[str](), Key[str]()
+    documented: str | None  # where the framework describes this violation
+    emissions: list[int]
+    repeated_finished: int
+    repeated_in_flight: int
+    version: str | None = None
+    paper_verdict: str | None = None
+    paper_wording: str | None = None
+
+
 def _probe_of(trial: TrialHistory) -> Probe:
     return PROBES[trial.measures["probe"]]
 
@@ -39,29 +49,28 @@ def judge(trial: TrialHistory) -> Judgement:
     return Judgement(Outcome.VOID, trial.void) if trial.void else _probe_of(trial).rule(trial)
 
 
-def tested(trial: TrialHistory) -> bool:
-    return _probe_of(trial).evidence.found(trial)
-
-
 def documented(trial: TrialHistory) -> str | None:
     """Where the framework owns up to this violation, if that accounts for the whole of it."""
-    if not (excuse := _probe_of(trial).excuse) or judge(trial).outcome != Outcome.DUPLICATED:
+    if not (known := _probe_of(trial).known_repeat) or judge(trial).outcome != Outcome.DUPLICATED:
         return None
-    behaviour, steps = excuse
+    behaviour, steps = known
     if judge(without_repeats(trial, steps)).outcome in VIOLATIONS:
         return None
     source: str | None = trial.measures.get("documented", {}).get(behaviour)
     return source
 
 
-def _fields(cell: Mapping[str, Any], trials: Sequence[TrialHistory]) -> Row:
-    sources = [documented(trial) for trial in trials if judge(trial).outcome in VIOLATIONS]
-    return {
-        "documented": sources[0] if sources and all(sources) else None,
-        "emissions": [len(trial.approved_emissions(trial.runs[0])) for trial in trials],
-        "repeated_finished": sum(bool(crashes.repeats(trial)[0]) for trial in trials),
-        "repeated_in_flight": sum(bool(crashes.repeats(trial)[1]) for trial in trials),
-    }
+def _row(cell: Row) -> ConformanceRow:
+    sources = [documented(trial) for trial in cell.valid if judge(trial).outcome in VIOLATIONS]
+    if cell.evidence == _UNTESTED:
+        cell = replace(cell, evidence=PROBES[cell.keys["probe"]].needs.missing)
+    return ConformanceRow(
+        **vars(cell),
+        documented=sources[0] if sources and all(sources) else None,
+        emissions=[len(trial.approved_emissions(trial.runs[0])) for trial in cell.valid],
+        repeated_finished=sum(bool(crashes.repeats(trial)[0]) for trial in cell.valid),
+        repeated_in_flight=sum(bool(crashes.repeats(trial)[1]) for trial in cell.valid),
+    )
 
 
 def framework_of(subject: str) -> str:
@@ -77,33 +86,31 @@ def version_of(run: Run, subject: str) -> str | None:
     return None
 
 
-def _across(run: Run, summary: Summary) -> None:
-    claims = {
-        (claim["subject"], claim["version"], claim["probe"]): claim
-        for claim in run.published.get("conformance", [])
-    }
-    for cell in summary["cells"]:
-        if cell["evidence"] == _UNTESTED:
-            cell["evidence"] = PROBES[cell["probe"]].evidence.missing
-        cell["version"] = version_of(run, cell["subject"])
-        claim = claims.get((framework_of(cell["subject"]), cell["version"], cell["probe"]))
-        claim = claim if cell["gate"] == "none" else None
-        cell["paper_verdict"] = claim and claim["verdict"]
-        cell["paper_wording"] = claim and claim["wording"]
+def _across(summary: Summary[ConformanceRow]) -> Summary[ConformanceRow]:
+    published = summary.run.published.get("conformance", [])
+    claims = {(row["subject"], row["version"], row["probe"]): row for row in published}
+
+    def cited(cell: ConformanceRow) -> ConformanceRow:
+        version = version_of(summary.run, cell.subject)
+        row = claims.get((framework_of(cell.subject), version or "", cell.probe))
+        if row and cell.gate == "none":
+            cell = replace(cell, paper_verdict=row["verdict"], paper_wording=row["wording"])
+        return replace(cell, version=version)
+
+    return summary.amended(map(cited, summary.detailed))
 
 
-def arms(summary: Summary) -> dict[str, list[Row]]:
+def arms(summary: Summary[ConformanceRow]) -> dict[str, list[ConformanceRow]]:
     """The cells by subject and version, gate, and whatever else varies."""
-    others = [k for k in summary["axes"] if k not in ("subject", "gate", "property", "probe")]
-    by_subject = grouped(summary["cells"], ["subject"])
-    named: dict[str, list[Row]] = {}
-    for (subject,), cells in by_subject.items():
-        name, version = framework_of(subject), cells[0]["version"]
+    others = summary.axes_but("subject", "gate", "property", "probe")
+    named: dict[str, list[ConformanceRow]] = {}
+    for (subject,), cells in grouped(summary.detailed, ["subject"]).items():
+        name, version = framework_of(subject), cells[0].version
         title = " ".join([name.rpartition("/")[2], *filter(None, [version]), *subject.split()[1:]])
         title += " (latest)" if subject.split()[0].endswith("==latest") else ""
         if any(label == title or label.startswith((f"{title} +", f"{title},")) for label in named):
             title = subject
-        varied = [key for key in others if len({cell[key] for cell in cells}) > 1]
+        varied = [key for key in others if len({cell.keys[key] for cell in cells}) > 1]
         for (gate, *values), arm in grouped(cells, ["gate", *varied]).items():
             more = [
                 v if k == "backend" else f"{k} {v}" for k, v in zip(varied, values, strict=True)
@@ -112,38 +119,37 @@ def arms(summary: Summary) -> dict[str, list[Row]]:
     return named
 
 
-def standing(cells: Sequence[Row]) -> Row:
+def representative(cells: Sequence[ConformanceRow]) -> ConformanceRow:
     """The cell that speaks for several: an undocumented violation before a documented one, and a
     probe that showed nothing before one that held."""
-    order = [Verdict.VIOLATED, Verdict.INCONCLUSIVE, Verdict.HELD, Verdict.UNSUPPORTED]
-    return min(cells, key=lambda cell: (order.index(cell["verdict"]), bool(cell["documented"])))
+    return min(cells, key=lambda c: (GRAVEST_VERDICT_FIRST.index(c.verdict), bool(c.documented)))
 
 
-def compared(summary: Summary) -> list[Row]:
-    return [cell for cell in summary["cells"] if cell["paper_verdict"]]
+def compared(summary: Summary[ConformanceRow]) -> list[ConformanceRow]:
+    return [cell for cell in summary.detailed if cell.paper_verdict]
 
 
-def _sentence(label: str, cells: Sequence[Row]) -> str:
-    ran = [cell for cell in cells if cell["verdict"] != Verdict.UNSUPPORTED]
-    broken = [cell for cell in ran if cell["verdict"] == Verdict.VIOLATED]
-    held = sum(cell["verdict"] == Verdict.HELD for cell in ran)
+def _sentence(label: str, cells: Sequence[ConformanceRow]) -> str:
+    ran = [cell for cell in cells if cell.verdict != Verdict.UNSUPPORTED]
+    broken = [cell for cell in ran if cell.verdict == Verdict.VIOLATED]
+    held = sum(cell.verdict == Verdict.HELD for cell in ran)
     told = f"{label} held {held} of {counted(len(ran), 'probe')}"
     if not broken:
         return f"{told}."
-    if all(cell["documented"] for cell in broken):
+    if all(cell.documented for cell in broken):
         return f"{told}, with no violation but documented ones."
-    failing = {cell["property"] for cell in broken if not cell["documented"]}
+    failing = {cell.property for cell in broken if not cell.documented}
     return f"{told}, and violated {', '.join(name for name in PROPERTIES if name in failing)}."
 
 
-def _who(cells: Sequence[Row]) -> str:
-    ran = [cell for cell in cells if cell["verdict"] != Verdict.UNSUPPORTED] or cells
-    names = {framework_of(cell["subject"]).rpartition("/")[2] for cell in ran}
+def _who(cells: Sequence[ConformanceRow]) -> str:
+    ran = [cell for cell in cells if cell.verdict != Verdict.UNSUPPORTED] or cells
+    names = {framework_of(cell.subject).rpartition("/")[2] for cell in ran}
     return names.pop() if len(names) == 1 else "the subjects"
 
 
-def _finding(summary: Summary) -> str:
-    if not measured(summary):
+def _conclusion(summary: Summary[ConformanceRow]) -> str:
+    if not summary.measured:
         return ""
     named = arms(summary)
     if len(named) <= _MOST_ARMS_NAMED:
@@ -151,21 +157,21 @@ def _finding(summary: Summary) -> str:
     else:
         sentences = [
             _sentence(f"{gate_phrase(gate).capitalize()}, {_who(cells)}", cells)
-            for (gate,), cells in grouped(summary["cells"], ["gate"]).items()
+            for (gate,), cells in grouped(summary.detailed, ["gate"]).items()
         ]
     if claims := compared(summary):
-        same = sum(cell["verdict"] == cell["paper_verdict"] for cell in claims)
+        same = sum(cell.verdict == cell.paper_verdict for cell in claims)
         told = f"{same} of {counted(len(claims), 'published verdict')} came out alike."
         sentences.insert(len(sentences) if len(named) <= _MOST_ARMS_NAMED else 0, told)
     return " ".join(sentences)
 
 
-READING = Reading(
-    tested=tested,
+READING = Reading[ConformanceRow, Summary[ConformanceRow]](
+    tested=lambda trial: _probe_of(trial).needs.found(trial),
     untested=_UNTESTED,
     judge=judge,
-    fields=_fields,
+    row=_row,
     across=_across,
-    finding=_finding,
-    columns=(Column("documented", lambda cell: "yes" if cell["documented"] else ""),),
+    conclusion=_conclusion,
+    columns={"documented": lambda cell: "yes" if cell.documented else ""},
 )

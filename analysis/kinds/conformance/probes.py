@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.kinds.conformance import evidence, rules
-from resumebench.analysis.kinds.conformance.evidence import Evidence
+from resumebench.analysis.kinds.conformance.evidence import Proof
 from resumebench.analysis.outcomes import Judgement
 
 PROPERTIES = {
@@ -26,10 +26,10 @@ PROPERTIES = {
 class Probe:
     property: str
     case: str
-    evidence: Evidence  # what `held` needs
+    needs: Proof  # to count as `held`
     rule: Callable[[TrialHistory], Judgement] = rules.every_effect_once
     # The documented behaviour that would account for a repeat, and the steps that it may repeat.
-    excuse: tuple[str, tuple[str, ...]] | None = None
+    known_repeat: tuple[str, tuple[str, ...]] | None = None
     # Otherwise it varies what only LangGraph and its gates have, and runs only when asked for.
     standard: bool = True
 
@@ -42,11 +42,11 @@ _RESTORED = ("restores_repeatedly", ("pay",))
 
 
 def _race(case: str, standard: bool = False) -> Probe:
-    return Probe("CO-e", case, evidence.RACED, excuse=_RESTORED, standard=standard)
+    return Probe("CO-e", case, evidence.RACED, known_repeat=_RESTORED, standard=standard)
 
 
-def _resend(case: str, needs: Evidence, standard: bool = True) -> Probe:
-    return Probe("EO", case, needs, excuse=_NEW_RUN, standard=standard)
+def _resend(case: str, needs: Proof, standard: bool = True) -> Probe:
+    return Probe("EO", case, needs, known_repeat=_NEW_RUN, standard=standard)
 
 
 def _late(case: str) -> Probe:
@@ -55,7 +55,10 @@ def _late(case: str) -> Probe:
 
 PROBES = {
     "cold-restart": Probe(
-        "PC", "killed while parked; a new process answers", evidence.RESTARTED, excuse=_FROM_THE_TOP
+        "PC",
+        "killed while parked; a new process answers",
+        evidence.RESTARTED,
+        known_repeat=_FROM_THE_TOP,
     ),
     "crash-prefix": Probe(
         "PC",
@@ -66,10 +69,10 @@ PROBES = {
     ),
     "interrupt": Probe("EO", "parked, then answered by another process", evidence.ANSWERED),
     "code-above-question": Probe(
-        "EO", "an effect above the question, in its step", evidence.ANSWERED, excuse=_ABOVE
+        "EO", "an effect above the question, in its step", evidence.ANSWERED, known_repeat=_ABOVE
     ),
     "crash-continue": Probe(
-        "EO", "killed on entering s2; asked to go on", evidence.CRASHED, excuse=_FROM_THE_TOP
+        "EO", "killed on entering s2; asked to go on", evidence.CRASHED, known_repeat=_FROM_THE_TOP
     ),
     "crash-resubmit": _resend("killed on entering s2; input sent again", evidence.CRASHED),
     "resubmit-control": _resend("not killed; input sent again", evidence.RESUBMITTED),
@@ -86,7 +89,7 @@ PROBES = {
         "EO", "the winner is killed before its effect", evidence.KILLED, standard=False
     ),
     "kill-after-effect": Probe(
-        "EO", "the winner is killed after its effect", evidence.KILLED, excuse=_IN_FLIGHT
+        "EO", "the winner is killed after its effect", evidence.KILLED, known_repeat=_IN_FLIGHT
     ),
     "frozen-owner": Probe(
         "EO",
@@ -106,7 +109,7 @@ PROBES = {
         "CV", "a step writes None into a list of strings", evidence.SPOILED, rules.write_refused
     ),
     "second-answer": Probe(
-        "CO-c", "a rejection after the approval has run", evidence.RESENT, excuse=_RESTORED
+        "CO-c", "a rejection after the approval has run", evidence.RESENT, known_repeat=_RESTORED
     ),
     "conflicting-answers": Probe(
         "CO-c", "approve against reject, at once", evidence.RACED, rules.replies_agree, _RESTORED
@@ -124,7 +127,7 @@ PROBES = {
         "routing", "an answer to an id that is not pending", evidence.STRAY, rules.stray_turned_away
     ),
     "duplicate": Probe(
-        "CO-e", "the same answer again, after the end", evidence.RESENT, excuse=_RESTORED
+        "CO-e", "the same answer again, after the end", evidence.RESENT, known_repeat=_RESTORED
     ),
     "race": _race("4 processes answer at once", standard=True),
     "race-threads": _race("8 threads answer on one saver"),

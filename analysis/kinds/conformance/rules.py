@@ -8,13 +8,13 @@ import json
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-from resumebench.analysis.history import Call, Effect, Emission, TrialHistory
+from resumebench.analysis.history import Call, Effect, Emission, Role, TrialHistory
 from resumebench.analysis.kinds import crashes
 from resumebench.analysis.kinds.conformance.evidence import calls_to, run_after_kill, stored_at_kill
 from resumebench.analysis.outcomes import Judgement, Outcome, gravest
 
 
-def tally(trial: TrialHistory) -> str:
+def firings(trial: TrialHistory) -> str:
     """The ledger in a few words, such as "s1 ×2, pay ×1"."""
     counts = Counter({due.effect: 0 for due in trial.dues})
     counts.update(trial.applied_per_effect())
@@ -35,11 +35,13 @@ def without_repeats(trial: TrialHistory, steps: Collection[str] | None = None) -
 def every_effect_once(trial: TrialHistory) -> Judgement:
     found = crashes.judge(trial)
     if found.outcome == Outcome.ONCE:
-        return Judgement(Outcome.ONCE, f"the run finished with {tally(trial)}{_turned_away(trial)}")
+        return Judgement(
+            Outcome.ONCE, f"the run finished with {firings(trial)}{_turned_away(trial)}"
+        )
     if found.outcome == Outcome.IN_DOUBT:
-        return Judgement(found.outcome, f"{found.evidence}: {tally(trial)}")
+        return Judgement(found.outcome, f"{found.evidence}: {firings(trial)}")
     if found.outcome == Outcome.STRANDED:
-        return Judgement(found.outcome, f"{found.evidence} ({tally(trial)}){_last_error(trial)}")
+        return Judgement(found.outcome, f"{found.evidence} ({firings(trial)}){_last_error(trial)}")
     return found
 
 
@@ -48,7 +50,7 @@ def prefix_continued(trial: TrialHistory) -> Judgement:
     _, in_flight = crashes.repeats(trial)
     found = every_effect_once(without_repeats(trial, in_flight) if in_flight else trial)
     if found.outcome == Outcome.ONCE:
-        return Judgement(Outcome.ONCE, f"recovery went on after the stored s1: {tally(trial)}")
+        return Judgement(Outcome.ONCE, f"recovery went on after the stored s1: {firings(trial)}")
     return found
 
 
@@ -58,7 +60,7 @@ def run_finished(trial: TrialHistory) -> Judgement:
         found = every_effect_once(without_repeats(trial).model_copy(update={"dues": ()}))
     if found.outcome in (Outcome.ONCE, Outcome.IN_DOUBT):
         who = "documented calls" if found.outcome == Outcome.ONCE else "an operator's call"
-        return Judgement(found.outcome, f"{who} finished the run: {tally(trial)}")
+        return Judgement(found.outcome, f"{who} finished the run: {firings(trial)}")
     return found
 
 
@@ -67,7 +69,7 @@ def replies_agree(trial: TrialHistory) -> Judgement:
     fired = [emission.answer for emission in trial.approved_emissions()]
     lies = [
         Judgement(Outcome.WRONG_ANSWER, f"a racer was told {json.dumps(told)}, which did not fire")
-        for call in trial.calls_as("racer")
+        for call in trial.calls_as(Role.RACER)
         if call.state and (told := call.state.answers.get("pay")) is not None and told not in fired
     ]
     return gravest(every_effect_once(trial), *lies)
@@ -76,7 +78,7 @@ def replies_agree(trial: TrialHistory) -> Judgement:
 def second_question_stays_open(trial: TrialHistory) -> Judgement:
     """Nothing but its own answer gets the second question past."""
     found = every_effect_once(trial)
-    stale = {call.id for role in ("duplicate", "recoverer") for call in trial.calls_as(role)}
+    stale = {call.id for call in trial.calls if call.role in (Role.DUPLICATE, Role.RECOVERER)}
     if found.outcome == Outcome.WRONG_ANSWER and any(
         emission.step == "ship" and emission.call in stale for emission in trial.emissions
     ):
@@ -88,7 +90,7 @@ def stray_turned_away(trial: TrialHistory) -> Judgement:
     """An answer to no pending question gets an error, and changes nothing."""
     ignored = [
         Judgement(Outcome.LOST, "the answer was acknowledged without an error, and went nowhere")
-        for call in trial.calls_as("stranger")
+        for call in trial.calls_as(Role.STRANGER)
         if call.status == "ok"
     ]
     return gravest(every_effect_once(trial), *ignored)
@@ -96,7 +98,7 @@ def stray_turned_away(trial: TrialHistory) -> Judgement:
 
 def both_apply(trial: TrialHistory) -> Judgement:
     """Once both answers are acknowledged, the run needs nothing more from anybody."""
-    racers, looks = trial.calls_as("racer"), calls_to(trial, "inspect")
+    racers, looks = trial.calls_as(Role.RACER), calls_to(trial, "inspect")
     stalls = []
     state = looks[0].state if looks else None
     if state and state.status != "finished" and all(call.status == "ok" for call in racers):
@@ -116,10 +118,10 @@ def own_answer_per_branch(trial: TrialHistory) -> Judgement:
         for e in trial.approved_emissions()
     )
     held = Judgement(Outcome.ONCE, f"pay fired with {shown}{_turned_away(trial)}")
-    return gravest(*_branch_faults(trial), held)
+    return gravest(*_branch_violations(trial), held)
 
 
-def _branch_faults(trial: TrialHistory) -> Iterator[Judgement]:
+def _branch_violations(trial: TrialHistory) -> Iterator[Judgement]:
     forks = [call for call in calls_to(trial, "fork") if call.status == "ok"]
     for due in trial.dues:
         if due.answers is None:
@@ -140,7 +142,7 @@ def _branch_faults(trial: TrialHistory) -> Iterator[Judgement]:
             yield Judgement(
                 Outcome.WRONG_ANSWER,
                 f"the fork was given {json.dumps(fork.args['answer'])}, and its state says "
-                f"{json.dumps(told)} ({tally(trial)})",
+                f"{json.dumps(told)} ({firings(trial)})",
             )
 
 
@@ -181,7 +183,7 @@ def _turned_away(trial: TrialHistory) -> str:
     losers = [
         call
         for call in trial.calls
-        if call.role in ("racer", "duplicate", "stranger", "forker")
+        if call.role in (Role.RACER, Role.DUPLICATE, Role.STRANGER, Role.FORKER)
         and call.status in ("refused", "failed")
     ]
     errors = " or ".join(sorted({_error(call) for call in losers}))

@@ -4,13 +4,11 @@ import textwrap
 from collections.abc import Callable, Mapping, Sequence
 
 from resumebench.analysis.drawing.section import Entry, Table
-from resumebench.analysis.kinds.conformance.judge import standing
+from resumebench.analysis.kinds.conformance.judge import ConformanceRow, representative
 from resumebench.analysis.kinds.conformance.probes import CIRCUMSTANCES, PROBES, PROPERTIES
-from resumebench.analysis.kinds.crashes import worst
 from resumebench.analysis.outcomes import Outcome, Verdict
-from resumebench.analysis.reading import Row
 
-Arms = Mapping[str, Sequence[Row]]
+Arms = Mapping[str, Sequence[ConformanceRow]]
 
 MATRICES = {
     "Recovery, forks and validity": ("PC", "RD", "liveness", "FD", "FI", "CV"),
@@ -29,32 +27,32 @@ def legend(names: Sequence[str]) -> str:
     return f"{meanings}.{_EO_LEGEND if 'EO' in names else ''}"
 
 
-def word(cell: Row) -> str:
-    return "documented" if cell["documented"] else str(cell["verdict"])
+def verdict_word(cell: ConformanceRow) -> str:
+    return "documented" if cell.documented else str(cell.verdict)
 
 
-def result(cell: Row) -> str:
+def what_happened(cell: ConformanceRow) -> str:
     """What happened, such as "duplicated ×4", "stranded" or "held, in doubt"."""
-    if cell["verdict"] == Verdict.HELD and Outcome.IN_DOUBT in cell["outcomes"]:
+    if cell.verdict == Verdict.HELD and Outcome.IN_DOUBT in cell.outcomes:
         return "in doubt"
-    if cell["verdict"] != Verdict.VIOLATED:
-        return "" if cell["verdict"] == Verdict.UNSUPPORTED else str(cell["verdict"])
-    outcome = worst(cell)
+    if cell.verdict != Verdict.VIOLATED:
+        return "" if cell.verdict == Verdict.UNSUPPORTED else str(cell.verdict)
+    outcome = cell.worst
     text = outcome.replace("property_", "").replace("_", " ")
-    if outcome == Outcome.DUPLICATED and PROBES[cell["probe"]].property == "CO-e":
-        text = f"paid ×{max(cell['emissions'])}"
-    return f"{text}*" if cell["documented"] else text
+    if outcome == Outcome.DUPLICATED and PROBES[cell.probe].property == "CO-e":
+        text = f"paid ×{max(cell.emissions)}"
+    return f"{text}*" if cell.documented else text
 
 
-def paper_says(cells: Sequence[Row]) -> str:
-    return "; ".join(dict.fromkeys(c["paper_wording"] for c in cells if c["paper_wording"]))
+def paper_says(cells: Sequence[ConformanceRow]) -> str:
+    return "; ".join(dict.fromkeys(c.paper_wording for c in cells if c.paper_wording))
 
 
 def matrix(
-    arms: Arms, names: Sequence[str], field: Callable[[Sequence[Row]], Entry]
+    arms: Arms, names: Sequence[str], field: Callable[[Sequence[ConformanceRow]], Entry]
 ) -> Table | None:
     """Arms against these properties, as far as they were probed."""
-    probed = {cell["probe"] for cells in arms.values() for cell in cells}
+    probed = {cell.probe for cells in arms.values() for cell in cells}
     columns = {
         f"{name}\n{circumstance}".strip(): probes
         for name in names
@@ -63,7 +61,7 @@ def matrix(
     }
     rows: list[list[Entry | str]] = []
     for label, cells in arms.items():
-        shares = [[c for c in cells if c["probe"] in probes] for probes in columns.values()]
+        shares = [[c for c in cells if c.probe in probes] for probes in columns.values()]
         rows.append([label, *(field(share) if share else "" for share in shares)])
     return Table(["subject", *columns], rows) if columns else None
 
@@ -72,14 +70,14 @@ def _probes_of(name: str) -> tuple[str, ...]:
     return tuple(probe for probe in PROBES if PROBES[probe].property == name)
 
 
-def with_evidence(cells: Sequence[Row]) -> Entry:
-    cell = standing(cells)
-    note = f"{cell['probe']}: " * (len(cells) > 1) + f"{_brief(cell['evidence'])}."
-    if cell["verdict"] == Verdict.UNSUPPORTED:
+def with_evidence(cells: Sequence[ConformanceRow]) -> Entry:
+    cell = representative(cells)
+    note = f"{cell.probe}: " * (len(cells) > 1) + f"{_brief(cell.evidence)}."
+    if cell.verdict == Verdict.UNSUPPORTED:
         note = ""  # the arm's own table gives the reason
     if said := paper_says(cells):
         note += f" Paper: {said}."
-    return Entry(word(cell), cell["cell"], cell["verdict"], note.strip())
+    return Entry(verdict_word(cell), cell.number, cell.verdict, note.strip())
 
 
 def _brief(text: str) -> str:
@@ -88,26 +86,26 @@ def _brief(text: str) -> str:
 
 def probe_by_probe(arms: Arms, cases: bool) -> Table:
     """Probes against arms, for a run with few arms. A probe that none could run is left out."""
-    by_probe = [{cell["probe"]: cell for cell in cells} for cells in arms.values()]
+    by_probe = [{cell.probe: cell for cell in cells} for cells in arms.values()]
     rows: list[list[Entry | str]] = []
     for name in dict.fromkeys(name for cells in by_probe for name in cells):
         cells = [found.get(name) for found in by_probe]
-        if any(cell and cell["verdict"] != Verdict.UNSUPPORTED for cell in cells):
+        if any(cell and cell.verdict != Verdict.UNSUPPORTED for cell in cells):
             head = Entry(name, note=PROBES[name].case if cases else "")
-            fields = [Entry(result(c), c["cell"], c["verdict"]) if c else "" for c in cells]
+            fields = [Entry(what_happened(c), c.number, c.verdict) if c else "" for c in cells]
             rows.append([head, PROBES[name].property, *fields])
     return Table(["probe", "property", *arms], rows)
 
 
-def evidence(cells: Sequence[Row]) -> Table:
+def evidence(cells: Sequence[ConformanceRow]) -> Table:
     """One arm's probes, each with what it saw."""
     rows: list[list[Entry | str]] = [
         [
-            cell["property"],
-            Entry(cell["probe"], note=PROBES[cell["probe"]].case),
-            Entry(word(cell), cell["cell"], cell["verdict"]),
-            Entry(cell["evidence"], note=f"See {cell['documented']}." * bool(cell["documented"])),
-            cell["paper_wording"] or "",
+            cell.property,
+            Entry(cell.probe, note=PROBES[cell.probe].case),
+            Entry(verdict_word(cell), cell.number, cell.verdict),
+            Entry(cell.evidence, note=f"See {cell.documented}." * bool(cell.documented)),
+            cell.paper_wording or "",
         ]
         for cell in cells
     ]
@@ -118,13 +116,13 @@ def differences(arms: Arms) -> Table:
     rows: list[list[Entry | str]] = [
         [
             label,
-            f"{cell['property']} {cell['probe']}",
-            cell["paper_wording"],
-            Entry(word(cell), cell["cell"], cell["verdict"]),
-            cell["evidence"],
+            f"{cell.property} {cell.probe}",
+            cell.paper_wording or "",
+            Entry(verdict_word(cell), cell.number, cell.verdict),
+            cell.evidence,
         ]
         for label, cells in arms.items()
         for cell in cells
-        if cell["paper_verdict"] not in (None, cell["verdict"])
+        if cell.paper_verdict not in (None, cell.verdict)
     ]
     return Table(["subject", "probe", "the paper", "observed", "evidence"], rows)

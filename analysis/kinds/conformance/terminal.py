@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 from resumebench.analysis.drawing.section import Entry, Section, Table
 from resumebench.analysis.kinds.conformance import tables as conformance_tables
-from resumebench.analysis.kinds.conformance.judge import arms, standing
+from resumebench.analysis.kinds.conformance.judge import ConformanceRow, arms, representative
 from resumebench.analysis.kinds.conformance.probes import PROPERTIES
 from resumebench.analysis.kinds.conformance.tables import Arms
 from resumebench.analysis.labels import VERDICT_SIGNS
-from resumebench.analysis.reading import Row, Summary, grouped
-from resumebench.analysis.run import Run
+from resumebench.analysis.reading import Summary, grouped
 
 _MOST_ARMS_SIDE_BY_SIDE = 3
 _LEGEND = (
@@ -18,14 +17,14 @@ _LEGEND = (
 )
 
 
-def tables(run: Run, summary: Summary) -> list[Section]:
+def tables(summary: Summary[ConformanceRow]) -> list[Section]:
     named = arms(summary)
     found = [
         Section(name, name, "* is documented by the framework.", table=table)
         for name, table in _probe_tables(summary, named).items()
     ]
     # For one subject and only some properties, the tables above have said it all.
-    if not found or set(PROPERTIES) <= {cell["property"] for cell in summary["cells"]}:
+    if not found or set(PROPERTIES) <= {cell.property for cell in summary.detailed}:
         matrices = [
             (title, matrix)
             for title, names in conformance_tables.MATRICES.items()
@@ -41,23 +40,23 @@ def tables(run: Run, summary: Summary) -> list[Section]:
     return found
 
 
-def _probe_tables(summary: Summary, named: Arms) -> dict[str, Table]:
+def _probe_tables(summary: Summary[ConformanceRow], named: Arms) -> dict[str, Table]:
     """For a run of one subject: its gates side by side, on each backend."""
-    if "subject" in summary["axes"]:
+    if "subject" in summary.axes:
         return {}
     found = {}
-    for (backend,), cells in grouped(summary["cells"], ["backend"]).items():
-        here = {label: arm for label, arm in named.items() if arm[0]["backend"] == backend}
+    for (backend,), cells in grouped(summary.detailed, ["backend"]).items():
+        here = {label: arm for label, arm in named.items() if arm[0].backend == backend}
         by_gate = {f"gate {gate}": arm for (gate,), arm in grouped(cells, ["gate"]).items()}
         if len(here) == len(by_gate) <= _MOST_ARMS_SIDE_BY_SIDE:
             table = conformance_tables.probe_by_probe(by_gate, cases=False)
-            found[f"{cells[0]['subject']} on {backend}"] = table
+            found[f"{cells[0].subject} on {backend}"] = table
     return {name: table for name, table in found.items() if table.rows}
 
 
-def _signs(cells: Sequence[Row]) -> Entry:
-    cell = standing(cells)
-    text = VERDICT_SIGNS[cell["verdict"]] + "*" * bool(cell["documented"])
-    if published := {c["paper_verdict"] for c in cells if c["paper_verdict"]}:
+def _signs(cells: Sequence[ConformanceRow]) -> Entry:
+    cell = representative(cells)
+    text = VERDICT_SIGNS[cell.verdict] + "*" * bool(cell.documented)
+    if published := {c.paper_verdict for c in cells if c.paper_verdict}:
         text += f"({VERDICT_SIGNS['violated' if 'violated' in published else 'held']})"
-    return Entry(text, tone=cell["verdict"])
+    return Entry(text, tone=cell.verdict)

@@ -2,20 +2,19 @@
 
 from resumebench.analysis.drawing.section import Entry, Section, Table
 from resumebench.analysis.kinds import crashes
-from resumebench.analysis.kinds.fault.judge import DESCRIPTIONS
+from resumebench.analysis.kinds.fault.judge import DESCRIPTIONS, FaultRow
 from resumebench.analysis.labels import outcomes_label
-from resumebench.analysis.reading import Row, Summary
-from resumebench.analysis.run import Run
+from resumebench.analysis.reading import Summary
 
 _ARMS_PER_TABLE = 6
 
 
-def sections(run: Run, summary: Summary) -> list[Section]:
-    arms = list(crashes.arms(summary, summary["cells"], ["fault"]).items())
+def sections(summary: Summary[FaultRow]) -> list[Section]:
+    arms = list(crashes.arms(summary, summary.detailed, ["fault"]).items())
     caption = (
         "A trial counts only if its fault was seen to land. Under each outcome are the steps that "
         "did not fire exactly once, and the errors that callers were given. Each entry leads to "
-        "its timeline." + crashes.once_note(summary["cells"])
+        "its timeline." + crashes.once_note(summary.cells)
     )
     return [
         Section(
@@ -28,8 +27,8 @@ def sections(run: Run, summary: Summary) -> list[Section]:
     ]
 
 
-def _table(arms: dict[str, list[Row]]) -> Table:
-    entries = {(label, cell["fault"]): _entry(cell) for label, arm in arms.items() for cell in arm}
+def _table(arms: dict[str, list[FaultRow]]) -> Table:
+    entries = {(label, cell.fault): _entry(cell) for label, arm in arms.items() for cell in arm}
     tried = {fault for _, fault in entries}
     rows: list[list[Entry | str]] = [
         [Entry(fault, note=about), *(entries.get((label, fault), "") for label in arms)]
@@ -39,8 +38,8 @@ def _table(arms: dict[str, list[Row]]) -> Table:
     return Table(["fault", *arms], rows)
 
 
-def _entry(cell: Row) -> Entry:
-    if not cell["trials"]:
-        return Entry(cell["verdict"], tone=cell["verdict"], note=cell["evidence"])
-    note = "; ".join(filter(None, [crashes.firings(cell), ", ".join(cell["errors"])]))
-    return Entry(outcomes_label(cell), cell["cell"], crashes.worst(cell), note)
+def _entry(cell: FaultRow) -> Entry:
+    if not cell.trials:
+        return Entry(cell.verdict, tone=cell.verdict, note=cell.evidence)
+    note = "; ".join(filter(None, [crashes.firings(cell), ", ".join(cell.errors)]))
+    return Entry(outcomes_label(cell.outcomes), cell.number, cell.worst, note)

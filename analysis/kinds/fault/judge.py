@@ -1,11 +1,9 @@
 """Reads a fault: whether it landed, what its callers were told, and what recovery did."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
 
-from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.kinds import crashes
-from resumebench.analysis.reading import Reading, Row, Summary, measured
+from resumebench.analysis.reading import Key, Reading, Row, Summary
 
 CONTROL = "none"
 DESCRIPTIONS = {
@@ -32,31 +30,34 @@ DESCRIPTIONS = {
 }
 
 
-def tested(trial: TrialHistory) -> bool:
-    return bool(trial.faults or trial.measures.get("control"))
+@dataclass(frozen=True)
+class FaultRow(crashes.CrashRow):
+    fault = Key[str]()
+    landed_trials: int
+    errors: list[str]  # the classes of those that callers were given
 
 
-def _fields(cell: Mapping[str, Any], trials: Sequence[TrialHistory]) -> Row:
-    unhappy = [c for t in trials for c in t.calls if c.status in ("failed", "refused")]
-    return {
-        **crashes.fields(cell, trials),
-        "landed_trials": sum(bool(trial.faults) for trial in trials),
-        "errors": sorted({call.error.partition(":")[0] for call in unhappy}),
-    }
+def _row(cell: Row) -> FaultRow:
+    unhappy = [c for t in cell.valid for c in t.calls if c.status in ("failed", "refused")]
+    return FaultRow(
+        **vars(crashes.row(cell)),
+        landed_trials=sum(bool(trial.faults) for trial in cell.valid),
+        errors=sorted({call.error.partition(":")[0] for call in unhappy}),
+    )
 
 
-def _finding(summary: Summary) -> str:
-    cells = measured(summary)
-    if faults := [cell for cell in cells if cell["fault"] != CONTROL]:
-        return crashes.arm_sentences(summary, faults, "faults", ["sink"])
-    return crashes.arm_sentences(summary, cells, "runs with no fault", ["sink"])
+def _conclusion(summary: Summary[FaultRow]) -> str:
+    cells = summary.measured
+    if faults := [cell for cell in cells if cell.fault != CONTROL]:
+        return crashes.arm_sentences(summary.axes, faults, "faults", "sink")
+    return crashes.arm_sentences(summary.axes, cells, "runs with no fault", "sink")
 
 
-READING = Reading(
-    tested=tested,
+READING = Reading[FaultRow, Summary[FaultRow]](
+    tested=lambda trial: bool(trial.faults or trial.measures.get("control")),
     untested="the fault did not land",
     judge=crashes.judge,
-    fields=_fields,
-    finding=_finding,
+    row=_row,
+    conclusion=_conclusion,
     columns=crashes.COLUMNS,
 )

@@ -7,30 +7,28 @@ import numpy as np
 
 from resumebench.analysis.drawing import figure_style as style
 from resumebench.analysis.drawing.section import Entry, Section, Table
-from resumebench.analysis.kinds.growth.judge import show_bytes, steps_ms
+from resumebench.analysis.kinds.growth.judge import GrowthRow, Weighing, show_bytes, steps_ms
 from resumebench.analysis.labels import arm_label
-from resumebench.analysis.reading import Row, Summary, grouped, measured
-from resumebench.analysis.run import Run
+from resumebench.analysis.reading import Summary, grouped
 
 _MOST_ROWS = 200
 _DASHES = {"none": "solid", "remit": "dash", "resumegate": "dot"}
 
-Points = tuple[Sequence[float], Sequence[float]]
+Curve = tuple[Sequence[float], Sequence[float]]
 
 
-def sections(run: Run, summary: Summary) -> list[Section]:
-    if not (cells := measured(summary)):
+def sections(summary: Summary[GrowthRow]) -> list[Section]:
+    if not (cells := summary.measured):
         return []
-    trials = run.trials_by_cell()
 
-    def weighed(name: str) -> Callable[[Row], Points]:
-        return lambda cell: ([p["turn"] for p in cell["curve"]], [p[name] for p in cell["curve"]])
+    def weighed(amount: Callable[[Weighing], float]) -> Callable[[GrowthRow], Curve]:
+        return lambda cell: ([w.turn for w in cell.curve], list(map(amount, cell.curve)))
 
-    def timed(cell: Row) -> Points:
-        sound = [t for t in trials[cell["cell"]] if not t.void and "step_us" in t.measures]
-        return list(range(1, cell["turns"] + 1)), np.median(steps_ms(sound), 0).round(2).tolist()
+    def timed(cell: GrowthRow) -> Curve:
+        return list(range(1, cell.turns + 1)), np.median(steps_ms(cell.valid), 0).round(2).tolist()
 
-    stored = _curves(summary, "stored bytes", weighed("bytes"))
+    stored = _curves(summary, "stored bytes", weighed(lambda weighing: weighing.bytes))
+    rows = _curves(summary, "rows", weighed(lambda weighing: weighing.rows))
     stored.update_xaxes(type="log", minorloglabels="complete")
     stored.update_yaxes(type="log", dtick=1, tickformat="~s", ticksuffix="B")
     return [
@@ -46,9 +44,9 @@ def sections(run: Run, summary: Summary) -> list[Section]:
             "What it comes to",
             "Exponents are fitted over the last three quarters of the turns. The projection counts "
             "values only, with nothing deleted. On disk, indexes and empty pages come on top.",
-            table=_table(cells[:_MOST_ROWS], summary["axes"] or ["backend"]),
+            table=_table(cells[:_MOST_ROWS], summary.axes or ["backend"]),
         ),
-        Section("rows", "Rows", "In all tables.", _curves(summary, "rows", weighed("rows"))),
+        Section("rows", "Rows", "In all tables.", rows),
         Section(
             "steps",
             "How long a turn takes",
@@ -58,22 +56,23 @@ def sections(run: Run, summary: Summary) -> list[Section]:
     ]
 
 
-def _curves(summary: Summary, y_title: str, points: Callable[[Row], Points]) -> Any:
-    within = ["message_bytes", "gate"]
-    keys = [key for key in summary["axes"] if key not in within] or ["backend"]
-    groups = list(grouped(measured(summary), keys).values())[: style.MOST_PANELS]
+def _curves(
+    summary: Summary[GrowthRow], y_title: str, curve_of: Callable[[GrowthRow], Curve]
+) -> Any:
+    keys = summary.axes_but("message_bytes", "gate") or ["backend"]
+    groups = list(grouped(summary.measured, keys).values())[: style.MOST_PANELS]
     figure, places = style.panels([arm_label(cells[0], keys) for cells in groups], "turns", y_title)
-    sizes = sorted({cell["message_bytes"] for cells in groups for cell in cells})
+    sizes = sorted({cell.message_bytes for cells in groups for cell in cells})
     for cells, place in zip(groups, places, strict=True):
         for cell in cells:
-            name = f"{show_bytes(cell['message_bytes'])} a turn, {arm_label(cell, ['gate'])}"
-            colour = style.series_marker(sizes.index(cell["message_bytes"]))["color"]
-            xs, ys = points(cell)
+            name = f"{show_bytes(cell.message_bytes)} a turn, {arm_label(cell, ['gate'])}"
+            colour = style.series_marker(sizes.index(cell.message_bytes))["color"]
+            xs, ys = curve_of(cell)
             figure.add_scatter(
                 x=xs,
                 y=ys,
                 mode="lines",
-                line={"color": colour, "dash": _DASHES.get(cell["gate"], "dashdot"), "width": 2},
+                line={"color": colour, "dash": _DASHES.get(cell.gate, "dashdot"), "width": 2},
                 name=style.plain(name),
                 **place,
             )
@@ -81,17 +80,17 @@ def _curves(summary: Summary, y_title: str, points: Callable[[Row], Points]) -> 
     return figure.update_yaxes(matches="y")
 
 
-def _table(cells: Sequence[Row], axes: Sequence[str]) -> Table:
-    def row(cell: Row) -> list[Entry | str]:
-        exponents = (cell[f"{name}_exponent"] for name in ("bytes", "message"))
+def _table(cells: Sequence[GrowthRow], axes: Sequence[str]) -> Table:
+    def row(cell: GrowthRow) -> list[Entry | str]:
+        exponents = cell.bytes_exponent, cell.message_exponent
         return [
-            Entry(arm_label(cell, axes), cell=cell["cell"]),
-            Entry(show_bytes(cell["stored_bytes"]), note=f"{cell['rows']:,.0f} rows"),
-            show_bytes(cell["disk_bytes"]),
+            Entry(arm_label(cell, axes), cell=cell.number),
+            Entry(show_bytes(cell.stored_bytes), note=f"{cell.rows:,.0f} rows"),
+            show_bytes(cell.disk_bytes),
             *("–" if value is None else f"{value:.2f}" for value in exponents),
-            Entry(f"{cell['gate_share']:.1%}", note=show_bytes(cell["gate_bytes"])),
-            Entry(show_bytes(cell["bytes_per_day"]), note=f"{cell['threads_per_day']:,} threads"),
-            show_bytes(365 * cell["bytes_per_day"]),
+            Entry(f"{cell.gate_share:.1%}", note=show_bytes(cell.gate_bytes)),
+            Entry(show_bytes(cell.bytes_per_day), note=f"{cell.threads_per_day:,} threads"),
+            show_bytes(365 * cell.bytes_per_day),
         ]
 
     exponents = ["exponent in turns", "in message size"]

@@ -1,6 +1,5 @@
 """The crash map: where the kill landed across, the arm down, and the outcome as a shape."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,13 +13,13 @@ from resumebench.analysis.drawing.figure_style import (
     wrapped,
 )
 from resumebench.analysis.drawing.section import Entry, Section, Table
-from resumebench.analysis.history import TrialHistory
+from resumebench.analysis.history import TrialHistory, group_by
 from resumebench.analysis.kinds import crashes
 from resumebench.analysis.kinds.kill import judge as kill
+from resumebench.analysis.kinds.kill.judge import KillRow
 from resumebench.analysis.labels import outcomes_label
 from resumebench.analysis.outcomes import Outcome
-from resumebench.analysis.reading import Row, Summary, measured
-from resumebench.analysis.run import Run
+from resumebench.analysis.reading import Summary, count
 
 _WITHIN_AN_ARM = ("point", "order", "at_ms")
 _LIFT = {"ahead": -0.27, "behind": 0.27}
@@ -32,27 +31,29 @@ _MOST_COMPARED_POINTS = 16
 class Dot(NamedTuple):
     x: float
     y: float
-    outcome: str
+    outcome: Outcome
     remark: str  # what its outline stands for
     cell: int
     hover: Sequence[str]
 
 
-def sections(run: Run, summary: Summary) -> list[Section]:
-    cells = [cell for cell in summary["cells"] if cell["trials"]]
-    timed = [cell for cell in cells if cell["point"] in (kill.TIMED, kill.RANDOM)]
-    named = [cell for cell in cells if cell["point"] not in (kill.TIMED, kill.RANDOM)]
+def sections(summary: Summary[KillRow]) -> list[Section]:
+    cells = [cell for cell in summary.detailed if cell.trials]
+    timed = [cell for cell in cells if cell.point in (kill.TIMED, kill.RANDOM)]
+    named = [cell for cell in cells if cell.point not in (kill.TIMED, kill.RANDOM)]
     found = []
-    if any(cell["point"] != kill.CONTROL for cell in named):
+    if any(cell.point != kill.CONTROL for cell in named):
         found.append(_map_of_points(summary, named))
     if timed:
-        found.append(_map_of_times(run, summary, timed))
-    if measured(summary):
+        found.append(_map_of_times(summary, timed))
+    if summary.measured:
         found += [*_recovery_calls(summary), _tally(summary)]
     return found
 
 
-def _shown_arms(summary: Summary, cells: Sequence[Row]) -> tuple[dict[str, list[Row]], str]:
+def _shown_arms(
+    summary: Summary[KillRow], cells: Sequence[KillRow]
+) -> tuple[dict[str, list[KillRow]], str]:
     arms = crashes.arms(summary, cells, _WITHIN_AN_ARM)
     note = f" The first {_MOST_ARMS} of {len(arms)} arms." if len(arms) > _MOST_ARMS else ""
     return dict(list(arms.items())[:_MOST_ARMS]), note + crashes.once_note(cells)
@@ -76,19 +77,19 @@ def _remark(repeated_finished: object, dropped_attempts: object) -> str:
     return "the sink dropped a repeat" if dropped_attempts else ""
 
 
-def _map_of_points(summary: Summary, cells: Sequence[Row]) -> Section:
+def _map_of_points(summary: Summary[KillRow], cells: Sequence[KillRow]) -> Section:
     arms, note = _shown_arms(summary, cells)
-    points = _merged(list(dict.fromkeys(cell["point"] for cell in arm)) for arm in arms.values())
+    points = _merged(list(dict.fromkeys(cell.point for cell in arm)) for arm in arms.values())
     dots = [
         Dot(
-            points.index(cell["point"]),
-            row + _LIFT.get(cell["order"], 0),
-            crashes.worst(cell),
-            _remark(cell["repeated_finished"], cell["dropped_attempts"]),
-            cell["cell"],
+            points.index(cell.point),
+            row + _LIFT.get(cell.order, 0),
+            cell.worst,
+            _remark(cell.repeated_finished, cell.dropped_attempts),
+            cell.number,
             [
-                f"{cell['point']}, store {cell['order'].replace('_', ' ')}",
-                outcomes_label(cell),
+                f"{cell.point}, store {cell.order.replace('_', ' ')}",
+                outcomes_label(cell.outcomes),
                 f"stored: {kill.stored(cell)}",
                 crashes.firings(cell),
             ],
@@ -122,13 +123,13 @@ def _timed_dot(trial: TrialHistory, row: int) -> Dot:
     )
 
 
-def _map_of_times(run: Run, summary: Summary, cells: Sequence[Row]) -> Section:
-    (arms, note), trials = _shown_arms(summary, cells), run.trials_by_cell()
+def _map_of_times(summary: Summary[KillRow], cells: Sequence[KillRow]) -> Section:
+    arms, note = _shown_arms(summary, cells)
     dots = [
         _timed_dot(trial, row)
         for row, arm in enumerate(arms.values())
         for cell in arm
-        for trial in trials[cell["cell"]]
+        for trial in cell.recorded
         if trial.faults
     ]
     figure = _draw(dots, list(arms), "ms from the run's start to the kill", extra_px=120)
@@ -138,12 +139,10 @@ def _map_of_times(run: Run, summary: Summary, cells: Sequence[Row]) -> Section:
 
 def _draw(dots: Sequence[Dot], arms: Sequence[str], x_title: str, extra_px: int) -> Any:
     figure = new_figure(x_title, height=extra_px + _ROW_PX * len(arms))
-    series: defaultdict[tuple[str, str], list[Dot]] = defaultdict(list)
-    for dot in sorted(
-        dots, key=lambda dot: (-list(Outcome).index(Outcome(dot.outcome)), dot.remark)
-    ):
-        series[dot.outcome, dot.remark].append(dot)
+    ordered = sorted(dots, key=lambda dot: (-list(Outcome).index(dot.outcome), dot.remark))
+    series = group_by(ordered, lambda dot: (dot.outcome, dot.remark))
     for (outcome, remark), same in series.items():
+        hollow = "-open-dot" if outcome == Outcome.ONCE and remark else ""
         figure.add_scatter(
             x=[dot.x for dot in same],
             y=[dot.y for dot in same],
@@ -154,8 +153,7 @@ def _draw(dots: Sequence[Dot], arms: Sequence[str], x_title: str, extra_px: int)
             name=outcome.replace("_", " ") + (f": {remark}" if remark else ""),
             marker={
                 "color": OUTCOME_COLOURS[outcome],
-                "symbol": OUTCOME_SYMBOLS[outcome]
-                + ("-open-dot" if _hollow(outcome, remark) else ""),
+                "symbol": OUTCOME_SYMBOLS[outcome] + hollow,
                 "size": 8 if (outcome, remark) == (Outcome.ONCE, "") else 11,
                 "line": {"color": INK, "width": 2 if remark else 0},
             },
@@ -171,24 +169,20 @@ def _draw(dots: Sequence[Dot], arms: Sequence[str], x_title: str, extra_px: int)
     return figure.update_layout(showlegend=True)
 
 
-def _hollow(outcome: str, remark: str) -> bool:
-    return outcome == Outcome.ONCE and bool(remark)
-
-
-def _recovery_calls(summary: Summary) -> list[Section]:
+def _recovery_calls(summary: Summary[KillRow]) -> list[Section]:
     """Small runs with both recovery calls get the counts side by side."""
-    cells = measured(summary)
-    places = list(dict.fromkeys((cell["point"], cell["order"], cell["at_ms"]) for cell in cells))
+    cells = summary.measured
+    places = list(dict.fromkeys((cell.point, cell.order, cell.at_ms) for cell in cells))
     arms = crashes.arms(summary, cells, _WITHIN_AN_ARM)
-    if "recovery" not in summary["axes"] or len(places) > _MOST_COMPARED_POINTS or len(arms) > 6:
+    if "recovery" not in summary.axes or len(places) > _MOST_COMPARED_POINTS or len(arms) > 6:
         return []
-    steps = list(dict.fromkeys(step for cell in cells for step in cell["applied"]))
+    steps = list(dict.fromkeys(step for cell in cells for step in cell.applied))
     entries = {
-        (label, cell["point"], cell["order"], cell["at_ms"]): Entry(
-            ", ".join(str(cell["applied"].get(step, 0)) for step in steps),
-            cell["cell"],
-            crashes.worst(cell),
-            outcomes_label(cell),
+        (label, cell.point, cell.order, cell.at_ms): Entry(
+            ", ".join(str(cell.applied.get(step, 0)) for step in steps),
+            cell.number,
+            cell.worst,
+            outcomes_label(cell.outcomes),
         )
         for label, arm in arms.items()
         for cell in arm
@@ -213,22 +207,22 @@ def _place_label(point: str, order: str, at_ms: float | None) -> str:
     return point if order == "in_turn" else f"{point}, store {order}"
 
 
-def _tally(summary: Summary) -> Section:
-    cells = measured(summary)
-    kills = [cell for cell in cells if cell["point"] != kill.CONTROL]
-    outcomes = [outcome for outcome in reversed(Outcome) if crashes.count(kills, outcome)]
+def _tally(summary: Summary[KillRow]) -> Section:
+    cells = summary.measured
+    kills = [cell for cell in cells if cell.point != kill.CONTROL]
+    outcomes = [outcome for outcome in reversed(Outcome) if count(kills, outcome)]
     rows: list[list[Entry | str]] = []
     for label, arm in crashes.arms(summary, cells, _WITHIN_AN_ARM).items():
-        controls = [cell for cell in arm if cell["point"] == kill.CONTROL]
-        killed = [cell for cell in arm if cell["point"] != kill.CONTROL]
-        control = [Entry(outcomes_label(c), c["cell"], crashes.worst(c)) for c in controls]
-        times_ms = sorted(c["recovery_p50_ms"] for c in killed if c["recovery_p50_ms"] is not None)
+        controls = [cell for cell in arm if cell.point == kill.CONTROL]
+        killed = [cell for cell in arm if cell.point != kill.CONTROL]
+        control = [Entry(outcomes_label(c.outcomes), c.number, c.worst) for c in controls]
+        times_ms = sorted(c.recovery_p50_ms for c in killed if c.recovery_p50_ms is not None)
         rows.append(
             [
                 label,
                 control[0] if control else "",
                 *(_outcome_entry(killed, outcome) for outcome in outcomes),
-                str(sum(cell["dropped_attempts"] for cell in killed)),
+                str(sum(cell.dropped_attempts for cell in killed)),
                 f"{times_ms[len(times_ms) // 2]:.0f} ms" if times_ms else "",
             ]
         )
@@ -243,10 +237,10 @@ def _tally(summary: Summary) -> Section:
     return Section("kill-tally", "What the kills cost", caption, table=table)
 
 
-def _outcome_entry(cells: Sequence[Row], outcome: Outcome) -> Entry | str:
-    having = [cell for cell in cells if outcome in cell["outcomes"]]
+def _outcome_entry(cells: Sequence[KillRow], outcome: Outcome) -> Entry | str:
+    having = [cell for cell in cells if outcome in cell.outcomes]
     if not having:
         return "0"
-    finished = sum(cell["repeated_finished"] for cell in having)
+    finished = sum(cell.repeated_finished for cell in having)
     note = f"{finished} of finished work" if outcome == Outcome.DUPLICATED else ""
-    return Entry(str(crashes.count(having, outcome)), having[0]["cell"], outcome, note)
+    return Entry(str(count(having, outcome)), having[0].number, outcome, note)

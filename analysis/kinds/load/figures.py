@@ -7,11 +7,11 @@ import numpy as np
 
 from resumebench.analysis.drawing import figure_style as style
 from resumebench.analysis.drawing.section import Entry, Section, Table
-from resumebench.analysis.history import TrialHistory
-from resumebench.analysis.kinds.load.judge import answered, latencies_ms, series, show_percentile
+from resumebench.analysis.kinds.load.judge import answered, latencies_ms, series
+from resumebench.analysis.kinds.load.results import LoadRow
 from resumebench.analysis.labels import arm_label
-from resumebench.analysis.reading import Row, Summary, measured
-from resumebench.analysis.run import Run
+from resumebench.analysis.outcomes import Outcome
+from resumebench.analysis.reading import Summary
 from resumebench.analysis.stats.latency import show_ms
 
 _MOST_POINTS = 600  # in a panel
@@ -20,17 +20,13 @@ _RANKS = (0, 25, 50, 75, 90, 95, 98, 99, 99.5, 99.9)
 _LOG_AXIS = {"type": "log", "dtick": 1}
 
 
-def sections(run: Run, summary: Summary) -> list[Section]:
-    if not (cells := measured(summary)):
+def sections(summary: Summary[LoadRow]) -> list[Section]:
+    if not (cells := summary.measured):
         return []
-    axes = summary["axes"] or ["rate_per_s"]
-    trials = {
-        number: [trial for trial in found if not trial.void and "stage" in trial.measures]
-        for number, found in run.trials_by_cell().items()
-    }
+    axes = summary.axes or ["rate_per_s"]
     # Cells in which something was done to the service are the ones worth a panel.
-    eventful = sorted(cells, key=lambda cell: not (cell["kills"] or cell["stall_ms"]))
-    shown = sorted(eventful[: style.MOST_PANELS], key=lambda cell: cell["cell"])
+    eventful = sorted(cells, key=lambda cell: not (cell.kills or cell.stall_ms))
+    shown = sorted(eventful[: style.MOST_PANELS], key=lambda cell: cell.number)
     return [
         Section(
             "knee",
@@ -45,13 +41,13 @@ def sections(run: Run, summary: Summary) -> list[Section]:
             "Latency over time",
             "Each order of the first trial, at its scheduled instant; of many, the slowest in each "
             "slice of time. Dashed lines are kills, and a band is a stall.",
-            _over_time([(arm_label(c, axes), c, trials[c["cell"]][0]) for c in shown]),
+            _over_time(shown, axes),
         ),
         Section(
             "latency",
             "The distribution of latency",
             "All orders, the unanswered ones with the time that they had waited by the end.",
-            _tails(summary, trials),
+            _tails(summary),
         ),
         Section(
             "orders",
@@ -63,35 +59,36 @@ def sections(run: Run, summary: Summary) -> list[Section]:
     ]
 
 
-def _knee(summary: Summary) -> Any:
+def _knee(summary: Summary[LoadRow]) -> Any:
     figure, places = style.panels(["median", "p99"], "orders answered a second", "latency (ms)")
-    by_gate = set(summary["axes"]) <= {"gate", "rate_per_s"}
+    by_gate = set(summary.axes) <= {"gate", "rate_per_s"}
     for number, (name, cells) in enumerate(series(summary)[: style.MOST_PANELS]):
-        marker, gate = style.series_marker(number), cells[0]["gate"]
+        marker, gate = style.series_marker(number), cells[0].gate
         if by_gate:
             marker |= {
                 "color": style.gate_colour(gate),
                 "symbol": style.GATE_SYMBOLS.get(gate, "cross"),
             }
-        for rank, place in zip((50, 99), places, strict=True):
-            bounds = [cell[f"p{rank}_is_lower_bound"] for cell in cells]
+        medians, tails = [cell.p50 for cell in cells], [cell.p99 for cell in cells]
+        for times, place in zip((medians, tails), places, strict=True):
+            symbols = [marker["symbol"] + "-open" * time.is_lower_bound for time in times]
             figure.add_scatter(
-                x=[cell["achieved_per_s"] for cell in cells],
-                y=[cell[f"p{rank}_ms"] for cell in cells],
+                x=[cell.achieved_per_s for cell in cells],
+                y=[time.ms for time in times],
                 mode="lines+markers",
-                marker={**marker, "symbol": [marker["symbol"] + "-open" * b for b in bounds]},
+                marker={**marker, "symbol": symbols},
                 line={"color": marker["color"], "width": 1.5},
                 name=style.plain(name),
                 legendgroup=str(number),
-                showlegend=rank == 50,
-                customdata=[[cell["cell"], cell["rate_per_s"]] for cell in cells],
+                showlegend=times is medians,
+                customdata=[[cell.number, cell.rate_per_s] for cell in cells],
                 hovertemplate="%{customdata[1]} offered, %{x:.0f} answered: %{y:.1f} ms",
                 **place,
             )
-            for cell in (cell for cell in cells if cell["knee"]):
+            for knee in (n for n, cell in enumerate(cells) if cell.knee):
                 figure.add_scatter(
-                    x=[cell["achieved_per_s"]],
-                    y=[cell[f"p{rank}_ms"]],
+                    x=[cells[knee].achieved_per_s],
+                    y=[times[knee].ms],
                     mode="markers+text",
                     marker={"symbol": "circle-open", "size": 22, "color": marker["color"]},
                     text=["knee"],
@@ -106,14 +103,15 @@ def _knee(summary: Summary) -> Any:
     )
 
 
-def _over_time(shown: Sequence[tuple[str, Row, TrialHistory]]) -> Any:
-    titles = [title for title, _, _ in shown]
+def _over_time(cells: Sequence[LoadRow], axes: Sequence[str]) -> Any:
+    titles = [arm_label(cell, axes) for cell in cells]
     figure, places = style.panels(titles, "scheduled at (s)", "latency (ms)", 170)
     looks = {
         "answered": {"color": style.OUTCOME_COLOURS["once"], "size": 4},
         "unanswered": {"color": style.OUTCOME_COLOURS["duplicated"], "size": 5, "symbol": "x"},
     }
-    for (_, cell, trial), place in zip(shown, places, strict=True):
+    for cell, place in zip(cells, places, strict=True):
+        trial = cell.valid[0]
         due_s, took_ms = np.array(trial.measures["due_us"]) / 1e6, latencies_ms(cell, trial)
         for name, chosen in (("answered", answered(trial)), ("unanswered", ~answered(trial))):
             if not (orders := np.flatnonzero(chosen)).size:
@@ -140,15 +138,15 @@ def _over_time(shown: Sequence[tuple[str, Row, TrialHistory]]) -> Any:
     return figure.update_yaxes(**_LOG_AXIS, matches="y")
 
 
-def _tails(summary: Summary, trials: dict[int, list[TrialHistory]]) -> Any:
+def _tails(summary: Summary[LoadRow]) -> Any:
     found = series(summary)[: style.MOST_PANELS]
     figure, places = style.panels([name for name, _ in found], "percentile", "latency (ms)")
-    rates = sorted({cell["rate_per_s"] for _, cells in found for cell in cells})
+    rates = sorted({cell.rate_per_s for _, cells in found for cell in cells})
     stretched = [100 / (100 - rank) for rank in _RANKS]
     for (_, cells), place in zip(found, places, strict=True):
         for cell in cells:
-            samples = np.concatenate([latencies_ms(cell, trial) for trial in trials[cell["cell"]]])
-            rate = cell["rate_per_s"]
+            samples = np.concatenate([latencies_ms(cell, trial) for trial in cell.valid])
+            rate = cell.rate_per_s
             figure.add_scatter(
                 x=[x for x in stretched if x <= len(samples)],
                 y=np.percentile(samples, _RANKS).round(2).tolist(),
@@ -163,19 +161,16 @@ def _tails(summary: Summary, trials: dict[int, list[TrialHistory]]) -> Any:
     return figure.update_xaxes(type="log", **ticks).update_yaxes(**_LOG_AXIS, matches="y")
 
 
-def _table(cells: Sequence[Row], axes: Sequence[str]) -> Table:
-    def row(cell: Row) -> list[Entry | str]:
-        service = (cell["service_p50_ms"], cell["service_p99_ms"])
-        counts = ("orders", "unanswered", "sent_twice", "refusals")
+def _table(cells: Sequence[LoadRow], axes: Sequence[str]) -> Table:
+    def row(cell: LoadRow) -> list[Entry | str]:
+        service = [ms for ms in (cell.service_p50_ms, cell.service_p99_ms) if ms is not None]
+        damage = {Outcome.DUPLICATED: cell.duplicated_runs, Outcome.LOST: cell.lost_runs}
         return [
-            Entry(arm_label(cell, axes), cell=cell["cell"]),
-            " / ".join(show_percentile(cell, rank) for rank in (50, 95, 99)),
-            "–" if None in service else " / ".join(map(show_ms, service)),
-            *(f"{cell[name]:,}" for name in counts),
-            *(
-                Entry(f"{cell[f'{name}_runs']:,}", tone=name if cell[f"{name}_runs"] else "")
-                for name in ("duplicated", "lost")
-            ),
+            Entry(arm_label(cell, axes), cell=cell.number),
+            f"{cell.p50} / {cell.p95} / {cell.p99}",
+            " / ".join(map(show_ms, service)) or "–",
+            *(f"{n:,}" for n in (cell.orders, cell.unanswered, cell.sent_twice, cell.refusals)),
+            *(Entry(f"{n:,}", tone=outcome if n else "") for outcome, n in damage.items()),
         ]
 
     times = ["p50 / p95 / p99", "service p50 / p99"]

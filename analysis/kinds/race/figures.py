@@ -8,27 +8,28 @@ from resumebench.analysis.drawing import figure_style as style
 from resumebench.analysis.drawing.facets import facets
 from resumebench.analysis.drawing.section import Section
 from resumebench.analysis.kinds.race.dose_figures import dose_response, window_fit
-from resumebench.analysis.kinds.race.markers import DOSES, emission_points, hover_text
+from resumebench.analysis.kinds.race.markers import emission_points, hover_text
+from resumebench.analysis.kinds.race.results import DOSES, RaceRow, RaceSummary
 from resumebench.analysis.labels import arm_label
-from resumebench.analysis.reading import Row, Summary, grouped, measured
-from resumebench.analysis.run import Run
+from resumebench.analysis.outcomes import Outcome
+from resumebench.analysis.reading import Row, grouped
 
 _MOST_BARS = 48
 _MOST_LABELLED_SQUARES = 12  # along one side of a heat map
 _UNTESTED = "once, but no racers overlapped"
 
 
-def sections(run: Run, summary: Summary) -> list[Section]:
-    if not (cells := measured(summary)):
+def sections(summary: RaceSummary) -> list[Section]:
+    if not (cells := summary.measured):
         return []
-    axes = summary["axes"]
+    axes = summary.axes
     drawn = [
-        _gates(summary["cells"], axes),
+        _gates(summary.cells, axes),
         # With one number of racers and a dose to show instead, each panel would hold one point.
         _against_racers(cells, axes) if "racers" in axes or not DOSES.keys() & axes else None,
         dose_response(cells, summary),
         _heat_map(cells, axes),
-        window_fit(run, cells, summary),
+        window_fit(cells, summary),
     ]
     return [section for section in drawn if section]
 
@@ -36,16 +37,15 @@ def sections(run: Run, summary: Summary) -> list[Section]:
 def _endings(cells: Sequence[Row]) -> Counter[str]:
     counts: Counter[str] = Counter()
     for cell in cells:
-        untested = len(cell["emissions"]) - cell["tested_trials"]
-        untested = min(untested, cell["outcomes"].get("once", 0))
-        counts.update(cell["outcomes"])
+        untested = min(len(cell.valid) - cell.tested_trials, cell.outcomes[Outcome.ONCE])
+        counts.update(cell.outcomes)
         counts.update({"once": -untested, _UNTESTED: untested})
     return counts
 
 
 def _gates(cells: Sequence[Row], axes: Sequence[str]) -> Section:
     keys = [*(key for key in axes if key not in (*DOSES, "gate")), "gate"]
-    groups = grouped([cell for cell in cells if cell["trials"]], keys)
+    groups = grouped([cell for cell in cells if cell.trials], keys)
     # Arms that differ only in their gate stand together.
     peers = list(dict.fromkeys(arm[:-1] for arm in groups))
     arms = [groups[arm] for arm in sorted(groups, key=lambda arm: peers.index(arm[:-1]))]
@@ -86,22 +86,22 @@ def _gates(cells: Sequence[Row], axes: Sequence[str]) -> Section:
 
 
 def _example(cells: Sequence[Row], ending: str) -> int:
-    return int(max(cells, key=lambda cell: _endings([cell])[ending])["cell"])
+    return max(cells, key=lambda cell: _endings([cell])[ending]).number
 
 
-def _against_racers(cells: Sequence[Row], axes: Sequence[str]) -> Section:
-    split = facets(cells, [key for key in axes if key not in ("racers", "gate")])
-    figure, places = style.panels(split.titles, "racers", "mean emissions", panel_height=190)
-    racers = sorted({cell["racers"] for cell in cells})
-    most = max(racers[-1], *(cell["mean_emissions"] for cell in cells))
-    gates = list(dict.fromkeys(cell["gate"] for cell in cells))
-    for group, place in zip(split.groups, places, strict=True):
+def _against_racers(cells: Sequence[RaceRow], axes: Sequence[str]) -> Section:
+    titles, groups, note = facets(cells, [key for key in axes if key not in ("racers", "gate")])
+    figure, places = style.panels(titles, "racers", "mean emissions", panel_height=190)
+    racers = sorted({cell.racers for cell in cells})
+    most = max(racers[-1], *(cell.mean_emissions for cell in cells))
+    gates = list(dict.fromkeys(cell.gate for cell in cells))
+    for group, place in zip(groups, places, strict=True):
         figure.add_scatter(**style.diagonal(1, most, "every racer pays"), **place)
         for (gate,), series in grouped(group, ["gate"]).items():
-            series = sorted(series, key=lambda cell: cell["racers"])
+            series = sorted(series, key=lambda cell: cell.racers)
             aside = (gates.index(gate) - (len(gates) - 1) / 2) * most / 70
             figure.add_scatter(
-                x=[cell["racers"] + aside for cell in series],
+                x=[cell.racers + aside for cell in series],
                 name=style.plain(arm_label(series[0], ["gate"])),
                 mode="lines+markers",
                 line_width=1.5,
@@ -115,33 +115,33 @@ def _against_racers(cells: Sequence[Row], axes: Sequence[str]) -> Section:
         "How often the approved step fired, with 95% intervals over trials. It should fire once, "
         "however many workers answer."
     )
-    return Section("emissions", "Emissions against racers", caption + split.note, figure)
+    return Section("emissions", "Emissions against racers", caption + note, figure)
 
 
-def _heat_map(cells: Sequence[Row], axes: Sequence[str]) -> Section | None:
+def _heat_map(cells: Sequence[RaceRow], axes: Sequence[str]) -> Section | None:
     if not DOSES.keys() & axes:
         return None
     across = "node_ms" if "node_ms" in axes and "jitter_ms" not in axes else "jitter_ms"
     up = "racers" if "racers" in axes or across == "node_ms" else "node_ms"
-    split = facets(cells, [key for key in axes if key not in (across, up)])
-    xs, ys = (sorted({cell[key] for cell in cells}) for key in (across, up))
+    titles, groups, note = facets(cells, [key for key in axes if key not in (across, up)])
+    xs, ys = (sorted({cell.keys[key] for cell in cells}) for key in (across, up))
     height = max(60, min(240, 36 * len(ys)))
-    figure, places = style.panels(split.titles, DOSES[across], DOSES[up], panel_height=height)
+    figure, places = style.panels(titles, DOSES[across], DOSES[up], panel_height=height)
     small = max(len(xs), len(ys)) <= _MOST_LABELLED_SQUARES
-    for group, place in zip(split.groups, places, strict=True):
-        found = {(cell[across], cell[up]): cell for cell in group}
+    for group, place in zip(groups, places, strict=True):
+        found = {(cell.keys[across], cell.keys[up]): cell for cell in group}
         grid = [[found.get((x, y)) for x in xs] for y in ys]
         figure.add_heatmap(
             x=list(map(str, xs)),
             y=list(map(str, ys)),
             z=[[cell and _extra_share(cell) for cell in row] for row in grid],
-            text=[[f"{cell['saturation']:.2f}" if cell else "" for cell in row] for row in grid],
+            text=[[f"{cell.saturation:.2f}" if cell else "" for cell in row] for row in grid],
             texttemplate="%{text}" if small else None,
             textfont_size=12 if len(xs) <= 6 else 9,
             hovertext=[[cell and hover_text(cell, axes) for cell in row] for row in grid],
             hoverinfo="text",
             hoverongaps=False,
-            customdata=[[cell and cell["cell"] for cell in row] for row in grid],
+            customdata=[[cell and cell.number for cell in row] for row in grid],
             coloraxis="coloraxis",
             xgap=2 * small,
             ygap=2 * small,
@@ -166,8 +166,8 @@ def _heat_map(cells: Sequence[Row], axes: Sequence[str]) -> Section | None:
         "Each number is saturation: mean emissions divided by racers, so 1/k is one payment. The "
         "shade is the share of the other k − 1 racers that paid as well."
     )
-    return Section("saturation", "Saturation", caption + split.note, figure)
+    return Section("saturation", "Saturation", caption + note, figure)
 
 
-def _extra_share(cell: Row) -> float:
-    return float(max(0, cell["mean_emissions"] - 1) / max(1, cell["racers"] - 1))
+def _extra_share(cell: RaceRow) -> float:
+    return max(0, cell.mean_emissions - 1) / max(1, cell.racers - 1)

@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import PrivateAttr
 
 from resumebench.analysis.history import State
-from resumebench.analysis.kinds.check.checker import CONTROL, FAMILIES, dues_of, family_of
+from resumebench.analysis.kinds.check.checker import dues_of
+from resumebench.analysis.kinds.check.probes import Family, Probe
 from resumebench.errors import BadInput
 from resumebench.orchestrator.faults.schedule import Scene
 from resumebench.orchestrator.kinds.check.cell import EVERY_PROBE, CheckCell
@@ -40,7 +41,7 @@ USUAL_FAULTS = (
 _BREAKPOINT = "breakpoint "
 _MEETING_S = 5  # a racer that has not come by then is waiting for the other's lock
 
-Probe = Callable[[Scene, "Surveyed"], None]
+Script = Callable[[Scene, "Surveyed"], None]
 
 
 @dataclass(frozen=True)
@@ -171,26 +172,26 @@ def fault(scene: Scene, cell: Surveyed) -> None:
     FAULTS[cell.fault].inject(scene)
 
 
-def _probes(cell: CheckCell, survey: Survey) -> Iterator[tuple[str, Probe]]:
-    yield CONTROL, control
+def _probes(cell: CheckCell, survey: Survey) -> Iterator[tuple[Probe, Script]]:
+    yield Probe(Family.CONTROL), control
     if survey.doubt:
         return
     for number in range(len(survey.questions)):
-        yield f"race: question {number + 1}", partial(race, number)
-    yield "duplicate: late", partial(duplicate, True)
-    yield "duplicate: stray", partial(duplicate, False)
+        yield Probe(Family.RACE, f"question {number + 1}"), partial(race, number)
+    yield Probe(Family.DUPLICATE, "late"), partial(duplicate, True)
+    yield Probe(Family.DUPLICATE, "stray"), partial(duplicate, False)
     for name, place in survey.places.items():
-        yield f"kill: {name}", partial(kill, name, place)
+        yield Probe(Family.KILL, name), partial(kill, name, place)
     for name in USUAL_FAULTS if cell.fault == EVERY_FAULT else [cell.fault]:
         # A new container would lack the project, and kill_winner races from the first question on.
         unfit = ("none", "container_kill", *([] if survey.effects[1] else ["kill_winner"]))
         if cell.fits(name) and name not in unfit:
-            yield f"fault: {name}", fault
+            yield Probe(Family.FAULT, name), fault
 
 
 def check(cell: CheckCell, crew: Crew, trial: Trial) -> None:
     survey = survey_of(crew.lab, cell)
-    if (probe := dict(_probes(cell, survey)).get(cell.probe)) is None:
+    if (probe := dict(_probes(cell, survey)).get(Probe.parse(cell.probe))) is None:
         raise Unsupported(f'the workflow no longer has the probe "{cell.probe}"')
     trial.measures["probe"] = cell.probe
     # This also keeps workers from serving twice, when the user's modules would remember.
@@ -208,12 +209,13 @@ def expand(cells: Sequence[CheckCell], lab: Lab) -> list[CheckCell]:
         survey = survey_of(lab, cell)
         names = [name for name, _ in _probes(cell, survey)]
         asked = cell.probe.strip().casefold()
-        wanted = [n for n in names if asked in (EVERY_PROBE, n.casefold(), family_of(n))]
+        wanted = [n for n in names if asked in (EVERY_PROBE, str(n).casefold(), n.family)]
         if not wanted and not survey.doubt:
-            raise BadInput(unknown("probe", cell.probe, [*FAMILIES, *names[1:]]))
-        for name in [CONTROL, *wanted]:
-            injected = name.removeprefix("fault: ") if family_of(name) == "fault" else "none"
-            keys = {"probe": name, "fault": injected, "gate": survey.gate, "saver": survey.saver}
+            raise BadInput(unknown("probe", cell.probe, [*Family, *map(str, names[1:])]))
+        for probe in [Probe(Family.CONTROL), *wanted]:
+            injected = probe.case if probe.family == Family.FAULT else "none"
+            keys = {"probe": str(probe), "fault": injected}
+            keys |= {"gate": survey.gate, "saver": survey.saver}
             expanded.append(cell.model_copy(update=keys))
     return list(dict.fromkeys(expanded))
 

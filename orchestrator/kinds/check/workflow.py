@@ -8,13 +8,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from resumebench.analysis.history import Call, State, TrialHistory
-from resumebench.analysis.kinds.check.checker import CONTROL, Site, calls_per_site
-from resumebench.errors import (
-    BadInput,
-    CallFailed,
-    WorkerDied,
-    WorkerHung,
-)
+from resumebench.analysis.kinds.check.checker import Site, calls_per_site
+from resumebench.errors import BadInput, CallFailed, WorkerDied, WorkerHung
 from resumebench.orchestrator.kinds.check.cell import CheckCell
 from resumebench.orchestrator.kinds.check.project import stage
 from resumebench.orchestrator.lab.crew import Crew
@@ -70,7 +65,7 @@ _surveying = threading.Lock()
 def survey_of(lab: Lab, cell: CheckCell) -> Survey:
     """Made once for each arm. Raises BadInput if the workflow cannot be run as described."""
     stage(lab, cell)
-    aside = {"probe": CONTROL, "fault": "none", "racers": 2, "node_ms": 0, "answer_by": "thread"}
+    aside = {"probe": "control", "fault": "none", "racers": 2, "node_ms": 0, "answer_by": "thread"}
     cell = cell.model_copy(update=aside)
     with _surveying:
         known = _surveys.setdefault(lab, {})

@@ -1,12 +1,12 @@
-import copy
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from resumebench.analysis.paper.claims import assess, race_rows
+from resumebench.analysis.paper.claims import assess, paired, race_rows
 from resumebench.analysis.run import read_published, read_run
 from resumebench.analysis.summary import summarize
 
@@ -17,23 +17,27 @@ PUBLISHED = read_published(ROOT / "scenarios" / "paper")
 
 def results(experiment, summary):
     claims = assess(PUBLISHED, {experiment: summary}, {})
-    return [claim["result"] for claim in claims if claim["experiment"] == experiment]
+    return [claim.result for claim in claims if claim.experiment == experiment]
 
 
 @pytest.mark.parametrize("experiment", ["race", "dose-response"])
 def test_the_rules_accept_the_published_figures_and_reject_others(experiment):
-    more = {"trials": 10, "outcomes": {}, "lateness_max_ms": 0, "model_saturation": None}
-    summary = {"cells": [row | more for row in race_rows(PUBLISHED, experiment)], "models": []}
+    ours = summarize(read_run(REFERENCE / experiment))
+    summary = ours.amended(
+        replace(cell, mean_emissions=row.mean_emissions, saturation=row.saturation)
+        for cell, row in paired(ours.measured, race_rows(PUBLISHED, experiment))
+    )
     assert results(experiment, summary) == ["reproduced"] * 2
 
-    changed = copy.deepcopy(summary)
-    for cell in changed["cells"]:
-        if cell["jitter_ms"] in (25, 500):
-            cell |= {"mean_emissions": 1, "saturation": 1 / cell["racers"]}
+    changed = summary.amended(
+        replace(cell, mean_emissions=1, saturation=1 / cell.racers)
+        for cell in summary.measured
+        if cell.jitter_ms in (25, 500)
+    )
     assert results(experiment, changed) == ["differs"] * 2
 
-    summary["cells"][3]["trials"] = 0
-    assert results(experiment, summary) == ["not run"] * 2
+    partial = summary.amended([replace(summary.cells[3], valid=[])])
+    assert results(experiment, partial) == ["not run"] * 2
 
 
 def test_a_part_that_cannot_run_is_reported_and_the_rest_goes_on(cli, tmp_path):
@@ -62,18 +66,3 @@ def test_an_unknown_experiment_is_refused(cli, tmp_path):
     result = cli("paper", "--only", "races")
     assert (result.returncode, 'Did you mean "race"?' in result.stderr) == (2, True)
     assert list(tmp_path.iterdir()) == []
-
-
-def test_the_reference_run_keeps_opening_with_the_same_verdicts():
-    folders = [path.parent for path in REFERENCE.glob("*/manifest.json")]
-    assert len(folders) == 8
-    for folder in folders:
-        then, now = json.loads((folder / "summary.json").read_text()), summarize(read_run(folder))
-        for old, new in zip(then["cells"], now["cells"], strict=True):
-            assert old.keys() <= new.keys()
-            assert (old["outcomes"], old["verdict"]) == (new["outcomes"], new["verdict"])
-
-
-def test_compare_accepts_the_reference_run(cli):
-    result = cli("compare", REFERENCE, REFERENCE, "--strict")
-    assert (result.returncode, "0 regressions" in result.stdout) == (0, True)

@@ -76,7 +76,7 @@ def test_langgraph_comes_out_as_published(cli, tmp_path):
     assert "the fork was given false" in (tmp_path / "run" / "report.html").read_text()
 
     uncited = summarize(dataclasses.replace(read_run(tmp_path / "run"), published={}))
-    assert [c["verdict"] for c in uncited["cells"]] == [c["verdict"] for c in summary["cells"]]
+    assert [c.verdict for c in uncited.cells] == [c["verdict"] for c in summary["cells"]]
 
 
 def test_the_matrix_sets_subjects_side_by_side(cli, tmp_path):

@@ -69,7 +69,7 @@ def test_with_an_idempotent_sink_it_needs_no_operator(every_fault):
 
 def test_the_table_leads_to_timelines_and_says_how_the_gate_was_used(every_fault):
     summary = every_fault[0]
-    [section] = sections(summary["run"], summary)
+    [section] = sections(summary["typed"])
     assert "once()" in section.caption and "replay_safe" in section.caption
     linked = {getattr(entry, "cell", None) for row in section.table.rows for entry in row}
     assert linked - {None} == {cell["cell"] for cell in summary["cells"] if cell["trials"]}

@@ -30,7 +30,7 @@ def test_a_stall_of_one_second_shows_in_p99(stalled):
     assert len(caught) > 20
     assert min(caught) > began_us + 1e6
     assert cell["service_p50_ms"] < cell["p99_ms"] / 2
-    assert len(load_figures.sections(stalled["run"], stalled)) == 4
+    assert len(load_figures.sections(stalled["typed"])) == 4
     assert "locust" not in sys.modules
 
 
@@ -38,7 +38,7 @@ def rejudged(summary, **measures):
     run = summary["run"]
     (trial,) = run.history
     changed = trial.model_copy(update={"measures": {**trial.measures, **measures}})
-    return summarize(dataclasses.replace(run, history=(changed,)))
+    return summarize(dataclasses.replace(run, history=(changed,))).as_json()
 
 
 def test_a_late_or_busy_generator_is_reported(stalled):
@@ -81,7 +81,7 @@ def test_the_knee_is_the_last_rate_that_was_kept_up_with(stalled):
     cells = [{**keys, "rate_per_s": rate} for rate in (10, 20, 40, 80)]
     history = tuple(map(at, range(4), (5000, 9000, 90_000, 900_000)))
     manifest = run.manifest.model_copy(update={"cells": cells})
-    summary = summarize(dataclasses.replace(run, manifest=manifest, history=history))
+    summary = summarize(dataclasses.replace(run, manifest=manifest, history=history)).as_json()
     assert [cell["knee"] for cell in summary["cells"]] == [False, True, False, False]
 
 

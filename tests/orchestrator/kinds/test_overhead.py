@@ -62,7 +62,7 @@ def test_the_gates_are_timed_counted_and_refused_on_a_filled_store(measure, back
     assert ours["statements_per_resume"] >= ours["commits_per_resume"] >= 2
     assert stock["refusal_p50_ms"] is None
     assert remit["refusal_p50_ms"] > 0 < ours["refusal_p50_ms"]
-    assert len(overhead_figures.sections(summary["run"], summary)) == 3
+    assert len(overhead_figures.sections(summary["typed"])) == 3
 
 
 def test_a_subject_that_is_fast_because_it_skips_the_effect_is_violated(measure, toy):

@@ -1,0 +1,61 @@
+"""What a check comes to: a row for each probe, and the findings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import BeforeValidator, PlainSerializer
+
+from resumebench.analysis.history import Record
+from resumebench.analysis.kinds.check.probes import Family, Probe
+from resumebench.analysis.reading import Key, Row, Summary
+
+
+class Rule(StrEnum):
+    REPLAYED = "replayed"
+    RACED = "raced"
+    RESENT = "resent"
+    CRASHED = "crashed"
+    MISANSWERED = "misanswered"
+    LOST = "lost"
+    STRANDED = "stranded"
+
+
+class Finding(Record):
+    """Users get it as a dict, so its fields never change."""
+
+    rule: Rule
+    message: str
+    effect: str
+    node: str
+    source: str
+    fired: int
+    due: int
+    gate: str
+    backend: str
+    cells: list[int]  # all that show it. The next three describe the first.
+    probe: Annotated[Probe, BeforeValidator(lambda p: Probe.parse(str(p))), PlainSerializer(str)]
+    trial: str
+    steps: str
+    remedies: list[str]
+
+
+@dataclass(frozen=True)
+class CheckRow(Row):
+    target, racers = Key[str](), Key[int]()
+    family: Family
+    # By effect, the most in any trial.
+    due: dict[str, int]
+    applied: dict[str, int]
+    attempts: dict[str, int]
+
+    @property
+    def probe(self) -> Probe:
+        return Probe.parse(self.keys["probe"])
+
+
+@dataclass(frozen=True)
+class CheckSummary(Summary[CheckRow]):
+    cells: Sequence[CheckRow]
+    findings: list[Finding]

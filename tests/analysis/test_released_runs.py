@@ -1,0 +1,107 @@
+"""Run folders that the first release wrote are judged now just as it judged them.
+
+`released/` has what the reference run lacks: `check` of examples/refund_agent with a few probes,
+the other kinds, and timed kills. That release wrote every file, so never write them again.
+"""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from resumebench.analysis.history import TrialHistory
+from resumebench.analysis.kinds.check import exports
+from resumebench.analysis.outputs import csv_text
+from resumebench.analysis.paper.claims import CONTRACT, assess
+from resumebench.analysis.paper.figures import overlays
+from resumebench.analysis.paper.folder import read_index
+from resumebench.analysis.report.chapter import chapter_of
+from resumebench.analysis.run import read_published, read_run
+from resumebench.analysis.summary import summarize
+
+RELEASED = Path(__file__).with_name("released")
+REFERENCE = Path(__file__).parents[2] / "results" / "reference"
+FOLDERS = {
+    p.parent.name: p.parent for d in (REFERENCE, RELEASED) for p in d.glob("*/manifest.json")
+}
+
+
+def in_order(summary):
+    """The order of fields counts. A float's last digits depend on the processor, and do not."""
+    text = json.dumps(summary)
+    return json.loads(text, object_pairs_hook=list, parse_float=lambda n: f"{float(n):.9g}")
+
+
+def unfounded_intervals(cell):
+    """The one correction: that release gave a tail's interval even with few samples in the tail."""
+    samples = cell.get("samples") or cell.get("orders") or 0
+    tails = [f"p{rank}_" for rank in (95, 99) if samples * (100 - rank) < 250]
+    return [name for name in cell if name.endswith("_ci") and any(t in name for t in tails)]
+
+
+@pytest.fixture(scope="module")
+def summaries():
+    assert len(FOLDERS) == 14
+    return {name: summarize(read_run(folder)) for name, folder in FOLDERS.items()}
+
+
+@pytest.mark.parametrize("name", sorted(FOLDERS))
+def test_the_summary_is_the_stored_one(summaries, name):
+    written, folder = summaries[name].as_json(), FOLDERS[name]
+    stored = json.loads((folder / "summary.json").read_text())
+    for summary in (written, stored):
+        for cell in summary["cells"]:
+            cell |= dict.fromkeys(unfounded_intervals(cell))
+    assert in_order(written) == in_order(stored)
+    header = (folder / "cells.csv").read_text().partition("\n")[0]
+    assert csv_text(written["cells"]).partition("\n")[0] == header
+
+
+def test_the_claims_are_the_stored_ones(summaries):
+    index = read_index(REFERENCE)
+    claims = assess(read_published(REFERENCE), {**summaries, CONTRACT: index.model}, index.missing)
+    stored = json.loads((REFERENCE / "claims.json").read_text())["claims"]
+    assert [vars(claim) for claim in claims] == stored
+
+
+def test_a_checks_exports_are_the_stored_ones(summaries):
+    summary, folder = summaries["check"], RELEASED / "check"
+    assert exports.junit(summary, Path("check")) == (folder / "junit.xml").read_text()
+    assert exports.markdown(summary, Path("check")) == (folder / "summary.md").read_text()
+    assert csv_text(summary.as_json()["cells"]) == (folder / "cells.csv").read_text()
+
+
+@pytest.mark.parametrize("name", sorted(set(FOLDERS) - {"conformance", "crashes", "overhead"}))
+def test_a_cell_with_no_valid_trial_is_written_and_drawn(summaries, name):
+    run = summaries[name].run
+    kept = [trial for trial in run.history if trial.cell and trial.rep < 2]
+    summary = summarize(replace(run, history=(TrialHistory(cell=0, rep=0, void="lost"), *kept)))
+    void, sound, *_ = json.loads(json.dumps(summary.as_json(), allow_nan=False))["cells"]
+    assert (void["verdict"], void["evidence"]) == ("inconclusive", "lost")
+    assert list(void) == [field for field in sound if field in void]
+    assert chapter_of(summary).sections
+
+
+def test_compare_sets_a_stored_summary_beside_a_history(cli, tmp_path):
+    for name in ("cross-host", "window"):
+        shutil.copytree(REFERENCE / name, tmp_path / "again" / name)
+        (tmp_path / "again" / name / "summary.json").unlink()
+    result = cli("compare", REFERENCE, "again", "--strict", "--json")
+    hosts, window, *_ = json.loads(result.stdout)["runs"]
+    assert (result.returncode, hosts["cells"] > 0, hosts["verdicts"]) == (0, True, [])
+    assert [change["ratio"] for change in window["figures"]] == [1] * window["cells"]
+
+    # As if every cell had held before: the races without a gate are then regressions.
+    shutil.copytree(REFERENCE / "cross-host", tmp_path / "before")
+    summary = tmp_path / "before" / "summary.json"
+    summary.write_text(summary.read_text().replace('"violated"', '"held"'))
+    result = cli("compare", "before", "again/cross-host", "--strict")
+    assert (result.returncode, "1 regression," in result.stdout) == (1, True)
+
+
+def test_the_published_figures_are_laid_over_four_experiments(summaries):
+    published = read_published(REFERENCE)
+    laid = {name for name, summary in summaries.items() if overlays(name, summary, published)}
+    assert laid == {"race", "dose-response", "window", "overhead"}
