@@ -11,18 +11,11 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
+from resumebench.analysis import run
 from resumebench.analysis.history import Record
 from resumebench.analysis.labels import settings_label
 from resumebench.analysis.outcomes import Verdict
-from resumebench.analysis.run import (
-    HISTORY,
-    MANIFEST,
-    PACKED_HISTORY,
-    Manifest,
-    UnreadableRun,
-    read_manifest,
-    read_run,
-)
+from resumebench.analysis.run import MANIFEST, Manifest, UnreadableRun, read_manifest
 from resumebench.analysis.stats.latency import percentile_interval
 
 SUMMARY = "summary.json"
@@ -135,11 +128,11 @@ def _runs_in(folder: Path) -> dict[str, Path]:
 
 def _read_rows(folder: Path) -> list[_StoredRow]:
     path = folder / SUMMARY
-    recorded = any((folder / name).exists() for name in (HISTORY, PACKED_HISTORY))
+    recorded = any((folder / name).exists() for name in (run.HISTORY, run.PACKED_HISTORY))
     if recorded and not path.exists():  # as after an interrupted run
         from resumebench.analysis.summary import summarize
 
-        return _StoredSummary.model_validate(summarize(read_run(folder)).as_json()).cells
+        return _StoredSummary.model_validate(summarize(run.read_run(folder)).as_json()).cells
     try:
         return _StoredSummary.model_validate_json(path.read_bytes()).cells
     except OSError as error:

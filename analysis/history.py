@@ -80,13 +80,20 @@ class Call(Record):
         return (self.ended_ns - self.began_ns) / 1e6
 
 
-class Emission(Record):
-    """One firing of an effect. An idempotent sink applies only the first under each key."""
-
+class _OfEffect(Record):
     run: str
     branch: str = ""
     step: str
     item: str = ""
+
+    @property
+    def effect(self) -> Effect:
+        return Effect(self.run, self.branch, self.step, self.item)
+
+
+class Emission(_OfEffect):
+    """One firing of an effect. An idempotent sink applies only the first under each key."""
+
     answer: Any = None
     key: str | None = None
     worker: str
@@ -95,25 +102,13 @@ class Emission(Record):
     at_ns: int
     applied: bool = True
 
-    @property
-    def effect(self) -> Effect:
-        return Effect(self.run, self.branch, self.step, self.item)
 
-
-class Due(Record):
+class Due(_OfEffect):
     """An effect that the workflow calls for."""
 
-    run: str
-    branch: str = ""
-    step: str
-    item: str = ""
     # The answers given to its question; None if it stands behind none.
     answers: tuple[Any, ...] | None = None
     required: bool = True
-
-    @property
-    def effect(self) -> Effect:
-        return Effect(self.run, self.branch, self.step, self.item)
 
 
 class Mark(Record):

@@ -24,14 +24,15 @@ class Outcome(StrEnum):
 
 
 class Verdict(StrEnum):
+    """Gravest first."""
+
     VIOLATED = "violated"
-    HELD = "held"
     INCONCLUSIVE = "inconclusive"
+    HELD = "held"
     UNSUPPORTED = "unsupported"
 
 
 VIOLATIONS = frozenset(Outcome) - {Outcome.VOID, Outcome.IN_DOUBT, Outcome.ONCE}
-GRAVEST_VERDICT_FIRST = (Verdict.VIOLATED, Verdict.INCONCLUSIVE, Verdict.HELD, Verdict.UNSUPPORTED)
 _GRAVITY = {outcome: place for place, outcome in enumerate(Outcome)}
 
 

@@ -3,7 +3,6 @@
 import csv
 import gzip
 import zlib
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -62,12 +61,6 @@ class Run:
     def latest(self) -> dict[tuple[int, int], TrialHistory]:
         """By cell and repetition. A continued run repeats void trials, and the repeat counts."""
         return {(trial.cell, trial.rep): trial for trial in self.history}
-
-    def trials_by_cell(self) -> defaultdict[int, list[TrialHistory]]:
-        trials: defaultdict[int, list[TrialHistory]] = defaultdict(list)
-        for (cell, _), trial in sorted(self.latest().items(), key=lambda entry: entry[0]):
-            trials[cell].append(trial)
-        return trials
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -1,11 +1,10 @@
 """From a run's history to summary.json: each cell's outcomes, verdict and figures."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from resumebench.analysis.history import TrialHistory
+from resumebench.analysis.history import TrialHistory, group_by
 from resumebench.analysis.kinds.table import reading_of
 from resumebench.analysis.outcomes import VIOLATIONS, Judgement, Outcome, Verdict, gravest, tally
 from resumebench.analysis.reading import Reading, Row, Summary, count
@@ -16,10 +15,9 @@ _STRAYS = "an emission came after its trial had ended, so the counts may be shor
 
 
 def summarize(run: Run) -> Summary[Any]:
-    manifest, trials = run.manifest, run.trials_by_cell()
+    manifest, attempts = run.manifest, group_by(run.history, lambda trial: trial.cell)
     reading = reading_of(manifest.kind)
-    attempts = Counter(trial.cell for trial in run.history)
-    cells = [_row(manifest, n, trials[n], attempts[n], reading) for n in range(len(manifest.cells))]
+    cells = [_row(manifest, n, attempts.get(n, []), reading) for n in range(len(manifest.cells))]
     cells = [reading.row(cell) if cell.valid or not reading.blanks else cell for cell in cells]
     warnings = list(_warnings(manifest, cells)) if reading.continuable else []
     summary: Summary[Any] = Summary(run, reading, manifest.axes(), cells, warnings)
@@ -29,12 +27,10 @@ def summarize(run: Run) -> Summary[Any]:
 
 
 def _row(
-    manifest: Manifest,
-    index: int,
-    trials: Sequence[TrialHistory],
-    attempts: int,
-    reading: Reading[Any, Any],
+    manifest: Manifest, index: int, attempts: Sequence[TrialHistory], reading: Reading[Any, Any]
 ) -> Row:
+    # A continued run repeats void trials, and the repeat counts.
+    trials = sorted({trial.rep: trial for trial in attempts}.values(), key=lambda trial: trial.rep)
     lacking = manifest.unsupported.get(index) or next(
         (trial.unsupported for trial in trials if trial.unsupported), None
     )
@@ -69,7 +65,7 @@ def _row(
         sample_trial=sample,
         tested_trials=len(tested),
         violation_rate_ci=rate_interval(violations, len(tested)) if tested else None,
-        replaced_void_trials=attempts - len(trials),
+        replaced_void_trials=len(attempts) - len(trials),
     )
 
 

@@ -4,11 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-# Okabe and Ito's colours, which stay apart under colour blindness. Symbols and letters say the
-# same without colour.
-GATE_COLOURS = {"none": "#D55E00", "resumegate": "#0072B2", "remit": "#009E73"}
-SERIES_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-
 
 @dataclass(frozen=True)
 class Entry:

@@ -72,7 +72,7 @@ class PublishedRace(Record):
 Race = RaceRow | PublishedRace
 
 
-class Found(NamedTuple):
+class Measured(NamedTuple):
     measured: str
     reproduced: bool
     note: str = ""
@@ -88,7 +88,7 @@ class Claim:
     text: str
     rule: str
     published: str
-    measure: Callable[[Any, Published], Found]  # given the experiment's summary
+    measure: Callable[[Any, Published], Measured]  # given the experiment's summary
 
 
 def _cells(summary: Summary[R], **keys: object) -> list[R]:
@@ -128,12 +128,8 @@ def _gaps_beyond_node_ms(row: PublishedRace) -> list[float]:
 
 
 def _window_note(summary: RaceSummary, published: Published) -> str:
-    windows = [model.base_window_ms for model in summary.models]
-    errors = [
-        abs(cell.model_saturation - cell.saturation)
-        for cell in summary.measured
-        if cell.model_saturation is not None
-    ]
+    cells, windows = summary.measured, [model.base_window_ms for model in summary.models]
+    errors = [abs(c.model_saturation - c.saturation) for c in cells if c.model_saturation]
     if not windows:
         return ""
     return (
@@ -147,12 +143,10 @@ def _duplicating(rows: Sequence[Race]) -> str:
     return f"{sum(row.mean_emissions > 1 for row in rows)} of {len(rows)} cells"
 
 
-def _every_cell_duplicates(summary: RaceSummary, published: Published) -> Found:
+def _every_cell_duplicates(summary: RaceSummary, published: Published) -> Measured:
     cells = _cells(summary)
-    everywhere = all(cell.mean_emissions > 1 for cell in cells)
-    return Found(
-        _duplicating(cells), everywhere, "" if everywhere else _window_note(summary, published)
-    )
+    alike = all(cell.mean_emissions > 1 for cell in cells)
+    return Measured(_duplicating(cells), alike, "" if alike else _window_note(summary, published))
 
 
 def _saturations(rows: Sequence[Race]) -> str:
@@ -160,11 +154,11 @@ def _saturations(rows: Sequence[Race]) -> str:
     return f"{values.count(1)} of {len(values)} cells at 1.0; the least {min(values):.3f}"
 
 
-def _every_racer_fires(summary: RaceSummary, published: Published) -> Found:
+def _every_racer_fires(summary: RaceSummary, published: Published) -> Measured:
     cells = _cells(summary)
     late_ms = max(cell.lateness_max_ms or 0 for cell in cells)
     note = f"{_window_note(summary, published)} Racers waited up to {late_ms:.0f} ms for a core."
-    return Found(_saturations(cells), min(cell.saturation for cell in cells) >= 0.9, note)
+    return Measured(_saturations(cells), min(cell.saturation for cell in cells) >= 0.9, note)
 
 
 def _widest(rows: Sequence[Race]) -> list[float]:
@@ -180,32 +174,32 @@ def _widest_text(rows: Sequence[Race]) -> str:
     return ", ".join("none" if ms < 0 else f"{ms:g} ms" for ms in _widest(rows))
 
 
-def _wider_with_node_time(summary: RaceSummary, published: Published) -> Found:
+def _wider_with_node_time(summary: RaceSummary, published: Published) -> Measured:
     cells = _cells(summary)
     alike = _widest(cells) == _widest(race_rows(published, "dose-response"))
-    return Found(_widest_text(cells), alike, "" if alike else _window_note(summary, published))
+    return Measured(_widest_text(cells), alike, "" if alike else _window_note(summary, published))
 
 
 def _working_rows(rows: Sequence[Race]) -> list[Race]:
     return [row for row in rows if row.node_ms]
 
 
-def _same_dose_response(summary: RaceSummary, published: Published) -> Found:
+def _same_dose_response(summary: RaceSummary, published: Published) -> Measured:
     pairs = paired(_working_rows(_cells(summary)), race_rows(published, "dose-response"))
     gaps = [abs(ours.saturation - theirs.saturation) for ours, theirs in pairs]
     mean = fmean(ours.saturation for ours, _ in pairs)
     text = f"mean saturation {mean:.3f}; the widest gap to a published cell {max(gaps):.3f}"
-    return Found(text, max(gaps) <= 0.05 + 1e-9)
+    return Measured(text, max(gaps) <= 0.05 + 1e-9)
 
 
-def _slope_is_one(summary: WindowSummary, published: Published) -> Found:
+def _slope_is_one(summary: WindowSummary, published: Published) -> Measured:
     _cells(summary)
     if not (fits := summary.fits):
-        return Found("no window was found", False)
+        return Measured("no window was found", False)
     text = "; ".join(
         f"{fit.arm['backend']}: {fit.slope:.3f} × node {fit.intercept:+.1f} ms" for fit in fits
     )
-    return Found(text, all(abs(fit.slope - 1) <= 0.05 for fit in fits))
+    return Measured(text, all(abs(fit.slope - 1) <= 0.05 for fit in fits))
 
 
 def _row(published: Published, table: str, **keys: str) -> Mapping[str, str]:
@@ -215,10 +209,10 @@ def _row(published: Published, table: str, **keys: str) -> Mapping[str, str]:
 def _cross_host(published: Published, gate: str, text: str) -> Claim:
     row = _row(published, "cross-host", gate=gate)
 
-    def ours(summary: RaceSummary, published: Published) -> Found:
+    def ours(summary: RaceSummary, published: Published) -> Measured:
         [cell], times = _cells(summary, gate=gate), int(row["emissions"])
         hits, met, trials = cell.emissions.count(times), cell.overlapped_trials, cell.trials
-        return Found(f"{times} in {hits} of {trials}; {met} overlapped", hits == met == trials)
+        return Measured(f"{times} in {hits} of {trials}; {met} overlapped", hits == met == trials)
 
     rule = "The same count in every repetition, and the racers overlap in each."
     theirs = f"{row['emissions']} in {row['reps_with_that_many']} of {row['reps']}"
@@ -229,13 +223,13 @@ def _kill(published: Published, recovery: str, text: str) -> Claim:
     row = _row(published, "kill", recovery=recovery)
     step, times = row["step"], int(row["emissions"])
 
-    def ours(summary: Summary[KillRow], published: Published) -> Found:
+    def ours(summary: Summary[KillRow], published: Published) -> Measured:
         killed, control = (
             _cells(summary, recovery=recovery, point=point)[0] for point in (row["point"], "none")
         )
         note = f"With no kill at all, the same call gives {step} ×{control.applied[step]}."
         alike = killed.applied[step] == times and len(killed.outcomes) == 1
-        return Found(f"{step} ×{killed.applied[step]}", alike, note)
+        return Measured(f"{step} ×{killed.applied[step]}", alike, note)
 
     return Claim("kill", text, "The same count in every repetition.", f"{step} ×{times}", ours)
 
@@ -244,7 +238,7 @@ def _overhead(published: Published, protocol: str, text: str) -> Claim:
     row, alone = _row(published, "overhead", protocol=protocol), protocol == "sequential"
     least, most = float(row["least_p50_ratio"]), float(row["most_p50_ratio"])
 
-    def ours(summary: Summary[OverheadRow], published: Published) -> Found:
+    def ours(summary: Summary[OverheadRow], published: Published) -> Measured:
         def chosen(gate: str) -> list[OverheadRow]:
             return [c for c in _cells(summary, gate=gate) if (c.concurrency == 1) == alone]
 
@@ -263,7 +257,7 @@ def _overhead(published: Published, protocol: str, text: str) -> Claim:
         )
         if any(high - low > most - least for low, high in intervals):
             note += " Our intervals are wider than the published range, so this is a weak test."
-        return Found(each if alone else span("remit-unclaimed"), alike, note)
+        return Measured(each if alone else span("remit-unclaimed"), alike, note)
 
     rule = "With remit's gate off, each cell's 95% interval meets the published range."
     return Claim("overhead", text, rule, f"{least:.3f} to {most:.3f}", ours)
@@ -275,24 +269,24 @@ def _conformance(published: Published, framework: str) -> Claim:
     def tally(verdicts: Sequence[str]) -> str:
         return ", ".join(f"{verdicts.count(name)} {name}" for name in sorted(set(verdicts)))
 
-    def ours(summary: Summary[ConformanceRow], published: Published) -> Found:
+    def ours(summary: Summary[ConformanceRow], published: Published) -> Measured:
         cells = [cell for cell in compared(summary) if framework_of(cell.subject) == framework]
         if len(cells) < len(theirs):
             raise Incomplete
         others = [cell for cell in cells if cell.verdict != cell.paper_verdict]
         note = " ".join(f"{c.property} ({c.probe}) is {c.verdict}: {c.evidence}." for c in others)
-        return Found(tally([cell.verdict for cell in cells]), not others, note)
+        return Measured(tally([cell.verdict for cell in cells]), not others, note)
 
     rule = "Each probe that stands for a published verdict gives that verdict."
     return Claim("conformance", f"The verdicts on {framework}", rule, tally(theirs), ours)
 
 
-def _same_fault_matrix(model: ModelCheck, published: Published) -> Found:
+def _same_fault_matrix(model: ModelCheck, published: Published) -> Measured:
     theirs = {row["fault"]: set(row["breaks"].split()) for row in published[CONTRACT]}
     ours = {check.title: set(check.violated) for check in model.checks}
     alike = sum(ours.get(fault) == broken for fault, broken in theirs.items())
     note = "Ours is written from a description of the paper's model, and checked at a small bound."
-    return Found(f"{alike} of {len(theirs)} rows alike", alike == len(theirs), note)
+    return Measured(f"{alike} of {len(theirs)} rows alike", alike == len(theirs), note)
 
 
 def claims(published: Published) -> Iterator[Claim]:

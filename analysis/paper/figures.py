@@ -6,30 +6,21 @@ from typing import Any
 import numpy as np
 
 from resumebench.analysis.drawing import figure_style as style
+from resumebench.analysis.drawing.panels import error_bars, facets, new_figure
 from resumebench.analysis.drawing.section import Entry, Section, Table
 from resumebench.analysis.kinds.overhead.judge import OverheadRow
 from resumebench.analysis.kinds.race.results import RaceSummary
 from resumebench.analysis.kinds.race.window import WindowRow
-from resumebench.analysis.labels import arm_label
-from resumebench.analysis.paper.claims import (
-    CONTRACT,
-    Assessment,
-    ModelCheck,
-    ModelRun,
-    paired,
-    published_window_ms,
-    race_rows,
-)
+from resumebench.analysis.paper import claims
 from resumebench.analysis.reading import Row, Summary, grouped
 from resumebench.analysis.run import Published
-from resumebench.analysis.stats.intervals import Interval
 
 _TONES = {"reproduced": "held", "differs": "inconclusive", "not run": "unsupported"}
 _PROPERTIES = ("PC", "EO", "FD", "CV", "CO", "RD")
 _THEIRS = {"color": style.INK, "symbol": "circle-open", "size": 12, "line": {"width": 1.5}}
 
 
-def claims_table(claims: Sequence[Assessment]) -> Section:
+def claims_table(assessed: Sequence[claims.Assessment]) -> Section:
     rows: list[list[Entry | str]] = [
         [
             Entry(claim.claim, note=f"Rule: {claim.rule}"),
@@ -37,7 +28,7 @@ def claims_table(claims: Sequence[Assessment]) -> Section:
             claim.measured,
             Entry(claim.result, tone=_TONES[claim.result], note=claim.note),
         ]
-        for claim in claims
+        for claim in assessed
     ]
     caption = (
         'The published figures are those of Sajjad Khan, "Resume Means Resume", arXiv:2608.03836, '
@@ -48,10 +39,10 @@ def claims_table(claims: Sequence[Assessment]) -> Section:
     return Section("claims", "The paper's claims", caption, table=table)
 
 
-def fault_matrix(model: ModelCheck, published: Published) -> Section:
-    theirs = {row["fault"]: row["breaks"].split() for row in published[CONTRACT]}
+def fault_matrix(model: claims.ModelCheck, published: Published) -> Section:
+    theirs = {row["fault"]: row["breaks"].split() for row in published[claims.CONTRACT]}
 
-    def entry(check: ModelRun, name: str) -> Entry:
+    def entry(check: claims.ModelRun, name: str) -> Entry:
         broken = name in check.violated
         note = "" if broken == (name in theirs.get(check.title, ())) else "not as published"
         return Entry("breaks" if broken else "holds", None, "violated" if broken else "held", note)
@@ -92,69 +83,37 @@ def overlays(name: str, summary: Summary[Any], published: Published) -> list[Sec
     return [_overhead(cells, published)] if name == "overhead" else []
 
 
-def _ours(found: Mapping[int, tuple[float, Interval | None]], gate: str) -> dict[str, Any]:
-    """Markers for each cell's estimate, by the cell's number."""
-    values, colour = [value for value, _ in found.values()], style.gate_colour(gate)
-    intervals = [interval or (value, value) for value, interval in found.values()]
-    return {
-        "y": values,
-        "error_y": style.error_bars(values, intervals, colour),
-        "customdata": list(found),
-        "mode": "markers",
-        "marker": {"color": colour, "symbol": style.GATE_SYMBOLS.get(gate), "size": 8},
-    }
-
-
 def _saturation(name: str, summary: RaceSummary, published: Published) -> Section:
-    keys = summary.axes_but("jitter_ms")
-    groups = [group for _, group in sorted(grouped(summary.measured, keys).items())]
-    titles = [arm_label(group[0], keys) for group in groups]
-    figure, places = style.panels(titles, "jitter (ms), √ scale", "saturation", 170)
+    keys, marker = summary.axes_but("jitter_ms"), style.gate_marker("none", 8)
+    cells = sorted(summary.measured, key=lambda cell: [cell.keys[key] for key in keys])
+    figure, groups, _ = facets(cells, keys, "jitter (ms), √ scale", "saturation", 170)
     jitters = sorted({cell.keys["jitter_ms"] for cell in summary.cells})
-    for group, place in zip(groups, places, strict=True):
-        first, xs = group[0], [cell.jitter_ms**0.5 for cell in group]
-        if model := summary.model_of(first):
-            roots, racers = np.linspace(0, jitters[-1] ** 0.5, 60), first.racers
-            figure.add_scatter(
-                x=roots,
-                y=[model.emissions(racers, root**2, first.node_ms) / racers for root in roots],
-                name="window model, this machine",
-                mode="lines",
-                line={"color": style.translucent(style.gate_colour("none"), 0.6), "width": 1.2},
-                hoverinfo="skip",
-                **place,
-            )
-        theirs = [row.saturation for _, row in paired(group, race_rows(published, name))]
-        figure.add_scatter(
-            x=xs, y=theirs, name="published", mode="markers", marker=_THEIRS, **place
-        )
-        points = _ours({c.number: (c.saturation, c.saturation_ci) for c in group}, "none")
-        figure.add_scatter(x=xs, name="measured here", **points, **place)
+    for panel, group in groups:
+        if model := summary.model_of(group[0]):
+            roots = np.linspace(0, jitters[-1] ** 0.5, 60)
+            racers, node_ms = group[0].racers, group[0].node_ms
+            curve = [(root, model.emissions(racers, root**2, node_ms) / racers) for root in roots]
+            faint = style.translucent(marker["color"], 0.6)
+            panel.line("window model, this machine", curve, faint, 1.2, hoverinfo="skip")
+        theirs = [row for _, row in claims.paired(group, claims.race_rows(published, name))]
+        panel.markers("published", [(r.jitter_ms**0.5, r.saturation) for r in theirs], _THEIRS)
+        dots = [(cell.jitter_ms**0.5, cell.saturation, cell.number) for cell in group]
+        bars = error_bars([(c.saturation, c.saturation_ci) for c in group], marker["color"])
+        panel.markers("measured here", dots, marker, error_y=bars)
     figure.update_xaxes(tickvals=[ms**0.5 for ms in jitters], ticktext=list(map(str, jitters)))
     figure.update_yaxes(range=[0, 1.12], dtick=0.5)
-    style.name_each_series_once(figure)
     caption = "The same cells and the same offsets as in the paper. Bars are 95% intervals."
     return Section("published", "Saturation, published and measured", caption, figure)
 
 
 def _window(cells: Sequence[WindowRow], published: Published) -> Section:
-    figure = style.new_figure("node time (ms)", "window beyond the node's time (ms)", 340)
+    figure, panel = new_figure("node time (ms)", "window beyond the node's time (ms)", 340)
     for place, ((backend,), group) in enumerate(grouped(cells, ["backend"]).items()):
-        points = [(cell.node_ms, ms) for cell in group for ms in cell.windows_ms]
-        figure.add_scatter(
-            x=[node_ms for node_ms, _ in points],
-            y=[ms - node_ms for node_ms, ms in points],
-            name=f"measured here, {backend}",
-            mode="markers",
-            marker=style.series_marker(place),
-        )
-    figure.add_scatter(
-        x=[0, max(cell.node_ms for cell in cells)],
-        y=[published_window_ms(published)] * 2,
-        name="implied by the published counts",
-        mode="lines",
-        line={"color": style.INK, "dash": "dash", "width": 1.5},
-    )
+        dots = [(cell.node_ms, ms - cell.node_ms) for cell in group for ms in cell.windows_ms]
+        panel.markers(f"measured here, {backend}", dots, style.series_marker(place))
+    implied_ms = claims.published_window_ms(published)
+    ends = (0, implied_ms), (max(cell.node_ms for cell in cells), implied_ms)
+    panel.line("implied by the published counts", ends, style.INK, 1.5, line_dash="dash")
     figure.update_yaxes(rangemode="tozero")
     caption = (
         "What a resume itself adds to the window. The line is not a published figure: it is the "
@@ -164,35 +123,32 @@ def _window(cells: Sequence[WindowRow], published: Published) -> Section:
 
 
 def _overhead(cells: Sequence[OverheadRow], published: Published) -> Section:
-    groups = grouped(cells, ["backend"])
-    titles = [backend for (backend,) in groups]
-    figure, places = style.panels(titles, "concurrent runs", "resume p50 ÷ stock", 260)
+    figure, groups, _ = facets(cells, ["backend"], "concurrent runs", "resume p50 ÷ stock", 260)
     levels = sorted({cell.concurrency for cell in cells})
     ranges = {row["protocol"]: row for row in published["overhead"]}
     bands = [ranges["sequential" if level == 1 else "concurrent"] for level in levels]
     lows, highs = ([float(b[end]) for b in bands] for end in ("least_p50_ratio", "most_p50_ratio"))
-    for group, place in zip(groups.values(), places, strict=True):
+    for panel, group in groups:
         figure.add_bar(
             x=list(range(len(levels))),
             base=lows,
             y=[high - low for low, high in zip(lows, highs, strict=True)],
             name="published, gate off",
             marker={"color": style.RULE, "line": {"color": style.MUTED, "width": 0.5}},
+            legendgroup="published",
+            showlegend=panel is groups[0][0],
             hoverinfo="skip",
-            **place,
+            **panel.place,
         )
         gated = [cell for cell in group if cell.gate != "none"]
         for number, ((gate,), series) in enumerate(grouped(gated, ["gate"]).items()):
-            figure.add_scatter(
-                x=[levels.index(cell.concurrency) + 0.2 * (number - 1) for cell in series],
-                name=gate,
-                **_ours({cell.number: cell.shown_ratio for cell in series}, gate),
-                **place,
-            )
+            aside, marker = 0.2 * (number - 1), style.gate_marker(gate, 8)
+            dots = [(levels.index(c.concurrency) + aside, c.p50.ratio, c.number) for c in series]
+            bars = error_bars([cell.shown_ratio for cell in series], marker["color"])
+            panel.markers(gate, dots, marker, error_y=bars)
     ends = [end for cell in cells for end in cell.p50.ratio_ci or [cell.p50.ratio]]
     figure.update_yaxes(range=[min(*lows, *ends) - 0.05, max(*highs, *ends) + 0.05])
     figure.update_xaxes(tickvals=list(range(len(levels))), ticktext=list(map(str, levels)))
-    style.name_each_series_once(figure)
     caption = (
         "The published ranges are for remit's wrapper with its cross-process gate off, which is "
         "remit-unclaimed here. Bars are 95% intervals."

@@ -42,15 +42,12 @@ def _write_images(folder: Path, figures: Mapping[str, object]) -> str | None:
     import kaleido
     from kaleido.errors import ChromeNotFoundError
 
-    images = [
-        {
-            "fig": data,
-            "path": folder / f"{name}.{form}",
-            "opts": {"width": _WIDTH_PX, "height": data["layout"]["height"], "scale": scale},
-        }
-        for name, data in ((name, figure_data(figure)) for name, figure in figures.items())
-        for form, scale in _SCALES.items()
-    ]
+    images = []
+    for name, figure in figures.items():
+        data = figure_data(figure)
+        for form, scale in _SCALES.items():
+            size = {"width": _WIDTH_PX, "height": data["layout"]["height"], "scale": scale}
+            images.append({"fig": data, "path": folder / f"{name}.{form}", "opts": size})
     try:
         # Without mathjax=False, the page would fetch it from the network.
         options = {"mathjax": False, "timeout": _FIGURE_S}

@@ -3,16 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from resumebench.analysis.drawing.figure_style import panels, plain, series_marker
+from resumebench.analysis.drawing.figure_style import plain, series_marker
+from resumebench.analysis.drawing.panels import Panel, facets
 from resumebench.analysis.drawing.section import Section, Table
 from resumebench.analysis.history import Role, TrialHistory
-from resumebench.analysis.labels import abridged, arm_label, counted
+from resumebench.analysis.labels import abridged, counted
 from resumebench.analysis.reading import Row, Summary
 
 _MOST_CELLS = 6
 _MOST_REPETITIONS = 12
 
-Facts = Mapping[str, Any]
+Facts = Mapping[str, Any]  # what a host said of itself
 
 
 def sections(summary: Summary[Row]) -> list[Section]:
@@ -63,18 +64,13 @@ def _arrivals(summary: Summary[Row]) -> list[Section]:
     if manifest.kind != "race" or not candidates:
         return []
     cells = abridged(candidates, _MOST_CELLS)
-    titles = [arm_label(cell, summary.axes or ["gate"]) for cell in cells]
-    figure, places = panels(titles, "ms after the first arrival", "repetition", panel_height=340)
-    hosts = [host["name"] for host in manifest.hosts]
-    for cell, place in zip(cells, places, strict=True):
+    keys, hosts = summary.axes or ["gate"], [host["name"] for host in manifest.hosts]
+    figure, groups, _ = facets(cells, keys, "ms after the first arrival", "repetition", 340)
+    for panel, (cell,) in groups:
         trials = cell.valid[:_MOST_REPETITIONS]
         for host in hosts:
-            for trace in _traces(trials, host, hosts):
-                figure.add_scatter(**trace, **place)
-        figure.update_yaxes(tickvals=[trial.rep for trial in trials], **place)
-    for number, host in enumerate(hosts):
-        line = {"color": series_marker(number)["color"], "width": 3}
-        figure.add_scatter(x=[None], y=[None], mode="lines", line=line, name=plain(host))
+            _draw_host(panel, trials, host, hosts)
+        figure.update_yaxes(tickvals=[trial.rep for trial in trials], **panel.place)
     figure.update_xaxes(matches="x")
     figure.update_yaxes(autorange="reversed", showgrid=False)
     caption = (
@@ -89,36 +85,22 @@ def _arrivals(summary: Summary[Row]) -> list[Section]:
     return [Section("arrivals-by-host", "Arrivals and emissions by host", caption, figure)]
 
 
-def _traces(trials: Sequence[TrialHistory], host: str, hosts: list[str]) -> list[dict[str, Any]]:
-    number = hosts.index(host)
-    lane = 0.7 * ((number + 0.5) / len(hosts) - 0.5)
-    resumes: list[tuple[float | None, float | None]] = []
-    emissions: list[tuple[float | None, float | None]] = []
+def _draw_host(panel: Panel, trials: Sequence[TrialHistory], host: str, hosts: list[str]) -> None:
+    number, name = hosts.index(host), plain(host)
+    lane, colour = 0.7 * ((number + 0.5) / len(hosts) - 0.5), series_marker(number)["color"]
+    resumes: list[tuple[float | None, float | None, int]] = []
+    emissions = []
     for trial in trials:
-        racers, row = trial.calls_as(Role.RACER), trial.rep + lane
+        racers, row, cell = trial.calls_as(Role.RACER), trial.rep + lane, trial.cell
         first_ns = racers[0].began_ns
-        for call in racers:
-            if call.host == host:
-                resumes += [((ns - first_ns) / 1e6, row) for ns in (call.began_ns, call.ended_ns)]
-                resumes.append((None, None))
+        for call in (call for call in racers if call.host == host):
+            resumes += [((ns - first_ns) / 1e6, row, cell) for ns in (call.began_ns, call.ended_ns)]
+            resumes.append((None, None, cell))
         fired = (e for e in trial.approved_emissions() if e.host == host)
-        emissions += [((emission.at_ns - first_ns) / 1e6, row) for emission in fired]
-    colour = series_marker(number)["color"]
-
-    def trace(points: Sequence[tuple[Any, Any]], what: str, **look: Any) -> dict[str, Any]:
-        return {
-            "x": [x for x, _ in points],
-            "y": [y for _, y in points],
-            "customdata": [trials[0].cell] * len(points),
-            "hovertemplate": f"{plain(host)}: {what} at %{{x:.1f}} ms<extra></extra>",
-            "showlegend": False,
-            "mode": "markers",
-            **look,
-        }
-
+        emissions += [((emission.at_ns - first_ns) / 1e6, row, cell) for emission in fired]
+    hover = f"{name}: %{{meta}} at %{{x:.1f}} ms<extra></extra>"
     ring = {"color": "white", "size": 7, "line": {"color": colour, "width": 1.5}}
-    return [
-        trace(resumes, "under way", mode="lines", line={"color": colour, "width": 1.5}),
-        trace(resumes[::3], "arrived", marker=ring),
-        trace(emissions, "emitted", marker={"color": colour, "symbol": "diamond", "size": 10}),
-    ]
+    diamond = {"color": colour, "symbol": "diamond", "size": 10}
+    panel.line(name, resumes, colour, 1.5, meta="under way", hovertemplate=hover)
+    panel.markers(name, resumes[::3], ring, meta="arrived", hovertemplate=hover)
+    panel.markers(name, emissions, diamond, meta="emitted", hovertemplate=hover)

@@ -56,12 +56,10 @@ def fit_line(xs: Sequence[float], ys: Sequence[float]) -> Line | None:
     if len(xs) == 2:
         return Line(slope, intercept, None, None)
     t = float(special.stdtrit(len(xs) - 2, 1 - _TAIL))
-    slope_error, intercept_error = (
-        t * float(np.nan_to_num(error)) for error in (fit.stderr, fit.intercept_stderr)
-    )
-    return Line(
-        slope,
-        intercept,
-        (slope - slope_error, slope + slope_error),
-        (intercept - intercept_error, intercept + intercept_error),
-    )
+
+    def interval(value: float, error: float) -> Interval:
+        reach = t * float(np.nan_to_num(error))
+        return value - reach, value + reach
+
+    slope_ci, intercept_ci = interval(slope, fit.stderr), interval(intercept, fit.intercept_stderr)
+    return Line(slope, intercept, slope_ci, intercept_ci)

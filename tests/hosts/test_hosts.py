@@ -69,7 +69,7 @@ def test_stock_pays_twice_and_the_gate_once_in_ten_of_ten(hosts, measure):
     assert (gated["emissions"], gated["overlapped_trials"]) == ([1] * 10, 10)
     assert (stock["verdict"], gated["verdict"]) == ("violated", "held")
     run = summary["run"]
-    for trial in run.trials_by_cell()[stock["cell"]]:
+    for trial in summary["typed"].cells[stock["cell"]].valid:
         assert {e.host for e in trial.approved_emissions()} == {host.name for host in hosts}
     assert {
         "local": "processes on one machine",

@@ -7,7 +7,7 @@ from resumebench.analysis.history import group_by
 from resumebench.analysis.kinds.check.findings import ARM
 from resumebench.analysis.kinds.check.results import CheckSummary
 from resumebench.analysis.labels import gate_phrase, outcomes_label
-from resumebench.analysis.outcomes import GRAVEST_VERDICT_FIRST, Outcome
+from resumebench.analysis.outcomes import Outcome, Verdict
 
 
 def sections(summary: CheckSummary) -> list[Section]:
@@ -38,7 +38,7 @@ def families_table(summary: CheckSummary) -> Table:
     rows: list[list[Entry | str]] = []
     families = group_by(summary.cells, lambda c: (*(str(c.keys[key]) for key in keys), c.family))
     for names, cells in families.items():
-        worst = min(cells, key=lambda cell: GRAVEST_VERDICT_FIRST.index(cell.verdict))
+        worst = min(cells, key=lambda cell: list(Verdict).index(cell.verdict))
         outcomes = sum((cell.outcomes for cell in cells), Counter[Outcome]())
         verdict = Entry(worst.verdict, worst.number, worst.verdict)
         counts = outcomes_label(dict(sorted(outcomes.items())))

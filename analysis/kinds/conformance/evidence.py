@@ -89,10 +89,6 @@ def _recoveries_met(trial: TrialHistory) -> bool:
     )
 
 
-def _faulted(trial: TrialHistory) -> bool:
-    return bool(trial.faults)
-
-
 ANSWERED = Proof(_answered_elsewhere, "no other process got an answer accepted")
 RESTARTED = Proof(
     lambda trial: _killed(trial) and _answered_elsewhere(trial), "no new process took the answer"
@@ -100,8 +96,8 @@ RESTARTED = Proof(
 KILLED = Proof(_killed, "no kill landed")
 CRASHED = Proof(_crashed, "s1 could not be read from the store when the kill came")
 RESUBMITTED = Proof(lambda trial: len(calls_to(trial, "start")) > 1, "the input went only once")
-FROZEN = Proof(_faulted, "the owner was not frozen")
-RAISED = Proof(_faulted, "the node never raised")
+FROZEN = Proof(lambda trial: bool(trial.faults), "the owner was not frozen")
+RAISED = Proof(FROZEN.found, "the node never raised")
 RACED = Proof(race.overlapped, race.NO_OVERLAP)
 RECOVERIES_MET = Proof(_recoveries_met, "no two recoveries were under way at once")
 RESENT = Proof(_sent_after_effect(Role.DUPLICATE), "the first answer had not taken effect")

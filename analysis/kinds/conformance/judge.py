@@ -8,13 +8,7 @@ from resumebench.analysis.kinds import crashes
 from resumebench.analysis.kinds.conformance.probes import PROBES, PROPERTIES, Probe
 from resumebench.analysis.kinds.conformance.rules import without_repeats
 from resumebench.analysis.labels import counted, gate_phrase
-from resumebench.analysis.outcomes import (
-    GRAVEST_VERDICT_FIRST,
-    VIOLATIONS,
-    Judgement,
-    Outcome,
-    Verdict,
-)
+from resumebench.analysis.outcomes import VIOLATIONS, Judgement, Outcome, Verdict
 from resumebench.analysis.reading import Key, Reading, Row, Summary, grouped
 from resumebench.analysis.run import Run
 
@@ -111,10 +105,8 @@ def arms(summary: Summary[ConformanceRow]) -> dict[str, list[ConformanceRow]]:
         if any(label == title or label.startswith((f"{title} +", f"{title},")) for label in named):
             title = subject
         varied = [key for key in others if len({cell.keys[key] for cell in cells}) > 1]
-        for (gate, *values), arm in grouped(cells, ["gate", *varied]).items():
-            more = [
-                v if k == "backend" else f"{k} {v}" for k, v in zip(varied, values, strict=True)
-            ]
+        for (gate, *_), arm in grouped(cells, ["gate", *varied]).items():
+            more = [f"{key} {arm[0].keys[key]}".removeprefix("backend ") for key in varied]
             named[", ".join([title + ("" if gate == "none" else f" + {gate}"), *more])] = arm
     return named
 
@@ -122,7 +114,7 @@ def arms(summary: Summary[ConformanceRow]) -> dict[str, list[ConformanceRow]]:
 def representative(cells: Sequence[ConformanceRow]) -> ConformanceRow:
     """The cell that speaks for several: an undocumented violation before a documented one, and a
     probe that showed nothing before one that held."""
-    return min(cells, key=lambda c: (GRAVEST_VERDICT_FIRST.index(c.verdict), bool(c.documented)))
+    return min(cells, key=lambda c: (list(Verdict).index(c.verdict), bool(c.documented)))
 
 
 def compared(summary: Summary[ConformanceRow]) -> list[ConformanceRow]:

@@ -1,7 +1,7 @@
 """The probes of the resume contract: which property each bears on, and the rule that judges it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.kinds.conformance import evidence, rules
@@ -39,6 +39,7 @@ _IN_FLIGHT = ("repeats_step_in_flight", ("pay",))
 _FROM_THE_TOP = ("restarts_from_the_top", ("s1", "s2"))
 _NEW_RUN = ("input_starts_new_run", ("s1", "s2", "pay"))
 _RESTORED = ("restores_repeatedly", ("pay",))
+_FORK = Probe("FD", "a fork with another answer", evidence.FORKED, rules.own_answer_per_branch)
 
 
 def _race(case: str, standard: bool = False) -> Probe:
@@ -97,14 +98,8 @@ PROBES = {
         evidence.FROZEN,
         standard=False,
     ),
-    "fork": Probe("FD", "a fork with another answer", evidence.FORKED, rules.own_answer_per_branch),
-    "fork-nested": Probe(
-        "FD",
-        "a fork with another answer, in a subgraph",
-        evidence.FORKED,
-        rules.own_answer_per_branch,
-        standard=False,
-    ),
+    "fork": _FORK,
+    "fork-nested": replace(_FORK, case=f"{_FORK.case}, in a subgraph", standard=False),
     "invalid-write": Probe(
         "CV", "a step writes None into a list of strings", evidence.SPOILED, rules.write_refused
     ),

@@ -9,6 +9,7 @@ from resumebench.analysis.kinds.conformance.probes import CIRCUMSTANCES, PROBES,
 from resumebench.analysis.outcomes import Outcome, Verdict
 
 Arms = Mapping[str, Sequence[ConformanceRow]]
+Field = Callable[[Sequence[ConformanceRow]], Entry]  # shows the probes of one column
 
 MATRICES = {
     "Recovery, forks and validity": ("PC", "RD", "liveness", "FD", "FI", "CV"),
@@ -27,8 +28,8 @@ def legend(names: Sequence[str]) -> str:
     return f"{meanings}.{_EO_LEGEND if 'EO' in names else ''}"
 
 
-def verdict_word(cell: ConformanceRow) -> str:
-    return "documented" if cell.documented else str(cell.verdict)
+def _observed(cell: ConformanceRow, note: str = "") -> Entry:
+    return Entry("documented" if cell.documented else cell.verdict, cell.number, cell.verdict, note)
 
 
 def what_happened(cell: ConformanceRow) -> str:
@@ -44,13 +45,7 @@ def what_happened(cell: ConformanceRow) -> str:
     return f"{text}*" if cell.documented else text
 
 
-def paper_says(cells: Sequence[ConformanceRow]) -> str:
-    return "; ".join(dict.fromkeys(c.paper_wording for c in cells if c.paper_wording))
-
-
-def matrix(
-    arms: Arms, names: Sequence[str], field: Callable[[Sequence[ConformanceRow]], Entry]
-) -> Table | None:
+def matrix(arms: Arms, names: Sequence[str], field: Field) -> Table | None:
     """Arms against these properties, as far as they were probed."""
     probed = {cell.probe for cells in arms.values() for cell in cells}
     columns = {
@@ -72,16 +67,13 @@ def _probes_of(name: str) -> tuple[str, ...]:
 
 def with_evidence(cells: Sequence[ConformanceRow]) -> Entry:
     cell = representative(cells)
-    note = f"{cell.probe}: " * (len(cells) > 1) + f"{_brief(cell.evidence)}."
+    brief = textwrap.shorten(cell.evidence, _LONGEST_NOTE, placeholder="..")
+    note = f"{cell.probe}: " * (len(cells) > 1) + f"{brief}."
     if cell.verdict == Verdict.UNSUPPORTED:
         note = ""  # the arm's own table gives the reason
-    if said := paper_says(cells):
+    if said := "; ".join(dict.fromkeys(c.paper_wording for c in cells if c.paper_wording)):
         note += f" Paper: {said}."
-    return Entry(verdict_word(cell), cell.number, cell.verdict, note.strip())
-
-
-def _brief(text: str) -> str:
-    return textwrap.shorten(text, _LONGEST_NOTE, placeholder="..")
+    return _observed(cell, note.strip())
 
 
 def probe_by_probe(arms: Arms, cases: bool) -> Table:
@@ -103,7 +95,7 @@ def evidence(cells: Sequence[ConformanceRow]) -> Table:
         [
             cell.property,
             Entry(cell.probe, note=PROBES[cell.probe].case),
-            Entry(verdict_word(cell), cell.number, cell.verdict),
+            _observed(cell),
             Entry(cell.evidence, note=f"See {cell.documented}." * bool(cell.documented)),
             cell.paper_wording or "",
         ]
@@ -114,15 +106,9 @@ def evidence(cells: Sequence[ConformanceRow]) -> Table:
 
 def differences(arms: Arms) -> Table:
     rows: list[list[Entry | str]] = [
-        [
-            label,
-            f"{cell.property} {cell.probe}",
-            cell.paper_wording or "",
-            Entry(verdict_word(cell), cell.number, cell.verdict),
-            cell.evidence,
-        ]
+        [label, f"{c.property} {c.probe}", c.paper_wording or "", _observed(c), c.evidence]
         for label, cells in arms.items()
-        for cell in cells
-        if cell.paper_verdict not in (None, cell.verdict)
+        for c in cells
+        if c.paper_verdict not in (None, c.verdict)
     ]
     return Table(["subject", "probe", "the paper", "observed", "evidence"], rows)

@@ -3,15 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from resumebench.analysis.drawing.figure_style import (
-    INK,
-    OUTCOME_COLOURS,
-    OUTCOME_SYMBOLS,
-    RULE,
-    new_figure,
-    plain,
-    wrapped,
-)
+from resumebench.analysis.drawing.figure_style import INK, RULE, outcome_marker, plain, wrapped
+from resumebench.analysis.drawing.panels import label_rows, new_figure
 from resumebench.analysis.drawing.section import Entry, Section, Table
 from resumebench.analysis.history import TrialHistory, group_by
 from resumebench.analysis.kinds import crashes
@@ -31,9 +24,9 @@ _MOST_COMPARED_POINTS = 16
 class Dot(NamedTuple):
     x: float
     y: float
+    cell: int
     outcome: Outcome
     remark: str  # what its outline stands for
-    cell: int
     hover: Sequence[str]
 
 
@@ -84,9 +77,9 @@ def _map_of_points(summary: Summary[KillRow], cells: Sequence[KillRow]) -> Secti
         Dot(
             points.index(cell.point),
             row + _LIFT.get(cell.order, 0),
+            cell.number,
             cell.worst,
             _remark(cell.repeated_finished, cell.dropped_attempts),
-            cell.number,
             [
                 f"{cell.point}, store {cell.order.replace('_', ' ')}",
                 outcomes_label(cell.outcomes),
@@ -98,13 +91,9 @@ def _map_of_points(summary: Summary[KillRow], cells: Sequence[KillRow]) -> Secti
         for cell in arm
     ]
     figure = _draw(dots, list(arms), "", extra_px=230)
-    figure.update_xaxes(
-        tickvals=list(range(len(points))),
-        ticktext=["no kill" if point == kill.CONTROL else plain(point) for point in points],
-        tickangle=-60,
-        tickfont_size=11,
-        range=[-0.7, len(points) - 0.3],
-    )
+    names = ["no kill" if point == kill.CONTROL else plain(point) for point in points]
+    ticks = {"tickvals": list(range(len(points))), "ticktext": names, "tickfont_size": 11}
+    figure.update_xaxes(**ticks, tickangle=-60, range=[-0.7, len(points) - 0.3])
     caption = (
         "A SIGKILL at each point of the run, then recovery in a new process. Where writes race, "
         "each order is forced: on the line they land in turn, below it only those that the point "
@@ -118,9 +107,8 @@ def _timed_dot(trial: TrialHistory, row: int) -> Dot:
     at_ms = fault.detail["at_ms"] + kill.lateness_ms(trial)[0]
     remark = _remark(crashes.repeats(trial)[0], any(not e.applied for e in trial.emissions))
     hover = [f"{at_ms:.2f} ms, last seen: {kill.landing(trial)}", found.evidence]
-    return Dot(
-        at_ms, row + 0.14 * ((trial.rep + 2) % 5 - 2), found.outcome, remark, trial.cell, hover
-    )
+    spread = 0.14 * ((trial.rep + 2) % 5 - 2)
+    return Dot(at_ms, row + spread, trial.cell, found.outcome, remark, hover)
 
 
 def _map_of_times(summary: Summary[KillRow], cells: Sequence[KillRow]) -> Section:
@@ -138,35 +126,20 @@ def _map_of_times(summary: Summary[KillRow], cells: Sequence[KillRow]) -> Sectio
 
 
 def _draw(dots: Sequence[Dot], arms: Sequence[str], x_title: str, extra_px: int) -> Any:
-    figure = new_figure(x_title, height=extra_px + _ROW_PX * len(arms))
+    figure, panel = new_figure(x_title, height=extra_px + _ROW_PX * len(arms))
     ordered = sorted(dots, key=lambda dot: (-list(Outcome).index(dot.outcome), dot.remark))
     series = group_by(ordered, lambda dot: (dot.outcome, dot.remark))
     for (outcome, remark), same in series.items():
-        hollow = "-open-dot" if outcome == Outcome.ONCE and remark else ""
-        figure.add_scatter(
-            x=[dot.x for dot in same],
-            y=[dot.y for dot in same],
-            customdata=[dot.cell for dot in same],
-            text=["<br>".join(wrapped(line, 60) for line in dot.hover if line) for dot in same],
-            hoverinfo="text",
-            mode="markers",
-            name=outcome.replace("_", " ") + (f": {remark}" if remark else ""),
-            marker={
-                "color": OUTCOME_COLOURS[outcome],
-                "symbol": OUTCOME_SYMBOLS[outcome] + hollow,
-                "size": 8 if (outcome, remark) == (Outcome.ONCE, "") else 11,
-                "line": {"color": INK, "width": 2 if remark else 0},
-            },
-        )
+        marker = outcome_marker(outcome, 8 if (outcome, remark) == (Outcome.ONCE, "") else 11)
+        marker["symbol"] += "-open-dot" if outcome == Outcome.ONCE and remark else ""
+        marker["line"] = {"color": INK, "width": 2 if remark else 0}
+        name = outcome.replace("_", " ") + (f": {remark}" if remark else "")
+        texts = ["<br>".join(wrapped(line, 60) for line in dot.hover if line) for dot in same]
+        panel.markers(name, [dot[:3] for dot in same], marker, text=texts, hoverinfo="text")
     for row in range(1, len(arms)):
         figure.add_hline(row - 0.5, line={"color": RULE, "width": 1})
-    figure.update_yaxes(
-        tickvals=list(range(len(arms))),
-        ticktext=[wrapped(arm, 22) for arm in arms],
-        range=[len(arms) - 0.5, -0.5],
-        showgrid=False,
-    )
-    return figure.update_layout(showlegend=True)
+    label_rows(figure, arms, 22)
+    return figure
 
 
 def _recovery_calls(summary: Summary[KillRow]) -> list[Section]:

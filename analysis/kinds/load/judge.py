@@ -2,18 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from resumebench.analysis import outcomes
 from resumebench.analysis.history import TrialHistory, group_by
-from resumebench.analysis.kinds.load.results import LoadRow, Percentile
 from resumebench.analysis.labels import arm_label, counted
 from resumebench.analysis.outcomes import VIOLATIONS, Judgement, Outcome, Verdict, tally
-from resumebench.analysis.reading import Reading, Row, Summary, grouped, with_verdict
+from resumebench.analysis.reading import Key, Reading, Row, Summary, grouped, with_verdict
 from resumebench.analysis.stats import latency
+from resumebench.analysis.stats.intervals import Interval
 
 _KEPT_UP_SHARE = 0.9  # of the offered rate
 _KNEE_FACTOR = 5  # times the median at the lowest rate
@@ -21,6 +21,47 @@ _BUSY_GENERATOR = 0.8  # of a core
 _LATE_GENERATOR_MS = 5
 _LATE_SHARE = 0.25  # of p99
 _MOST_SENTENCES = 4
+
+
+@dataclass(frozen=True)
+class Percentile:
+    ms: float
+    ms_ci: Interval | None
+    is_lower_bound: bool  # it would be higher, had the unanswered orders waited for ever
+
+    def __str__(self) -> str:
+        return "≥" * self.is_lower_bound + latency.show_ms(self.ms)
+
+
+@dataclass(frozen=True)
+class LoadRow(Row):
+    rate_per_s, duration_s, stall_ms, kills = Key[float](), Key[float](), Key[float](), Key[int]()
+    orders: int
+    unanswered: int
+    achieved_per_s: float
+    achieved_per_s_ci: Interval | None
+    p50: Percentile
+    p95: Percentile
+    p99: Percentile
+    service_p50_ms: float | None
+    service_p99_ms: float | None
+    approval_p50_ms: float | None
+    approval_p99_ms: float | None
+    run_outcomes: Counter[Outcome]
+    duplicated_runs: int
+    lost_runs: int
+    sent_twice: int
+    refusals: int
+    errors: dict[str, int]
+    killed_workers: int
+    queued_orders: int
+    generator_late_p99_ms: float
+    generator_cpu_share: float
+    generator_limited: bool
+    generator_hosts: list[str]
+    locust: str  # its version
+    knee: bool = False  # the last rate kept up with, where a higher one was tried and was not
+    kept_up: bool = False
 
 
 def answered(trial: TrialHistory) -> Any:
@@ -175,9 +216,9 @@ def _warnings(summary: Summary[LoadRow]) -> Iterator[str]:
         )
     if errors := sum((Counter(cell.errors) for cell in cells), Counter[str]()):
         commonest = errors.most_common(1)[0][0]
-        yield (f"Requests that failed: {errors.total():,}. The commonest cause: {commonest}")
+        yield f"Requests that failed: {errors.total():,}. The commonest cause: {commonest}"
     if any(cell.killed_workers < cell.kills * len(cell.valid) for cell in cells):
-        yield ("Some kills were left out, because replacing the workers took until the load ended.")
+        yield "Some kills were left out, because replacing the workers took until the load ended."
 
 
 def _conclusion(summary: Summary[LoadRow]) -> str:
@@ -192,10 +233,8 @@ def _sentence(name: str, cells: Sequence[LoadRow]) -> str:
     pace = "kept up with" if shown.kept_up else f"answered {shown.achieved_per_s:,.0f} of"
     peak = max(cell.achieved_per_s for cell in cells)
     runs = sum((cell.run_outcomes for cell in cells), Counter[Outcome]())
-    broken = [
-        f"{n:,} ended {end.replace('_', ' ')}" for end, n in runs.items() if end in VIOLATIONS
-    ]
-    damage = " and ".join(broken) or "none was repeated or lost"
+    broken = (f"{n:,} ended {outcome}" for outcome, n in runs.items() if outcome in VIOLATIONS)
+    damage = " and ".join(broken).replace("_", " ") or "none was repeated or lost"
     return (
         f"With {name}, the service {pace} {shown.rate_per_s:,} orders a second "
         f"(p99 {shown.p99} ms)"

@@ -1,11 +1,11 @@
 """The figures of an overhead run: ratios with their intervals, distributions, and the rest."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from resumebench.analysis.drawing import figure_style as style
+from resumebench.analysis.drawing.panels import error_bars, facets, label_rows, new_figure
 from resumebench.analysis.drawing.section import Entry, Section, Table
 from resumebench.analysis.kinds.overhead.judge import OverheadRow, is_stock, samples_ms
 from resumebench.analysis.labels import arm_label
@@ -23,88 +23,52 @@ def sections(summary: Summary[OverheadRow]) -> list[Section]:
     settings = summary.axes_but("gate") or ["backend"]
     groups = sorted(grouped(cells, settings).items())
     named = [(arm_label(found[0], settings), found) for _, found in groups]
-    return [
-        Section(
-            "ratio",
-            "A resume's median time, divided by stock's",
-            "Each arm took turns with a stock arm of its own. Stock against stock shows what noise "
-            "alone does. Bars are 95% intervals, from resampling whole trials.",
-            _ratios(named[:_MOST_ROWS]),
-        ),
-        Section(
-            "latency",
-            "How long resumes took",
-            "Every sample, without the trip to the ledger. A curve further left is faster.",
-            _distributions(named[: style.MOST_PANELS]),
-        ),
-        Section(
-            "costs",
-            "Resumes, parks, refusals and database work",
-            "Times are in ms, with the ratio to stock below. A refusal is of a second process that "
-            "answers while the winner is at work. Statements and commits are for one resume.",
-            table=_table([c for _, found in named for c in found], summary.axes or ["gate"]),
-        ),
-    ]
+    cells, axes = [cell for _, found in named for cell in found], summary.axes or ["gate"]
+    return [_ratios(named[:_MOST_ROWS]), _distributions(cells, settings), _table(cells, axes)]
 
 
-def _ratios(named: Sequence[tuple[str, list[OverheadRow]]]) -> Any:
+def _ratios(named: Sequence[tuple[str, list[OverheadRow]]]) -> Section:
     arms = grouped([cell for _, cells in named for cell in cells], ["gate"])
     row_of = {cell.number: row for row, (_, cells) in enumerate(named) for cell in cells}
     height = 130 + len(named) * (18 + 14 * len(arms))
-    figure = style.new_figure("p50 ÷ stock's p50", height=height)
+    figure, panel = new_figure("p50 ÷ stock's p50", height=height)
     for place, ((gate,), cells) in enumerate(arms.items()):
-        ratios = [cell.shown_ratio for cell in cells]
-        values, colour = [value for value, _ in ratios], style.gate_colour(gate)
-        figure.add_scatter(
-            x=values,
-            y=[row_of[cell.number] + 0.22 * (place - (len(arms) - 1) / 2) for cell in cells],
-            error_x=style.error_bars(values, [ci or (v, v) for v, ci in ratios], colour),
-            mode="markers",
-            marker={"color": colour, "symbol": style.GATE_SYMBOLS.get(gate, "cross"), "size": 9},
-            name="stock against stock" if gate == "none" else style.plain(gate),
-            customdata=[cell.number for cell in cells],
-            hovertext=[show_ratio(*ratio) for ratio in ratios],
-            hoverinfo="text+name",
-            showlegend=True,
-        )
+        ratios, marker = [cell.shown_ratio for cell in cells], style.gate_marker(gate)
+        aside = 0.22 * (place - (len(arms) - 1) / 2)
+        dots = [(c.shown_ratio[0], row_of[c.number] + aside, c.number) for c in cells]
+        name = "stock against stock" if gate == "none" else style.plain(gate)
+        hover = {"hovertext": [show_ratio(*ratio) for ratio in ratios], "hoverinfo": "text+name"}
+        panel.markers(name, dots, marker, error_x=error_bars(ratios, marker["color"]), **hover)
     # One wide interval may run off the edge, or it would squeeze all others into a point.
     shown = [1, *(cell.shown_ratio[0] for cells in arms.values() for cell in cells)]
     margin = 0.05 + (max(shown) - min(shown)) / 2
     figure.update_xaxes(range=[max(0, min(shown) - margin), max(shown) + margin])
     figure.add_vline(1, line={"color": style.MUTED, "width": 1, "dash": "dot"})
-    figure.update_yaxes(
-        tickvals=list(range(len(named))),
-        ticktext=[style.wrapped(name, 40) for name, _ in named],
-        range=[len(named) - 0.5, -0.5],
-        showgrid=False,
+    label_rows(figure, [name for name, _ in named], 40)
+    caption = (
+        "Each arm took turns with a stock arm of its own. Stock against stock shows what noise "
+        "alone does. Bars are 95% intervals, from resampling whole trials."
     )
-    return figure
+    return Section("ratio", "A resume's median time, divided by stock's", caption, figure)
 
 
-def _distributions(named: Sequence[tuple[str, list[OverheadRow]]]) -> Any:
-    figure, places = style.panels([name for name, _ in named], "resume (ms)", "share of resumes")
-    for (_, cells), place in zip(named, places, strict=True):
-        for cell in cells:
+def _distributions(cells: Sequence[OverheadRow], settings: Sequence[str]) -> Section:
+    figure, groups, note = facets(cells, settings, "resume (ms)", "share of resumes")
+    hover = "%{y:.1%} within %{x:.2f} ms"
+    for panel, group in groups:
+        for cell in group:
             samples = np.concatenate(samples_ms(cell.valid, "arm", "resume"))
-            figure.add_scatter(
-                x=np.percentile(samples, _SHARES).round(3).tolist(),
-                y=(_SHARES / 100).tolist(),
-                mode="lines",
-                line={
-                    "color": style.gate_colour(cell.gate),
-                    "dash": _DASHES.get(cell.gate, "dashdot"),
-                },
-                name=style.plain(arm_label(cell, ["gate"])),
-                hovertemplate="%{y:.1%} within %{x:.2f} ms",
-                **place,
-            )
-    style.name_each_series_once(figure)
-    return figure.update_xaxes(type="log", dtick="D2", minorloglabels="complete").update_yaxes(
-        tickformat=".0%"
-    )
+            dots = np.column_stack([np.percentile(samples, _SHARES).round(3), _SHARES / 100])
+            name, dash = style.plain(arm_label(cell, ["gate"])), _DASHES.get(cell.gate, "dashdot")
+            colour = style.gate_marker(cell.gate)["color"]
+            panel.line(name, dots.tolist(), colour, 2, line_dash=dash, hovertemplate=hover)
+    figure.update_xaxes(type="log", dtick="D2", minorloglabels="complete")
+    figure.update_yaxes(tickformat=".0%")
+    caption = "Every sample, without the trip to the ledger. A curve further left is faster."
+    return Section("latency", "How long resumes took", caption + note, figure)
 
 
-def _table(cells: Sequence[OverheadRow], axes: Sequence[str]) -> Table:
+def _table(cells: Sequence[OverheadRow], axes: Sequence[str]) -> Section:
     def row(cell: OverheadRow) -> list[Entry | str]:
         counts = cell.statements_per_resume, cell.commits_per_resume
         return [
@@ -118,4 +82,9 @@ def _table(cells: Sequence[OverheadRow], axes: Sequence[str]) -> Table:
         ]
 
     headers = ["arm", "p50", "p95", "p99", "park p50", "refusal", "statements", "commits"]
-    return Table(headers, [row(cell) for cell in cells[: 4 * _MOST_ROWS]])
+    table = Table(headers, [row(cell) for cell in cells[: 4 * _MOST_ROWS]])
+    caption = (
+        "Times are in ms, with the ratio to stock below. A refusal is of a second process that "
+        "answers while the winner is at work. Statements and commits are for one resume."
+    )
+    return Section("costs", "Resumes, parks, refusals and database work", caption, table=table)

@@ -64,30 +64,32 @@ def is_stock(cell: Row) -> bool:
 
 def _row(cell: Row) -> OverheadRow:
     trials, sides = cell.valid, ("arm", "stock")
-    arm, stock = resumes = [samples_ms(trials, side, "resume") for side in sides]
-    parks = [samples_ms(trials, side, "park") for side in sides]
+    arm, stock = [samples_ms(trials, side, "resume") for side in sides]
+    parks = samples_ms(trials, "arm", "park"), samples_ms(trials, "stock", "park")
     waves = [wave for trial in trials for wave in trial.measures["arm"]["resume_us"]]
     losers = [call for trial in trials for call in trial.calls_as(Role.LOSER)]
     counts = [count for trial in trials for count in trial.measures.get("counts", ())]
 
-    def timing(times: Sequence[latency.Trials], rank: int) -> Timing:
-        own = latency.percentile(times[0], rank), latency.percentile_interval(times[0], rank)
-        return Timing(*own, *((1.0, (1.0, 1.0)) if is_stock(cell) else _ratio(times, rank)))
+    def timing(arm: latency.Trials, stock: latency.Trials, rank: int) -> Timing:
+        own = latency.percentile(arm, rank), latency.percentile_interval(arm, rank)
+        if is_stock(cell):
+            return Timing(*own, 1.0, (1.0, 1.0))
+        ratio = latency.ratio(arm, stock, rank)
+        return Timing(*own, ratio, latency.ratio_interval(arm, stock, rank))
 
     def per_resume(name: str) -> int | None:
         found = [count[name] for count in counts if count.get("statements") and name in count]
         return median_low(found) if found else None
 
-    noise_ratio, noise_ratio_ci = _ratio(resumes, 50) if is_stock(cell) else (None, None)
     return OverheadRow(
         **vars(cell),
         samples=sum(map(len, arm)),
-        p50=timing(resumes, 50),
-        p95=timing(resumes, 95),
-        p99=timing(resumes, 99),
-        park_p50=timing(parks, 50),
-        park_p95=timing(parks, 95),
-        park_p99=timing(parks, 99),
+        p50=timing(arm, stock, 50),
+        p95=timing(arm, stock, 95),
+        p99=timing(arm, stock, 99),
+        park_p50=timing(*parks, 50),
+        park_p95=timing(*parks, 95),
+        park_p99=timing(*parks, 99),
         stock_p50_ms=latency.percentile(stock, 50),
         added_p50_ms=float(np.median(np.concatenate(arm) - np.concatenate(stock))),
         resumes_per_s=1e6 * sum(map(len, arm)) / max(1, sum(map(max, waves))),
@@ -96,14 +98,9 @@ def _row(cell: Row) -> OverheadRow:
         statements_per_resume=per_resume("statements"),
         commits_per_resume=per_resume("commits"),
         round_trips_per_resume=per_resume("round_trips"),
-        noise_ratio=noise_ratio,
-        noise_ratio_ci=noise_ratio_ci,
+        noise_ratio=latency.ratio(arm, stock, 50) if is_stock(cell) else None,
+        noise_ratio_ci=latency.ratio_interval(arm, stock, 50) if is_stock(cell) else None,
     )
-
-
-def _ratio(times: Sequence[latency.Trials], rank: int) -> tuple[float, Interval | None]:
-    arm, stock = times
-    return latency.ratio(arm, stock, rank), latency.ratio_interval(arm, stock, rank)
 
 
 def _warnings(summary: Summary[OverheadRow]) -> Iterator[str]:
@@ -115,9 +112,9 @@ def _warnings(summary: Summary[OverheadRow]) -> Iterator[str]:
             "such a cell means nothing. Use a quieter machine, or more reps."
         )
     if any(cell.p50.ms_ci is None for cell in cells):
-        yield ("An interval needs at least two trials. Raise reps.")
+        yield "An interval needs at least two trials. Raise reps."
     if (fewest := min((c.samples for c in cells), default=_FEWEST_FOR_P99)) < _FEWEST_FOR_P99:
-        yield (f"With {fewest} samples, p99 is little more than the slowest of them.")
+        yield f"With {fewest} samples, p99 is little more than the slowest of them."
     if failed := sum(cell.failed_resumes for cell in cells):
         yield (
             f"Resumes that ended in an error: {failed}. Their times are among the samples, and "
@@ -126,16 +123,13 @@ def _warnings(summary: Summary[OverheadRow]) -> Iterator[str]:
 
 
 def _conclusion(summary: Summary[OverheadRow]) -> str:
-    cells = summary.measured
+    cells, others = summary.measured, summary.axes_but("gate", "delay_ms")
     keys = ["backend", "subject"] if "subject" in summary.axes else ["backend"]
     sentences = []
     for place, found in grouped(cells, keys).items():
         # The plainest setting stands for the rest, which the table has.
         plainest = min(found, key=lambda c: (c.concurrency, c.stored_runs, c.node_ms))
-        others = summary.axes_but("gate", "delay_ms")
-        arms = [
-            cell for cell in found if all(cell.keys[key] == plainest.keys[key] for key in others)
-        ]
+        arms = grouped(found, others)[tuple(plainest.keys[key] for key in others)]
         arms.sort(key=lambda cell: (is_stock(cell), cell.gate != "resumegate"))
         at_once = f", {n} at once," if (n := plainest.concurrency) > 1 else ""
         first, *rest = arms

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from resumebench.analysis.drawing import figure_style as style
-from resumebench.analysis.drawing.facets import facets
+from resumebench.analysis.drawing.panels import Panel, error_bars, facets
 from resumebench.analysis.drawing.section import Section, Table
-from resumebench.analysis.kinds.race.markers import emission_points
-from resumebench.analysis.kinds.race.results import DOSES, RaceRow, RaceSummary, WindowModel
+from resumebench.analysis.kinds.race.results import DOSES, RaceRow, RaceSummary
 from resumebench.analysis.kinds.race.window_figures import estimate
-from resumebench.analysis.labels import arm_label
+from resumebench.analysis.labels import arm_label, outcomes_label, settings_label
 from resumebench.analysis.reading import grouped
 from resumebench.analysis.stats.window_model import Arrival, arrivals
 
@@ -24,6 +23,21 @@ _SHADES = {
 }
 
 
+def hover_text(cell: RaceRow, axes: Sequence[str]) -> str:
+    return (
+        f"<b>cell {cell.number}</b> {style.wrapped(arm_label(cell, axes), 60)}<br>"
+        f"{cell.mean_emissions:.2f} emissions, saturation "
+        f"{estimate(cell.saturation, cell.saturation_ci, 2)}<br>{outcomes_label(cell.outcomes)}"
+    )
+
+
+def emission_bars(cells: Sequence[RaceRow], axes: Sequence[str], colour: str) -> dict[str, Any]:
+    """The intervals and hover texts of a trace of mean emissions."""
+    means = [(c.mean_emissions, [bound * c.racers for bound in c.saturation_ci]) for c in cells]
+    texts = [hover_text(cell, axes) for cell in cells]
+    return {"error_y": error_bars(means, colour), "hovertext": texts, "hoverinfo": "text"}
+
+
 def dose_response(cells: Sequence[RaceRow], summary: RaceSummary) -> Section | None:
     axes = summary.axes
     dose = next((key for key in ("jitter_ms", "node_ms") if key in axes), None)
@@ -32,14 +46,14 @@ def dose_response(cells: Sequence[RaceRow], summary: RaceSummary) -> Section | N
     nodes = sorted({cell.node_ms for cell in cells})
     by_node = dose == "jitter_ms" and 1 < len(nodes) <= _MOST_SERIES
     keys = ["gate", "node_ms"] if by_node else ["gate"]
-    titles, groups, note = facets(cells, [key for key in axes if key not in (dose, *keys)])
     doses = sorted({cell.keys[dose] for cell in cells})
     # Doses such as 0, 1, 5 and 25 would crowd at one end of a linear axis.
     power = 0.5 if len(doses) > 2 and doses[-1] >= 20 * doses[1] else 1
     x_title = DOSES[dose] + (", √ scale" if power < 1 else "")
-    figure, places = style.panels(titles, x_title, "mean emissions", panel_height=260)
+    others = summary.axes_but(dose, *keys)
+    figure, groups, note = facets(cells, others, x_title, "mean emissions", 260)
     width = doses[-1] ** power or 1
-    for group, place in zip(groups, places, strict=True):
+    for panel, group in groups:
         every_series = list(grouped(group, keys).values())
         for number, series in enumerate(every_series):
             first = series[0]
@@ -50,20 +64,15 @@ def dose_response(cells: Sequence[RaceRow], summary: RaceSummary) -> Section | N
                 xs = np.linspace(doses[0] ** power, width, 80)
                 held = {"jitter_ms": first.jitter_ms, "node_ms": first.node_ms}
                 ys = [model.emissions(first.racers, **held | {dose: x ** (1 / power)}) for x in xs]
-                line = {"color": colour, "width": 1.5}
-                figure.add_scatter(x=xs, y=ys, mode="lines", line=line, hoverinfo="skip", **place)
-            figure.add_scatter(
-                x=[cell.keys[dose] ** power + aside for cell in series],
-                name=style.plain(arm_label(first, keys)),
-                mode="markers",
-                **emission_points(series, axes, colour),
-                **place,
-            )
+                panel.line(None, zip(xs, ys, strict=True), colour, 1.5, hoverinfo="skip")
+            dots = [(c.keys[dose] ** power + aside, c.mean_emissions, c.number) for c in series]
+            name, marker = style.plain(arm_label(first, keys)), style.gate_marker(first.gate)
+            marker["color"] = colour
+            panel.markers(name, dots, marker, **emission_bars(series, axes, colour))
         most = max(max(cell.racers, cell.mean_emissions) for cell in group)
-        figure.update_yaxes(range=[0, most * 1.08], dtick=1 if most <= 5 else None, **place)
+        figure.update_yaxes(range=[0, most * 1.08], dtick=1 if most <= 5 else None, **panel.place)
     ticks = doses[:: 1 + len(doses) // 9]
     figure.update_xaxes(tickvals=[tick**power for tick in ticks], ticktext=list(map(str, ticks)))
-    style.name_each_series_once(figure)
     caption = "Points are measured means with 95% intervals, set slightly apart to stay legible."
     if summary.models:
         caption += (
@@ -77,19 +86,16 @@ def dose_response(cells: Sequence[RaceRow], summary: RaceSummary) -> Section | N
 def window_fit(cells: Sequence[RaceRow], summary: RaceSummary) -> Section | None:
     if not summary.models:
         return None
-    keys = list(summary.models[0].arm)
-    titles, groups, note = facets([cell for cell in cells if summary.model_of(cell)], keys)
-    figure, places = style.panels(titles, "ms after the first racer", DOSES["node_ms"], 170)
-    rows = []
-    for title, group, place in zip(titles, groups, places, strict=True):
+    keys, modelled, rows = list(summary.models[0].arm), filter(summary.model_of, cells), []
+    figure, groups, note = facets(modelled, keys, "ms after the first racer", DOSES["node_ms"], 170)
+    for panel, group in groups:
         model = summary.model_of(group[0])
         assert model
         seen = [(c, arrival) for c in group for trial in c.valid for arrival in arrivals(trial)]
-        _draw_arrivals(figure, place, seen[:: 1 + len(seen) // _MOST_ARRIVALS], model)
-        fit = model.fit
-        slope = estimate(fit.slope, fit.slope_ci, 3) if fit else "needs two edges"
-        rows.append([title or "all", f"{model.base_window_ms:.1f}", model.source, slope])
-    style.name_each_series_once(figure)
+        _draw_arrivals(panel, seen[:: 1 + len(seen) // _MOST_ARRIVALS], model.base_window_ms)
+        slope = estimate(fit.slope, fit.slope_ci, 3) if (fit := model.fit) else "needs two edges"
+        arm = settings_label(model.arm) or "all"
+        rows.append([arm, f"{model.base_window_ms:.1f}", model.source, slope])
     caption = (
         "Each mark is a racer other than the first, at the gap by which it was released later; "
         "all racer counts and jitters are pooled, and long runs are thinned. Racers left of the "
@@ -99,33 +105,20 @@ def window_fit(cells: Sequence[RaceRow], summary: RaceSummary) -> Section | None
     return Section("window", "The window", caption + note, figure, table)
 
 
-def _draw_arrivals(
-    figure: Any, place: dict[str, int], seen: Sequence[tuple[RaceRow, Arrival]], model: WindowModel
-) -> None:
+def _draw_arrivals(panel: Panel, seen: Sequence[tuple[RaceRow, Arrival]], base_ms: float) -> None:
     nodes = sorted({cell.node_ms for cell, _ in seen})
+    hover = "cell %{customdata}: %{x} ms after the first<extra></extra>"
     for paid, name, outcome in ((True, "paid too", "duplicated"), (False, "did not pay", "once")):
-        some = [(cell, arrival) for cell, arrival in seen if arrival.emitted == paid]
+        some = [(cell, arrival.gap_ms) for cell, arrival in seen if arrival.emitted == paid]
         # Steps of the golden ratio spread the marks evenly over their row.
-        spread = [0.56 * (n * 0.618 % 1 - 0.5) for n in range(len(some))]
-        figure.add_scatter(
-            x=[round(arrival.gap_ms, 2) for _, arrival in some],
-            y=[nodes.index(c.node_ms) + dy for (c, _), dy in zip(some, spread, strict=True)],
-            customdata=[cell.number for cell, _ in some],
-            hovertemplate="cell %{customdata}: %{x} ms after the first<extra></extra>",
-            name=name,
-            mode="markers",
-            marker={**style.outcome_marker(outcome), "size": 6, "opacity": 0.7},
-            **place,
-        )
-    figure.add_scatter(
-        x=[node_ms + model.base_window_ms for node_ms in nodes for _ in range(3)],
-        y=[y for row in range(len(nodes)) for y in (row - 0.42, row + 0.42, None)],
-        name="the model's window, node time + W₀",
-        mode="lines",
-        line={"color": style.INK, "width": 2},
-        hoverinfo="x",
-        **place,
-    )
+        dots = [
+            (round(ms, 2), nodes.index(cell.node_ms) + 0.56 * (n * 0.618 % 1 - 0.5), cell.number)
+            for n, (cell, ms) in enumerate(some)
+        ]
+        marker = style.outcome_marker(outcome, 6) | {"opacity": 0.7}
+        panel.markers(name, dots, marker, hovertemplate=hover)
+    edges = [(ms + base_ms, y) for n, ms in enumerate(nodes) for y in (n - 0.42, n + 0.42, None)]
+    panel.line("the model's window, node time + W₀", edges, style.INK, 2, hoverinfo="x")
     ticks = list(range(0, len(nodes), 1 + len(nodes) // 9))
     labels = [f"{nodes[row]} " for row in ticks]
-    figure.update_yaxes(tickvals=ticks, ticktext=labels, showgrid=False, **place)
+    panel.figure.update_yaxes(tickvals=ticks, ticktext=labels, showgrid=False, **panel.place)

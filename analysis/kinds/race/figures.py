@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from resumebench.analysis.drawing import figure_style as style
-from resumebench.analysis.drawing.facets import facets
+from resumebench.analysis.drawing.panels import facets, new_figure
 from resumebench.analysis.drawing.section import Section
-from resumebench.analysis.kinds.race.dose_figures import dose_response, window_fit
-from resumebench.analysis.kinds.race.markers import emission_points, hover_text
+from resumebench.analysis.kinds.race import dose_figures
 from resumebench.analysis.kinds.race.results import DOSES, RaceRow, RaceSummary
-from resumebench.analysis.labels import arm_label
+from resumebench.analysis.labels import arm_label, setting_label
 from resumebench.analysis.outcomes import Outcome
 from resumebench.analysis.reading import Row, grouped
 
@@ -27,9 +26,9 @@ def sections(summary: RaceSummary) -> list[Section]:
         _gates(summary.cells, axes),
         # With one number of racers and a dose to show instead, each panel would hold one point.
         _against_racers(cells, axes) if "racers" in axes or not DOSES.keys() & axes else None,
-        dose_response(cells, summary),
+        dose_figures.dose_response(cells, summary),
         _heat_map(cells, axes),
-        window_fit(cells, summary),
+        dose_figures.window_fit(cells, summary),
     ]
     return [section for section in drawn if section]
 
@@ -52,7 +51,7 @@ def _gates(cells: Sequence[Row], axes: Sequence[str]) -> Section:
     shown = arms[:_MOST_BARS]
     endings = [_endings(arm) for arm in shown]
     labels = [style.wrapped(arm_label(arm[0], keys), 44) + " " for arm in shown]
-    figure = style.new_figure("share of trials", height=96 + 42 * len(shown))
+    figure, _ = new_figure("share of trials", height=96 + 42 * len(shown))
     for name, colour in {**style.OUTCOME_COLOURS, _UNTESTED: "#c3d3e2"}.items():
         if not any(counts[name] for counts in endings):
             continue
@@ -72,7 +71,7 @@ def _gates(cells: Sequence[Row], axes: Sequence[str]) -> Section:
             textangle=0,
             textfont_color=style.INK if name == _UNTESTED else "white",
         )
-    figure.update_layout(barmode="stack", bargap=0.25, showlegend=True, legend_traceorder="normal")
+    figure.update_layout(barmode="stack", bargap=0.25, legend_traceorder="normal")
     figure.update_layout(uniformtext={"mode": "hide", "minsize": 11})
     figure.update_xaxes(tickformat=".0%", range=[0, 1])
     figure.update_yaxes(tickvals=list(range(len(shown))), ticktext=labels, autorange="reversed")
@@ -90,27 +89,22 @@ def _example(cells: Sequence[Row], ending: str) -> int:
 
 
 def _against_racers(cells: Sequence[RaceRow], axes: Sequence[str]) -> Section:
-    titles, groups, note = facets(cells, [key for key in axes if key not in ("racers", "gate")])
-    figure, places = style.panels(titles, "racers", "mean emissions", panel_height=190)
+    keys = [key for key in axes if key not in ("racers", "gate")]
+    figure, groups, note = facets(cells, keys, "racers", "mean emissions", 190)
     racers = sorted({cell.racers for cell in cells})
     most = max(racers[-1], *(cell.mean_emissions for cell in cells))
     gates = list(dict.fromkeys(cell.gate for cell in cells))
-    for group, place in zip(groups, places, strict=True):
-        figure.add_scatter(**style.diagonal(1, most, "every racer pays"), **place)
+    for panel, group in groups:
+        panel.diagonal("every racer pays", 1, most)
         for (gate,), series in grouped(group, ["gate"]).items():
             series = sorted(series, key=lambda cell: cell.racers)
             aside = (gates.index(gate) - (len(gates) - 1) / 2) * most / 70
-            figure.add_scatter(
-                x=[cell.racers + aside for cell in series],
-                name=style.plain(arm_label(series[0], ["gate"])),
-                mode="lines+markers",
-                line_width=1.5,
-                **emission_points(series, axes, style.gate_colour(gate)),
-                **place,
-            )
+            dots = [(cell.racers + aside, cell.mean_emissions, cell.number) for cell in series]
+            name, marker = style.plain(setting_label("gate", gate)), style.gate_marker(gate)
+            bars = dose_figures.emission_bars(series, axes, marker["color"])
+            panel.markers(name, dots, marker, mode="lines+markers", line_width=1.5, **bars)
     figure.update_xaxes(range=[0.5, most * 1.06], tickvals=racers if len(racers) <= 8 else None)
     figure.update_yaxes(range=[0, most * 1.08], dtick=1 if most <= 5 else None)
-    style.name_each_series_once(figure)
     caption = (
         "How often the approved step fired, with 95% intervals over trials. It should fire once, "
         "however many workers answer."
@@ -123,12 +117,12 @@ def _heat_map(cells: Sequence[RaceRow], axes: Sequence[str]) -> Section | None:
         return None
     across = "node_ms" if "node_ms" in axes and "jitter_ms" not in axes else "jitter_ms"
     up = "racers" if "racers" in axes or across == "node_ms" else "node_ms"
-    titles, groups, note = facets(cells, [key for key in axes if key not in (across, up)])
+    keys = [key for key in axes if key not in (across, up)]
     xs, ys = (sorted({cell.keys[key] for cell in cells}) for key in (across, up))
     height = max(60, min(240, 36 * len(ys)))
-    figure, places = style.panels(titles, DOSES[across], DOSES[up], panel_height=height)
+    figure, groups, note = facets(cells, keys, DOSES[across], DOSES[up], height)
     small = max(len(xs), len(ys)) <= _MOST_LABELLED_SQUARES
-    for group, place in zip(groups, places, strict=True):
+    for panel, group in groups:
         found = {(cell.keys[across], cell.keys[up]): cell for cell in group}
         grid = [[found.get((x, y)) for x in xs] for y in ys]
         figure.add_heatmap(
@@ -138,14 +132,14 @@ def _heat_map(cells: Sequence[RaceRow], axes: Sequence[str]) -> Section | None:
             text=[[f"{cell.saturation:.2f}" if cell else "" for cell in row] for row in grid],
             texttemplate="%{text}" if small else None,
             textfont_size=12 if len(xs) <= 6 else 9,
-            hovertext=[[cell and hover_text(cell, axes) for cell in row] for row in grid],
+            hovertext=[[c and dose_figures.hover_text(c, axes) for c in row] for row in grid],
             hoverinfo="text",
             hoverongaps=False,
             customdata=[[cell and cell.number for cell in row] for row in grid],
             coloraxis="coloraxis",
             xgap=2 * small,
             ygap=2 * small,
-            **place,
+            **panel.place,
         )
     bare: dict[str, Any] = {"type": "category", "showgrid": False, "showline": False, "ticks": ""}
     figure.update_xaxes(**bare).update_yaxes(**bare)

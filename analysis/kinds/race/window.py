@@ -36,11 +36,9 @@ class WindowSummary(Summary[WindowRow]):
 def races(trial: TrialHistory) -> list[Arrival]:
     """Each staggered race of one search: its measured gap, and whether both racers emitted."""
     return [
-        Arrival(
-            (racers[1].began_ns - racers[0].began_ns) / 1e6, len(trial.approved_emissions(run)) > 1
-        )
+        Arrival((pair[1].began_ns - pair[0].began_ns) / 1e6, len(trial.approved_emissions(run)) > 1)
         for run in trial.runs
-        if len(racers := trial.calls_as(Role.RACER, run)) == 2
+        if len(pair := trial.calls_as(Role.RACER, run)) == 2
     ]
 
 
@@ -89,9 +87,8 @@ def _conclusion(summary: WindowSummary) -> str:
 
 
 def _window(cell: WindowRow) -> str:
-    if not cell.windows_ms:
-        return ""
-    return f"{cell.window_ms:.1f} ({min(cell.windows_ms):.1f}–{max(cell.windows_ms):.1f})"
+    found = cell.windows_ms
+    return f"{cell.window_ms:.1f} ({min(found):.1f}–{max(found):.1f})" if found else ""
 
 
 READING = Reading[WindowRow, WindowSummary](

@@ -39,7 +39,7 @@ def test_conflicting_answers_both_fire_unless_gated(measure):
         node_ms=NODE_MS,
         reps=1,
     )
-    trials = summary["run"].trials_by_cell()
+    trials = [cell.valid for cell in summary["typed"].cells]
     for cell in summary["cells"]:
         fired = {emission.answer for emission in trials[cell["cell"]][0].approved_emissions()}
         expected = (2, "violated") if cell["gate"] == "none" else (1, "held")
