@@ -18,16 +18,22 @@ import sys
 sys.path[:] = [entry for entry in sys.path if entry]
 if sys.version_info < (3, 10):
     sys.exit("Python 3.10 or later is needed, and this is " + sys.version.split()[0])
-import base64, io, os, signal, tempfile, zipfile
+import base64, io, json, os, shutil, signal, tempfile, zipfile
 signal.alarm(60)
 os.write(1, {BOOTED!r})
 bundle = zipfile.ZipFile(io.BytesIO(base64.b64decode(sys.stdin.buffer.readline())))
-home = tempfile.mkdtemp(prefix="resumebench-%d-" % os.getpid())
-bundle.extractall(home + "/code")
+home = ""
+try:
+    home = tempfile.mkdtemp(prefix="resumebench-%d-" % os.getpid())
+    bundle.extractall(home + "/code")
+except OSError as error:
+    shutil.rmtree(home, ignore_errors=True)
+    said = "cannot write in %s: %s. Free some space there, or set TMPDIR to another folder."
+    print(json.dumps(dict(shortage=said % (tempfile.tempdir or "TMPDIR", error.strerror))))
+    sys.exit(1)
 sys.path.insert(0, home + "/code")
 from resumebench.hosts.remote import agent
 signal.alarm(0)
-os.write(1, {BOOTED!r})
 agent.main(home)
 """
 

@@ -18,7 +18,7 @@ from resumebench.hosts.clock import Clock, Ping
 from resumebench.hosts.host import Host, Stream
 from resumebench.hosts.log import Log
 from resumebench.hosts.process import Process
-from resumebench.hosts.remote import identity
+from resumebench.hosts.remote import identity, shortage
 from resumebench.hosts.remote.wire import HEARTBEAT_S, LEASE_S, Decoder, Message, encode
 from resumebench.secrets import redact
 
@@ -90,9 +90,10 @@ class Connection:
     def fork(self, template: Process) -> Process:
         return self._start("fork", "worker", template=template.name)
 
-    def folder(self, user: str | None = None) -> str:
-        """A new private folder on the host, which is removed when the agent ends."""
-        return str(self.request("folder", user=user))
+    def folder(self, user: str | None = None, spare_bytes: int = shortage.SPARE_BYTES) -> str:
+        """A new private folder on the host, which is removed when the agent ends. The run stops if
+        less than `spare_bytes` is free there."""
+        return str(self.request("folder", user=user, spare_bytes=spare_bytes))
 
     def upload(self, path: str, content: bytes, mode: int = 0o644) -> None:
         """Write a file on the host, or add to its end."""
@@ -142,8 +143,6 @@ class Connection:
                 "Install Python 3.10 or later there, or give the host's `python` the path of one."
             )
         self.raise_if_lost()
-        hello = self.request("hello")
-        self.home, self.python, self.facts = hello["home"], hello["python"], hello["facts"]
         self.clock.same_kernel = self.host.kind == "local" or _shares_our_clock(self.facts)
         for _ in range(_FIRST_PINGS):
             sent_ns = time.monotonic_ns()
@@ -170,8 +169,6 @@ class Connection:
             if self._await_boot():
                 self._python_started = True
                 self._stream.write(bundle.packed())
-            if self._await_boot():
-                self._booted.set()
                 decoder = Decoder()
                 while chunk := self._stream.read():
                     self._unheard_beats = 0
@@ -179,7 +176,7 @@ class Connection:
                         self._dispatch(message)
             self.lose("its agent ended")
         except Exception as error:
-            self.lose(f"its stream failed ({type(error).__name__}: {error})")
+            self.lose(shortage.behind(error) or f"its stream failed ({error!r})")
 
     def _await_boot(self) -> bool:
         """Skip whatever a login shell prints first."""
@@ -191,7 +188,12 @@ class Connection:
         return True
 
     def _dispatch(self, message: Message) -> None:
-        if "from" in message:
+        if "shortage" in message:
+            self.give_up(f'host "{self.host.name}": {message["shortage"]}')
+        elif "hello" in message:
+            self.home, self.python, self.facts = message["hello"]
+            self._booted.set()
+        elif "from" in message:
             find = self._processes.pop if message["event"] == "exit" else self._processes.get
             if process := find(message["from"], None):
                 process.receive(message)
@@ -202,10 +204,12 @@ class Connection:
                 reply.set_result(message["result"])
 
     def lose(self, how: str) -> None:
-        """Give the host up. Whatever waits on it, now or later, fails with HostLost."""
-        if not self.lost:
-            said = self._stream.complaint().strip()
-            self.lost = redact(f'host "{self.host.name}" was lost: {how}. {said}'.strip())
+        said = "" if self.lost else self._stream.complaint().strip()
+        self.give_up(f'host "{self.host.name}" was lost: {how}. {said}'.strip())
+
+    def give_up(self, reason: str) -> None:
+        """Whatever waits on the host, now or later, fails with HostLost."""
+        self.lost = self.lost or redact(reason)
         self._fail_everything()
 
     def _fail_everything(self) -> None:

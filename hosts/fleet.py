@@ -31,6 +31,7 @@ class Fleet:
         self.scope = scope
         self.connections: list[Connection] = []
         self.network: Network | None = None  # if any host is a container
+        self.checks: list[Callable[[], None]] = []  # each gives the run up if it finds a failure
         self._logs = logs
         self._progress = progress
         self._routes = Routes()
@@ -56,6 +57,18 @@ class Fleet:
                 connection.spawn("gate check", command).wait(_CHECK_S)
             self._scopes[connection] = scope.pop_all()
         return connection
+
+    def give_up(self, reason: str) -> None:
+        for connection in self.connections:
+            connection.give_up(reason)
+
+    def raise_if_unsound(self) -> None:
+        """Raises HostLost if anything that the run relies on has failed, whether or not a call
+        has run into it."""
+        for check in self.checks:
+            check()
+        for connection in self.connections:
+            connection.raise_if_lost()
 
     def route(
         self, connection: Connection | None, service: Endpoint, at: Connection | None = None

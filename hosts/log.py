@@ -1,5 +1,6 @@
 """A host's log file: whatever its processes print, without secrets and of bounded size."""
 
+import contextlib
 import threading
 from pathlib import Path
 
@@ -22,6 +23,8 @@ class Log:
             self._written += len(lines)
             if self._written > _LARGEST_BYTES:
                 lines += "The log is full; later output is dropped.\n"
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("a", encoding="utf-8", errors="replace") as file:
-                file.write(lines)
+            # The history lies on the same disk, and its next line will report the failure.
+            with contextlib.suppress(OSError):
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                with self.path.open("a", encoding="utf-8", errors="replace") as file:
+                    file.write(lines)

@@ -64,6 +64,8 @@ class Process:
     def failure(self, what: str, kind: type[InstrumentError] = InstrumentError) -> InstrumentError:
         self.connection.raise_if_lost()
         message = f'host "{self.connection.host.name}": {self.name} {what}.'
+        if self.status == -signal.SIGKILL:
+            message += " If nobody killed it, memory ran out: allow more, or use fewer workers."
         if last := [line[:300] for line in list(self.lines)[-12:]]:
             message += " Its last lines:\n  " + "\n  ".join(last)
         error = kind(redact(message))

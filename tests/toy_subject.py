@@ -7,6 +7,7 @@ import contextlib
 import fcntl
 import json
 import os
+import resource
 import sys
 import time
 from pathlib import Path
@@ -72,6 +73,19 @@ class Toy:
             yield
 
     def _misbehave(self):
+        if FLAW == "fills_quietly":  # as a framework that writes in the background would
+            with contextlib.suppress(OSError), (self.folder / "filler").open("wb", 0) as filler:
+                while filler.write(bytes(1 << 16)):
+                    pass
+            raise Refusal("not now")
+        if FLAW == "lacks_memory":
+            resource.setrlimit(resource.RLIMIT_AS, (1 << 32, 1 << 32))
+            try:
+                bytearray(1 << 33)
+            except MemoryError as error:
+                raise RuntimeError("the step failed") from error
+        if FLAW == "lacks_descriptors":
+            resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
         if FLAW == "dies":
             print("the toy's last words", file=sys.stderr)
             os._exit(7)

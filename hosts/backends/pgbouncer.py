@@ -13,14 +13,14 @@ from psycopg.rows import dict_row
 
 from resumebench.errors import InstrumentError
 from resumebench.hosts.backends.postgres import Schema
-from resumebench.hosts.backends.postgres_server import free_port, unprivileged_user
+from resumebench.hosts.backends.postgres_server import unprivileged_user
+from resumebench.hosts.backends.server import Server
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.fleet import Fleet
 from resumebench.hosts.host import LOOPBACK, Endpoint
+from resumebench.hosts.process import Process
 from resumebench.secrets import redact, remember
 
-_START_S = 30
-_PORT_TRIES = 3
 _NAME = "resumebench"
 # Versions before 1.20 pass no search_path on, so each server connection sets it for itself.
 _SETTINGS = """\
@@ -66,7 +66,7 @@ class Bouncer:
 
     def _conninfo(self, endpoint: Endpoint, dbname: str, **more: str) -> str:
         login = {"user": _NAME, "password": self.password, "dbname": dbname}
-        plain = {"sslmode": "disable", "gssencmode": "disable", "connect_timeout": str(_START_S)}
+        plain = {"sslmode": "disable", "gssencmode": "disable", "connect_timeout": "30"}
         return make_conninfo(host=endpoint.address, port=endpoint.port, **login, **plain, **more)
 
 
@@ -75,25 +75,21 @@ def open_bouncer(program: str, fleet: Fleet, schema: Schema) -> Iterator[Bouncer
     home, account, password = fleet.home(), unprivileged_user(), secrets.token_hex(16)
     remember(password)
     upstream = _upstream(schema)
-    for tries_left in reversed(range(_PORT_TRIES)):
-        folder, port = home.folder(account), free_port()
+
+    def spawn(port: int) -> Process:
+        folder = home.folder(account)
         settings = _SETTINGS.format(
             name=_NAME, upstream=upstream, schema=schema.name, address=LOOPBACK, port=port
         )
         home.upload(f"{folder}/pgbouncer.ini", settings.encode())
         home.upload(f"{folder}/users.txt", f'"{_NAME}" "{password}"\n'.encode())
-        process = home.spawn("pgbouncer", [program, "pgbouncer.ini"], user=account, cwd=folder)
-        try:
-            process.wait_for_line("process up", _START_S)
-            break
-        except InstrumentError as error:
-            process.discard()
-            if not tries_left or "in use" not in str(error):
-                raise
+        return home.spawn("PgBouncer", [program, "pgbouncer.ini"], user=account, cwd=folder)
+
+    server = Server(fleet, spawn, "process up")
     try:
-        yield Bouncer(fleet, schema, Endpoint(LOOPBACK, port), password)
+        yield Bouncer(fleet, schema, Endpoint(LOOPBACK, server.port), password)
     finally:
-        process.discard()
+        server.stop("SIGKILL")
 
 
 def _upstream(schema: Schema) -> str:

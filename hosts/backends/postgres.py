@@ -145,7 +145,7 @@ class Postgres:
         return {"server": "throwaway" if self.server else "given by --dsn", **self._settings}
 
     def session(self) -> contextlib.AbstractContextManager[psycopg.Connection[Any]]:
-        return _session(self._parts)
+        return _session({"tcp_user_timeout": _STATEMENT_MS, **self._parts})
 
     def drop_schemas(self) -> None:
         if self.server or not self._schemas:
@@ -156,10 +156,27 @@ class Postgres:
 
 
 @contextlib.contextmanager
+def _watched(backend: Postgres, fleet: Fleet) -> Iterator[None]:
+    """A connection that no fault touches. If it has broken, so have the workers' own."""
+
+    def check() -> None:
+        try:
+            session.execute("SELECT 1")
+        except psycopg.Error as error:
+            fleet.give_up(f"The server given by --dsn dropped the run's connection: {error}")
+
+    with backend.session() as session:
+        fleet.checks.append(check)
+        yield
+        fleet.checks.remove(check)
+
+
+@contextlib.contextmanager
 def open_postgres(fleet: Fleet, dsn: str | None) -> Iterator[Postgres]:
     backend = Postgres(fleet, dsn)
     try:
-        yield backend
+        with _watched(backend, fleet) if dsn else contextlib.nullcontext():
+            yield backend
     except BaseException:
         with contextlib.suppress(InstrumentError):  # the first failure is the one to report
             backend.drop_schemas()

@@ -5,21 +5,22 @@ import pwd
 import re
 import secrets
 import shutil
-import socket
 from pathlib import Path
 
 from resumebench.errors import InstrumentError
+from resumebench.hosts.backends.server import Server
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.fleet import Fleet
 from resumebench.hosts.host import Endpoint
-from resumebench.hosts.remote.wire import Message
+from resumebench.hosts.process import Process
 from resumebench.secrets import remember
 
-_START_S = 180
-_PORT_TRIES = 3
+_CREATE_S = 180
+_LOG_SEGMENT_BYTES = 17 << 20  # it fails unless a whole one fits
 _USUAL_PLACES = ("usr/lib/postgresql/*/bin", "usr/pgsql-*/bin", "opt/homebrew/opt/postgresql*/bin")
 # Durability settings stay at Postgres's defaults.
 SETTINGS = {"max_connections": "800", "unix_socket_directories": "", "lc_messages": "C"}
+SETTINGS["restart_after_crash"] = "off"  # a crash of its own must be seen, and stop the run
 
 
 def find_binaries() -> Path | None:
@@ -36,11 +37,6 @@ def unprivileged_user() -> str | None:
     if os.geteuid() != 0:
         return None
     return "postgres" if any(user.pw_name == "postgres" for user in pwd.getpwall()) else "nobody"
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
 
 
 def _on_this_machine(fleet: Fleet) -> tuple[Connection, str, str | None]:
@@ -75,50 +71,38 @@ class ThrowawayServer:
         self._fleet = fleet
         place = _in_a_container if fleet.network else _on_this_machine
         self._connection, self._binaries, self._account = place(fleet)
-        self._folder = self._connection.folder(self._account)
+        self._folder = self._connection.folder(self._account, _LOG_SEGMENT_BYTES)
         self._create()
-        for tries_left in reversed(range(_PORT_TRIES)):
-            self._listening = Endpoint(self._connection.host.private_address, free_port())
-            try:
-                self.start()
-                break
-            except InstrumentError as error:
-                if not tries_left or "could not bind" not in str(error):
-                    raise
+        self._server = Server(fleet, self._spawn, "ready to accept connections")
         self.endpoint = self.endpoint_for(None)  # on the orchestrator's loopback
 
     def endpoint_for(self, connection: Connection | None) -> Endpoint:
-        return self._fleet.route(connection, self._listening, at=self._connection)
+        listening = Endpoint(self._connection.host.private_address, self._server.port)
+        return self._fleet.route(connection, listening, at=self._connection)
 
     def start(self) -> None:
-        address, port = self._listening
+        self._server.restart()
+
+    def crash(self) -> None:
+        """An immediate shutdown: no checkpoint is written, so `start` replays the log."""
+        self._server.stop("SIGQUIT")
+
+    def _spawn(self, port: int) -> Process:
+        address = self._connection.host.private_address
         settings = {**SETTINGS, "listen_addresses": address, "port": port}
-        self._process = self._connection.spawn(
-            "postgres",
+        return self._connection.spawn(
+            "Postgres",
             [f"{self._binaries}/postgres", "-D", "data"]
             + [f"--{name}={value}" for name, value in settings.items()],
             user=self._account,
             cwd=self._folder,
             stop_signal="SIGQUIT",
         )
-        self._process.wait_for_line("ready to accept connections", _START_S)
-        self._process.on_event = self._mourn
-
-    def crash(self) -> None:
-        """An immediate shutdown: no checkpoint is written, so `start` replays the log."""
-        self._process.on_event = lambda event: None
-        self._process.signal("SIGQUIT")
-        self._process.wait(_START_S)
-
-    def _mourn(self, event: Message) -> None:
-        """A server that ends unasked voids the trials, which would otherwise blame the subject."""
-        if event["event"] == "exit":
-            for connection in self._fleet.connections:
-                connection.lose(f"the run's Postgres server {self._process.how_it_ended()}")
 
     def _create(self) -> None:
         self._connection.upload(f"{self._folder}/password", self.password.encode())
         options = ["--no-sync", "--no-locale", "--encoding=UTF8", "--auth=scram-sha-256"]
+        options.append("--no-clean")  # so that a disk which it fills is still full when looked at
         process = self._connection.spawn(
             "initdb",
             [f"{self._binaries}/initdb", "data", "-U", self.user, "--pwfile=password", *options],
@@ -126,7 +110,7 @@ class ThrowawayServer:
             user=self._account,
             cwd=self._folder,
         )
-        if process.wait(_START_S) != 0:
+        if process.wait(_CREATE_S) != 0:
             raise process.failure("could not create a Postgres cluster")
         rule = b"host all all samenet scram-sha-256\n"
         self._connection.upload(f"{self._folder}/data/pg_hba.conf", rule, 0o600)

@@ -7,14 +7,19 @@ import shutil
 from dataclasses import dataclass
 
 from resumebench.errors import InstrumentError
-from resumebench.hosts.backends.postgres_server import free_port
+from resumebench.hosts.backends.server import Server
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.fleet import Fleet
-from resumebench.hosts.host import Endpoint
+from resumebench.hosts.host import LOOPBACK, Endpoint
+from resumebench.hosts.process import Process
 
 PROGRAM_VARIABLE = "RESUMEBENCH_TEMPORAL"
-_START_S = 120
-_PORT_TRIES = 3
+_SETTINGS = [
+    "frontend.enableServerVersionCheck=false",
+    # One partition, or a task could wait in one that a short-lived worker does not poll.
+    "matching.numTaskqueueReadPartitions=1",
+    "matching.numTaskqueueWritePartitions=1",
+]
 
 
 def find_program() -> str | None:
@@ -48,17 +53,12 @@ class DevServer:
             )
         self._fleet = fleet
         self._program = program
-        for tries_left in reversed(range(_PORT_TRIES)):
-            self._endpoint = Endpoint("127.0.0.1", free_port())
-            try:
-                self._version = self._start(fleet.home())
-                return
-            except InstrumentError as error:
-                if not tries_left or "address already in use" not in str(error):
-                    raise
+        self._server = Server(fleet, self._spawn, "Metrics:")  # the last line of its greeting
+        greeting = self._server.process.lines
+        self._version = next((line for line in greeting if "(Server " in line), "unknown").strip()
 
     def endpoint_for(self, connection: Connection) -> Endpoint:
-        return self._fleet.route(connection, self._endpoint, self._fleet.home())
+        return self._fleet.route(connection, Endpoint(LOOPBACK, self._server.port))
 
     def new_store(self) -> Prefix:
         return Prefix(self, secrets.token_hex(4))
@@ -66,31 +66,16 @@ class DevServer:
     def describe(self) -> dict[str, str]:
         return {"server": "throwaway, in memory", "version": self._version}
 
-    def _start(self, connection: Connection) -> str:
+    def _spawn(self, port: int) -> Process:
+        connection = self._fleet.home()
         folder = connection.folder()
-        address, port = self._endpoint
-        settings = [
-            "frontend.enableServerVersionCheck=false",
-            # One partition, or a task could wait in one that a short-lived worker does not poll.
-            "matching.numTaskqueueReadPartitions=1",
-            "matching.numTaskqueueWritePartitions=1",
-        ]
-        process = connection.spawn(
-            "temporal",
-            [
-                self._program,
-                "server",
-                "start-dev",
-                "--headless",
-                f"--ip={address}",
-                f"--port={port}",
-            ]
-            + [f"--dynamic-config-value={setting}" for setting in settings],
+        command = [self._program, "server", "start-dev", "--headless", f"--ip={LOOPBACK}"]
+        return connection.spawn(
+            "Temporal",
+            [*command, f"--port={port}", *(f"--dynamic-config-value={s}" for s in _SETTINGS)],
             env={"TEMPORAL_VERSION_CHECK_DISABLED": "1", "HOME": folder, "XDG_CONFIG_HOME": folder},
             cwd=folder,
         )
-        process.wait_for_line("Metrics:", _START_S)  # the last line of its greeting
-        return next((line for line in process.lines if "(Server " in line), "unknown").strip()
 
 
 def open_temporal(fleet: Fleet, dsn: str | None) -> contextlib.nullcontext[DevServer]:

@@ -24,11 +24,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from resumebench.hosts.remote import identity
+from resumebench.hosts.remote import identity, shortage
 from resumebench.hosts.remote.event_loop import Loop, Pipe
 from resumebench.hosts.remote.wire import LEASE_S, Decoder, Message, encode
 
 _STOP_GRACE_S = 2.0
+_DISK_WATCH_NS = 100_000_000
 _OUTPUT_BACKLOG_BYTES = 1 << 20
 _PR_SET_PDEATHSIG = 1
 
@@ -50,6 +51,8 @@ class Agent:
         self._loop = Loop()
         self._home = home
         self._folders = [home]
+        self._disks = {str(Path(home).parent): shortage.SPARE_BYTES}  # what must stay free, where
+        self._watched_ns = 0
         self._children: dict[str, Child] = {}
         self._decoder = Decoder()
         self._heard_s = time.monotonic()
@@ -57,7 +60,6 @@ class Agent:
         self._uplink = Pipe(self._loop, to_orchestrator)
         self._operations: dict[str, Callable[..., Any]] = {
             "ping": time.monotonic_ns,
-            "hello": self._hello,
             "folder": self._folder,
             "write": self._write,
             "spawn": self._spawn,
@@ -73,9 +75,12 @@ class Agent:
         for ending in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             signal.signal(ending, lambda *_: self._loop.call_at(0, self._input.close))
         Pipe(self._loop, wake_read, lambda _: self._reap())
+        self._uplink.write(encode({"hello": [self._home, sys.executable, identity.describe()]}))
         try:
             while not self._input.closed and time.monotonic() - self._heard_s < LEASE_S:
-                self._loop.turn(0.25)
+                self._loop.turn(0.1)
+                if time.monotonic_ns() - self._watched_ns > _DISK_WATCH_NS:
+                    self._watch_disks()
         finally:
             self._end_everything()
 
@@ -95,21 +100,28 @@ class Agent:
         try:
             reply = {"result": self._operations[request["op"]](**request["args"])}
         except (OSError, KeyError, ValueError, subprocess.SubprocessError) as error:
-            reply = {"error": f"{type(error).__name__}: {error}"}
+            lack = shortage.behind(error)
+            reply = {"shortage": lack} if lack else {"error": f"{type(error).__name__}: {error}"}
         self._uplink.write(encode({"id": request["id"], **reply}))
 
     def _tell(self, child: Child, event: Message) -> None:
+        if event.get("event") in ("reply", "exit"):
+            self._watch_disks()  # first, so that no trial can end unaware of a shortage
         self._uplink.write(encode({**event, "from": child.name}))
 
-    def _hello(self) -> Message:
-        return {"home": self._home, "python": sys.executable, "facts": identity.describe()}
+    def _watch_disks(self) -> None:
+        self._watched_ns = time.monotonic_ns()
+        for disk, spare_bytes in self._disks.items():
+            if lack := shortage.in_folder(disk, spare_bytes):
+                self._uplink.write(encode({"shortage": lack}))
 
-    def _folder(self, user: str | None = None) -> str:
+    def _folder(self, user: str | None, spare_bytes: int) -> str:
         """A private folder, for `user` if one is given, that is removed when the agent ends."""
         parent = Path(tempfile.gettempdir())
         if user and not all(p.stat().st_mode & stat.S_IXOTH for p in (parent, *parent.parents)):
             parent = Path("/tmp")
         self._folders.append(tempfile.mkdtemp(prefix=f"{Path(self._home).name}-", dir=parent))
+        self._disks[str(parent)] = max(spare_bytes, self._disks.get(str(parent), 0))
         if user:
             shutil.chown(self._folders[-1], user)
         return self._folders[-1]

@@ -17,7 +17,7 @@ import traceback
 from types import ModuleType
 from typing import NoReturn
 
-from resumebench.hosts.remote import worker
+from resumebench.hosts.remote import shortage, worker
 from resumebench.hosts.remote.wire import Channel, Message
 
 
@@ -93,7 +93,9 @@ def main() -> None:
     try:
         module = _load(order)
     except BaseException as error:
-        agent.send({"event": "ready", "error": worker.describe_error(error)})
+        lack = shortage.behind(error)
+        failed = {"event": "ready", "error": worker.describe_error(error)}
+        agent.send({"shortage": lack} if lack else failed)
         os._exit(1)
     agent.send({"event": "ready", "versions": {} if order["cold"] else _versions()})
     try:

@@ -11,6 +11,7 @@ import traceback
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from resumebench.hosts.remote import shortage
 from resumebench.hosts.remote.probe import Probe
 from resumebench.hosts.remote.wire import Channel, Message
 
@@ -74,6 +75,8 @@ class Worker:
             reply["ended_ns"] = time.monotonic_ns()
         except Exception as error:
             reply["ended_ns"] = time.monotonic_ns()
+            if lack := shortage.behind(error):
+                return {"shortage": lack}
             reply["error"] = describe_error(error)
         return reply
 

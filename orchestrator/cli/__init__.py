@@ -71,14 +71,18 @@ def report(
     with command.explained_errors():
         from resumebench.analysis.paper.folder import INDEX
         from resumebench.analysis.report.export import export_run
+        from resumebench.orchestrator.run.folder import judging, writing
         from resumebench.orchestrator.run.runner import Result, derive
 
-        if (folder / INDEX).exists():
-            paper.report_paper(folder, as_json)
-            return
-        summary = derive(folder)
-        problem = export_run(folder, summary) if export else None
-        command.conclude(Result(folder, summary, (problem,) if problem else ()), as_json, strict)
+        with judging(folder):
+            if (folder / INDEX).exists():
+                paper.report_paper(folder, as_json)
+                return
+            summary = derive(folder)
+            with writing(folder):
+                problem = export_run(folder, summary) if export else None
+            result = Result(folder, summary, (problem,) if problem else ())
+            command.conclude(result, as_json, strict)
 
 
 app.command()(check.check)

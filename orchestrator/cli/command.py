@@ -1,8 +1,11 @@
 """What every command shares: options, exit statuses, signals and the way errors are shown."""
 
 import contextlib
+import os
+import resource
 import signal
 import sys
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,12 +13,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from resumebench.errors import BadInput, InstrumentError
+from resumebench.hosts.remote import shortage
 from resumebench.orchestrator.run.exit_status import Exit, exit_status
 from resumebench.secrets import redact
 
 if TYPE_CHECKING:
     from resumebench.orchestrator.run.runner import Result
 
+_LEAST_MEMORY_MB = 256
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 Sets = Annotated[
@@ -66,9 +71,24 @@ def hide_password() -> None:
         setproctitle(" ".join(map(redact, sys.argv)) if "--dsn" in shown else shown)
 
 
+def _memory_cap_mb() -> int | None:
+    caps = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    return min((cap >> 20 for cap in caps if cap != resource.RLIM_INFINITY), default=None)
+
+
+def _fit_under_memory_cap() -> None:
+    """numpy's OpenBLAS reserves memory for each core as it loads, and hangs or exits without."""
+    if cap_mb := _memory_cap_mb():
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        if cap_mb < _LEAST_MEMORY_MB:
+            complain(f"Memory is capped at {cap_mb} MB. Raise it to 1 GB or more (ulimit -v).")
+            raise typer.Exit(Exit.INSTRUMENT_FAILED)
+
+
 @contextlib.contextmanager
 def explained_errors() -> Iterator[None]:
     """Turn known failures into a message and an exit status, and signals into an orderly end."""
+    _fit_under_memory_cap()
     from resumebench.analysis.run import UnreadableRun
 
     received = signal.SIGINT
@@ -93,12 +113,20 @@ def explained_errors() -> Iterator[None]:
         raise typer.Exit(128 + received) from None
     except (typer.Exit, BrokenPipeError):
         raise
-    except Exception:
-        import traceback
-
+    except Exception as error:
         # Python's own status for this would be 1, which here means a violated cell.
-        complain(f"{traceback.format_exc()}This is a defect in resumebench.")
+        complain(_explanation(error))
         raise typer.Exit(Exit.INSTRUMENT_FAILED) from None
+
+
+def _explanation(error: Exception) -> str:
+    if lack := shortage.behind(error):
+        return f"Stopped: {lack}"
+    # Under a cap, libraries fail to load in ways that do not mention memory.
+    if isinstance(error, ImportError | SystemError | OSError) and (cap_mb := _memory_cap_mb()):
+        said = str(error).strip().rpartition("\n")[2]
+        return f"Stopped, with memory capped at {cap_mb} MB: {said}. {shortage.MORE_MEMORY}"
+    return f"{traceback.format_exc()}This is a defect in resumebench."
 
 
 def conclude(result: "Result", as_json: bool, strict: bool) -> None:

@@ -42,10 +42,12 @@ def compare(
         import json
 
         from resumebench.analysis.comparison import Shift, compare_folders
+        from resumebench.orchestrator.run.folder import judging
 
         if not 0 <= tolerance < math.inf:
             raise BadInput(f"--tolerance is a percentage of 0 or more, not {tolerance:g}.")
-        comparisons = compare_folders(before, after, tolerance / 100)
+        with judging(before, after):
+            comparisons = compare_folders(before, after, tolerance / 100)
         shifts = [shift for comparison in comparisons for shift in comparison.shifts()]
         if as_json:
             runs = [dataclasses.asdict(comparison) for comparison in comparisons]

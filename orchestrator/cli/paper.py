@@ -64,9 +64,11 @@ def report_paper(folder: Path, as_json: bool) -> None:
     import json
 
     from resumebench.analysis.paper.folder import derive_paper
+    from resumebench.orchestrator.run.folder import writing
 
     command.complain("writing the report, and exporting its figures")
-    result = derive_paper(folder)
+    with writing(folder):
+        result = derive_paper(folder)
     if as_json:
         print(json.dumps(result.model_dump(), indent=1))
     else:

@@ -33,11 +33,13 @@ def replay(
         from resumebench.orchestrator.lab.lab import open_passing_lab
         from resumebench.orchestrator.lab.run_trial import conduct
         from resumebench.orchestrator.plan.scenario import parse_scenario
+        from resumebench.orchestrator.run.folder import judging
 
         run = read_run(folder)
         manifest, recorded, fleet = run.manifest, _find(run, trial), read_hosts(hosts, python)
-        before = _show("Recorded", manifest.kind, recorded)
-        keys = {"kind": manifest.kind, **manifest.cells[recorded.cell]}
+        with judging(folder):
+            before = _show("Recorded", manifest.kind, recorded)
+            keys = {"kind": manifest.kind, **manifest.cells[recorded.cell]}
         (cell,) = parse_scenario(keys, manifest.name, str(folder)).cells
         if len(manifest.hosts) > 1 and not hosts:
             say(f"The run had {len(manifest.hosts)} hosts. Without --hosts, this replay has one.")

@@ -53,6 +53,13 @@ class Cell(BaseModel):
             return choose(info.field_name or "", value, get_args(annotation))
         return value
 
+    @field_validator("lease_s")
+    @classmethod
+    def _a_lease_that_the_gate_takes(cls, lease_s: float, info: ValidationInfo) -> float:
+        if info.data.get("gate") == "resumegate" and lease_s < 0.01:
+            raise ValueError(f"resumegate's shortest lease is 0.01 s, not {lease_s:g}.")
+        return lease_s
+
     def options(self) -> dict[str, Any]:
         """What the subject's `open` is told. Cells that agree on it share warm workers."""
         return {"workflow": "approval", "lease_s": self.lease_s}

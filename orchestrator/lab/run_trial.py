@@ -35,7 +35,10 @@ def conduct(
     failure = None
     try:
         with open_crew(lab, cell, trial) as crew:
-            protocol(cell, crew, trial)
+            try:
+                protocol(cell, crew, trial)
+            finally:
+                lab.fleet.raise_if_unsound()
     except Unsupported as lack:
         ending["unsupported"] = str(lack)
     except Missed as miss:

@@ -1,6 +1,7 @@
 """Writes a run folder: the manifest first, then one line of history per finished trial."""
 
 import contextlib
+import errno
 import fcntl
 import itertools
 import json
@@ -8,7 +9,6 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 from resumebench import scenarios
 from resumebench.analysis.history import TrialHistory
@@ -23,40 +23,62 @@ from resumebench.analysis.run import (
     read_manifest,
 )
 from resumebench.errors import BadInput, InstrumentError
+from resumebench.hosts.remote import shortage
 
 RESULTS = Path("results")
 _SUBFOLDERS = ("logs", "figures")
 
 
 class RunFolder:
-    def __init__(self, path: Path, history: BinaryIO, manifest: Manifest) -> None:
+    def __init__(self, path: Path, manifest: Manifest) -> None:
         self.path = path
         self.manifest = manifest
-        self._history = history
 
     def amend(self, **changes: object) -> None:
         self.manifest = self.manifest.model_copy(update=changes)
-        with self._writing():
+        with writing(self.path):
             replace_file(self.path / MANIFEST, self.manifest.model_dump_json(indent=1) + "\n")
 
     def append(self, trial: TrialHistory) -> None:
-        with self._writing():
-            self._history.write(trial.model_dump_json(exclude_defaults=True).encode() + b"\n")
-            self._history.flush()
+        with writing(self.path), (self.path / HISTORY).open("ab") as history:
+            history.write(trial.model_dump_json(exclude_defaults=True).encode() + b"\n")
 
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InstrumentError(f"cannot write in {self.path}: {error.strerror}.") from None
+
+@contextlib.contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """Explains a failure to write there. A folder that never could be written is bad input."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.EROFS and (lack := shortage.behind(error)):
+            raise InstrumentError(f"cannot write in {folder}: {lack}") from None
+        raise BadInput(
+            f"{folder} cannot be a run folder: {error.strerror}. "
+            "Choose a folder that you can write to; a recorded run can be copied to one."
+        ) from None
+
+
+@contextlib.contextmanager
+def judging(*folders: Path) -> Iterator[None]:
+    """For runs recorded earlier, whose files may be well formed and yet make no sense."""
+    try:
+        yield
+    except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        raise UnreadableRun(f"Cannot read {error.filename}: {error.strerror}.") from None
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        said = " ".join(str(error).split())[:200]
+        raise UnreadableRun(
+            f"{' or '.join(map(str, folders))} is damaged: its files do not fit together "
+            f"({type(error).__name__}: {said}). Restore them from a copy, or record the run again."
+        ) from None
 
 
 def copy_published(tables: Iterable[str], folder: Path) -> None:
     for name in tables:
-        (folder / PUBLISHED).mkdir(exist_ok=True)
         source = Path(scenarios.__file__).parent / "paper" / PUBLISHED / f"{name}.csv"
-        shutil.copyfile(source, folder / PUBLISHED / source.name)
+        with writing(folder):
+            (folder / PUBLISHED).mkdir(exist_ok=True)
+            shutil.copyfile(source, folder / PUBLISHED / source.name)
 
 
 def choose_folder(out: Path | None, wanted: Manifest, continuing: bool) -> Path:
@@ -77,7 +99,7 @@ def choose_folder(out: Path | None, wanted: Manifest, continuing: bool) -> Path:
 @contextlib.contextmanager
 def open_run_folder(path: Path, wanted: Manifest, continuing: bool) -> Iterator[RunFolder]:
     with contextlib.ExitStack() as scope:
-        try:
+        with writing(path):
             used = path.exists() and any(path.iterdir())
             if used and not continuing:
                 raise BadInput(
@@ -91,30 +113,32 @@ def open_run_folder(path: Path, wanted: Manifest, continuing: bool) -> Iterator[
                 raise BadInput(f"{path} holds a run of another scenario: {difference}.")
             path.mkdir(parents=True, exist_ok=True)
             history = scope.enter_context((path / HISTORY).open("ab+"))
+        try:
             fcntl.flock(history, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise BadInput(f"{path} is being written by another resumebench.") from None
-        except OSError as error:
-            raise BadInput(f"{path} cannot be a run folder: {error.strerror}.") from None
         history.seek(0)
         history.truncate(sum(len(line) for line in history if line.endswith(b"\n")))
-        folder = RunFolder(path, history, manifest)
-        folder.amend()
-        for name in _SUBFOLDERS:
-            (path / name).mkdir(exist_ok=True)
+        folder = RunFolder(path, manifest)
         try:
+            folder.amend()
+            with writing(path):
+                for name in _SUBFOLDERS:
+                    (path / name).mkdir(exist_ok=True)
             yield folder
-        except BadInput:
-            if not used and not (path / HISTORY).stat().st_size:
-                _empty_out(path)  # so that the mended command can have the same --out
+        except Exception as error:
+            # A run that has nothing to show leaves nothing, and its --out can be used again.
+            logged = isinstance(error, InstrumentError) and error.log
+            if not (used or logged or (path / HISTORY).stat().st_size):
+                _empty_out(path)
             raise
 
 
 def _empty_out(path: Path) -> None:
-    for name in _SUBFOLDERS:
+    for name in (*_SUBFOLDERS, PUBLISHED):
         shutil.rmtree(path / name, ignore_errors=True)
     for name in (MANIFEST, HISTORY):
-        (path / name).unlink()
+        (path / name).unlink(missing_ok=True)
     with contextlib.suppress(OSError):
         path.rmdir()
 

@@ -19,7 +19,7 @@ from resumebench.hosts.connection import connect
 from resumebench.hosts.fleet import read_hosts
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.plan.scenario import bundled_hosts, load_scenario
-from resumebench.orchestrator.run.folder import copy_published
+from resumebench.orchestrator.run.folder import copy_published, writing
 from resumebench.orchestrator.run.runner import Settings, Watcher, record
 from resumebench.secrets import redact
 from resumebench.spelling import choose
@@ -87,7 +87,7 @@ def _chosen(only: Sequence[str]) -> list[str]:
 
 def _open(order: Order) -> Index:
     out = order.out
-    try:
+    with writing(out):
         if out.exists() and any(out.iterdir()):
             if not order.continuing:
                 raise BadInput(
@@ -100,14 +100,13 @@ def _open(order: Order) -> Index:
         out.mkdir(parents=True, exist_ok=True)
         tables = (_SCENARIOS / "paper" / PUBLISHED).glob("*.csv")
         copy_published([table.stem for table in tables], out)
-    except OSError as error:
-        raise BadInput(f"{out} cannot be a run folder: {error.strerror}.") from None
     missing = dict.fromkeys([*EXPERIMENTS, CONTRACT], "it was not asked for, or not reached")
     return Index(quick=order.quick, experiments=list(EXPERIMENTS), missing=missing)
 
 
 def _save(out: Path, index: Index) -> None:
-    replace_file(out / INDEX, index.model_dump_json(indent=1) + "\n")
+    with writing(out):
+        replace_file(out / INDEX, index.model_dump_json(indent=1) + "\n")
 
 
 def _run(name: str, order: Order, watcher: Watcher) -> Sequence[str]:

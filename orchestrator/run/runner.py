@@ -15,6 +15,7 @@ from resumebench.analysis.outcomes import Outcome
 from resumebench.analysis.outputs import write_summary
 from resumebench.analysis.reading import Row, Summary
 from resumebench.analysis.run import Manifest, read_history, read_run
+from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput, HostLost
 from resumebench.hosts.fleet import Listed
 from resumebench.hosts.transports.local import LocalHost
@@ -30,7 +31,9 @@ from resumebench.orchestrator.run.folder import (
     RunFolder,
     choose_folder,
     copy_published,
+    judging,
     open_run_folder,
+    writing,
 )
 
 _MOST_STRAYS = 100
@@ -80,11 +83,11 @@ def run_scenario(scenario: Scenario, settings: Settings, watcher: Watcher | None
 def derive(folder: Path) -> Summary[Row]:
     """Make the summary, the table, the figures and the report from the history."""
     from resumebench.analysis.report.pages import write_report
-    from resumebench.analysis.summary import summarize
 
     summary = summarize(read_run(folder))
-    write_summary(folder, summary)
-    write_report(folder, summary)
+    with writing(folder):
+        write_summary(folder, summary)
+        write_report(folder, summary)
     return summary
 
 
@@ -134,7 +137,9 @@ def _prepare(scenario: Scenario, lab: Lab, folder: RunFolder) -> list[Cell]:
     """Settle which cells there are, and which of them cannot run."""
     kind = kind_named(scenario.kind)
     if folder.manifest.cells:
-        cells = [kind.cell(**keys) for keys in folder.manifest.cells]
+        with judging(folder.path):
+            cells = [kind.cell(**keys) for keys in folder.manifest.cells]
+            summarize(read_run(folder.path))  # so that damage is found before more is added
     else:
         cells = list(kind.expand(scenario.cells, lab))
         folder.amend(cells=[cell.model_dump(mode="json") for cell in cells])

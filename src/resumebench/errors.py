@@ -37,4 +37,4 @@ class WorkerDied(InstrumentError):
 
 
 class HostLost(InstrumentError):
-    """An agent ended or fell silent, and took its workers with it."""
+    """A host or server ended, fell silent, or ran short of disk or memory. The run stops."""

@@ -14,7 +14,7 @@ from watching import wait_until
 
 from resumebench.analysis.run import read_history
 from resumebench.errors import BadInput, HostLost
-from resumebench.hosts.backends.postgres_server import free_port
+from resumebench.hosts.backends.server import free_port
 from resumebench.hosts.fleet import open_fleet, read_hosts
 from resumebench.hosts.host import Endpoint
 from resumebench.hosts.transports.ssh import SshHost

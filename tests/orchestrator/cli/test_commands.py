@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -65,3 +66,21 @@ def test_a_folder_that_cannot_be_read_is_refused(cli, tmp_path, manifest, said):
         (tmp_path / "manifest.json").write_text(manifest)
     result = cli("report", tmp_path)
     assert (result.returncode, said in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda manifest: manifest["cells"][0].pop("racers"),
+        lambda manifest: manifest["cells"][0].update(racers="many"),
+        lambda manifest: manifest.update(kind="relay"),
+    ],
+)
+def test_a_run_whose_files_do_not_fit_together_is_bad_input(cli, recorded, tmp_path, damage):
+    folder = shutil.copytree(recorded, tmp_path / "damaged")
+    (folder / "summary.json").unlink(missing_ok=True)
+    damage(manifest := json.loads((folder / "manifest.json").read_text()))
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    for arguments in (["report", folder], ["compare", folder, folder]):
+        done = cli(*arguments)
+        assert (done.returncode, "Traceback" in done.stderr) == (2, False), done.stderr

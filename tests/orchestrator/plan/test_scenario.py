@@ -37,6 +37,7 @@ def load(tmp_path):
         ("node_ms = -1", '"node_ms" must be greater than or equal to 0'),
         ("node_ms = nan", '"node_ms" must be'),
         ("lease_s = 0", '"lease_s" must be greater than 0'),
+        ('gate = "resumegate"\nlease_s = 0.001', "shortest lease is 0.01 s"),
         ("jitter_ms = []", '"jitter_ms" is an empty list'),
         ("reps = 0", '"reps" must be one whole number'),
         ("reps = [1, 2]", '"reps" must be one whole number'),

@@ -14,7 +14,8 @@ from watching import alive, command_line, descendants, wait_until
 
 from resumebench.hosts.backends.pgbouncer import find_pgbouncer, open_bouncer
 from resumebench.hosts.backends.postgres import Postgres
-from resumebench.hosts.backends.postgres_server import ThrowawayServer, free_port
+from resumebench.hosts.backends.postgres_server import ThrowawayServer
+from resumebench.hosts.backends.server import free_port
 from resumebench.hosts.fleet import open_fleet
 from resumebench.hosts.transports.local import LocalHost
 

@@ -1,0 +1,55 @@
+"""A server that a run starts for itself, which an agent supervises."""
+
+import socket
+from collections.abc import Callable
+
+from resumebench.errors import InstrumentError
+from resumebench.hosts.fleet import Fleet
+from resumebench.hosts.host import LOOPBACK
+from resumebench.hosts.process import Process
+from resumebench.hosts.remote.wire import Message
+
+_START_S = 180
+_PORT_TRIES = 3
+
+
+def free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+class Server:
+    """`spawn` starts it on a port, and it prints `ready_line` once it listens."""
+
+    def __init__(self, fleet: Fleet, spawn: Callable[[int], Process], ready_line: str) -> None:
+        self._fleet, self._spawn, self._ready_line = fleet, spawn, ready_line
+        # Another program may take the port between our choosing it and the server's binding it.
+        for tries_left in reversed(range(_PORT_TRIES)):
+            self.port = free_port()
+            self.process = spawn(self.port)
+            try:
+                self._await_ready()
+                break
+            except InstrumentError:
+                if not (tries_left and self.process.status):
+                    raise
+
+    def restart(self) -> None:
+        self.process = self._spawn(self.port)
+        self._await_ready()
+
+    def stop(self, signal_name: str) -> None:
+        self.process.on_event = lambda event: None
+        self.process.signal(signal_name)
+        self.process.wait(_START_S)
+
+    def _await_ready(self) -> None:
+        self.process.wait_for_line(self._ready_line, _START_S)
+        self.process.on_event = self._stop_the_run
+
+    def _stop_the_run(self, event: Message) -> None:
+        """If the server ends unasked, the errors that follow are not the subject's."""
+        if event["event"] == "exit":
+            process = self.process
+            ending = f"{process.how_it_ended()}, and the run needs that server"
+            self._fleet.give_up(process.connection.lost or process.failure(ending).without_log())
