@@ -5,6 +5,7 @@ import os
 import pytest
 
 from resumebench.analysis.kinds.table import reading_of
+from resumebench.analysis.outcomes import judge
 from resumebench.hosts.backends.temporal import find_program
 from resumebench.hosts.remote.provision import cache_folder
 from resumebench.hosts.transports.local import LocalHost
@@ -15,6 +16,10 @@ from resumebench.scenarios.subjects.catalog import SUBJECTS
 
 FRAMEWORKS = [name for name in SUBJECTS if name != "langgraph"]
 EVERYWHERE = {"cold-restart": "once", "second-answer": "once", "two-questions": "once"}
+# A long step, so that racers meet in it on a busy machine too.
+RACING = {
+    probe: {"node_ms": 1000} for probe in ("race", "conflicting-answers", "parallel-questions")
+}
 EXPECTED = {
     "crewai": {
         "race": "duplicated",
@@ -78,33 +83,45 @@ def trial(lab):
 
 def outcome(kind, history):
     assert not history.unsupported
-    return reading_of(kind).judge(history).outcome
+    found = reading_of(kind).judge(history).outcome
+    assert found != "once" or reading_of(kind).tested(history), "it passed without being tested"
+    return found
 
 
 def fired(history):
     return [(emission.step, emission.answer) for emission in history.emissions]
 
 
-def attempts(subject):
-    """CrewAI now and then loses a checkpoint to a race of its own, which changes what follows."""
-    return range(4 if subject == "crewai-checkpoint" else 1)
-
-
 @pytest.mark.parametrize("subject", FRAMEWORKS)
 def test_the_probes_find_what_each_framework_does(trial, subject):
     for probe, expected in {**EVERYWHERE, **EXPECTED[subject]}.items():
-        histories = (trial("conformance", subject, probe=probe) for _ in attempts(subject))
-        assert expected in (outcome("conformance", history) for history in histories), probe
+        history = trial("conformance", subject, probe=probe, **RACING.get(probe, {}))
+        assert (probe, outcome("conformance", history)) == (probe, expected)
 
 
-def test_pydantic_graph_lets_at_most_one_racer_pay(trial):
-    history = trial("race", "pydantic-graph", node_ms=100)
-    assert fired(history) in ([("s1", None), ("pay", True)], [("s1", None)])
+def test_pydantic_graph_turns_away_racers_while_one_is_paying(lab):
+    """One at a time: at once, they can trip over its lock file and leave nobody to pay."""
+
+    def race(cell, crew, trial):
+        parker, winner, *others = crew.workers("racer", 4)
+        trial.expect_workflow(run := trial.new_run(), "approval", [True])
+        parker.start(run).question()
+        hold, paying = winner.hold("before pay"), winner.resume(run, None, True)
+        hold.reached()
+        assert [other.resume(run, None, True).wait().status for other in others] == ["refused"] * 2
+        hold.release()
+        paying.value()
+        parker.inspect(run).wait()
+
+    cell = kind_named("race").cell(subject="pydantic-graph", timeout_s=120)
+    history = conduct(lab, race, cell).history
+    assert fired(history) == [("s1", None), ("pay", True)]
+    assert judge(history).outcome == "once"
 
 
 @pytest.mark.parametrize("probe", ["race", "crash-continue"])
 def test_dbos_holds_on_postgres_too(trial, postgres, probe):
-    history = trial("conformance", "dbos", backend="postgres", probe=probe)
+    history = trial("conformance", "dbos", backend="postgres", probe=probe, **RACING.get(probe, {}))
     assert outcome("conformance", history) == "once"
 
 
@@ -126,11 +143,8 @@ def test_what_fires_again_after_a_kill_just_after_paying(trial, subject, again):
 
 
 def test_crewai_pays_without_the_answer_when_it_recovers_from_a_checkpoint(trial):
-    subject = "crewai-checkpoint"
-    # The node's time lets the background write land before the kill.
-    keys = {"probe": "kill-before-effect", "node_ms": 1000}
-    histories = (trial("conformance", subject, **keys) for _ in attempts(subject))
-    assert ("pay", None) in (fired(history)[-1] for history in histories)
+    history = trial("conformance", "crewai-checkpoint", probe="kill-before-effect")
+    assert fired(history) == [("s1", None), ("s2", None)] * 2 + [("pay", None)]
 
 
 @pytest.mark.parametrize("subject", ["llamaindex", "dbos"])

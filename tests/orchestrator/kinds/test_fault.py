@@ -34,17 +34,18 @@ def every_fault(measure, postgres):
     return plain, keyed
 
 
-def ran(summary, gate):
-    return [c for c in summary["cells"] if c["gate"] == gate and c["fault"] != "container_kill"]
+def ran(summary, gate, lacking=()):
+    """The cells of an arm, which must hold a trial of every fault that it can suffer here."""
+    cells = [c for c in summary["cells"] if c["gate"] == gate and c["trials"]]
+    assert {cell["fault"] for cell in cells} == set(FAULTS) - {"container_kill", *lacking}
+    assert [c["fault"] for c in cells if c["landed_trials"] != (c["fault"] != "none")] == []
+    return cells
 
 
 def test_each_fault_lands_and_stock_repeats_the_step_in_flight(every_fault):
-    cells = ran(every_fault[0], "none")
-    assert {cell["fault"] for cell in cells} == set(FAULTS) - {"container_kill"}
-    for cell in cells:
+    for cell in ran(every_fault[0], "none"):
         expected = "duplicated" if cell["fault"] in REPEATED_BY_STOCK else "once"
         assert (cell["fault"], cell["outcomes"]) == (cell["fault"], {expected: 1})
-        assert cell["landed_trials"] == (cell["fault"] != "none")
 
 
 def test_the_faults_do_what_they_say(every_fault):
@@ -62,7 +63,7 @@ def test_resumegate_survives_every_fault(every_fault):
 
 
 def test_with_an_idempotent_sink_it_needs_no_operator(every_fault):
-    cells = {cell["fault"]: cell for cell in ran(every_fault[1], "resumegate")}
+    cells = {c["fault"]: c for c in ran(every_fault[1], "resumegate", lacking=["sqlite_locked"])}
     assert {fault: c["outcomes"] for fault, c in cells.items()} == {f: {"once": 1} for f in cells}
     assert cells["drop_after_effect"]["attempts"]["pay"] == 2
 
