@@ -135,7 +135,7 @@ def test_a_database_that_ends_unasked_loses_the_run_but_a_crash_does_not(fleet):
         backend.new_store()
         assert not any(connection.lost for connection in fleet.connections)
 
-        backend.server._process.signal("SIGQUIT")
+        backend.server._server.process.signal("SIGQUIT")
         wait_until(lambda: all(c.lost for c in fleet.connections), "the hosts are given up")
         assert "Postgres" in fleet.connections[0].lost
 
