@@ -10,7 +10,7 @@ from resumebench.analysis.run import read_run
 from resumebench.analysis.stats.latency import show_ms, show_ratio
 from resumebench.analysis.summary import summarize
 from resumebench.orchestrator.plan.scenario import parse_scenario
-from resumebench.orchestrator.run.runner import Settings, Unwatched, record
+from resumebench.orchestrator.run.runner import Settings, Watcher, record
 
 BACKENDS = ["sqlite", "postgres"]
 AIM = 1.05
@@ -26,7 +26,7 @@ def measure(by: str, **keys: Any) -> dict[tuple[str, Any], Row]:
     """The cells, by backend and one more key."""
     scenario = parse_scenario({"backend": BACKENDS, **keys}, "gate_cost", "gate_cost")
     with tempfile.TemporaryDirectory() as scratch:
-        folder, failures = record(scenario, Settings(Path(scratch)), Unwatched())
+        folder, failures = record(scenario, Settings(Path(scratch)), Watcher())
         summary = summarize(read_run(folder)).as_json()
     unsound = [cell["evidence"] for cell in summary["cells"] if cell["verdict"] != "held"]
     if failures or unsound:

@@ -22,7 +22,9 @@ import base64, io, json, os, shutil, signal, tempfile, zipfile
 signal.alarm(60)
 os.write(1, {BOOTED!r})
 bundle = zipfile.ZipFile(io.BytesIO(base64.b64decode(sys.stdin.buffer.readline())))
-home = ""
+home, chosen = "", os.environ.get("TMPDIR", "")
+if os.path.isdir(chosen) and os.access(chosen, os.W_OK):
+    tempfile.tempdir = os.path.abspath(chosen)  # or a full one would be passed over in silence
 try:
     home = tempfile.mkdtemp(prefix="resumebench-%d-" % os.getpid())
     bundle.extractall(home + "/code")

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import itertools
 import re
+import sys
 import threading
 import time
 from collections import deque
@@ -60,7 +61,7 @@ class Connection:
         due_ns = at_ns and self.clock.to_host(at_ns)
         self.send({"op": op, "id": number, "at_ns": due_ns, "args": args})
         if self.lost:
-            self._fail_everything()
+            self.give_up(self.lost)
         return reply
 
     def send(self, message: Message) -> None:
@@ -86,6 +87,13 @@ class Connection:
         """Start a command that ends with the agent at the latest. None in `env` unsets a name."""
         options = {"user": user, "cwd": cwd, "stop_signal": stop_signal, "channel": channel}
         return self._start("spawn", label, argv=list(argv), env=dict(env or {}), **options)
+
+    def spawn_module(
+        self, label: str, module: str, *arguments: str, python: str = "", **options: Any
+    ) -> Process:
+        """Run a bundled module's `main()`, in the agent's interpreter unless another is given."""
+        command = bundle.module_command(python or self.python, self.home, module)
+        return self.spawn(label, [*command, *arguments], **options)
 
     def fork(self, template: Process) -> Process:
         return self._start("fork", "worker", template=template.name)
@@ -135,57 +143,51 @@ class Connection:
         threading.Thread(target=self._listen, name=self.host.name, daemon=True).start()
         if not self._booted.wait(_BOOT_S):
             self.lose(f"its agent was not ready after {_BOOT_S} s")
-            self._stream.sever()
+            self._stream.cut_off()
         elif self.lost and not self._python_started:
-            said = self._stream.complaint().strip() or "it printed no error"
+            said = self._stream.last_errors().strip() or "it printed no error"
             raise BadInput(
-                f'host "{self.host.name}": {self.host.agent_python} did not start ({said}). '
+                f'host "{self.host.name}": {_agent_python(self.host)} did not start ({said}). '
                 "Install Python 3.10 or later there, or give the host's `python` the path of one."
             )
         self.raise_if_lost()
         self.clock.same_kernel = self.host.kind == "local" or _shares_our_clock(self.facts)
         for _ in range(_FIRST_PINGS):
-            sent_ns = time.monotonic_ns()
-            self.clock.observe(Ping(sent_ns, self.request("ping"), time.monotonic_ns()))
+            self._ping()
         # Two threads, because a write to a host that is cut off can block.
         threading.Thread(target=self._beat, daemon=True).start()
         threading.Thread(target=self._watch, daemon=True).start()
 
+    def _ping(self) -> None:
+        self.clock.observe(Ping(time.monotonic_ns(), self.request("ping"), time.monotonic_ns()))
+
     def _beat(self) -> None:
         while not self._over.wait(HEARTBEAT_S):
-            sent_ns = time.monotonic_ns()
             with contextlib.suppress(InstrumentError):
-                self.clock.observe(Ping(sent_ns, self.request("ping"), time.monotonic_ns()))
+                self._ping()
 
     def _watch(self) -> None:
         while not self._over.wait(HEARTBEAT_S):
             self._unheard_beats += 1
             if self._unheard_beats * HEARTBEAT_S > LEASE_S:
                 self.lose(f"silent for {LEASE_S:g} s")
-                self._stream.sever()
+                self._stream.cut_off()
 
     def _listen(self) -> None:
         try:
-            if self._await_boot():
-                self._python_started = True
-                self._stream.write(bundle.packed())
-                decoder = Decoder()
-                while chunk := self._stream.read():
-                    self._unheard_beats = 0
+            greeting, decoder = b"", Decoder()
+            while chunk := self._stream.read():
+                self._unheard_beats = 0
+                if self._python_started:
                     for message in decoder.feed(chunk):
                         self._dispatch(message)
+                # A login shell may print something first.
+                elif bundle.BOOTED in (greeting := greeting[-len(bundle.BOOTED) :] + chunk):
+                    self._python_started = True
+                    self._stream.write(bundle.packed())
             self.lose("its agent ended")
         except Exception as error:
             self.lose(shortage.behind(error) or f"its stream failed ({error!r})")
-
-    def _await_boot(self) -> bool:
-        """Skip whatever a login shell prints first."""
-        seen = b""
-        while bundle.BOOTED not in seen:
-            if not (chunk := self._stream.read()):
-                return False
-            seen = seen[-len(bundle.BOOTED) :] + chunk
-        return True
 
     def _dispatch(self, message: Message) -> None:
         if "shortage" in message:
@@ -204,15 +206,12 @@ class Connection:
                 reply.set_result(message["result"])
 
     def lose(self, how: str) -> None:
-        said = "" if self.lost else self._stream.complaint().strip()
+        said = "" if self.lost else self._stream.last_errors().strip()
         self.give_up(f'host "{self.host.name}" was lost: {how}. {said}'.strip())
 
     def give_up(self, reason: str) -> None:
         """Whatever waits on the host, now or later, fails with HostLost."""
         self.lost = self.lost or redact(reason)
-        self._fail_everything()
-
-    def _fail_everything(self) -> None:
         self._over.set()
         self._booted.set()
         with contextlib.suppress(KeyError):
@@ -221,6 +220,10 @@ class Connection:
         with contextlib.suppress(KeyError):
             while True:
                 self._processes.popitem()[1].receive({"event": "exit", "status": None})
+
+
+def _agent_python(host: Host) -> str:
+    return sys.executable if host.kind == "local" else host.python or "python3"
 
 
 def _shares_our_clock(facts: Mapping[str, Any]) -> bool:
@@ -232,7 +235,7 @@ def _shares_our_clock(facts: Mapping[str, Any]) -> bool:
 @contextlib.contextmanager
 def connect(host: Host, logs: Path) -> Iterator[Connection]:
     """Start an agent on `host`. Leaving the scope ends it, and all that it started."""
-    with host.launch([host.agent_python, "-c", bundle.BOOT]) as stream:
+    with host.launch([_agent_python(host), "-c", bundle.BOOT]) as stream:
         file_name = re.sub(r"[^\w.@-]+", "_", host.name)[:60]
         connection = Connection(host, stream, Log(logs / f"{file_name}.log"))
         try:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from resumebench.hosts import bundle
 from resumebench.hosts.connection import Connection, connect
+from resumebench.hosts.remote import provision
 from resumebench.hosts.transports.local import LocalHost
 
 _INSTALL_S = 1200
@@ -31,7 +31,7 @@ class Interpreter:
 
 
 @runtime_checkable
-class _Forgetful(Protocol):
+class _KeepsEnvironments(Protocol):
     """A host whose files end with the run, but for those that it is told to keep."""
 
     def keep(self, environment: str) -> None: ...
@@ -55,9 +55,8 @@ def _provision(connection: Connection, python: str, form: str, requirements: Seq
     from uv import find_uv_bin
 
     def step(on: Connection, python: str, name: str, *arguments: str) -> Any:
-        command = bundle.module_command(python, on.home, "resumebench.hosts.remote.provision")
-        command += [name, form, *arguments, *requirements]
-        process = on.spawn("install", command, stop_signal="SIGTERM")
+        command = [provision.__name__, name, form, *arguments, *requirements]
+        process = on.spawn_module("install", *command, python=python, stop_signal="SIGTERM")
         if process.wait(_INSTALL_S) != 0:
             raise process.failure(f"could not install {' '.join(requirements)}")
         return json.loads(process.lines[-1])
@@ -74,6 +73,6 @@ def _provision(connection: Connection, python: str, form: str, requirements: Seq
     copy = f"{connection.folder()}/packages.tar.gz"
     connection.upload(copy, Path(archive).read_bytes())
     folder = str(step(connection, python, "unpack", copy))
-    if isinstance(host, _Forgetful):
+    if isinstance(host, _KeepsEnvironments):
         host.keep(folder)
     return folder

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from resumebench.errors import BadInput, HostLost, InstrumentError
-from resumebench.hosts import bundle
 from resumebench.hosts.connection import Connection, connect
 from resumebench.hosts.host import Endpoint, Host
 from resumebench.hosts.hosts_file import MOST_HOSTS, Container, Listed, read_hosts
+from resumebench.hosts.remote import gate_fit
 from resumebench.hosts.routes import Routes
 from resumebench.hosts.transports.local import LocalHost
 
@@ -35,26 +35,24 @@ class Fleet:
         self._logs = logs
         self._progress = progress
         self._routes = Routes()
-        self._home: Connection | None = None
+        self._local_agent: Connection | None = None
         self._scopes: dict[Connection, contextlib.ExitStack] = {}
         self._lock = threading.Lock()
 
-    def home(self) -> Connection:
+    def local_agent(self) -> Connection:
         """An agent on the orchestrator's own machine, to supervise servers."""
         with self._lock:
-            if self._home is None:
+            if self._local_agent is None:
                 listed = (c for c in self.connections if c.host.kind == "local")
-                self._home = next(listed, None) or self.join(LocalHost("orchestrator"))
-            return self._home
+                self._local_agent = next(listed, None) or self.join(LocalHost("orchestrator"))
+            return self._local_agent
 
     def join(self, host: Host) -> Connection:
         """Start an agent that lasts as long as the run. No racer is dealt to it."""
         with contextlib.ExitStack() as scope:
             connection = scope.enter_context(connect(host, self._logs))
             if host.kind != "local":
-                module = "resumebench.hosts.remote.gate_fit"
-                command = bundle.module_command(connection.python, connection.home, module)
-                connection.spawn("gate check", command).wait(_CHECK_S)
+                connection.spawn_module("gate check", gate_fit.__name__).wait(_CHECK_S)
             self._scopes[connection] = scope.pop_all()
         return connection
 

@@ -21,10 +21,10 @@ class Stream(Protocol):
     def read(self) -> bytes:
         """Block until there is output. Empty once the command has ended or the scope is left."""
 
-    def complaint(self) -> str:
+    def last_errors(self) -> str:
         """The last of the command's standard error."""
 
-    def sever(self) -> None:
+    def cut_off(self) -> None:
         """Give up on a command that has fallen silent, so that no write waits for it."""
 
 
@@ -38,10 +38,6 @@ class Host(Protocol):
     @property
     def python(self) -> str | None:
         """The interpreter that subjects must run in here, if the user named one."""
-
-    @property
-    def agent_python(self) -> str:
-        """The command that starts any Python here."""
 
     @property
     def private_address(self) -> str:

@@ -32,7 +32,7 @@ class Container:
 
 
 Listed = Host | Container
-Line = Annotated[str, Field(pattern=r"^\PC+$", description="one line of text, in quotes")]
+Line = Annotated[str, Field(pattern=r"^[\PC\u200d]+$", description="one line of text, in quotes")]
 
 
 class _Table(BaseModel):
@@ -94,17 +94,17 @@ KINDS: dict[str, type[_Table]] = {"local": _Table, "docker": _DockerTable, "ssh"
 
 def read_hosts(path: Path | None, python: str | None = None) -> list[Listed]:
     """The hosts of a hosts file; without one, this machine. `python` is for local hosts."""
-    with _blaming("--python"):
+    with _located_at("--python"):
         python = _local_python(python, Path())
     if path is None:
         return [LocalHost(python=python)]
     tables = []
     for number, keys in enumerate(_tables(path), 1):
-        with _blaming(f"{path}, host {number}"):
+        with _located_at(f"{path}, host {number}"):
             tables.append(_validated(keys))
     hosts: list[Listed] = []
     for number, (table, name) in enumerate(zip(tables, _names(tables), strict=True), 1):
-        with _blaming(f"{path}, host {number}"):
+        with _located_at(f"{path}, host {number}"):
             if any(host.name == name for host in hosts):
                 raise ValueError(f'the name "{name}" is taken by an earlier host.')
             hosts.append(table.host(name, path.absolute().parent, python))
@@ -116,7 +116,7 @@ def read_hosts(path: Path | None, python: str | None = None) -> list[Listed]:
 
 
 @contextlib.contextmanager
-def _blaming(place: str) -> Iterator[None]:
+def _located_at(place: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:

@@ -8,7 +8,6 @@ import queue
 import threading
 from collections.abc import Callable
 
-from resumebench.hosts import bundle
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.host import LOOPBACK, Endpoint
 from resumebench.hosts.remote import tunnel
@@ -22,17 +21,16 @@ class Tunnel:
     """The orchestrator's end of the tunnel to one host. It lasts as long as the connection."""
 
     def __init__(self, connection: Connection) -> None:
-        command = bundle.module_command(connection.python, connection.home, tunnel.__name__)
-        self._process = connection.spawn("tunnel", command, channel=True)
+        self._process = connection.spawn_module("tunnel", tunnel.__name__, channel=True)
         self._loop = Loop()
         self._end = tunnel.End(self._loop, self._process.send)
         self._routes = itertools.count()
         self._ports: queue.SimpleQueue[int | None] = queue.SimpleQueue()
-        self._chores: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._queued: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         wake_read, wake_write = os.pipe()
         os.set_blocking(wake_write, False)
         self._wake = os.fdopen(wake_write, "wb", buffering=0)
-        self._woken = Pipe(self._loop, wake_read, self._do_chores)
+        self._woken = Pipe(self._loop, wake_read, self._run_queued)
         self._process.on_event = self._hear
         threading.Thread(target=self._turn, daemon=True).start()
 
@@ -65,14 +63,14 @@ class Tunnel:
             self._ports.put(None)
             self._on_loop(self._woken.close)
 
-    def _on_loop(self, chore: Callable[[], None]) -> None:
-        self._chores.put(chore)
+    def _on_loop(self, action: Callable[[], None]) -> None:
+        self._queued.put(action)
         with contextlib.suppress(OSError, ValueError):  # the loop has ended
             self._wake.write(b".")
 
-    def _do_chores(self, wakings: bytes) -> None:
-        while not self._chores.empty():
-            self._chores.get()()
+    def _run_queued(self, _: bytes) -> None:
+        while not self._queued.empty():
+            self._queued.get()()
 
     def _turn(self) -> None:
         try:

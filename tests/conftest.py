@@ -10,7 +10,7 @@ from resumebench.analysis.run import read_run
 from resumebench.analysis.summary import summarize
 from resumebench.hosts.backends.postgres_server import find_binaries
 from resumebench.orchestrator.plan.scenario import parse_scenario
-from resumebench.orchestrator.run.runner import Settings, Unwatched, record
+from resumebench.orchestrator.run.runner import Settings, Watcher, record
 
 settings.register_profile(
     "seeded",
@@ -55,7 +55,7 @@ def measure(tmp_path_factory):
     def run(settings=None, failing=False, **keys):
         out = tmp_path_factory.mktemp("run")
         scenario = parse_scenario(keys, "test", "test")
-        _, failures = record(scenario, Settings(out, **(settings or {})), Unwatched())
+        _, failures = record(scenario, Settings(out, **(settings or {})), Watcher())
         assert bool(failures) == failing, failures
         summary = summarize(read_run(out))
         more = {"typed": summary, "run": summary.run, "folder": out, "failures": failures}

@@ -72,18 +72,18 @@ class Bouncer:
 
 @contextlib.contextmanager
 def open_bouncer(program: str, fleet: Fleet, schema: Schema) -> Iterator[Bouncer]:
-    home, account, password = fleet.home(), unprivileged_user(), secrets.token_hex(16)
+    agent, account, password = fleet.local_agent(), unprivileged_user(), secrets.token_hex(16)
     remember(password)
     upstream = _upstream(schema)
 
     def spawn(port: int) -> Process:
-        folder = home.folder(account)
+        folder = agent.folder(account)
         settings = _SETTINGS.format(
             name=_NAME, upstream=upstream, schema=schema.name, address=LOOPBACK, port=port
         )
-        home.upload(f"{folder}/pgbouncer.ini", settings.encode())
-        home.upload(f"{folder}/users.txt", f'"{_NAME}" "{password}"\n'.encode())
-        return home.spawn("PgBouncer", [program, "pgbouncer.ini"], user=account, cwd=folder)
+        agent.upload(f"{folder}/pgbouncer.ini", settings.encode())
+        agent.upload(f"{folder}/users.txt", f'"{_NAME}" "{password}"\n'.encode())
+        return agent.spawn("PgBouncer", [program, "pgbouncer.ini"], user=account, cwd=folder)
 
     server = Server(fleet, spawn, "process up")
     try:

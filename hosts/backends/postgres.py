@@ -5,6 +5,7 @@ import ipaddress
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -155,28 +156,21 @@ class Postgres:
             session.execute(sql.SQL("DROP SCHEMA IF EXISTS {} CASCADE").format(names))
 
 
-@contextlib.contextmanager
-def _watched(backend: Postgres, fleet: Fleet) -> Iterator[None]:
-    """A connection that no fault touches. If it has broken, so have the workers' own."""
-
-    def check() -> None:
-        try:
-            session.execute("SELECT 1")
-        except psycopg.Error as error:
-            fleet.give_up(f"The server given by --dsn dropped the run's connection: {error}")
-
-    with backend.session() as session:
-        fleet.checks.append(check)
-        yield
-        fleet.checks.remove(check)
+def _check(fleet: Fleet, untouched: psycopg.Connection[Any]) -> None:
+    """If a connection that no fault touches has broken, so have the workers' own."""
+    try:
+        untouched.execute("SELECT 1")
+    except psycopg.Error as error:
+        fleet.give_up(f"The server given by --dsn dropped the run's connection: {error}")
 
 
 @contextlib.contextmanager
 def open_postgres(fleet: Fleet, dsn: str | None) -> Iterator[Postgres]:
     backend = Postgres(fleet, dsn)
+    if dsn:
+        fleet.checks.append(partial(_check, fleet, fleet.scope.enter_context(backend.session())))
     try:
-        with _watched(backend, fleet) if dsn else contextlib.nullcontext():
-            yield backend
+        yield backend
     except BaseException:
         with contextlib.suppress(InstrumentError):  # the first failure is the one to report
             backend.drop_schemas()

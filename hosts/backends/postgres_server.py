@@ -46,7 +46,7 @@ def _on_this_machine(fleet: Fleet) -> tuple[Connection, str, str | None]:
             'backend "postgres" needs a server, and no initdb was found. Install PostgreSQL '
             "(on Debian: apt install postgresql), or name a running one with --dsn."
         )
-    return fleet.home(), str(binaries), unprivileged_user()
+    return fleet.local_agent(), str(binaries), unprivileged_user()
 
 
 def _in_a_container(fleet: Fleet) -> tuple[Connection, str, str | None]:

@@ -67,7 +67,7 @@ class DevServer:
         return {"server": "throwaway, in memory", "version": self._version}
 
     def _spawn(self, port: int) -> Process:
-        connection = self._fleet.home()
+        connection = self._fleet.local_agent()
         folder = connection.folder()
         command = [self._program, "server", "start-dev", "--headless", f"--ip={LOOPBACK}"]
         return connection.spawn(

@@ -1,4 +1,4 @@
-"""The agent: one supervisor per host, which starts, signals and buries every process of a run.
+"""The agent: one supervisor per host, which starts, signals and reaps every process of a run.
 
 It imports no framework, so nothing under test can hang it. When its input ends or its lease runs
 out, it ends all that it started and removes its folders.
@@ -228,7 +228,7 @@ class Agent:
         elif message.get("event") == "reaped":
             for worker in list(self._children.values()):
                 if worker.template is child and worker.pid == message["pid"]:
-                    self._bury(worker, message["status"])
+                    self._report_exit(worker, message["status"])
         else:
             self._tell(child, message)
 
@@ -236,9 +236,9 @@ class Agent:
         for child in list(self._children.values()):
             if child.process and child.process.poll() is not None:
                 _kill_group(child.process.pid)
-                self._bury(child, child.process.returncode)
+                self._report_exit(child, child.process.returncode)
 
-    def _bury(self, child: Child, status: int | None) -> None:
+    def _report_exit(self, child: Child, status: int | None) -> None:
         for pipe in (child.channel, child.output):
             if pipe:
                 pipe.drain()
@@ -246,7 +246,7 @@ class Agent:
         del self._children[child.name]
         self._tell(child, {"event": "exit", "status": status})
         for orphan in [other for other in self._children.values() if other.template is child]:
-            self._bury(orphan, None)
+            self._report_exit(orphan, None)
 
     def _end_everything(self) -> None:
         running = [(c.process, c.stop_signal) for c in self._children.values() if c.process]

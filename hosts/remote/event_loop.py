@@ -15,10 +15,10 @@ class Loop:
     def __init__(self) -> None:
         self.selector = selectors.DefaultSelector()
         self._timers: list[tuple[int, int, Callable[[], None]]] = []
-        self._order = itertools.count()
+        self._serials = itertools.count()
 
     def call_at(self, due_ns: int, action: Callable[[], None]) -> None:
-        heapq.heappush(self._timers, (due_ns, next(self._order), action))
+        heapq.heappush(self._timers, (due_ns, next(self._serials), action))
 
     def turn(self, longest_s: float) -> None:
         if self._timers:

@@ -28,11 +28,11 @@ def _import(name: str) -> ModuleType:
     return module
 
 
-def _load(order: Message) -> ModuleType:
-    sys.path.extend(order["paths"])
-    module = _import(order["module"])
+def _load(setup: Message) -> ModuleType:
+    sys.path.extend(setup["paths"])
+    module = _import(setup["module"])
     if getattr(module, "WRAPS_SUBJECT", False):
-        _import(order["subject"])
+        _import(setup["subject"])
     return module
 
 
@@ -89,17 +89,17 @@ def _fork_on_request(agent: Channel, module: ModuleType) -> None:
 
 def main() -> None:
     agent = Channel(int(sys.argv.pop()))
-    order = next(iter(agent))
+    setup = next(iter(agent))
     try:
-        module = _load(order)
+        module = _load(setup)
     except BaseException as error:
         lack = shortage.behind(error)
         failed = {"event": "ready", "error": worker.describe_error(error)}
         agent.send({"shortage": lack} if lack else failed)
         os._exit(1)
-    agent.send({"event": "ready", "versions": {} if order["cold"] else _versions()})
+    agent.send({"event": "ready", "versions": {} if setup["cold"] else _versions()})
     try:
-        if order["cold"]:
+        if setup["cold"]:
             worker.serve(agent, module)
         else:
             _fork_on_request(agent, module)

@@ -33,7 +33,7 @@ class End:
         self._send = send
         self._targets: dict[int, tuple[str, int]] = {}
         self._listeners: list[socket.socket] = []
-        self._links: dict[str, Pipe] = {}
+        self._flows: dict[str, Pipe] = {}
         self._numbers = itertools.count()
 
     def serve(self, route: int, address: str, port: int) -> None:
@@ -46,43 +46,43 @@ class End:
             except OSError:
                 return
             # Only one end listens for a route, so the two ends' names cannot collide.
-            link = f"{route}.{next(self._numbers)}"
-            self._send({"event": "open", "route": route, "link": link})
-            self._carry(link, client)
+            flow = f"{route}.{next(self._numbers)}"
+            self._send({"event": "open", "route": route, "flow": flow})
+            self._carry(flow, client)
 
         listener.setblocking(False)
         self._listeners.append(listener)
         self._loop.selector.register(listener, selectors.EVENT_READ, accept)
 
     def receive(self, message: Message) -> None:
-        event, link = message["event"], message["link"]
+        event, flow = message["event"], message["flow"]
         if event == "open":
             try:
                 target = self._targets[message["route"]]
-                self._carry(link, socket.create_connection(target, _CONNECT_S))
+                self._carry(flow, socket.create_connection(target, _CONNECT_S))
             except (OSError, KeyError):
-                self._send({"event": "close", "link": link})
-        elif link in self._links and event == "data":
-            self._links[link].write(base64.b64decode(message["data"]))
-        elif link in self._links:
-            self._close_when_flushed(self._links.pop(link))
+                self._send({"event": "close", "flow": flow})
+        elif flow in self._flows and event == "data":
+            self._flows[flow].write(base64.b64decode(message["data"]))
+        elif flow in self._flows:
+            self._close_when_flushed(self._flows.pop(flow))
 
     def close(self) -> None:
-        for pipe in self._links.values():
+        for pipe in self._flows.values():
             pipe.close()
         for listener in self._listeners:
             listener.close()
 
-    def _carry(self, link: str, connection: socket.socket) -> None:
+    def _carry(self, flow: str, connection: socket.socket) -> None:
         def forward(chunk: bytes) -> None:
             if chunk:
                 data = base64.b64encode(chunk).decode()
-                self._send({"event": "data", "link": link, "data": data})
-            elif self._links.pop(link, None):
-                self._send({"event": "close", "link": link})
+                self._send({"event": "data", "flow": flow, "data": data})
+            elif self._flows.pop(flow, None):
+                self._send({"event": "close", "flow": flow})
 
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._links[link] = Pipe(self._loop, connection.detach(), forward)
+        self._flows[flow] = Pipe(self._loop, connection.detach(), forward)
 
     def _close_when_flushed(self, pipe: Pipe) -> None:
         if pipe.backlog and not pipe.closed:

@@ -2,6 +2,7 @@
 
 Orchestrator to agent:  {"op": NAME, "id": N, "args": {...}}  or  {"to": PROCESS, ...}
 Agent to orchestrator:  {"id": N, "result" | "error": ...}    or  {"from": PROCESS, "event": ...}
+                        {"hello": [HOME, PYTHON, FACTS]} once, and {"shortage": TEXT} to end the run
 """
 
 import dataclasses

@@ -60,7 +60,7 @@ def open_network(host: str, progress: Callable[[str], None]) -> Iterator[Network
                 client.api.remove_network(network.name)
 
 
-class _Attachment:
+class _ContainerStream:
     def __init__(self, attached: Any) -> None:
         self._attached = attached  # closes the socket when it is collected
         self._socket = getattr(attached, "_sock", attached)
@@ -84,15 +84,15 @@ class _Attachment:
                     return frame
         return b""
 
-    def complaint(self) -> str:
+    def last_errors(self) -> str:
         return self._stderr.decode(errors="replace")
 
-    def sever(self) -> None:
+    def cut_off(self) -> None:
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        self.sever()
+        self.cut_off()
         self._frames.close()
         self._attached.close()
         self._socket.close()
@@ -111,10 +111,6 @@ class DockerHost:
     private_address: str = ""
     container: str = ""
 
-    @property
-    def agent_python(self) -> str:
-        return self.python or "python3"
-
     @contextlib.contextmanager
     def launch(self, argv: Sequence[str]) -> Iterator[Stream]:
         api = self.network.client.api
@@ -124,7 +120,7 @@ class DockerHost:
                 scope.callback(self._remove, self.container)
                 self._create(argv)
                 streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
-                stream = _Attachment(api.attach_socket(self.container, streams))
+                stream = _ContainerStream(api.attach_socket(self.container, streams))
                 scope.callback(stream.close)
                 api.start(self.container)
             # A command that ends at once takes its container with it, and the stream says why.

@@ -4,11 +4,10 @@ import fcntl
 import hashlib
 import io
 import os
-import tarfile
-import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import IO, Any
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import docker
 from docker.errors import APIError, BuildError, ImageNotFound
@@ -59,25 +58,16 @@ class Images:
         self._progress("keeping the environment in an image")
         # Two runs that built on the same image would each leave out the other's environment.
         cache_folder().mkdir(parents=True, exist_ok=True)
-        with (cache_folder() / ".images.lock").open("w") as lock:
+        with (cache_folder() / ".images.lock").open("w") as lock, TemporaryDirectory() as context:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            self._add_layer(base, archive)
-
-    def _add_layer(self, base: Image, archive: Iterable[bytes]) -> None:
-        image = self.for_workers(base)
-        if _layers(image) - _layers(base) >= _MOST_ENVIRONMENTS:
-            image = base
-        recipe = f"FROM {image.id}\nADD environment.tar {CACHE_FOLDER}/environments/\n".encode()
-        with tempfile.NamedTemporaryFile() as environment, tempfile.TemporaryFile() as context:
-            environment.writelines(archive)
-            environment.flush()
-            with tarfile.open(fileobj=context, mode="w") as tar:
-                tar.add(environment.name, "environment.tar")
-                entry = tarfile.TarInfo("Dockerfile")
-                entry.size = len(recipe)
-                tar.addfile(entry, io.BytesIO(recipe))
-            context.seek(0)
-            self._build(_tag("worker", base), context, custom_context=True)
+            image = self.for_workers(base)
+            if _layers(image) - _layers(base) >= _MOST_ENVIRONMENTS:
+                image = base
+            recipe = f"FROM {image.id}\nADD environment.tar {CACHE_FOLDER}/environments/\n"
+            Path(context, "Dockerfile").write_text(recipe)
+            with Path(context, "environment.tar").open("wb") as environment:
+                environment.writelines(archive)
+            self._build(_tag("worker", base), path=context)
 
     def for_postgres(self, base: Image) -> Image:
         recipe = (Path(__file__).parents[1] / "Dockerfile").read_bytes()
@@ -87,7 +77,7 @@ class Images:
         self._progress("building the Postgres image")
         proxies = {name: os.environ[name] for name in _PROXY_SETTINGS if name in os.environ}
         arguments = {"BASE": base.id, "NEEDS": "postgresql", **proxies}
-        return self._build(tag, io.BytesIO(recipe), buildargs=arguments)
+        return self._build(tag, fileobj=io.BytesIO(recipe), buildargs=arguments)
 
     def _find(self, name: str) -> Image | None:
         try:
@@ -95,11 +85,11 @@ class Images:
         except ImageNotFound:
             return None
 
-    def _build(self, tag: str, source: IO[bytes], **options: Any) -> Image:
+    def _build(self, tag: str, **options: Any) -> Image:
         with explained(f"Docker could not build {tag}"):
             try:
                 image, _ = self._client.images.build(
-                    fileobj=source, tag=tag, rm=True, forcerm=True, timeout=_BUILD_S, **options
+                    tag=tag, rm=True, forcerm=True, timeout=_BUILD_S, **options
                 )
             except BuildError as error:
                 entries: Iterable[Any] = error.build_log

@@ -11,7 +11,7 @@ from paramiko import HostKeys
 
 
 @dataclass
-class Known:
+class KnownKeys:
     keys: dict[str, str] = field(default_factory=dict)  # each key's type, by the key in base64
     revoked: set[str] = field(default_factory=set)
 
@@ -20,8 +20,8 @@ def listed_name(address: str, port: int) -> str:
     return address.lower() if port == 22 else f"[{address.lower()}]:{port}"
 
 
-def look_up(name: str, files: Iterable[Path]) -> Known:
-    known = Known()
+def look_up(name: str, files: Iterable[Path]) -> KnownKeys:
+    known = KnownKeys()
     for file in files:
         with contextlib.suppress(OSError):
             for line in file.read_text("utf-8-sig", errors="replace").splitlines():

@@ -4,7 +4,6 @@ import contextlib
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ _EXIT_WAIT_S = 10
 
 
 @dataclass(frozen=True)
-class _Pipes:
+class _LocalStream:
     process: "subprocess.Popen[bytes]"
     stdin: IO[bytes]
     stdout: IO[bytes]
@@ -29,11 +28,11 @@ class _Pipes:
     def read(self) -> bytes:
         return self.stdout.read1(1 << 16)  # type: ignore[attr-defined,no-any-return]
 
-    def complaint(self) -> str:
+    def last_errors(self) -> str:
         size = os.fstat(self.stderr.fileno()).st_size
         return os.pread(self.stderr.fileno(), 2000, max(0, size - 2000)).decode(errors="replace")
 
-    def sever(self) -> None:
+    def cut_off(self) -> None:
         self.process.terminate()
         self.process.send_signal(signal.SIGCONT)
 
@@ -43,7 +42,6 @@ class LocalHost:
     name: str = "local"
     python: str | None = None
     kind: str = "local"
-    agent_python: str = sys.executable
     private_address: str = LOOPBACK
 
     @contextlib.contextmanager
@@ -59,7 +57,7 @@ class LocalHost:
             )
             assert process.stdin and process.stdout
             try:
-                yield _Pipes(process, process.stdin, process.stdout, stderr)
+                yield _LocalStream(process, process.stdin, process.stdout, stderr)
             finally:
                 process.terminate()
                 try:

@@ -14,13 +14,13 @@ import paramiko
 from resumebench.errors import BadInput
 from resumebench.hosts.host import LOOPBACK, Stream
 from resumebench.hosts.transports.ssh_config import Destination, Hop, hops_to
-from resumebench.hosts.transports.ssh_login import HANDSHAKE_S, Refused, log_in
+from resumebench.hosts.transports.ssh_login import HANDSHAKE_S, LoginFailed, log_in
 
 _CONNECT_S = 10
 _EXIT_WAIT_S = 5
 
 
-class _Session:
+class _SshStream:
     def __init__(self, channel: paramiko.Channel, outermost: paramiko.Transport) -> None:
         self._channel = channel
         self._outermost = outermost
@@ -36,10 +36,10 @@ class _Session:
             self._stderr = (self._stderr + self._channel.recv_stderr(1 << 16))[-2000:]
         return chunk
 
-    def complaint(self) -> str:
+    def last_errors(self) -> str:
         return self._stderr.decode(errors="replace")
 
-    def sever(self) -> None:
+    def cut_off(self) -> None:
         self._outermost.close()
 
     def finish(self) -> None:
@@ -56,10 +56,6 @@ class SshHost:
     private_address: str = LOOPBACK
     kind: str = "ssh"
 
-    @property
-    def agent_python(self) -> str:
-        return self.python or "python3"
-
     @contextlib.contextmanager
     def launch(self, argv: Sequence[str]) -> Iterator[Stream]:
         with contextlib.ExitStack() as scope:
@@ -69,14 +65,14 @@ class SshHost:
                     carrier = _dial(hop, transports[-1] if transports else None, scope)
                     transports.append(scope.enter_context(log_in(hop, carrier)))
                 channel = _execute(transports[-1], argv)
-            except (Refused, ValueError) as error:
+            except (LoginFailed, ValueError) as error:
                 raise BadInput(f'host "{self.name}": {error}') from None
             except (paramiko.SSHException, OSError, EOFError) as error:
                 raise BadInput(
                     f'host "{self.name}": sshd would not start a command ({error}). '
                     "Check that this user may run commands there."
                 ) from None
-            session = _Session(channel, transports[0])
+            session = _SshStream(channel, transports[0])
             scope.callback(session.finish)
             yield session
 
@@ -102,7 +98,7 @@ def _dial(hop: Hop, jump: paramiko.Transport | None, scope: contextlib.ExitStack
         direct = scope.enter_context(socket.create_connection(target, _CONNECT_S))
     except (OSError, paramiko.SSHException) as error:
         reason = getattr(error, "strerror", None) or getattr(error, "text", None) or error
-        raise Refused(
+        raise LoginFailed(
             f"cannot reach {hop}{' from its jump host' if jump else ''} ({reason}). "
             "Check `address` and `port`, and that sshd runs there."
         ) from None

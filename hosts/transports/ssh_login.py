@@ -14,7 +14,7 @@ import paramiko
 from paramiko.agent import AgentSSH
 from paramiko.pkey import PublicBlob, UnknownKeyType
 
-from resumebench.hosts.transports.known_hosts import Known, listed_name, look_up
+from resumebench.hosts.transports.known_hosts import KnownKeys, listed_name, look_up
 from resumebench.hosts.transports.ssh_config import Hop
 
 HANDSHAKE_S = 15
@@ -24,7 +24,7 @@ _CONFIRM_S = 60  # an ssh-agent may ask its user before it signs
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
-class Refused(Exception):
+class LoginFailed(Exception):
     """The login cannot go on. The message says what to do."""
 
 
@@ -45,7 +45,7 @@ def log_in(hop: Hop, carrier: Any) -> Iterator[paramiko.Transport]:
             transport.start_client(timeout=HANDSHAKE_S + 1)
             key = transport.get_remote_server_key()
         except (paramiko.SSHException, OSError, EOFError) as error:
-            raise Refused(
+            raise LoginFailed(
                 f"{hop} did not answer as an SSH server ({str(error) or 'it hung up'}). "
                 "Check `address` and `port`, and that sshd runs there."
             ) from None
@@ -54,24 +54,28 @@ def log_in(hop: Hop, carrier: Any) -> Iterator[paramiko.Transport]:
         yield transport
 
 
-def _check_host_key(hop: Hop, key: paramiko.PKey, known: Known, without_port: Known) -> None:
+def _check_host_key(
+    hop: Hop, key: paramiko.PKey, known: KnownKeys, without_port: KnownKeys
+) -> None:
     shown, file = key.get_base64(), shlex.quote(str(next(iter(hop.known_hosts), "FILE")))
     if shown in known.revoked | without_port.revoked:
-        raise Refused(f"the host key of {hop} is revoked in known_hosts. Give the host a new one.")
+        raise LoginFailed(
+            f"the host key of {hop} is revoked in known_hosts. Give the host a new one."
+        )
     if hop.revoked_keys and _revokes(hop.revoked_keys, key):
-        raise Refused(
+        raise LoginFailed(
             f"the host key of {hop} is revoked in {hop.revoked_keys}. Give the host a new one."
         )
     if shown in known.keys or shown in without_port.keys:
         return
     if known.keys:
         name = shlex.quote(hop.alias or listed_name(hop.address, hop.port))
-        raise Refused(
+        raise LoginFailed(
             f"the host key of {hop} has changed: it is now {key.fingerprint}, which known_hosts "
             "does not list for it. Someone may be intercepting the connection. If you know why it "
             f"changed, remove the old one (ssh-keygen -R {name} -f {file}) and add the new one."
         )
-    raise Refused(
+    raise LoginFailed(
         f"the host key of {hop} is unknown: known_hosts does not list it. If {key.fingerprint} "
         f"is right, add it: ssh-keyscan -p {hop.port} {shlex.quote(hop.address)} >> {file}"
     )
@@ -92,7 +96,9 @@ def _revokes(file: Path, key: paramiko.PKey) -> bool:
         listed = [PublicBlob.from_string(line) for line in lines if line[0] != "#"]
         return any(entry.key_blob == key.asbytes() for entry in listed)
     except (OSError, ValueError, subprocess.TimeoutExpired) as error:
-        raise Refused(f"RevokedHostKeys names {file}, which cannot be read ({error}).") from None
+        raise LoginFailed(
+            f"RevokedHostKeys names {file}, which cannot be read ({error})."
+        ) from None
 
 
 def _authenticate(hop: Hop, transport: paramiko.Transport) -> None:
@@ -106,7 +112,7 @@ def _authenticate(hop: Hop, transport: paramiko.Transport) -> None:
             if transport.is_authenticated():
                 return
     what = f'refused the login as "{hop.user}"' if tried else "needs a key to log in, and none fits"
-    raise Refused(
+    raise LoginFailed(
         " ".join([f"{hop} {what}.", *notes])
         + " Check `user` and `key_file`, and that the public key is in that user's authorized_keys."
     )

@@ -1,5 +1,6 @@
 """The command `clean`."""
 
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -48,9 +49,6 @@ def _sweep(hosts: Path | None, dsn: str | None) -> Iterator[str]:
 
 
 def _sweep_machines(hosts: Path) -> Iterator[str]:
-    import tempfile
-
-    from resumebench.hosts import bundle
     from resumebench.hosts.fleet import open_fleet, read_hosts
     from resumebench.hosts.remote import leftovers
 
@@ -60,8 +58,7 @@ def _sweep_machines(hosts: Path) -> Iterator[str]:
         open_fleet(machines, Path(logs), lambda text: None) as fleet,
     ):
         for connection in fleet.connections:
-            sweep = bundle.module_command(connection.python, connection.home, leftovers.__name__)
-            process = connection.spawn("clean", sweep)
+            process = connection.spawn_module("clean", leftovers.__name__)
             if process.wait(_SWEEP_S) != 0:
                 raise process.failure(process.how_it_ended())
             yield from (f"{line} on {connection.host.name}" for line in process.lines)

@@ -1,6 +1,7 @@
 """What every command shares: options, exit statuses, signals and the way errors are shown."""
 
 import contextlib
+import json
 import os
 import resource
 import signal
@@ -132,8 +133,6 @@ def _explanation(error: Exception) -> str:
 def conclude(result: "Result", as_json: bool, strict: bool) -> None:
     """Show a result, say how the instrument failed if it did, and exit."""
     if as_json:
-        import json
-
         print(json.dumps(result.summary.as_json(), indent=1))
     else:
         from resumebench.orchestrator.cli.terminal import show_summary

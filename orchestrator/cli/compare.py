@@ -1,5 +1,7 @@
 """The command `compare`."""
 
+import dataclasses
+import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -38,9 +40,6 @@ def compare(
 ) -> None:
     """Show what changed between two runs: verdicts, and latency with intervals."""
     with command.explained_errors():
-        import dataclasses
-        import json
-
         from resumebench.analysis.comparison import Shift, compare_folders
         from resumebench.orchestrator.run.folder import judging
 

@@ -1,6 +1,9 @@
 """The command `doctor`. Each check returns what it found, or raises."""
 
 import shutil
+import subprocess
+import sys
+import tempfile
 
 import typer
 
@@ -11,6 +14,8 @@ from resumebench.orchestrator.run.exit_status import Exit
 def doctor() -> None:
     """Say what this machine can run, and how to get what it lacks."""
     with command.explained_errors():
+        from importlib.metadata import version
+
         from resumebench.analysis.drawing.section import Entry, Table
         from resumebench.orchestrator.cli.printing import print_table
         from resumebench.secrets import redact
@@ -18,13 +23,13 @@ def doctor() -> None:
         reinstall = "Reinstall resumebench (in a checkout: make setup)."
         checks = [
             ("gate module", _gate, True, reinstall),
-            ("LangGraph", _langgraph, True, reinstall),
+            ("LangGraph", lambda: version("langgraph"), True, reinstall),
             ("self-test", _self_test, True, "`resumebench run race` keeps full logs."),
             ("uv", _uv, False, "Pinned subjects need it: pip install uv."),
             ("cache folder", _cache, False, "Set RESUMEBENCH_CACHE to a writable folder."),
             ("Postgres", _postgres, False, "Install it (apt install postgresql), or use --dsn."),
             ("Docker", _docker, False, "Docker hosts need a running engine."),
-            ("ssh", _ssh, False, "SSH hosts need it: pip install paramiko."),
+            ("ssh", lambda: f"paramiko {version('paramiko')}", False, "pip install paramiko."),
             ("Temporal", _temporal, False, "Put its CLI on the PATH or in RESUMEBENCH_TEMPORAL."),
         ]
         rows: list[list[Entry | str]] = []
@@ -42,21 +47,12 @@ def doctor() -> None:
 
 
 def _gate() -> str:
-    import subprocess
-    import sys
-
     # In a process of its own, since the orchestrator imports no framework.
     argv = [sys.executable, "-c", "import resumegate._core; print(resumegate.__version__)"]
     done = subprocess.run(argv, capture_output=True, text=True, timeout=120)
     if done.returncode:
         raise ImportError(done.stderr.strip().rpartition("\n")[2])
     return f"resumegate {done.stdout.strip()}"
-
-
-def _langgraph() -> str:
-    import importlib.metadata
-
-    return importlib.metadata.version("langgraph")
 
 
 def _self_test() -> str:
@@ -80,8 +76,6 @@ def _uv() -> str:
 
 
 def _cache() -> str:
-    import tempfile
-
     from resumebench.hosts.remote.provision import cache_folder
 
     (folder := cache_folder()).mkdir(parents=True, exist_ok=True)
@@ -102,12 +96,6 @@ def _docker() -> str:
 
     with open_engine("doctor") as engine:
         return f"engine {engine.version()['Version']}"
-
-
-def _ssh() -> str:
-    import importlib.metadata
-
-    return f"paramiko {importlib.metadata.version('paramiko')}"
 
 
 def _temporal() -> str:

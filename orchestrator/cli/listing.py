@@ -1,13 +1,13 @@
 """The command `list`."""
 
+import itertools
+
 from resumebench.orchestrator.cli import command
 
 
 def list_names() -> None:
     """List the bundled scenarios, the kinds with their keys, and the subjects."""
     with command.explained_errors():
-        import itertools
-
         from resumebench.analysis.drawing.section import Table
         from resumebench.orchestrator.cli.printing import print_table, say
         from resumebench.orchestrator.kinds.table import KINDS, kind_named

@@ -1,5 +1,6 @@
 """The command `paper`."""
 
+import json
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -40,11 +41,13 @@ def paper(
     """Run the paper's experiments, and set each result beside the published one."""
     with command.explained_errors():
         from resumebench.orchestrator.cli import terminal
-        from resumebench.orchestrator.run.paper import Order, reproduce
+        from resumebench.orchestrator.run.paper import PaperOptions, reproduce
 
-        order = Order(out or _folder(continuing), only or (), hosts, dsn, quick, continuing)
-        failures = reproduce(order, terminal.progress)
-        report_paper(order.out, as_json)
+        options = PaperOptions(
+            out or _folder(continuing), only or (), hosts, dsn, quick, continuing
+        )
+        failures = reproduce(options, terminal.progress)
+        report_paper(options.out, as_json)
         for failure in failures:
             command.complain(failure)
         raise typer.Exit(Exit.INSTRUMENT_FAILED if failures else Exit.DONE)
@@ -61,8 +64,6 @@ def _folder(continuing: bool) -> Path:
 
 
 def report_paper(folder: Path, as_json: bool) -> None:
-    import json
-
     from resumebench.analysis.paper.folder import derive_paper
     from resumebench.orchestrator.run.folder import writing
 

@@ -24,7 +24,7 @@ _MOST_REASONS = 6
 _PLAIN_EVERY_S = 15
 
 
-class _Meter:
+class _Meter(Watcher):
     """A bar on a terminal, and otherwise a plain line now and then."""
 
     def __init__(self, bar: Progress, label: str) -> None:
@@ -38,7 +38,7 @@ class _Meter:
     def status(self, text: str) -> None:
         self._show(text, True)
 
-    def planned(self, folder: Path, expected_ms: Sequence[float]) -> None:
+    def planned(self, expected_ms: Sequence[float]) -> None:
         self._trials, self._total_ms = len(expected_ms), sum(expected_ms)
         self._done, self._done_ms, self._began = 0, 0, time.monotonic()
         self._bar.reset(self._task, total=self._total_ms)

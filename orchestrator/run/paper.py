@@ -41,7 +41,7 @@ _MODEL_S = 600
 
 
 @dataclasses.dataclass(frozen=True)
-class Order:
+class PaperOptions:
     out: Path
     only: Sequence[str] = ()
     hosts: Path | None = None
@@ -50,19 +50,21 @@ class Order:
     continuing: bool = False
 
 
-def reproduce(order: Order, watch: Callable[[str], AbstractContextManager[Watcher]]) -> list[str]:
-    """Record the experiments in `order.out`. Returns how the instrument failed in mid-run."""
-    names = _chosen(order.only)
-    read_hosts(order.hosts)  # a wrong file is refused before anything starts
-    index, failures = _open(order), []
+def reproduce(
+    options: PaperOptions, watch: Callable[[str], AbstractContextManager[Watcher]]
+) -> list[str]:
+    """Record the experiments in `options.out`. Returns how the instrument failed in mid-run."""
+    names = _chosen(options.only)
+    read_hosts(options.hosts)  # a wrong file is refused before anything starts
+    index, failures = _open(options), []
     for place, name in enumerate(names, 1):
         index.missing[name], began_s = "it was interrupted", time.monotonic()
-        _save(order.out, index)
+        _save(options.out, index)
         try:
             with watch(f"{name} ({place} of {len(names)})") as watcher:
                 if name == CONTRACT:
                     index = index.model_copy(update={"model": _check_contract(watcher)})
-                elif failed := _run(name, order, watcher):
+                elif failed := _run(name, options, watcher):
                     failures += [f"{name}: {failure}" for failure in failed]
                     raise InstrumentError(failed[0])
             del index.missing[name]
@@ -71,7 +73,7 @@ def reproduce(order: Order, watch: Callable[[str], AbstractContextManager[Watche
         except BadInput as error:
             index.missing[name] = redact(str(error))
         index.took_s[name] = round(index.took_s.get(name, 0) + time.monotonic() - began_s, 1)
-        _save(order.out, index)
+        _save(options.out, index)
     return failures
 
 
@@ -85,23 +87,23 @@ def _chosen(only: Sequence[str]) -> list[str]:
     return [name for name in known if name in chosen or not chosen]
 
 
-def _open(order: Order) -> Index:
-    out = order.out
+def _open(options: PaperOptions) -> Index:
+    out = options.out
     with writing(out):
         if out.exists() and any(out.iterdir()):
-            if not order.continuing:
+            if not options.continuing:
                 raise BadInput(
                     f"{out} already exists, and is never overwritten. "
                     "Choose another --out, or add --continue to complete the run in it."
                 )
-            if (index := read_index(out)).quick != order.quick:
+            if (index := read_index(out)).quick != options.quick:
                 raise BadInput(f"{out} was begun with{'' if index.quick else 'out'} --quick.")
             return index
         out.mkdir(parents=True, exist_ok=True)
         tables = (_SCENARIOS / "paper" / PUBLISHED).glob("*.csv")
         copy_published([table.stem for table in tables], out)
     missing = dict.fromkeys([*EXPERIMENTS, CONTRACT], "it was not asked for, or not reached")
-    return Index(quick=order.quick, experiments=list(EXPERIMENTS), missing=missing)
+    return Index(quick=options.quick, experiments=list(EXPERIMENTS), missing=missing)
 
 
 def _save(out: Path, index: Index) -> None:
@@ -109,11 +111,11 @@ def _save(out: Path, index: Index) -> None:
         replace_file(out / INDEX, index.model_dump_json(indent=1) + "\n")
 
 
-def _run(name: str, order: Order, watcher: Watcher) -> Sequence[str]:
-    scenario = load_scenario(f"paper/{name}", EXPERIMENTS[name] if order.quick else ())
-    hosts = (order.hosts if name == _ACROSS_HOSTS else None) or bundled_hosts(f"paper/{name}")
-    dsn = order.dsn if any(cell.backend == "postgres" for cell in scenario.cells) else None
-    settings = Settings(order.out / name, read_hosts(hosts), dsn, continuing=True)
+def _run(name: str, options: PaperOptions, watcher: Watcher) -> Sequence[str]:
+    scenario = load_scenario(f"paper/{name}", EXPERIMENTS[name] if options.quick else ())
+    hosts = (options.hosts if name == _ACROSS_HOSTS else None) or bundled_hosts(f"paper/{name}")
+    dsn = options.dsn if any(cell.backend == "postgres" for cell in scenario.cells) else None
+    settings = Settings(options.out / name, read_hosts(hosts), dsn, continuing=True)
     return record(scenario, settings, watcher)[1]
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from resumebench.analysis.kinds.table import reading_of
 from resumebench.analysis.outcomes import Outcome
@@ -40,21 +40,17 @@ _MOST_STRAYS = 100
 _FAILURES_PER_CELL = 2  # in a row, after which the cell's other trials would only fail too
 
 
-class Watcher(Protocol):
+class Watcher:
+    """Is told of a run's progress. This one shows nothing."""
+
     def status(self, text: str) -> None:
         """What set-up is doing."""
 
-    def planned(self, folder: Path, expected_ms: Sequence[float]) -> None:
+    def planned(self, expected_ms: Sequence[float]) -> None:
         """The trials still to run, by how long each should take."""
 
     def finished(self, expected_ms: float) -> None:
         """One of them is over, or has been given up."""
-
-
-class Unwatched:
-    def status(self, text: str) -> None: ...
-    def planned(self, folder: Path, expected_ms: Sequence[float]) -> None: ...
-    def finished(self, expected_ms: float) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -74,7 +70,7 @@ class Result:
 
 
 def run_scenario(scenario: Scenario, settings: Settings, watcher: Watcher | None = None) -> Result:
-    watcher = watcher or Unwatched()
+    watcher = watcher or Watcher()
     path, failures = record(scenario, settings, watcher)
     watcher.status("writing the report")
     return Result(path, derive(path), failures)
@@ -188,7 +184,7 @@ def _conduct_all(
         for slot in schedule.plan(cells, scenario.reps, scenario.seed)
         if slot.index not in given_up and (slot.index, slot.rep) not in done
     ]
-    watcher.planned(folder.path, [slot.expected_ms() for slot in slots])
+    watcher.planned([slot.expected_ms() for slot in slots])
 
     def wanted(slot: Slot) -> bool:
         if slot.index in given_up:

@@ -5,7 +5,7 @@ import ssl
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
-from resumebench.hosts.transports.docker_host import _Attachment
+from resumebench.hosts.transports.docker_host import _ContainerStream
 
 
 def encrypted(end, protocol):
@@ -21,9 +21,9 @@ def test_frames_that_share_a_tls_record_are_read_without_waiting_for_more():
     protocols = [ssl.PROTOCOL_TLS_SERVER, ssl.PROTOCOL_TLS_CLIENT]
     with ThreadPoolExecutor(2) as pool:
         engine, ours = pool.map(encrypted, socket.socketpair(), protocols)
-        stream = _Attachment(ours)
+        stream = _ContainerStream(ours)
         with engine:
             engine.sendall(b"".join(struct.pack(">BxxxL", n, len(b)) + b for n, b in frames))
             assert [pool.submit(stream.read).result(30) for _ in "12"] == [b"first", b"second"]
-        assert (stream.read(), stream.complaint()) == (b"", "a warning")
+        assert (stream.read(), stream.last_errors()) == (b"", "a warning")
         stream.close()

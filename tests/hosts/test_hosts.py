@@ -82,11 +82,11 @@ def test_stock_pays_twice_and_the_gate_once_in_ten_of_ten(hosts, measure):
 
 def test_every_host_reaches_a_service_on_any_other(fleet):
     first, second = fleet.connections
-    for server in (fleet.home(), first):
+    for server in (fleet.local_agent(), first):
         address = server.host.private_address
         echo = server.spawn("echo", [server.python, "-c", ECHO, address])
         service = Endpoint(address, int(echo.wait_for_line("port", 60).split()[1]))
-        for client in (second, fleet.home()):
+        for client in (second, fleet.local_agent()):
             found = fleet.route(client, service, at=server)
             assert printed(client, FETCH, found.address, str(found.port)) == "True"
 
@@ -145,14 +145,14 @@ def test_a_dsn_on_loopback_is_tunnelled_and_clean_drops_only_a_dead_runs_schemas
 ):
     with open_fleet([LocalHost()], tmp_path, lambda text: None) as fleet:
         backend = Postgres(fleet, None)
-        dsn = make_conninfo(**backend.parts_for(fleet.home()))
+        dsn = make_conninfo(**backend.parts_for(fleet.local_agent()))
         summary = measure({"hosts": ssh_hosts, "dsn": dsn}, reps=1, node_ms=1000, **RACE)
         assert summary["cells"][0]["emissions"] == [2]
 
         live = backend.new_store().name
         code = "import sys; from resumebench.hosts.backends.postgres import Postgres\n"
         code += "print(Postgres(None, sys.argv[1]).new_store().name)"
-        left = printed(fleet.home(), code, dsn)
+        left = printed(fleet.local_agent(), code, dsn)
         with backend.session() as session:
             session.execute("CREATE SCHEMA resumebench_of_the_user")
             assert list(drop_abandoned(dsn)) == [f"schema {left}"]

@@ -91,7 +91,7 @@ def test_a_fault_that_misses_is_void(measure, toy, postgres):
 def test_a_users_server_is_never_restarted(measure, postgres, tmp_path):
     with open_lab([LocalHost()], tmp_path, None) as lab:
         theirs = lab.backend("postgres")
-        dsn = make_conninfo(**theirs.parts_for(lab.fleet.home()))
+        dsn = make_conninfo(**theirs.parts_for(lab.fleet.local_agent()))
         with theirs.session() as session:
             faults = ["postgres_crash", "drop_after_effect"]
             cells = measure({"dsn": dsn}, **SHORT, backend="postgres", fault=faults)["cells"]

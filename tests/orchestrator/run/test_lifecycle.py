@@ -130,7 +130,7 @@ def test_a_pooler_that_drops_the_search_path_is_refused_before_any_table(cli, po
         backend = Postgres(fleet, None)
         theirs = backend.new_store()
         with open_bouncer(program, fleet, theirs) as bouncer:
-            dsn = bouncer.address(fleet.home())
+            dsn = bouncer.address(fleet.local_agent())
             done = cli("run", *SMALL, "--set", "backend=postgres", "--dsn", dsn)
         assert (done.returncode, "not a pooler" in done.stderr) == (2, True)
         with backend.session() as session:

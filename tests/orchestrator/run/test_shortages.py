@@ -133,7 +133,9 @@ def test_a_worker_at_its_limits_voids_its_trial(measure, toy, flaw, remedy):
 
 
 @pytest.mark.parametrize(
-    ("backend", "free_kb"), [("sqlite", 64), ("postgres", 8000)], indirect=["backend"]
+    ("backend", "free_kb"),
+    [("sqlite", 0), ("sqlite", 64), ("postgres", 8000)],
+    indirect=["backend"],
 )
 def test_a_tmpdir_too_full_to_begin_is_named_and_nothing_is_left(
     begin, disk, backend, free_kb, tmp_path
