@@ -18,8 +18,9 @@ from resumebench.hosts.hosts_file import Container
 from resumebench.hosts.transports.docker_engine import OWNER_LABEL, open_engine
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.kinds.race import RaceCell, race
-from resumebench.orchestrator.lab.lab import Lab, open_lab
-from resumebench.orchestrator.lab.run_trial import conduct
+from resumebench.orchestrator.lab import Lab
+from resumebench.orchestrator.lab.lab import open_lab
+from resumebench.orchestrator.lab.run_trial import run_trial
 
 ROUNDS = 100
 CELL = RaceCell(backend="postgres", racers=2)
@@ -28,8 +29,8 @@ CONTAINERS = [Container("a"), Container("b")]
 
 def trial_s(lab: Lab, rep: int) -> float:
     began_s = time.monotonic()
-    conducted = conduct(lab, race, CELL, rep=rep)
-    assert not conducted.history.void, conducted.history.void
+    result = run_trial(lab, race, CELL, rep=rep)
+    assert not result.history.void, result.history.void
     return time.monotonic() - began_s
 
 

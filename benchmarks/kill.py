@@ -11,14 +11,15 @@ from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.kinds.kill.judge import READING, lateness_ms
 from resumebench.hosts.fleet import read_hosts
 from resumebench.orchestrator.kinds.kill import KillCell, kill
-from resumebench.orchestrator.lab.lab import Lab, open_lab
-from resumebench.orchestrator.lab.run_trial import conduct
+from resumebench.orchestrator.lab import Lab
+from resumebench.orchestrator.lab.lab import open_lab
+from resumebench.orchestrator.lab.run_trial import run_trial
 
 ROUNDS, WARM_PER_ROUND, TIMED_KILLS, REPEATS = 5, 20, 100, 50
 
 
 def trial(lab: Lab, rep: int, **keys: object) -> TrialHistory:
-    history = conduct(lab, kill, KillCell.model_validate(keys), rep=rep).history
+    history = run_trial(lab, kill, KillCell.model_validate(keys), rep=rep).history
     assert not history.void, history.void
     return history
 

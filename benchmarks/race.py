@@ -13,7 +13,7 @@ from resumebench.analysis.run import read_history
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.kinds.race import RaceCell, race
 from resumebench.orchestrator.lab.lab import open_lab
-from resumebench.orchestrator.lab.run_trial import conduct
+from resumebench.orchestrator.lab.run_trial import run_trial
 from resumebench.orchestrator.plan.scenario import load_scenario
 from resumebench.orchestrator.run.folder import open_run_folder
 from resumebench.orchestrator.run.runner import manifest_of
@@ -57,14 +57,14 @@ def trial(scratch: Path) -> None:
 
         def one_round() -> None:
             for _ in range(TRIALS_PER_ROUND):
-                folder.append(conduct(lab, race, cell).history)
+                folder.append(run_trial(lab, race, cell).history)
 
         for _ in range(1 + ROUNDS):
             ours_s.append(timed_s(one_round))
             print(TRIALS_PER_ROUND, file=bare.stdin, flush=True)
             bare_s.append(float(bare.stdout.readline()))
         cold = RaceCell(racers=4, isolation="cold")
-        isolated_ms = 1000 * median(timed_s(lambda: conduct(lab, race, cold)) for _ in range(3))
+        isolated_ms = 1000 * median(timed_s(lambda: run_trial(lab, race, cold)) for _ in range(3))
     ours_ms, bare_ms = (1000 * median(s[1:]) / TRIALS_PER_ROUND for s in (ours_s, bare_s))
     cold_ms = 1000 * median(
         timed_s(lambda run=run: interpreter_per_racer(scratch / "cold.db", run)) for run in "abc"
@@ -96,7 +96,7 @@ def memory(scratch: Path) -> None:
     """Proportional set size, which shares each page among the processes that map it."""
     with open_lab([LocalHost()], scratch, None) as lab:
         for _ in range(10):
-            assert not conduct(lab, race, RaceCell(racers=128)).failure
+            assert not run_trial(lab, race, RaceCell(racers=128)).failure
         family = _family(int(Path("/proc/self").readlink().name))
         rollups = [Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in family]
     total_kb = sum(int(rollup.partition("Pss:")[2].split()[0]) for rollup in rollups)

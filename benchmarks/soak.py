@@ -14,12 +14,16 @@ from concurrent.futures import ThreadPoolExecutor
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.outcomes import Outcome, judge
 from resumebench.hosts.transports.local import LocalHost
+from resumebench.orchestrator.faults.fault import Aim, Site
+from resumebench.orchestrator.faults.targets import Workers
+from resumebench.orchestrator.faults.workers import Freeze, Kill
+from resumebench.orchestrator.lab import Crew, Trial
 from resumebench.orchestrator.lab.calls import gather
-from resumebench.orchestrator.lab.crew import Crew
 from resumebench.orchestrator.lab.lab import open_passing_lab
-from resumebench.orchestrator.lab.run_trial import conduct
-from resumebench.orchestrator.lab.trial import Trial
+from resumebench.orchestrator.lab.run_trial import run_trial
+from resumebench.orchestrator.workflow.answers import Racer, answer_at_once
 from resumebench.orchestrator.workflow.bundled import CrashCell
+from resumebench.orchestrator.workflow.client import Client
 
 LANES = 6
 LEASE_S = 0.4
@@ -32,26 +36,22 @@ CELLS = [
 
 def approval(cell: CrashCell, crew: Crew, trial: Trial) -> None:
     draw = random.Random(f"{trial.seed} {trial.rep}")
-    client, steward = cell.new_client(trial), crew.worker("steward")
+    client, steward = Client.begin(crew, cell.bundled()), crew.worker("steward")
     victim, *others = crew.workers("racer", 3)
-    parked = client.send(steward, None).state()
-    release_ns = crew.next_instant(4)
-    first = client.send(victim, parked, at_ns=release_ns)  # so that the victim is often the winner
-    rest = [client.send(o, parked, at_ns=release_ns + draw.randrange(10**7)) for o in others]
-    strike_ns, fault = release_ns + draw.randrange(3 * 10**7), draw.random() / FAULT_SHARE
-    if fault < 0.5:
-        victim.kill(strike_ns)
-    elif fault < 1:
-        trial.fault("SIGSTOP", victim.name, victim.process.signal("SIGSTOP", strike_ns))
-        # By the agent's clock, since a worker that is frozen in a write may block all the others.
-        thaw_ns = time.monotonic_ns() + int(draw.uniform(0.5, 3) * LEASE_S * 1e9)
-        thaw = {"name": victim.process.name, "signal_name": "SIGCONT"}
-        thawed = victim.process.connection.submit("signal", thaw_ns, **thaw)
-        gather(rest)
-        client.finish([steward], operator=False)
-        thawed.result(cell.timeout_s)
+    asked = client.park(steward)
+    # The victim has a lead, so that it is often the winner.
+    racers = [Racer(victim), *(Racer(other, offset_ms=draw.uniform(0, 10)) for other in others)]
+    strike_ns, share = crew.next_instant(4) + draw.randrange(3 * 10**7), draw.random() / FAULT_SHARE
+    first, *rest = answer_at_once(client, asked, racers)
+    aim = Aim(Site(crew), Workers(victim), "SIGSTOP", strike_ns)
+    if share < 0.5:
+        Kill().inflict(aim)
+    elif share < 1:
+        with Freeze(for_ms=1000 * draw.uniform(0.5, 3) * LEASE_S).strike(aim):
+            gather(rest)
+            client.finish([steward], operator=False)
     gather([first, *rest])
-    client.send(others[0], parked).wait()
+    client.answer(others[0], asked).wait()
     client.finish([steward], operator=False)
 
 
@@ -77,10 +77,11 @@ def soak(approvals: int = 10_000, seed: int = 0) -> bool:
     faults: Counter[str] = Counter()
     began_s = time.monotonic()
     with open_passing_lab([LocalHost()]) as lab, ThreadPoolExecutor(LANES) as lanes:
-        for conducted in lanes.map(
-            lambda rep: conduct(lab, approval, CELLS[rep % 2], rep % 2, rep, seed), range(approvals)
+        for result in lanes.map(
+            lambda rep: run_trial(lab, approval, CELLS[rep % 2], rep % 2, rep, seed),
+            range(approvals),
         ):
-            trial = conducted.history
+            trial = result.history
             endings[how := ending(trial)] += 1
             faults.update(landed_in_call(trial))
             if how not in ("finished", "visibly in doubt"):

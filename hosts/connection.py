@@ -52,8 +52,7 @@ class Connection:
 
     def request(self, op: str, at_ns: int | None = None, **args: Any) -> Any:
         """Have the agent perform `op`, now or at an instant of the orchestrator's clock."""
-        due_s = max(0, (at_ns or 0) - time.monotonic_ns()) / 1e9
-        return self._await(self.submit(op, at_ns, **args), due_s)
+        return self.reply_to(self.submit(op, at_ns, **args), at_ns)
 
     def submit(self, op: str, at_ns: int | None = None, **args: Any) -> Future[Any]:
         number = next(self._numbers)
@@ -110,9 +109,9 @@ class Connection:
             piece = base64.b64encode(content[start : start + _UPLOAD_PIECE_BYTES])
             under_way.append(self.submit("write", path=path, data=piece.decode(), mode=mode))
             if len(under_way) >= _UPLOAD_PIECES_UNDER_WAY:
-                self._await(under_way.popleft())
+                self.reply_to(under_way.popleft())
         for reply in under_way:
-            self._await(reply)
+            self.reply_to(reply)
 
     def await_loss(self) -> None:
         """Wait for the end of a host that was killed, so that all it had sent has been heard."""
@@ -123,7 +122,8 @@ class Connection:
         if self.lost:
             raise HostLost(self.lost)
 
-    def _await(self, reply: Future[Any], due_s: float = 0) -> Any:
+    def reply_to(self, reply: Future[Any], at_ns: int | None = None) -> Any:
+        due_s = max(0, (at_ns or 0) - time.monotonic_ns()) / 1e9
         try:
             return reply.result(due_s + _REPLY_S)
         except TimeoutError:

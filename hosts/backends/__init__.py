@@ -1,24 +1,49 @@
 """Backends: the stores that workers share. A new one is a module and a line in BACKENDS."""
 
-import importlib
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Protocol, cast
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Literal, Protocol, cast
+
+from resumebench.hosts.host import Endpoint
 
 if TYPE_CHECKING:
     from resumebench.hosts.connection import Connection
     from resumebench.hosts.fleet import Fleet
 
-BACKENDS = {
-    "sqlite": "resumebench.hosts.backends.files:open_sqlite",
-    "postgres": "resumebench.hosts.backends.postgres:open_postgres",
-    "files": "resumebench.hosts.backends.files:open_folders",
-    "temporal": "resumebench.hosts.backends.temporal:open_temporal",
+# What faults can do with a backend's stores. "relay" and "crash" promise the protocols below,
+# "lock" a SQLite file, "pool" a Postgres schema, and "remote" a store that outlives a host.
+Ability = Literal["relay", "crash", "lock", "pool", "remote"]
+
+# By name: the function of this package that opens it, and its abilities.
+BACKENDS: dict[str, tuple[str, set[Ability]]] = {
+    "sqlite": ("files:open_sqlite", {"lock"}),
+    "postgres": ("postgres:open_postgres", {"relay", "crash", "pool", "remote"}),
+    "files": ("files:open_folders", set()),
+    "temporal": ("temporal:open_temporal", {"remote"}),
 }
 
 
 class Store(Protocol):
     def address(self, connection: "Connection") -> str:
         """What a subject on that host opens: a path or a connection string."""
+
+
+class Relayable(Protocol):
+    def server(self, connection: "Connection") -> Endpoint:
+        """Where a relay on that host finds the store."""
+
+    def address_via(self, connection: "Connection", port: int) -> str:
+        """Its address through a relay on that host's loopback."""
+
+    def is_encrypted(self) -> bool: ...
+
+
+class Crashable(Protocol):
+    def is_ours(self) -> bool:
+        """A server that the user gave is never stopped."""
+
+    def crashed(self) -> AbstractContextManager[None]:
+        """Down within the scope, and proved to have started anew after it."""
 
 
 class Backend(Protocol):
@@ -30,6 +55,5 @@ class Backend(Protocol):
 
 
 def open_backend(name: str, fleet: "Fleet", dsn: str | None) -> AbstractContextManager[Backend]:
-    module, _, function = BACKENDS[name].partition(":")
-    opener = getattr(importlib.import_module(module), function)
+    opener = resolve_name(f"{__name__}.{BACKENDS[name][0]}")
     return cast("AbstractContextManager[Backend]", opener(fleet, dsn))

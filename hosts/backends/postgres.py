@@ -13,10 +13,11 @@ from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from resumebench.errors import BadInput, InstrumentError
+from resumebench.hosts.backends import Crashable, Relayable
 from resumebench.hosts.backends.postgres_server import ThrowawayServer
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.fleet import Fleet
-from resumebench.hosts.host import Endpoint
+from resumebench.hosts.host import LOOPBACK, Endpoint
 from resumebench.hosts.remote import owner
 from resumebench.secrets import redact, remember
 
@@ -63,12 +64,48 @@ def drop_abandoned(dsn: str) -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class Schema:
+class Schema(Relayable, Crashable):
     backend: "Postgres"
     name: str
 
     def address(self, connection: Connection) -> str:
         return make_conninfo(**_in_schema(self.backend.parts_for(connection), self.name))
+
+    def server(self, connection: Connection) -> Endpoint:
+        parts = self.backend.parts_for(connection)
+        if connection.host.kind == "local" or "," in parts["host"]:
+            return self.backend.found
+        return Endpoint(parts.get("hostaddr") or parts["host"], int(parts["port"]))
+
+    def address_via(self, connection: Connection, port: int) -> str:
+        # With `hostaddr` set, `host` still names the server for TLS and for the password file.
+        found = self.server(connection).address
+        name = self.backend.parts_for(connection).get("host", found).partition(",")[0]
+        host = LOOPBACK if found.startswith("/") else name
+        return make_conninfo(self.address(connection), host=host, hostaddr=LOOPBACK, port=port)
+
+    def is_encrypted(self) -> bool:
+        with self.backend.session() as session:
+            return session.pgconn.ssl_in_use
+
+    def is_ours(self) -> bool:
+        return self.backend.server is not None
+
+    @contextlib.contextmanager
+    def crashed(self) -> Iterator[None]:
+        def started_at() -> Any:
+            with self.backend.session() as session:
+                return session.execute("SELECT pg_postmaster_start_time()").fetchall()
+
+        server, before = self.backend.server, started_at()
+        assert server
+        try:
+            server.crash()
+            yield
+        finally:
+            server.start()
+        if started_at() == before:
+            raise InstrumentError("Postgres did not restart")
 
 
 def _in_schema(parts: dict[str, Any], name: str) -> dict[str, Any]:
@@ -93,7 +130,7 @@ class Postgres:
             query = "SELECT name, setting FROM pg_settings WHERE name = ANY(%s)"
             self._settings = dict(session.execute(query, [list(_SETTINGS)]).fetchall())
             info = session.info
-            self._found = Endpoint(info.hostaddr or info.host, info.port)
+            self.found = Endpoint(info.hostaddr or info.host, info.port)
             # What the string left to this machine's user name, variables and ~/.pgpass.
             found = {"host": info.host, "port": info.port, "user": info.user, "dbname": info.dbname}
             self._defaults = found | ({"password": info.password} if info.password else {})
@@ -105,7 +142,7 @@ class Postgres:
             return {**self._parts, "host": address, "port": port}
         if connection.host.kind == "local":
             return self._parts
-        given = self._found
+        given = self.found
         if given.address.startswith(("/", "@")):
             raise BadInput(
                 f'host "{connection.host.name}" cannot use a socket file of this machine. '

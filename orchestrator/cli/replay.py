@@ -31,7 +31,7 @@ def replay(
         from resumebench.orchestrator.cli.printing import say
         from resumebench.orchestrator.kinds.table import kind_named
         from resumebench.orchestrator.lab.lab import open_passing_lab
-        from resumebench.orchestrator.lab.run_trial import conduct
+        from resumebench.orchestrator.lab.run_trial import run_trial
         from resumebench.orchestrator.plan.scenario import parse_scenario
         from resumebench.orchestrator.run.folder import judging
 
@@ -45,7 +45,7 @@ def replay(
             say(f"The run had {len(manifest.hosts)} hosts. Without --hosts, this replay has one.")
         protocol = kind_named(manifest.kind).protocol
         with open_passing_lab(fleet, dsn) as lab:
-            again = conduct(lab, protocol, cell, recorded.cell, recorded.rep, manifest.seed)
+            again = run_trial(lab, protocol, cell, recorded.cell, recorded.rep, manifest.seed)
         if again.failure:
             raise InstrumentError(again.history.void)
         after = _show("Replayed", manifest.kind, again.history)

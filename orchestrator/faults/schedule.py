@@ -1,89 +1,83 @@
-"""The moves that faults are made of."""
+"""A schedule is a tuple of steps, taken in turn on one run. It is data, and the history has it.
 
-import contextlib
-import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
-from typing import TYPE_CHECKING, Any
+The owner is the worker that has the run while faults land. Its successor is on the next host.
+"""
 
-from resumebench.orchestrator.lab.calls import Hold, Pending
-from resumebench.orchestrator.lab.crew import Crew
-from resumebench.orchestrator.lab.trial import Missed, Trial
-from resumebench.orchestrator.lab.worker import Worker
-from resumebench.scenarios.subjects.interface import Unsupported
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
 
-if TYPE_CHECKING:
-    from resumebench.orchestrator.kinds.fault import FaultCell
-
-_SABOTEUR = "resumebench.hosts.remote.saboteur"
+from resumebench.analysis.history import Role
+from resumebench.orchestrator.faults.fault import Fault
+from resumebench.orchestrator.workflow.cuts import WriteOrder
+from resumebench.orchestrator.workflow.interface import Moment
 
 
-class Scene:
-    """The owner has the run when the fault lands. The successor, on the next host, is spared."""
+@dataclass(frozen=True)
+class Send:
+    """The owner makes the run's next requests, or all that are left."""
 
-    def __init__(self, cell: "FaultCell", crew: Crew, trial: Trial) -> None:
-        self.cell = cell
-        self.crew = crew
-        self.trial = trial
-        self.client = cell.new_client(trial)
-        self.host = trial.rep % len(crew.lab.fleet.connections)  # the owner's
-        # How long to wait for a call that may be waiting for the worker that the fault holds up.
-        self.patience_s = 3 * cell.lease_s + 3 + cell.node_ms / 1000
+    count: int | None = None
+    new_owner: bool = False
 
-    def owner(self, **how: Any) -> Worker:
-        owner = self.crew.worker("owner", self.host, **how)
-        owner.traced = True
-        return owner
 
-    def successor(self) -> Worker:
-        successor = self.crew.worker("successor", self.host + 1, fresh=True)
-        self.crew.scope.callback(successor.retire)
-        return successor
+@dataclass(frozen=True)
+class StopAt:
+    """The owner goes as far as a moment of the approved step, with no write under way."""
 
-    def saboteur(self) -> Worker:
-        saboteur = self.crew.worker("saboteur", self.host, module=_SABOTEUR)
-        saboteur.doomed = True  # ending it undoes whatever it did
-        return saboteur
+    moment: Moment
+    raced: bool = False  # two workers answer, and the first to come there is the owner
 
-    def stop_at(self, owner: Worker, moment: str) -> tuple[Hold, Pending]:
-        """Take the run as far as a moment of the approved step, with no write under way."""
-        point, requests = self.cell.point_at(moment), self.client.walk(owner)
-        while True:
-            hold = owner.hold(point, settle=True)
-            request = next(requests)
-            if hold.stands():
-                return hold, request
-            if not request.state().questions:
-                raise Unsupported(f'the workflow never passes the point "{point}"')
 
-    def landed(self, proof: object, otherwise: str, target: str, **detail: Any) -> None:
-        self.prove(proof, otherwise)
-        self.trial.fault(self.cell.fault, target, **detail)
+@dataclass(frozen=True)
+class RunTo:
+    """The owner goes as far as a place of the workflow's map."""
 
-    def prove(self, proof: object, otherwise: str) -> None:
-        if not proof:
-            raise Missed(otherwise)
+    place: str
+    order: WriteOrder | None = None  # or else its other threads do all that they can
 
-    def recover(self) -> Worker:
-        """Call this once the owner's call has ended, as an operator would."""
-        self.client.finish([successor := self.successor()], first_look="witness")
-        return successor
 
-    @contextlib.contextmanager
-    def takeover(self, successor: Worker, owners_call: Pending) -> Iterator[None]:
-        """Let the successor do what it can for longer than a lease, with the owner still alive.
-        The body lets the owner go on. An operator may step in only after that."""
-        began_s = time.monotonic()
-        pool = ThreadPoolExecutor(1)
-        try:
-            trying = pool.submit(
-                self.client.finish, [successor], operator=False, first_look="witness"
-            )
-            wait([trying], self.patience_s)
-            time.sleep(max(0, began_s + self.cell.lease_s - time.monotonic()))
-            yield
-            owners_call.wait()
-            trying.result()
-        finally:
-            pool.shutdown(wait=False)
-        self.client.finish([successor])
+@dataclass(frozen=True)
+class Strike:
+    """The fault is in force until a step heals it."""
+
+    fault: Fault
+    at_ms: float | None = None  # after the first request begins, which is a later step
+
+
+@dataclass(frozen=True)
+class GoOn:
+    """The owner goes on from where it stands, and the next step waits for its call to end."""
+
+    at_most_s: float | None = None  # by default, a few leases
+
+
+@dataclass(frozen=True)
+class TakeOver:
+    """A successor does what it can for longer than a lease, with the owner still alive."""
+
+
+@dataclass(frozen=True)
+class Heal:
+    """Every fault that is in force ends, the latest first."""
+
+
+@dataclass(frozen=True)
+class Recover:
+    """All is healed, the owner's call ends, and new workers finish the run."""
+
+    role: Role | str = "successor"
+    workers: int = 1
+    resubmit: bool = False  # first send the input again, whatever is stored
+    always: bool = False  # ask the framework to go on even with a finished run
+
+
+Step = Send | StopAt | RunTo | Strike | GoOn | TakeOver | Heal | Recover
+Schedule = tuple[Step, ...]
+
+
+def as_data(part: Any) -> Any:
+    """A step or a fault as JSON: its class's name, and the fields that are not at their default."""
+    if not is_dataclass(part):
+        return part
+    given = {f.name: value for f in fields(part) if (value := getattr(part, f.name)) != f.default}
+    return {"is": type(part).__name__, **{name: as_data(value) for name, value in given.items()}}

@@ -1,153 +1,141 @@
 """Faults of the database, and of the way to it."""
 
-from typing import Any
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
-
+from resumebench.hosts.backends import Crashable, Relayable
 from resumebench.hosts.backends.pgbouncer import find_pgbouncer, open_bouncer
-from resumebench.hosts.backends.postgres import Schema
-from resumebench.hosts.host import LOOPBACK
-from resumebench.orchestrator.faults.schedule import Scene
-from resumebench.orchestrator.lab.worker import Worker
+from resumebench.orchestrator.faults.fault import Aim, Fault, Site
 from resumebench.scenarios.subjects.interface import Unsupported
 
-_LONGEST_LOCK_S = 20
+
+class LinkFault(Fault):
+    """The owner's connections go through one relay on its own host, which such faults share."""
+
+    needs = "relay"
+
+    def prepare(self, site: Site) -> None:
+        if site.address is None:
+            store, relay = cast(Relayable, site.crew.store.store), site.saboteur
+            host, port = store.server(relay.process.connection)
+            port = relay.call("relay", host=host, port=port).value()
+            site.address = store.address_via(relay.process.connection, port)
 
 
-def drop_connection(moment: str, scene: Scene) -> None:
-    owner, link = _behind_a_link(scene)
-    hold, request = scene.stop_at(owner, moment)
-    dropped = link.call("drop_connections").value()
-    scene.landed(dropped, "the owner had no connection to drop", owner.name, point=hold.point)
-    hold.release()
-    request.wait()
-    scene.recover()
+class DropConnections(LinkFault):
+    @contextmanager
+    def strike(self, aim: Aim) -> Iterator[None]:
+        aim.landed(_ask(aim, "drop_connections"), "the owner had no connection to drop")
+        yield
 
 
-def lose_first_reply(scene: Scene) -> None:
-    """Behind a gate, that commit is the one that accepts the answer."""
-    owner, link = _behind_a_link(scene, readable=True)
-    requests = scene.client.walk(owner)
-    next(requests).question()
-    link.call("swallow_next_commit_reply").value()
-    next(requests).wait()
-    _count_lost_replies(scene, owner, link)
+class LoseReply(LinkFault):
+    """The next commit lands, and its connection closes in place of the reply."""
 
-
-def lose_reply_after_effect(scene: Scene) -> None:
-    owner, link = _behind_a_link(scene, readable=True)
-    hold, request = scene.stop_at(owner, "after")
-    link.call("swallow_next_commit_reply").value()
-    hold.release()
-    request.wait()
-    _count_lost_replies(scene, owner, link)
-
-
-def _count_lost_replies(scene: Scene, owner: Worker, link: Worker) -> None:
-    swallowed_ns = link.call("swallowed_at").value()
-    at_ns = swallowed_ns and link.process.connection.clock.from_host(swallowed_ns)
-    scene.landed(at_ns, "the owner committed nothing", owner.name, at_ns=at_ns)
-    scene.recover()
-
-
-def partition(scene: Scene) -> None:
-    """The owner runs on without its database, whose packets wait until the link is healed."""
-    (owner, link), successor = _behind_a_link(scene), scene.successor()
-    hold, request = scene.stop_at(owner, "before")
-    link.call("cut").value()
-    hold.release()
-    scene.landed(link.call("await_stall").value(), "nothing tried to cross the cut", owner.host)
-    with scene.takeover(successor, request):
-        link.call("heal").value()
-        scene.trial.fault("healed", owner.host)
-
-
-def slow_link(scene: Scene) -> None:
-    owner, link = _behind_a_link(scene)
-    slowed = link.call("slow_down", round_trip_ms=scene.cell.delay_ms).wait()
-    for request in scene.client.walk(owner):
-        request.wait()
-    delayed = link.call("count_delayed").value()
-    at_ns = scene.trial.began_ns + slowed.ended_ns
-    scene.landed(delayed, "nothing crossed the link", owner.host, at_ns=at_ns, delayed=delayed)
-    scene.recover()
-
-
-def crash_postgres(scene: Scene) -> None:
-    backend, lab = _schema(scene).backend, scene.crew.lab
-    if backend.server is None:
-        raise Unsupported("a server given by --dsn is never stopped or restarted")
-
-    def started_at() -> Any:
-        with backend.session() as session:
-            return session.execute("SELECT pg_postmaster_start_time()").fetchall()
-
-    owner, before = scene.owner(), started_at()
-    hold, request = scene.stop_at(owner, "after")
-    owner.doomed = True
-    lab.dismiss_idle()
-    try:
-        backend.server.crash()
-        scene.trial.fault(scene.cell.fault, "postgres", point=hold.point)
-        hold.release()
-        request.ends_within(scene.patience_s)  # it may wait for the restart
-    finally:
-        backend.server.start()
-    scene.prove(started_at() != before, "Postgres did not restart")
-    request.wait()
-    scene.recover()
-
-
-def lock_sqlite(scene: Scene) -> None:
-    scene.crew.use_own_store()
-    owner, saboteur = scene.owner(), scene.saboteur()
-    hold, request = scene.stop_at(owner, "after")
-    if not saboteur.call("lock_sqlite").value():
-        raise Unsupported("the subject keeps no SQLite database at the store's address")
-    scene.trial.fault(scene.cell.fault, "sqlite", point=hold.point)
-    hold.release()
-    request.ends_within(min(_LONGEST_LOCK_S, scene.cell.timeout_s))
-    saboteur.call("unlock_sqlite").value()
-    request.wait()
-    scene.recover()
-
-
-def through_pgbouncer(scene: Scene) -> None:
-    """One worker parks the run and another answers, so that they share a server connection."""
-    if (program := find_pgbouncer()) is None:
-        raise Unsupported("needs pgbouncer (on Debian: apt install pgbouncer)")
-    fleet, client = scene.crew.lab.fleet, scene.client
-    bouncer = scene.crew.scope.enter_context(open_bouncer(program, fleet, _schema(scene)))
-    address = bouncer.address(fleet.connections[scene.host])
-    parker, owner = scene.owner(address=address), scene.owner(address=address)
-    scene.trial.fault(scene.cell.fault, "postgres")
-    state = client.send(parker, None).wait().state
-    if state and state.questions:
-        client.send(owner, state).wait()
-    scene.prove(bouncer.bytes_received(), "nothing went through PgBouncer")
-    scene.recover()
-
-
-def _schema(scene: Scene) -> Schema:
-    store = scene.crew.store.store
-    assert isinstance(store, Schema)
-    return store
-
-
-def _behind_a_link(scene: Scene, readable: bool = False) -> tuple[Worker, Worker]:
-    """An owner whose connections go through a relay on its own host, and that relay."""
-    schema, link = _schema(scene), scene.saboteur()
-    connection = link.process.connection
-    parts: dict[str, Any] = conninfo_to_dict(schema.address(connection))
-    with schema.backend.session() as session:
-        if readable and session.pgconn.ssl_in_use:
+    def prepare(self, site: Site) -> None:
+        if cast(Relayable, site.crew.store.store).is_encrypted():
             raise Unsupported("a commit cannot be seen through TLS: add sslmode=disable to --dsn")
-        info = session.info
-        host, port = info.hostaddr or info.host, info.port
-    if connection.host.kind != "local" and "," not in parts["host"]:
-        host, port = parts.get("hostaddr") or parts["host"], int(parts["port"])
-    port = link.call("relay", host=host, port=port).value()
-    # With `hostaddr` set, `host` still names the server for TLS and for the password file.
-    name = LOOPBACK if host.startswith("/") else parts.get("host", host).partition(",")[0]
-    address = make_conninfo(**{**parts, "host": name, "hostaddr": LOOPBACK, "port": port})
-    return scene.owner(address=address), link
+        super().prepare(site)
+
+    @contextmanager
+    def strike(self, aim: Aim) -> Iterator[None]:
+        _ask(aim, "swallow_next_commit_reply")
+        yield
+        lost_ns, clock = _ask(aim, "swallowed_at"), aim.site.saboteur.process.connection.clock
+        aim.landed(lost_ns, "the owner committed nothing", at_ns=clock.from_host(lost_ns or 0))
+
+
+class Partition(LinkFault):
+    """The owner runs on without its database, whose packets wait until the link is healed."""
+
+    slow = True
+
+    @contextmanager
+    def strike(self, aim: Aim) -> Iterator[None]:
+        _ask(aim, "cut")
+        cut_ns, host = time.monotonic_ns(), aim.site.saboteur.host
+        yield
+        aim.landed(_ask(aim, "await_stall"), "nothing tried to cross the cut", host, cut_ns)
+        _ask(aim, "heal")
+        aim.site.crew.trial.fault("healed", host)
+
+
+@dataclass(frozen=True)
+class Delay(LinkFault):
+    round_trip_ms: float = 20
+    slow = True
+
+    @contextmanager
+    def strike(self, aim: Aim) -> Iterator[None]:
+        _ask(aim, "slow_down", round_trip_ms=self.round_trip_ms)
+        began_ns, host = time.monotonic_ns(), aim.site.saboteur.host
+        yield
+        _ask(aim, "slow_down", round_trip_ms=0)
+        delayed = _ask(aim, "count_delayed")
+        aim = replace(aim, detail={**aim.detail, "delayed": delayed})
+        aim.landed(delayed, "nothing crossed the link", host, began_ns)
+
+
+class CrashStore(Fault):
+    needs, alone = "crash", True
+
+    def prepare(self, site: Site) -> None:
+        if not cast(Crashable, site.crew.store.store).is_ours():
+            raise Unsupported("a server given by --dsn is never stopped or restarted")
+
+    @contextmanager
+    def strike(self, aim: Aim) -> Iterator[None]:
+        crew = aim.site.crew
+        for connection in crew.lab.fleet.connections:
+            crew.retire_on(connection.host.name)
+        crew.lab.dismiss_idle()
+        with cast(Crashable, crew.store.store).crashed():
+            aim.landed(on=crew.cell.backend)
+            yield
+
+
+class LockStore(Fault):
+    needs, slow = "lock", True
+
+    def prepare(self, site: Site) -> None:
+        site.crew.use_own_store()
+
+    @contextmanager
+    def strike(self, aim: Aim) -> Iterator[None]:
+        if not _ask(aim, "lock_sqlite"):
+            raise Unsupported("the subject keeps no SQLite database at the store's address")
+        aim.landed(on="sqlite")
+        yield
+        _ask(aim, "unlock_sqlite")
+
+
+class Pool(Fault):
+    """Owners go through PgBouncer in transaction mode, and so share a server connection."""
+
+    needs = "pool"
+
+    def prepare(self, site: Site) -> None:
+        if (program := find_pgbouncer()) is None:
+            raise Unsupported("needs pgbouncer (on Debian: apt install pgbouncer)")
+        crew, fleet = site.crew, site.crew.lab.fleet
+        if not crew.store.has_tables:
+            crew.worker("installer")
+        site.pool = crew.scope.enter_context(
+            open_bouncer(program, fleet, cast(Any, crew.store.store))
+        )
+        site.address = site.pool.address(fleet.connections[site.host])
+
+    @contextmanager
+    def strike(self, aim: Aim) -> Iterator[None]:
+        began_ns, pool = time.monotonic_ns(), aim.site.pool
+        yield
+        aim.landed(
+            pool and pool.bytes_received(), "nothing went through PgBouncer", "postgres", began_ns
+        )
+
+
+def _ask(aim: Aim, method: str, **args: Any) -> Any:
+    return aim.site.saboteur.call(method, **args).value()

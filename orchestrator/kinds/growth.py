@@ -7,11 +7,10 @@ from pydantic import Field, model_validator
 from resumebench.analysis.history import Due
 from resumebench.orchestrator.kinds.kind import Kind
 from resumebench.orchestrator.kinds.overhead import SQL_BACKENDS, STOPWATCH
-from resumebench.orchestrator.lab.cell import Cell, Seconds
-from resumebench.orchestrator.lab.crew import Crew
+from resumebench.orchestrator.lab import Cell, Crew, Trial
+from resumebench.orchestrator.lab.cell import Seconds
 from resumebench.orchestrator.lab.subjects import parse_subject
-from resumebench.orchestrator.lab.trial import Trial
-from resumebench.orchestrator.workflow.client import APPROVE
+from resumebench.orchestrator.workflow.bundled import APPROVE
 from resumebench.scenarios.subjects.interface import APPROVED_STEP
 
 _MOST_BYTES = 2_000_000_000
@@ -37,15 +36,16 @@ class GrowthCell(Cell):
     def module(self) -> str:
         return STOPWATCH
 
-    def chat_module(self) -> str:
-        return parse_subject(self.subject).entry.chat
-
     def options(self) -> dict[str, Any]:
         chat = {"turns": self.turns, "message_bytes": self.message_bytes}
-        return {**super().options(), **chat, "subject_module": self.chat_module()}
+        return {
+            **super().options(),
+            **chat,
+            "subject_module": parse_subject(self.subject).entry.chat,
+        }
 
     def unsupported(self) -> str | None:
-        if not self.chat_module():
+        if not parse_subject(self.subject).entry.chat:
             return f"no chat workflow is written for {self.subject}"
         if self.backend not in SQL_BACKENDS:
             return "growth weighs tables, so it needs sqlite or postgres"

@@ -3,24 +3,22 @@
 import itertools
 import math
 import random
-from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, Literal, TypeVar
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from resumebench.analysis.history import Role
 from resumebench.analysis.kinds.kill.judge import CONTROL, RANDOM, TIMED
 from resumebench.errors import BadInput, HostLost, InstrumentError
+from resumebench.orchestrator.faults.driver import follow
+from resumebench.orchestrator.faults.schedule import Recover, RunTo, Schedule, Send, Strike
+from resumebench.orchestrator.faults.workers import Kill
 from resumebench.orchestrator.kinds.kind import Kind
-from resumebench.orchestrator.lab.calls import Pending
+from resumebench.orchestrator.lab import Crew, Lab, Trial
 from resumebench.orchestrator.lab.cell import MOST_RACERS, Milliseconds, Number
-from resumebench.orchestrator.lab.crew import Crew
-from resumebench.orchestrator.lab.lab import Lab
-from resumebench.orchestrator.lab.trial import Missed, Trial
-from resumebench.orchestrator.lab.worker import Worker
 from resumebench.orchestrator.workflow.bundled import CrashCell
-from resumebench.orchestrator.workflow.client import Client
-from resumebench.orchestrator.workflow.cuts import Leg
-from resumebench.orchestrator.workflow.discovery import Chart, chart_of
+from resumebench.orchestrator.workflow.interface import WorkflowMap
 from resumebench.scenarios.subjects.interface import Unsupported
 from resumebench.spelling import canonical, unknown
 
@@ -29,10 +27,6 @@ _WORDS = (EVERY_POINT, CONTROL, TIMED, RANDOM)
 _OVERSHOOT = 1.25  # of the dry run's length, so that a sweep reaches the end
 _USUAL_OFFSETS = 30
 _MOST_OFFSETS = 2000
-_LEAD_NS = 2_000_000
-_REACH_S = 10
-
-K = TypeVar("K", bound="KillCell")
 
 
 class KillCell(CrashCell):
@@ -58,124 +52,66 @@ class KillCell(CrashCell):
         """Behind a gate the recoverer waits for the dead owner's claim to run out."""
         return 1000 * self.lease_s if self.gate != "none" and self.point != CONTROL else 0
 
-    def at(self: K, point: str, order: str = "in_turn", at_ms: float | None = None) -> K:
+    def at(self, point: str, order: str = "in_turn", at_ms: float | None = None) -> Self:
         return self.model_copy(update={"point": point, "order": order, "at_ms": at_ms})
 
-    def chart(self, lab: Lab) -> Chart:
-        """Keys that do not bear on the points are reset, so that more cells share the dry runs."""
-        aside = ("recovery", "recoverers", "always_recover", "step_ms", "sink", "node_ms")
-        defaults = {key: KillCell.model_fields[key].default for key in (*aside, "isolation")}
-        return chart_of(lab, self.at(CONTROL).model_copy(update=defaults))
-
     def span_ms(self, lab: Lab) -> float:
-        return _OVERSHOOT * self.chart(lab).span_ms + self.node_ms
+        return _OVERSHOOT * self.bundled().discover(lab, self).span_ms + self.node_ms
 
 
 def kill(cell: KillCell, crew: Crew, trial: Trial) -> None:
     """One worker takes the run as far as the kill. Workers that are born after it do the rest."""
-    client = cell.new_client(trial)
-    if cell.point == CONTROL:
-        for request in client.walk(owner := crew.worker("owner", trial.rep)):
-            request.wait()
-        owner.retire()
-    elif cell.point in (TIMED, RANDOM):
-        _kill_on_time(cell, crew, client)
-    else:
-        _kill_at_point(cell, crew, client)
-    recoverers = crew.workers("recoverer", cell.recoverers, trial.rep + 1, fresh=True)
-    # One stays warm to be a later victim, so that a trial costs one fork.
-    for spare in recoverers[cell.point not in (TIMED, RANDOM) :]:
-        crew.scope.callback(spare.retire)
-    if cell.recovery == "resubmit":
-        client.look(recoverers[0], "witness")
-        client.resubmit(recoverers)
-        client.finish(recoverers)
-        return
-    client.finish(recoverers, first_look="witness")
-    if cell.always_recover and not any(call.role == "client" for call in trial.calls):
-        recoverers[0].recover(client.run, role="client").wait()
-        client.look(recoverers[0])
+    steps: Schedule = (Send(),)
+    if cell.point in (TIMED, RANDOM):
+        at_ms = cell.at_ms
+        if cell.point == RANDOM or at_ms is None:
+            at_ms = random.Random(f"{trial.seed} {trial.rep}").random() * cell.span_ms(crew.lab)
+        steps = (Strike(Kill(), at_ms), Send())
+    elif cell.point != CONTROL:
+        steps = (
+            RunTo(cell.point, "in_turn" if cell.order == "all" else cell.order),
+            Strike(Kill()),
+        )
+    resubmit = cell.recovery == "resubmit"
+    recover = Recover(Role.RECOVERER, cell.recoverers, resubmit, cell.always_recover)
+    follow((*steps, recover), crew, cell.bundled())
 
 
-def _kill_on_time(cell: KillCell, crew: Crew, client: Client) -> None:
-    trial, at_ms = client.trial, cell.at_ms
-    if cell.point == RANDOM or at_ms is None:
-        at_ms = random.Random(f"{trial.seed} {trial.rep}").random() * cell.span_ms(crew.lab)
-    victim = crew.worker("owner", trial.rep, fresh=True)  # so that all victims run at one pace
-    victim.traced = True
-    start_ns = crew.next_instant(2) + _LEAD_NS
-    confirm = victim.doom(start_ns + int(at_ms * 1e6), at_ms=at_ms)
-    for request in client.walk(victim, start_ns):
-        request.wait()
-    confirm()
-
-
-def _kill_at_point(cell: KillCell, crew: Crew, client: Client) -> None:
-    chart = cell.chart(crew.lab)
-    if (place := chart.places.get(cell.point)) is None:
-        raise Unsupported(f'this arm has no point "{cell.point}"')
-    victim = crew.worker("owner", client.trial.rep)
-    victim.traced = True
-    requests = client.walk(victim)
-    for request in itertools.islice(requests, place.leg + (place.point is None)):
-        request.value()
-    if place.point:
-        _stop_at(cell, victim, requests, chart.legs[place.leg], place.point)
-    victim.kill(point=cell.point)
-
-
-def _stop_at(
-    cell: KillCell, victim: Worker, requests: Iterator[Pending], leg: Leg, point: str
-) -> None:
-    cut = leg.cut(point, "in_turn" if cell.order == "all" else cell.order)
-    for other in leg.points:
-        if other not in cut.passed:
-            victim.hold(other)
-    if (request := next(requests, None)) is None:
-        raise Missed(f'the run ended before "{point}"')
-    due = cut.passed | cut.standing
-    request.within(lambda: due <= request.points or request.done, _REACH_S + cell.node_ms / 1000)
-    if missing := sorted(due - request.points):
-        if request.done:
-            request.wait()
-        raise Missed(f'the order could not be forced: the worker never came to "{missing[0]}"')
-
-
-def expand(cells: Sequence[K], lab: Lab) -> list[K]:
+def expand(cells: Sequence[KillCell], lab: Lab) -> list[KillCell]:
     """Replace "all" and "timed" by what the dry runs find, and give each arm its control."""
-    charts: dict[K, Chart] = {}
+    maps: dict[KillCell, WorkflowMap] = {}
     for cell in cells:
         try:
             if cell.point != CONTROL and not cell.unsupported():
-                charts[cell] = cell.chart(lab)
+                maps[cell] = cell.bundled().discover(lab, cell)
         except HostLost:
             raise
         except (Unsupported, InstrumentError):
-            continue  # its rehearsal or its first trial reports this in its place
-    known = dict.fromkeys([*_WORDS, *(name for c in charts.values() for name in c.places)])
+            continue  # its preflight or its first trial reports this in its place
+    known = dict.fromkeys([*_WORDS, *(name for m in maps.values() for name in m.places)])
     expanded = []
     for cell in cells:
         expanded.append(cell.at(CONTROL))
-        if cell in charts:
+        if cell in maps:
             if (point := canonical(cell.point, known)) is None:
                 raise BadInput(unknown("point", cell.point, known))
-            expanded += _kills(cell, point, charts[cell], lab)
+            expanded += _kills(cell, point, maps[cell], lab)
         elif cell.point != CONTROL and not (cell.point == EVERY_POINT and cell.unsupported()):
             expanded.append(cell)
     return list(dict.fromkeys(expanded))
 
 
-def _kills(cell: K, point: str, chart: Chart, lab: Lab) -> list[K]:
+def _kills(cell: KillCell, point: str, found: WorkflowMap, lab: Lab) -> list[KillCell]:
     if point == TIMED:
         offsets = _sweep(cell.span_ms(lab), cell.step_ms) if cell.at_ms is None else [cell.at_ms]
         return [cell.at(TIMED, at_ms=at_ms) for at_ms in offsets]
     kills = []
-    for name in chart.places if point == EVERY_POINT else [point]:
-        place = chart.places.get(name)
+    for name in found.places if point == EVERY_POINT else [point]:
+        place = found.places.get(name)
         if place is None or place.point is None:
             kills.append(cell.at(name))
         elif cell.order == "all":
-            orders = chart.legs[place.leg].distinct_orders(place.point)
+            orders = found.requests[place.request].distinct_orders(place.point)
             kills += [cell.at(name, order) for order in orders]
         else:
             kills.append(cell.at(name, cell.order))

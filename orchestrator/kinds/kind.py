@@ -4,10 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from resumebench.orchestrator.lab.cell import Cell
-from resumebench.orchestrator.lab.crew import Crew
-from resumebench.orchestrator.lab.lab import Lab
-from resumebench.orchestrator.lab.trial import Trial
+from resumebench.orchestrator.lab import Cell, Crew, Lab, Trial
 
 C = TypeVar("C", bound=Cell)
 

@@ -7,20 +7,19 @@ machine is doing falls on both. With `gate = "none"` that is stock against stock
 import math
 import random
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated, Any, Literal
-from weakref import WeakKeyDictionary, WeakSet
 
 from pydantic import Field
 
+from resumebench.analysis.history import Role
 from resumebench.orchestrator.kinds.kind import Kind
-from resumebench.orchestrator.lab.cell import Cell, Milliseconds, Seconds
-from resumebench.orchestrator.lab.crew import Crew
-from resumebench.orchestrator.lab.lab import Lab, SharedStore
+from resumebench.orchestrator.lab import Cell, Crew, Trial, Worker
+from resumebench.orchestrator.lab.cell import Milliseconds, Seconds
+from resumebench.orchestrator.lab.lab import SharedStore
 from resumebench.orchestrator.lab.subjects import parse_subject
-from resumebench.orchestrator.lab.trial import Trial
-from resumebench.orchestrator.lab.worker import Worker
-from resumebench.orchestrator.workflow import client
-from resumebench.orchestrator.workflow.client import APPROVE
+from resumebench.orchestrator.workflow.bundled import APPROVAL, APPROVE
+from resumebench.orchestrator.workflow.client import Client
 from resumebench.scenarios.subjects.interface import APPROVED_STEP, Unsupported
 
 STOPWATCH = "resumebench.scenarios.cost.stopwatch"
@@ -33,10 +32,6 @@ _REFUSE_NOBODY = ("none", "remit-unclaimed")  # a loser would only pay again
 _LOSER_PATIENCE_S = 2
 _FILL_S = 1800
 _RUN_MS = 15  # a rough figure, used only to plan
-
-_stores: WeakKeyDictionary[Lab, dict[tuple[Any, ...], SharedStore]] = WeakKeyDictionary()
-_filled: WeakSet[SharedStore] = WeakSet()
-_warmed: WeakSet[Worker] = WeakSet()
 
 
 class OverheadCell(Cell):
@@ -80,7 +75,7 @@ class Arm:
 
     def new_run(self, trial: Trial) -> str:
         self.runs.append(run := trial.new_run())
-        trial.expect_workflow(run, "approval", [APPROVE])
+        trial.expect(*APPROVAL.dues(run))
         return run
 
     def park(self, trial: Trial, count: int) -> dict[str, Any]:
@@ -99,10 +94,11 @@ class Arm:
 
 
 def overhead(cell: OverheadCell, crew: Crew, trial: Trial) -> None:
-    arm, stock = _hire(cell, crew, "arm", cell.gate), _hire(cell, crew, "stock", "none")
+    arm, stock = _open_arm(cell, crew, "arm", cell.gate), _open_arm(cell, crew, "stock", "none")
     arm.resumer.node_ms += cell.delay_ms
     for side in (arm, stock):
-        _fill(cell, trial, side)
+        if cell.stored_runs:
+            crew.lab.once(("filled", side.store), partial(_fill, cell, trial, side))
         _warm(cell, trial, side)
     turns = random.Random(f"{trial.seed} {trial.rep}").sample([arm, stock], 2)
     for _ in range(cell.waves()):
@@ -123,39 +119,32 @@ def overhead(cell: OverheadCell, crew: Crew, trial: Trial) -> None:
         trial.measures["counts"] = _count(crew, trial, arm)
     for side in (arm, stock):
         for run in side.runs:
-            client.finish(side.parker, trial, run, APPROVE, cell.lease_s)
+            Client(crew, APPROVAL, run).finish([side.parker])
     # Its record would repeat the samples, and the run ids that every other record has.
     trial.calls[:] = [c for c in trial.calls if "runs" not in c.args or c.value["errors"]]
 
 
-def _hire(cell: OverheadCell, crew: Crew, side: str, gate: str) -> Arm:
-    stores = _stores.setdefault(crew.lab, {})
-    key = (cell.subject, cell.backend, cell.stored_runs, side, gate)
-    if key not in stores:
-        stores[key] = SharedStore(crew.lab.backend(cell.backend).new_store())
+def _open_arm(cell: OverheadCell, crew: Crew, side: str, gate: str) -> Arm:
+    store = crew.lab.store_of(cell, gate, side, cell.stored_runs)
     parker, resumer = (
-        crew.worker(f"{side} {part}", store=stores[key], gate=gate, options={"part": part})
+        crew.worker(f"{side} {part}", store=store, gate=gate, options={"part": part})
         for part in ("parker", "resumer")
     )
-    return Arm(stores[key], parker, resumer)
+    return Arm(store, parker, resumer)
 
 
 def _fill(cell: OverheadCell, trial: Trial, side: Arm) -> None:
     """Bring a new store up to `stored_runs`, with copies of one finished run."""
-    if not cell.stored_runs or side.store in _filled:
-        return
     side.resume(side.park(trial, 1))
     copying = side.parker.call("copy_run", source=side.runs[-1], copies=cell.stored_runs)
     if side.parker.inspect(copying.value(_FILL_S)).state().status != "finished":
         raise Unsupported("the subject does not take a copy of its rows for a finished run")
-    _filled.add(side.store)
 
 
 def _warm(cell: OverheadCell, trial: Trial, side: Arm) -> None:
-    workers = {side.parker, side.resumer}
-    for _ in range(1 if all(worker in _warmed for worker in workers) else _WARMING_WAVES):
+    for _ in range(1 if side.parker.warmed and side.resumer.warmed else _WARMING_WAVES):
         side.resume(side.park(trial, min(cell.concurrency, 2)))
-    _warmed.update(workers)
+    side.parker.warmed = side.resumer.warmed = True
 
 
 def _lose_a_race(trial: Trial, arm: Arm) -> None:
@@ -165,7 +154,7 @@ def _lose_a_race(trial: Trial, arm: Arm) -> None:
     hold = arm.resumer.hold(f"before {APPROVED_STEP}")
     winner = arm.resumer.resume(run, question, APPROVE, role="winner")
     hold.reached()
-    loser = arm.parker.resume(run, question, APPROVE, role="loser")
+    loser = arm.parker.resume(run, question, APPROVE, role=Role.LOSER)
     loser.ends_within(_LOSER_PATIENCE_S)  # a gate may make it wait for the winner
     hold.release()
     winner.wait()
@@ -174,7 +163,7 @@ def _lose_a_race(trial: Trial, arm: Arm) -> None:
 
 def _count(crew: Crew, trial: Trial, arm: Arm) -> list[dict[str, int]]:
     counter = crew.worker("counter", store=arm.store, options={"counting": True})
-    counter.doomed = True  # not kept warm
+    counter.retire()
     counts = []
     for _ in range(_COUNTED_RESUMES):
         run = arm.new_run(trial)

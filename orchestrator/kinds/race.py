@@ -5,16 +5,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from resumebench.analysis.history import Role
 from resumebench.analysis.stats.window_model import offsets_ms
 from resumebench.orchestrator.kinds.kind import Kind
-from resumebench.orchestrator.lab.calls import gather
-from resumebench.orchestrator.lab.cell import MOST_RACERS, Cell, Milliseconds
-from resumebench.orchestrator.lab.crew import Crew
+from resumebench.orchestrator.lab import Cell, Crew, Trial, Worker
+from resumebench.orchestrator.lab.cell import MOST_RACERS, Milliseconds
 from resumebench.orchestrator.lab.subjects import parse_subject
-from resumebench.orchestrator.lab.trial import Trial
-from resumebench.orchestrator.lab.worker import Worker
-from resumebench.orchestrator.workflow import client
-from resumebench.orchestrator.workflow.client import APPROVE, REJECT
+from resumebench.orchestrator.workflow import answers
+from resumebench.orchestrator.workflow.bundled import APPROVE, REJECT, Bundled
+from resumebench.orchestrator.workflow.client import Client
+from resumebench.scenarios.subjects.interface import APPROVED_STEP
 
 # With a shorter node the window is mostly processor time, which neighbouring trials would stretch.
 _STEADY_NODE_MS = 50
@@ -49,39 +49,24 @@ def race(cell: RaceCell, crew: Crew, trial: Trial) -> None:
     """Park one run, then have every racer answer it at its own offset."""
     parker = crew.worker("parker")
     if cell.racers_as == "threads":
-        racers = [crew.worker("racer")] * cell.racers
+        workers = [crew.worker(Role.RACER)] * cell.racers
     else:
-        racers = crew.workers("racer", cell.racers)
+        workers = crew.workers(Role.RACER, cell.racers)
     conflicting = cell.answers == "conflicting"
-    answers = [REJECT if conflicting and n % 2 else APPROVE for n in range(cell.racers)]
+    given = [REJECT if conflicting and n % 2 else APPROVE for n in range(cell.racers)]
     offsets = offsets_ms(trial.seed, trial.rep, cell.racers, cell.jitter_ms)
-    contest(cell, crew, trial, parker, racers, answers, offsets, cell.answer_by == "ticket")
+    racers = list(map(answers.Racer, workers, given, offsets))
+    race_new_run(crew, parker, racers, cell.answer_by == "ticket")
 
 
-def contest(
-    cell: Cell,
-    crew: Crew,
-    trial: Trial,
-    parker: Worker,
-    racers: Sequence[Worker],
-    answers: Sequence[Any],
-    offsets_ms: Sequence[float],
-    by_ticket: bool = False,
+def race_new_run(
+    crew: Crew, parker: Worker, racers: Sequence[answers.Racer], by_ticket: bool = False
 ) -> str:
-    """One race over a new run, whose id it returns. The parker never races, so the racers can
-    know of the run only through the store."""
-    run = trial.new_run()
-    trial.expect_workflow(run, cell.options()["workflow"], dict.fromkeys(answers))
-    question = parker.start(run).question()
-    release_ns = crew.next_instant(len(racers))
-    gather(
-        racer.resume(run, question if by_ticket else None, answer, at_ns=release_ns + int(ms * 1e6))
-        for racer, answer, ms in zip(racers, answers, offsets_ms, strict=True)
-    )
-    state = parker.inspect(run).wait().state
-    if state is None or state.status != "finished":
-        client.finish(racers[0], trial, run, answers[0], cell.lease_s)
-    return run
+    """One race over a new run of the approval workflow, whose id it returns."""
+    given = list(dict.fromkeys(racer.answer for racer in racers))
+    client = Client.begin(crew, Bundled(answered={APPROVED_STEP: given}))
+    answers.race(client, parker, client.park(parker), racers, by_ticket=by_ticket)
+    return client.run
 
 
 KIND = Kind(RaceCell, race)

@@ -5,18 +5,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ValidationInfo
 
-from resumebench.analysis.history import Due
+from resumebench.analysis.history import Due, Role
 from resumebench.errors import CallFailed
-from resumebench.orchestrator.kinds.conformance.moves import abilities_of, require_workflow
+from resumebench.orchestrator.faults.fault import Aim, Site
+from resumebench.orchestrator.faults.targets import Workers
+from resumebench.orchestrator.faults.workers import Kill
+from resumebench.orchestrator.kinds.conformance.abilities import abilities_of, require_workflow
 from resumebench.orchestrator.kinds.kind import Kind
-from resumebench.orchestrator.lab.cell import Cell
-from resumebench.orchestrator.lab.crew import Crew
+from resumebench.orchestrator.lab import Cell, Crew, Trial, Worker
 from resumebench.orchestrator.lab.lab import SharedStore
 from resumebench.orchestrator.lab.subjects import parse_subject
-from resumebench.orchestrator.lab.trial import Trial
-from resumebench.orchestrator.lab.worker import Worker
-from resumebench.orchestrator.workflow import client
-from resumebench.orchestrator.workflow.client import APPROVE
+from resumebench.orchestrator.workflow.bundled import APPROVAL, APPROVE
+from resumebench.orchestrator.workflow.client import Client
 from resumebench.scenarios.subjects.abilities import ORDERS, SCHEMAS
 from resumebench.scenarios.subjects.interface import Unsupported
 
@@ -54,7 +54,7 @@ class UpgradeCell(Cell):
         return 200
 
     def release(self, new: bool) -> dict[str, Any]:
-        """What a worker of the old or the new release is hired with."""
+        """What a worker of the old or the new release is opened with."""
         options = {"workflow": _WORKFLOWS.get(self.change, "order")}
         if self.change in SCHEMAS:
             options["schema"] = self.change if new else "base"
@@ -70,7 +70,8 @@ def upgrade(cell: UpgradeCell, crew: Crew, trial: Trial) -> None:
     crew.use_own_store()
     rollback = cell.direction == "rollback"
     parking, resuming = (new, old) if rollback else (old, new)
-    run = trial.new_run()
+    client = Client.begin(crew, APPROVAL)
+    run = client.run
     _expect(trial, run, parking["options"].get("schema"), resuming["options"].get("schema"))
     if rollback:
         crew.worker("installer", **old)
@@ -78,10 +79,10 @@ def upgrade(cell: UpgradeCell, crew: Crew, trial: Trial) -> None:
         raise Unsupported(f"the new release cannot open the store: {trial.measures['open_error']}")
     if (parked := parker.start(run).wait()).status != "ok":
         raise Unsupported(f"{parking['subject']} parks no such run: {parked.error[:200]}")
-    parker.kill()
-    if resumer := _deploy(cell, crew, trial, "resumer", resuming):
+    Kill().inflict(Aim(Site(crew), Workers(parker)))
+    if resumer := _deploy(cell, crew, trial, Role.RESUMER, resuming):
         resumer.resume(run, None, APPROVE).wait()
-        client.finish(resumer, trial, run, APPROVE, cell.lease_s)
+        client.finish([resumer])
 
 
 def _deploy(
@@ -92,14 +93,12 @@ def _deploy(
         return crew.worker(role, 1, store=SharedStore(crew.store.store), **release)
     except CallFailed as error:  # a hang may be the machine's doing, and so is no verdict
         # If it cannot open an empty store either, the upgrade is not to blame, and this raises.
-        empty = crew.lab.backend(cell.backend).new_store()
-        crew.worker("control", 1, store=SharedStore(empty), **release)
+        crew.worker("control", 1, store=crew.lab.new_store(cell), **release)
         trial.measures["open_error"] = f"{error.raised}: {error.said}"
         return None
 
 
 def _expect(trial: Trial, run: str, before: str | None, after: str | None) -> None:
-    trial.expect_workflow(run, "approval", [APPROVE])
     if before and after:
         trial.expect(Due(run=run, step="invoice"))
         trial.measures["parked_fields"] = dict(ORDERS[before])

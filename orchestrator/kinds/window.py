@@ -1,17 +1,17 @@
 """Kind `window`: stagger two racers by a measured gap, and search for the widest at which both
 still emit. One trial is one whole search."""
 
+from resumebench.analysis.history import Role
 from resumebench.orchestrator.kinds.kind import Kind
-from resumebench.orchestrator.kinds.race import contest
-from resumebench.orchestrator.lab.cell import Cell
-from resumebench.orchestrator.lab.crew import Crew
-from resumebench.orchestrator.lab.trial import Trial
-from resumebench.orchestrator.workflow.client import APPROVE
+from resumebench.orchestrator.kinds.race import race_new_run
+from resumebench.orchestrator.lab import Cell, Crew, Trial
+from resumebench.orchestrator.workflow.answers import Racer
+from resumebench.orchestrator.workflow.bundled import APPROVE
 from resumebench.scenarios.subjects.interface import APPROVED_STEP
 
 _RESOLUTION_MS = 0.25
 _FIRST_STRIDE_MS = 2.0
-_MOST_PROBES = 24
+_MOST_RACES = 24
 _TRIES_AT_NO_GAP = 3
 
 
@@ -21,26 +21,26 @@ class WindowCell(Cell):
 
 
 def window(cell: WindowCell, crew: Crew, trial: Trial) -> None:
-    parker, racers = crew.worker("parker"), crew.workers("racer", 2)
+    parker, (first, second) = crew.worker("parker"), crew.workers(Role.RACER, 2)
 
     def both_emit(gap_ms: float) -> bool:
-        run = contest(cell, crew, trial, parker, racers, [APPROVE] * 2, [0, gap_ms])
+        run = race_new_run(crew, parker, [Racer(first, APPROVE), Racer(second, APPROVE, gap_ms)])
         return trial.fired(run).count(APPROVED_STEP) > 1
 
     if not any(both_emit(0) for _ in range(_TRIES_AT_NO_GAP)):
         return
     # The search knows nothing of node_ms: it starts from how long a resume was seen to take.
     inside_ms = 0.0
-    outside_ms = max(c.ended_ns - c.began_ns for c in trial.calls if c.role == "racer") / 1e6
-    for _ in range(_MOST_PROBES // 4):
+    outside_ms = max(c.ended_ns - c.began_ns for c in trial.calls if c.role == Role.RACER) / 1e6
+    for _ in range(_MOST_RACES // 4):
         if not both_emit(outside_ms):
             break
         inside_ms, outside_ms = outside_ms, 2 * outside_ms
     # Step down in doubling strides until one lands inside, which turns into plain bisection.
-    for probe in range(_MOST_PROBES):
+    for tries in range(_MOST_RACES):
         if outside_ms - inside_ms <= _RESOLUTION_MS:
             break
-        gap_ms = max(outside_ms - _FIRST_STRIDE_MS * 2**probe, (inside_ms + outside_ms) / 2)
+        gap_ms = max(outside_ms - _FIRST_STRIDE_MS * 2**tries, (inside_ms + outside_ms) / 2)
         if both_emit(gap_ms):
             inside_ms = gap_ms
         else:

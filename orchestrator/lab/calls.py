@@ -43,7 +43,7 @@ class Pending:
         """The call's record. Raises if the worker hung, died unasked or lacks the ability."""
         self.until(lambda: self.done, timeout_s)
         assert self._record
-        if self._record.status == "died" and not self.worker.doomed:
+        if self._record.status == "died" and not self.worker.retired:
             raise self.worker.process.failure(
                 f"{self._record.error} in {self._record.method}", WorkerDied
             )

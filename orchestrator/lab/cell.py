@@ -85,5 +85,9 @@ class Cell(BaseModel):
         """About how much processor time a trial takes."""
         return 20
 
+    def needs_own_store(self) -> bool:
+        """Whether each trial has an empty store, and so workers that serve no other trial."""
+        return False
+
     def idempotent_sink(self) -> bool:
         return False

@@ -4,10 +4,11 @@ import contextlib
 import json
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from resumebench.errors import HostLost, InstrumentError
 from resumebench.hosts.backends import Backend, Store, open_backend
@@ -18,9 +19,12 @@ from resumebench.orchestrator.lab.subjects import parse_subject
 from resumebench.orchestrator.lab.templates import Templates
 from resumebench.orchestrator.lab.trial import Ledger
 from resumebench.orchestrator.lab.worker import Worker
+from resumebench.scenarios.subjects.interface import Unsupported
 
 # Bounds memory and database connections. The trial in progress may hold more.
 _MOST_IDLE_WORKERS = 160
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -56,7 +60,9 @@ class Lab:
         self.backends: dict[str, Backend] = {}
         self.progress = progress
         self.scope = scope  # for what must last as long as the run
-        self._stores: dict[tuple[str, ...], SharedStore] = {}
+        self._stores: dict[Hashable, SharedStore] = {}
+        self._made: dict[Hashable, object] = {}
+        self._making: defaultdict[Hashable, threading.Lock] = defaultdict(threading.Lock)
         self._idle: dict[Worker, Recipe] = {}  # least recently used first
         self._workers: set[Worker] = set()
         self._lock = threading.RLock()
@@ -71,13 +77,28 @@ class Lab:
                 self.scope.callback(self._dismiss_everyone)
             return self.backends[name]
 
-    def store_of(self, cell: Cell, gate: str | None = None) -> SharedStore:
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gave, or how it failed, the first time that this run asked for the key."""
+        with self._making[key]:
+            if key not in self._made:
+                try:
+                    self._made[key] = make()
+                except (InstrumentError, Unsupported) as problem:
+                    self._made[key] = problem
+        if isinstance(made := self._made[key], Exception):
+            raise made
+        return cast(T, made)
+
+    def store_of(self, cell: Cell, gate: str | None = None, *apart: Hashable) -> SharedStore:
         """Each arm has its own, because versions and gates differ in their tables."""
-        arm = (cell.subject, cell.backend, gate or cell.gate)
+        arm = (cell.subject, cell.backend, gate or cell.gate, *apart)
         with self._lock:
             if arm not in self._stores:
-                self._stores[arm] = SharedStore(self.backend(cell.backend).new_store())
+                self._stores[arm] = self.new_store(cell)
             return self._stores[arm]
+
+    def new_store(self, cell: Cell) -> SharedStore:
+        return SharedStore(self.backend(cell.backend).new_store())
 
     def recipe(
         self,

@@ -1,4 +1,4 @@
-"""Conducts one trial, and turns whatever goes wrong with the instrument into a void record."""
+"""Runs one trial, and turns whatever goes wrong with the instrument into a void record."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,12 +16,12 @@ C = TypeVar("C", bound=Cell)
 
 
 @dataclass(frozen=True)
-class Conducted:
+class TrialResult:
     history: TrialHistory
     failure: InstrumentError | None = None
 
 
-def conduct(
+def run_trial(
     lab: Lab,
     protocol: Callable[[C, Crew, Trial], None],
     cell: C,
@@ -29,7 +29,7 @@ def conduct(
     rep: int = 0,
     seed: int = 0,
     side_by_side: bool = False,
-) -> Conducted:
+) -> TrialResult:
     trial = Trial(index, rep, seed, lab.ledger, cell.idempotent_sink())
     ending: dict[str, Any] = {"side_by_side": side_by_side}
     failure = None
@@ -45,4 +45,14 @@ def conduct(
         ending["void"] = str(miss)
     except InstrumentError as error:
         ending["void"], failure = error.without_log(), error
-    return Conducted(trial.close(**ending), failure)
+    return TrialResult(trial.close(**ending), failure)
+
+
+def run_or_raise(lab: Lab, protocol: Callable[[C, Crew, Trial], None], cell: C) -> TrialHistory:
+    """A trial that belongs to no run folder, and that later trials depend on."""
+    result = run_trial(lab, protocol, cell)
+    if result.history.unsupported:
+        raise Unsupported(result.history.unsupported)
+    if result.history.void:
+        raise result.failure or InstrumentError(result.history.void)
+    return result.history

@@ -3,7 +3,6 @@
 import itertools
 import threading
 import time
-from collections.abc import Iterable
 from typing import Any
 
 from resumebench.analysis.history import (
@@ -15,7 +14,6 @@ from resumebench.analysis.history import (
     TrialHistory,
     trial_id,
 )
-from resumebench.scenarios.subjects.interface import APPROVED_STEP, STEPS_BEFORE_QUESTION
 
 
 class Missed(Exception):
@@ -60,14 +58,8 @@ class Trial:
         self._runs.append(run := self._ledger.open_run(self))
         return run
 
-    def expect(self, due: Due) -> None:
-        self._dues.append(due)
-
-    def expect_workflow(self, run: str, workflow: str, answers: Iterable[Any]) -> None:
-        """Expect each step of a bundled workflow, with one of `answers` behind its question."""
-        for step in STEPS_BEFORE_QUESTION[workflow]:
-            self.expect(Due(run=run, step=step))
-        self.expect(Due(run=run, step=APPROVED_STEP, answers=tuple(answers)))
+    def expect(self, *dues: Due) -> None:
+        self._dues += dues
 
     def fault(
         self,

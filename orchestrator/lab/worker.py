@@ -2,14 +2,13 @@
 
 import itertools
 import time
-from collections.abc import Callable
 from typing import Any
 
 from resumebench.analysis.history import Mark
 from resumebench.hosts.process import Process
 from resumebench.hosts.remote.wire import Message
 from resumebench.orchestrator.lab.calls import Hold, Pending
-from resumebench.orchestrator.lab.trial import Ledger, Missed, Trial
+from resumebench.orchestrator.lab.trial import Ledger, Trial
 
 _call_ids = itertools.count()
 
@@ -20,13 +19,14 @@ class Worker:
         self.host = process.connection.host.name
         self.methods: frozenset[str] = frozenset()  # what its subject offers
         self.pending: dict[int, Pending] = {}
-        self.doomed = False  # its death is part of the experiment, and it is not used again
+        self.retired = False
+        self.warmed = False  # by waves that are not timed, where a kind runs those
         self._ledger = ledger
         self._holds: list[Hold] = []
-        self.enlist(None)
+        self.assign(None)
         process.on_event = self._receive
 
-    def enlist(
+    def assign(
         self, trial: Trial | None, name: str = "", node_ms: float = 0, timeout_s: float = 60
     ) -> None:
         self.trial = trial
@@ -84,32 +84,9 @@ class Worker:
         self._holds.append(hold := Hold(point, settle))
         return hold
 
-    def kill(self, at_ns: int | None = None, **detail: Any) -> None:
-        """A real SIGKILL from the agent, recorded once the wait status proves it."""
-        self.doom(at_ns, **detail)()
-
-    def doom(self, at_ns: int | None = None, **detail: Any) -> Callable[[], None]:
-        """Order the kill without waiting for it. What is returned waits, and records it."""
-        trial, process, connection = self.trial, self.process, self.process.connection
-        assert trial
-        self.doomed = True
-        order = connection.submit("signal", at_ns, name=process.name, signal_name="SIGKILL")
-
-        def confirm() -> None:
-            early_s = max(0, (at_ns or 0) - time.monotonic_ns()) / 1e9
-            status = process.wait(early_s + self.timeout_s)
-            connection.raise_if_lost()
-            if status != -9 or (sent_ns := order.result(self.timeout_s)) is None:
-                raise Missed(f"{self.name} {process.how_it_ended()} before the kill")
-            for pending in list(self.pending.values()):
-                pending.wait()
-            trial.fault("SIGKILL", self.name, connection.clock.from_host(sent_ns), at_ns, **detail)
-
-        return confirm
-
     def retire(self) -> None:
-        """Have it ended with its trial instead of kept warm. Call this after its last call."""
-        self.doomed = True
+        """It may die from now on, and is ended with its trial instead of being kept warm."""
+        self.retired = True
 
     def abandon_calls(self, status: str, why: str) -> None:
         while self.pending:

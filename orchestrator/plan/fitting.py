@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from resumebench.orchestrator.lab.cell import Cell
+from resumebench.orchestrator.lab import Cell
 from resumebench.orchestrator.lab.subjects import parse_subject
 from resumebench.scenarios.subjects.catalog import SUBJECTS
 from resumebench.scenarios.subjects.options import USUAL

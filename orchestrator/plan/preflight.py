@@ -5,36 +5,36 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from resumebench.errors import HostLost, InstrumentError
-from resumebench.orchestrator.lab.cell import Cell
-from resumebench.orchestrator.lab.lab import Lab, Recipe
+from resumebench.orchestrator.lab import Cell, Lab
+from resumebench.orchestrator.lab.lab import Recipe
 from resumebench.scenarios.subjects.interface import Unsupported
 
 Problem = InstrumentError | Unsupported
 
 
 @dataclass(frozen=True)
-class Rehearsed:
+class Unrunnable:
     """The cells that cannot run, by position, with the reason."""
 
     unsupported: dict[int, str] = field(default_factory=dict)
     failed: dict[int, str] = field(default_factory=dict)
 
 
-def rehearse(cells: Sequence[Cell], lab: Lab) -> Rehearsed:
+def preflight(cells: Sequence[Cell], lab: Lab) -> Unrunnable:
     """One broken subject or backend spares the others. Raises if it leaves nothing to run."""
-    rehearsed, errors = Rehearsed(), []
+    unrunnable, errors = Unrunnable(), []
     tried: dict[object, Problem | None] = {}
     for index, cell in enumerate(cells):
         reason = cell.unsupported()
         problem = Unsupported(reason) if reason else _problem(cell, lab, tried)
         if isinstance(problem, InstrumentError):
             errors.append(problem)
-            rehearsed.failed[index] = problem.without_log()
+            unrunnable.failed[index] = problem.without_log()
         elif problem:
-            rehearsed.unsupported[index] = str(problem)
-    if errors and len(errors) + len(rehearsed.unsupported) == len(cells):
+            unrunnable.unsupported[index] = str(problem)
+    if errors and len(errors) + len(unrunnable.unsupported) == len(cells):
         raise errors[0]
-    return rehearsed
+    return unrunnable
 
 
 def _problem(cell: Cell, lab: Lab, tried: dict[object, Problem | None]) -> Problem | None:

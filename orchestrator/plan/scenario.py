@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from resumebench import scenarios
 from resumebench.errors import BadInput
 from resumebench.orchestrator.kinds.table import KINDS, kind_named
-from resumebench.orchestrator.lab.cell import Cell
+from resumebench.orchestrator.lab import Cell
 from resumebench.orchestrator.plan.fitting import fitted
 from resumebench.spelling import canonical, choose, unknown
 from resumebench.toml_file import read_toml

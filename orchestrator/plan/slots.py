@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
-from resumebench.orchestrator.lab.cell import Cell
-from resumebench.orchestrator.lab.run_trial import Conducted
+from resumebench.orchestrator.lab import Cell
+from resumebench.orchestrator.lab.run_trial import TrialResult
 
 _SLEEPER_MS = 200
 _MOST_LANES = 16
@@ -42,13 +42,13 @@ def sleeps(cell: Cell) -> bool:
 def side_by_side(
     slots: Sequence[Slot],
     cores: int,
-    conduct: Callable[[Slot], Conducted],
+    run: Callable[[Slot], TrialResult],
     wanted: Callable[[Slot], bool],
-) -> Iterator[tuple[Slot, Conducted]]:
+) -> Iterator[tuple[Slot, TrialResult]]:
     """Run trials that mostly sleep in lanes: one more after a punctual trial, half as many after
     a late one, and never more than a quarter of the cores' worth of work."""
     waiting, lanes = deque(slots), 2
-    running: dict[Future[Conducted], Slot] = {}
+    running: dict[Future[TrialResult], Slot] = {}
 
     def fits(slot: Slot) -> bool:
         load = sum(s.cell.busy_ms() / s.expected_ms() for s in [slot, *running.values()])
@@ -59,17 +59,17 @@ def side_by_side(
         while waiting or running:
             while waiting and fits(waiting[0]):
                 if wanted(slot := waiting.popleft()):
-                    running[pool.submit(conduct, slot)] = slot
+                    running[pool.submit(run, slot)] = slot
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                slot, conducted = running.pop(future), future.result()
-                late = _was_late(slot, conducted)
+                slot, result = running.pop(future), future.result()
+                late = _was_late(slot, result)
                 lanes = max(1, lanes // 2) if late else min(_MOST_LANES, lanes + 1)
-                yield slot, conducted
+                yield slot, result
     finally:
         pool.shutdown(wait=False)  # trials under way end when the lab closes
 
 
-def _was_late(slot: Slot, conducted: Conducted) -> bool:
+def _was_late(slot: Slot, result: TrialResult) -> bool:
     tolerated_ns = _TOLERATED_LATENESS * slot.cell.asleep_ms() * 1e6
-    calls = conducted.history.calls
+    calls = result.history.calls
     return any(c.due_ns is not None and c.began_ns - c.due_ns > tolerated_ns for c in calls)

@@ -1,4 +1,4 @@
-"""Runs a scenario into a run folder: set up, rehearse each arm, conduct the trials, derive."""
+"""Runs a scenario into a run folder: set up, try each arm, run the trials, derive."""
 
 import importlib.metadata
 import itertools
@@ -22,9 +22,9 @@ from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.kinds.table import kind_named
 from resumebench.orchestrator.lab.cell import Cell
 from resumebench.orchestrator.lab.lab import Lab, open_lab
-from resumebench.orchestrator.lab.run_trial import Conducted, conduct
+from resumebench.orchestrator.lab.run_trial import TrialResult, run_trial
 from resumebench.orchestrator.plan import slots as schedule
-from resumebench.orchestrator.plan.preflight import rehearse
+from resumebench.orchestrator.plan.preflight import preflight
 from resumebench.orchestrator.plan.scenario import Scenario
 from resumebench.orchestrator.plan.slots import Slot
 from resumebench.orchestrator.run.folder import (
@@ -90,7 +90,7 @@ def derive(folder: Path) -> Summary[Row]:
 def record(
     scenario: Scenario, settings: Settings, watcher: Watcher
 ) -> tuple[Path, tuple[str, ...]]:
-    """Conduct the trials that the folder lacks. Returns it, and how the instrument failed."""
+    """Run the trials that the folder lacks. Returns it, and how the instrument failed."""
     if settings.dsn and any(cell.backend == "postgres" for cell in scenario.cells):
         from resumebench.hosts.backends.postgres import parse_dsn
 
@@ -106,7 +106,7 @@ def record(
         cells = _prepare(scenario, lab, folder)
         copy_published(kind_named(scenario.kind).cites, path)
         try:
-            failures = _conduct_all(scenario, cells, lab, folder, settings, watcher)
+            failures = _run_all(scenario, cells, lab, folder, settings, watcher)
         finally:
             _note_setting(lab, folder)
         if strays := folder.manifest.strays:
@@ -139,8 +139,8 @@ def _prepare(scenario: Scenario, lab: Lab, folder: RunFolder) -> list[Cell]:
     else:
         cells = list(kind.expand(scenario.cells, lab))
         folder.amend(cells=[cell.model_dump(mode="json") for cell in cells])
-    rehearsed = rehearse(cells, lab)
-    folder.amend(unsupported=rehearsed.unsupported, failed=rehearsed.failed)
+    unrunnable = preflight(cells, lab)
+    folder.amend(unsupported=unrunnable.unsupported, failed=unrunnable.failed)
     _note_setting(lab, folder)
     return cells
 
@@ -165,7 +165,7 @@ def _note_setting(lab: Lab, folder: RunFolder) -> None:
     )
 
 
-def _conduct_all(
+def _run_all(
     scenario: Scenario,
     cells: Sequence[Cell],
     lab: Lab,
@@ -191,27 +191,25 @@ def _conduct_all(
             watcher.finished(slot.expected_ms())
         return slot.index not in given_up
 
-    def run(slot: Slot, shared: bool = False) -> Conducted:
-        return conduct(lab, protocol, slot.cell, slot.index, slot.rep, scenario.seed, shared)
+    def run(slot: Slot, shared: bool = False) -> TrialResult:
+        return run_trial(lab, protocol, slot.cell, slot.index, slot.rep, scenario.seed, shared)
 
     sleepers = [slot for slot in slots if schedule.sleeps(slot.cell) and not settings.serial]
     alone = [slot for slot in slots if settings.serial or not schedule.sleeps(slot.cell)]
     cores = min(connection.facts["cores"] for connection in lab.fleet.connections)
     failures: dict[int, str] = {}
     failures_in_a_row: Counter[int] = Counter()
-    for slot, conducted in itertools.chain(
+    for slot, result in itertools.chain(
         ((slot, run(slot)) for slot in alone if wanted(slot)),
         schedule.side_by_side(sleepers, cores, lambda slot: run(slot, True), wanted),
     ):
-        folder.append(conducted.history)
+        folder.append(result.history)
         watcher.finished(slot.expected_ms())
-        if isinstance(conducted.failure, HostLost):
-            return [str(conducted.failure)]
-        if conducted.failure:
-            failures.setdefault(slot.index, f"trial {conducted.history.id}: {conducted.failure}")
-        failures_in_a_row[slot.index] = (
-            failures_in_a_row[slot.index] + 1 if conducted.failure else 0
-        )
-        if conducted.history.unsupported or failures_in_a_row[slot.index] >= _FAILURES_PER_CELL:
+        if isinstance(result.failure, HostLost):
+            return [str(result.failure)]
+        if result.failure:
+            failures.setdefault(slot.index, f"trial {result.history.id}: {result.failure}")
+        failures_in_a_row[slot.index] = failures_in_a_row[slot.index] + 1 if result.failure else 0
+        if result.history.unsupported or failures_in_a_row[slot.index] >= _FAILURES_PER_CELL:
             given_up.add(slot.index)
     return list(failures.values())

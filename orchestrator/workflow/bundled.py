@@ -1,37 +1,90 @@
-"""What the kinds `kill` and `fault` share: their keys, and what they know of the workflow.
+"""The workflows that come with resumebench, and the keys that choose among them."""
 
-The protocols learn of the workflow only through the cell's methods, so that a subclass can put
-another in its place.
-"""
-
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from resumebench.analysis.history import Due, State
-from resumebench.orchestrator.lab.cell import Cell
-from resumebench.orchestrator.lab.trial import Trial
-from resumebench.orchestrator.workflow.client import APPROVE, Client
+from resumebench.analysis.history import Due, Emission, State
+from resumebench.orchestrator.lab import Cell, Lab
+from resumebench.orchestrator.workflow.discovery import discover
+from resumebench.orchestrator.workflow.interface import Moment, Place, WorkflowMap
 from resumebench.scenarios.subjects.interface import APPROVED_STEP, STEPS_BEFORE_QUESTION
 
+APPROVE, REJECT = True, False
+# The keys that bear on a workflow's points. Cells that agree on them share the dry runs.
+_ARM = {"subject", "backend", "gate", "lease_s", "timeout_s", "workflow", "api", "durability"}
 
-class CrashCell(Cell):
+
+@dataclass(frozen=True)
+class Bundled:
+    steps: Sequence[str] = STEPS_BEFORE_QUESTION["approval"]  # those behind no question
+    # The other steps, each with the answers that its question is given.
+    answered: Mapping[str, Sequence[bool]] = field(
+        default_factory=lambda: {APPROVED_STEP: [APPROVE]}
+    )
+    rejected: Collection[str] = ()  # questions; a client approves all others
+
+    def dues(self, run: str) -> list[Due]:
+        return [
+            *(Due(run=run, step=step) for step in self.steps),
+            *(Due(run=run, step=s, answers=tuple(given)) for s, given in self.answered.items()),
+        ]
+
+    def answer(self, state: State, number: int) -> bool:
+        return REJECT if state.questions[0] in self.rejected else APPROVE
+
+    def address(self, question: str, by_ticket: bool) -> dict[str, Any]:
+        return {"question": question if by_ticket else None}
+
+    def as_fired(self, emission: Emission) -> str:
+        return emission.step
+
+    def point_at(self, moment: Moment) -> str:
+        return "answer accepted" if moment == "answered" else f"{moment} {APPROVED_STEP}"
+
+    def discover(self, lab: Lab, cell: Cell) -> WorkflowMap:
+        keys = {"workflow": "approval", **cell.model_dump(include=_ARM)}
+        return discover(lab, CrashCell.model_construct(**keys), self, _name)
+
+
+def _name(place: Place) -> str:
+    if place.point is None:
+        return "parked" + (f" #{place.request + 1}" if place.request else "")
+    return f"{place.point} in resume" + (f" {place.request}" if place.request > 1 else "")
+
+
+APPROVAL = Bundled()
+
+
+class BundledKeys(Cell):
     # "tasks" is the pipeline without its question and payment, as in the paper's SIGKILL probes.
     workflow: Literal["approval", "pipeline", "tasks"] = "pipeline"
     api: Literal["graph", "functional"] = "graph"
+
+    def options(self) -> dict[str, Any]:
+        """A key at its default is left out, so that any subject can run the cell."""
+        options = {**super().options(), "workflow": self.workflow}
+        if self.workflow == "tasks":
+            options |= {"workflow": "pipeline", "question": False}
+        return options | ({"api": self.api} if self.api != "graph" else {})
+
+    def bundled(self) -> Bundled:
+        if self.workflow == "tasks":
+            return Bundled(STEPS_BEFORE_QUESTION["pipeline"], {})
+        return Bundled(STEPS_BEFORE_QUESTION[self.workflow])
+
+
+class CrashKeys(Cell):
+    """For any workflow that is killed or disturbed at its points."""
+
     durability: Literal["default", "sync", "async", "exit"] = "default"
     sink: Literal["plain", "idempotent"] = "plain"
 
     def options(self) -> dict[str, Any]:
-        """A key at its default is left out, so that any subject can run the cell."""
-        options = {**super().options(), "workflow": self.workflow, "crashes": True}
-        if self.workflow == "tasks":
-            options |= {"workflow": "pipeline", "question": False}
-        if self.api != "graph":
-            options["api"] = self.api
+        options = {**super().options(), "crashes": True}
         if self.durability != "default":
             options["durability"] = self.durability
-        if self.idempotent_sink():
-            options["idempotent"] = True
-        return options
+        return options | ({"idempotent": True} if self.idempotent_sink() else {})
 
     def idempotent_sink(self) -> bool:
         return self.sink == "idempotent"
@@ -39,23 +92,6 @@ class CrashCell(Cell):
     def busy_ms(self) -> float:
         return 90
 
-    def expect(self, trial: Trial, run: str) -> None:
-        """Declare the effects that a run calls for."""
-        if self.workflow == "tasks":
-            for step in STEPS_BEFORE_QUESTION["pipeline"]:
-                trial.expect(Due(run=run, step=step))
-        else:
-            trial.expect_workflow(run, self.workflow, [APPROVE])
 
-    def answer(self, state: State, number: int) -> Any:
-        """The answer to a parked run's first open question, which is its `number`th from 0."""
-        return APPROVE
-
-    def effect_step(self) -> str:
-        """The step behind a question at whose effect faults are aimed."""
-        return APPROVED_STEP
-
-    def new_client(self, trial: Trial) -> Client:
-        run = trial.new_run()
-        self.expect(trial, run)
-        return Client(trial, run, self.answer, self.lease_s)
+class CrashCell(CrashKeys, BundledKeys):
+    pass

@@ -1,16 +1,14 @@
 """A careful client: brings a run to its end with documented calls only, or shows that none can."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from resumebench.analysis.history import State
-from resumebench.orchestrator.lab.calls import Pending, gather
-from resumebench.orchestrator.lab.trial import Trial
-from resumebench.orchestrator.lab.worker import Worker
-
-APPROVE, REJECT = True, False
+from resumebench.analysis.history import Role, State
+from resumebench.orchestrator.lab import Crew, Missed, Worker
+from resumebench.orchestrator.lab.calls import Hold, Pending, gather
+from resumebench.orchestrator.workflow.interface import Workflow
 
 _TRIES = 3
 _PATIENCE = 1.25  # leases, after which a dead owner's has surely run out
@@ -18,41 +16,71 @@ _TRIES_PER_LEASE = 4
 _MOST_REQUESTS = 200
 
 
-@dataclass(frozen=True)
+@dataclass
 class Client:
-    """The client of one run. All that it remembers is in the trial's calls."""
+    """The client of one run."""
 
-    trial: Trial
+    crew: Crew
+    workflow: Workflow
     run: str
-    # From a parked state, and the number of its first question in the run, counted from 0.
-    answer_to: Callable[[State, int], Any]
-    lease_s: float
+    latest: Pending | None = None  # the request that `proceed` sent last
 
-    def send(self, worker: Worker, state: State | None, **how: Any) -> Pending:
-        """The input if there is no state yet, and otherwise the answer that the run waits for."""
-        if state is None:
-            return worker.start(self.run, **how)
+    @classmethod
+    def begin(cls, crew: Crew, workflow: Workflow) -> "Client":
+        """The client of a new run, whose effects the trial then expects."""
+        crew.trial.expect(*workflow.dues(run := crew.trial.new_run()))
+        return cls(crew, workflow, run)
+
+    def answer(
+        self, worker: Worker, state: State, answer: Any = ..., by_ticket: bool = True, **how: Any
+    ) -> Pending:
+        """Answer the first open question, by default as the workflow calls for."""
         question = state.questions[0]
-        states = [c.state for c in list(self.trial.calls) if c.run == self.run and c.state]
-        asked = list(dict.fromkeys(s.questions[0] for s in [*states, state] if s.questions))
-        answer = self.answer_to(state, asked.index(question))
-        return worker.resume(self.run, question, answer, **how)
+        if answer is ...:
+            states = [c.state for c in list(self.crew.trial.calls) if c.run == self.run and c.state]
+            asked = list(dict.fromkeys(s.questions[0] for s in [*states, state] if s.questions))
+            answer = self.workflow.answer(state, asked.index(question))
+        address = self.workflow.address(question, by_ticket)
+        return worker.resume(self.run, answer=answer, **address, **how)
 
-    def walk(self, worker: Worker, at_ns: int | None = None) -> Iterator[Pending]:
-        """The run's requests, each sent when asked for, until it ends or one of them fails."""
-        state = None
-        for _ in range(_MOST_REQUESTS):
-            yield (request := self.send(worker, state, at_ns=None if state else at_ns))
-            state = request.wait().state
-            if state is None or not state.questions:
+    def proceed(self, worker: Worker, **how: Any) -> Pending | None:
+        """Send the input, or the answer that the last reply asks for. None once the run has ended
+        or a request has failed."""
+        if self.latest is None:
+            self.latest = worker.start(self.run, **how)
+        elif (state := self.latest.wait().state) and state.questions:
+            self.latest = self.answer(worker, state, **how)
+        else:
+            return None
+        return self.latest
+
+    def walk(self, worker: Worker, count: int | None = None) -> Iterator[Pending]:
+        """The run's next requests, each sent when it is asked for."""
+        for _ in range(_MOST_REQUESTS if count is None else count):
+            if not (request := self.proceed(worker)):
                 return
+            yield request
 
-    def look(self, worker: Worker, role: str = "client") -> State | None:
+    def park(self, worker: Worker) -> State:
+        """Start the run, which has to come to a question."""
+        (request,) = self.walk(worker, 1)
+        request.question()
+        return request.state()
+
+    def proceed_to(self, worker: Worker, point: str) -> Hold | None:
+        """Send the next request, and wait until it stands at the point and the worker's other
+        threads have done all that they can. None if it ends without passing the point."""
+        hold = worker.hold(point, settle=True)
+        if not self.proceed(worker):
+            raise Missed(f'the run ended before "{point}"')
+        return hold if hold.stands() else None
+
+    def look(self, worker: Worker, role: str = Role.CLIENT) -> State | None:
         """None if the run cannot be read."""
         return worker.inspect(self.run, role=role).wait().state
 
     def finish(
-        self, workers: Sequence[Worker], *, operator: bool = True, first_look: str = "client"
+        self, workers: Sequence[Worker], *, operator: bool = True, first_look: str = Role.CLIENT
     ) -> None:
         """Inspect the run, have the workers make the call that its state asks for, and repeat.
         Ends on an inspection. `operator` must be false while an earlier owner may be at work."""
@@ -72,7 +100,7 @@ class Client:
     def resubmit(self, workers: Sequence[Worker]) -> None:
         """Send the input again whatever is stored, and keep at it while the run is leased."""
         for _ in self.attempts():
-            replies = gather(worker.start(self.run, role="client") for worker in workers)
+            replies = gather(worker.start(self.run, role=Role.CLIENT) for worker in workers)
             if any(reply.status != "refused" for reply in replies):
                 return
             if (state := self.look(workers[0])) and state.status == "in_doubt":
@@ -80,18 +108,19 @@ class Client:
 
     def attempts(self) -> Iterator[bool]:
         """Paces the tries at one call. The last begins after any lease has run out."""
-        until_s, tries = time.monotonic() + _PATIENCE * self.lease_s, 0
+        lease_s = self.crew.cell.lease_s
+        until_s, tries = time.monotonic() + _PATIENCE * lease_s, 0
         while True:
             last = (tries := tries + 1) >= _TRIES and time.monotonic() >= until_s
             yield True
             if last:
                 return
-            time.sleep(max(0, min(self.lease_s / _TRIES_PER_LEASE, until_s - time.monotonic())))
+            time.sleep(max(0, min(lease_s / _TRIES_PER_LEASE, until_s - time.monotonic())))
 
     def _is_over(self, state: State | None, operator: bool) -> bool:
         if state and state.status == "unknown":
             # Starting anew would hide that an acknowledged run was lost.
-            requests = [c for c in list(self.trial.calls) if c.method in ("start", "resume")]
+            requests = [c for c in list(self.crew.trial.calls) if c.method in ("start", "resume")]
             return any(c.run == self.run and c.status == "ok" for c in requests)
         return state is not None and state.status in (
             "finished",
@@ -101,17 +130,13 @@ class Client:
     def _advance(self, workers: Sequence[Worker], state: State) -> None:
         if state.status == "unknown":
             # From one worker only: a second input would be a second run, by anyone's rules.
-            self.send(workers[0], None, role="client").wait()
+            workers[0].start(self.run, role=Role.CLIENT).wait()
         elif state.status == "in_doubt":
             if "release" in workers[0].methods:
-                fired = self.trial.fired(self.run)
-                workers[0].call("release", run=self.run, fired=fired, role="operator").wait()
+                own = [e for e in list(self.crew.trial.emissions) if e.run == self.run]
+                fired = list(map(self.workflow.as_fired, own))
+                workers[0].call("release", run=self.run, fired=fired, role=Role.OPERATOR).wait()
         elif state.questions:
-            gather(self.send(worker, state, role="client") for worker in workers)
+            gather(self.answer(worker, state, role=Role.CLIENT) for worker in workers)
         else:
-            gather(worker.recover(self.run, role="client") for worker in workers)
-
-
-def finish(client: Worker, trial: Trial, run: str, answer: Any, lease_s: float) -> None:
-    """Finish a run whose earlier owners have ended, giving one answer to every question."""
-    Client(trial, run, lambda state, number: answer, lease_s).finish([client])
+            gather(worker.recover(self.run, role=Role.CLIENT) for worker in workers)

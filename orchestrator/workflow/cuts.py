@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
-Order = Literal["in_turn", "behind", "ahead"]
-ORDERS: tuple[Order, ...] = ("in_turn", "behind", "ahead")
+from resumebench.analysis.points import Point
+
+WriteOrder = Literal["in_turn", "behind", "ahead"]
+ORDERS: tuple[WriteOrder, ...] = ("in_turn", "behind", "ahead")
 
 
 @dataclass(frozen=True)
@@ -20,14 +22,12 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class Leg:
-    """The points of one request."""
-
+class RequestPoints:
     points: tuple[str, ...]  # in turn: each store operation as early as it can be, and whole
     needs: Mapping[str, frozenset[str]]  # the points that must have been passed before each
     operations: frozenset[str]  # the points at which a store operation begins
 
-    def cut(self, point: str, order: Order) -> Cut:
+    def cut(self, point: str, order: WriteOrder) -> Cut:
         """Steps run on as far as they can. Of the store operations, `behind` lets through those
         that the point needs, `in_turn` those before it, and `ahead` all that do not need it."""
         allowed: Collection[str] = {
@@ -43,14 +43,16 @@ class Leg:
                 (standing if stops else passed).add(other)
         return Cut(frozenset(passed), frozenset(standing))
 
-    def distinct_orders(self, point: str) -> list[Order]:
-        first_with: dict[Cut, Order] = {}
+    def distinct_orders(self, point: str) -> list[WriteOrder]:
+        first_with: dict[Cut, WriteOrder] = {}
         for order in ORDERS:
             first_with.setdefault(self.cut(point, order), order)
         return list(first_with.values())
 
 
-def learn(points: Collection[str], traces: Sequence[Sequence[str]], steps: Collection[str]) -> Leg:
+def learn(
+    points: Collection[str], traces: Sequence[Sequence[str]], steps: Collection[str]
+) -> RequestPoints:
     """A point needs another if no trace has it first. So the traces should include, for each
     point, one in which it was held back while everything else ran on."""
     places = [{point: place for place, point in enumerate(trace)} for trace in traces]
@@ -59,15 +61,14 @@ def learn(points: Collection[str], traces: Sequence[Sequence[str]], steps: Colle
         return all(p.get(early, len(p)) < p[late] for p in places if late in p)
 
     needs = {late: frozenset(e for e in points if always_before(e, late)) for late in points}
+    parsed = {point: Point.parse(point) for point in points}
     operations = frozenset(
-        point
-        for point in points
-        if point.startswith("before ") and point.removeprefix("before ").split(" #")[0] not in steps
+        t for t, p in parsed.items() if p.side == "before" and p.name not in steps
     )
 
     def turn(point: str) -> tuple[bool, bool, int, float]:
         usual_place = median(p[point] for p in places if point in p)
-        opens = not point.startswith("after ")
+        opens = parsed[point].side != "after"
         return opens, point not in operations, len(needs[point]), usual_place
 
     in_turn: list[str] = []
@@ -75,4 +76,4 @@ def learn(points: Collection[str], traces: Sequence[Sequence[str]], steps: Colle
     while waiting:
         in_turn.append(next(point for point in waiting if needs[point] <= set(in_turn)))
         waiting.remove(in_turn[-1])
-    return Leg(tuple(in_turn), needs, operations)
+    return RequestPoints(tuple(in_turn), needs, operations)

@@ -11,7 +11,7 @@ from resumebench.hosts.remote.provision import cache_folder
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.kinds.table import kind_named
 from resumebench.orchestrator.lab.lab import open_lab
-from resumebench.orchestrator.lab.run_trial import conduct
+from resumebench.orchestrator.lab.run_trial import run_trial
 from resumebench.scenarios.subjects.catalog import SUBJECTS
 
 FRAMEWORKS = [name for name in SUBJECTS if name != "langgraph"]
@@ -74,7 +74,7 @@ def trial(lab):
             keys["lease_s"] = 2  # or a stall of a busy machine would pass for a dead worker
         experiment = kind_named(kind)
         cell = experiment.cell(subject=subject, **{"lease_s": 0.2, "timeout_s": 120, **keys})
-        history = conduct(lab, experiment.protocol, cell).history
+        history = run_trial(lab, experiment.protocol, cell).history
         assert not history.void
         return history
 

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from resumebench.orchestrator.kinds.fault import FaultCell
+from resumebench.analysis.kinds.check.probes import Family
+from resumebench.orchestrator.faults.named import FaultKeys
 from resumebench.orchestrator.lab.cell import MOST_RACERS
 from resumebench.orchestrator.lab.subjects import parse_subject
 from resumebench.scenarios.subjects.catalog import SUBJECTS
@@ -14,11 +15,7 @@ from resumebench.scenarios.subjects.catalog import SUBJECTS
 EVERY_PROBE = "all"
 
 
-class CheckCell(FaultCell):
-    # These choose among the bundled workflows.
-    workflow: Literal["pipeline"] = Field("pipeline", exclude=True)
-    api: Literal["graph"] = Field("graph", exclude=True)
-
+class CheckCell(FaultKeys):
     target: str  # FILE.py:NAME or MODULE:NAME
     root: str = ""  # the project's folder, if a langgraph.json says so
     input: str = "{}"
@@ -57,16 +54,19 @@ class CheckCell(FaultCell):
             return f"a check runs with no gate or with resumegate, not with {self.gate}"
         if self.gate == "resumegate" and self.durability not in ("default", "sync"):
             return f"resumegate forces sync durability, so this is not {self.durability}"
-        return super(FaultCell, self).unsupported()
+        return super().unsupported()
 
     def idempotent_sink(self) -> bool:
         """A call has a key only where the user has said that the receiver honours it."""
         return True
 
+    def needs_own_store(self) -> bool:
+        """No worker serves twice, because the user's modules would remember."""
+        return True
+
     def asleep_ms(self) -> float:
-        if self.probe.startswith("fault"):
-            return super().asleep_ms()
-        return 1000 * self.lease_s if self.gate != "none" and self.probe.startswith("kill") else 0
+        waits = self.gate != "none" and self.probe.startswith(Family.KILL)
+        return 1000 * self.lease_s if waits else super().asleep_ms()
 
     def busy_ms(self) -> float:
         return 60

@@ -5,17 +5,16 @@ import io
 import json
 import os
 import secrets
-import threading
 import zipfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from weakref import WeakKeyDictionary
 
 from resumebench.errors import BadInput
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.environments import Environment, interpreter
 from resumebench.orchestrator.kinds.check.cell import CheckCell
-from resumebench.orchestrator.lab.lab import Lab
+from resumebench.orchestrator.lab import Lab
 
 _ROOT_MARKS = ("pyproject.toml", "langgraph.json", "setup.py", "requirements.txt")
 _LEFT_BEHIND = frozenset({"__pycache__", "node_modules", "results"})
@@ -55,10 +54,6 @@ _module = Module(**{project!r})
 preload, open = _module.preload, _module.open
 """
 
-_staged: WeakKeyDictionary[Connection, set[str]] = WeakKeyDictionary()
-_nonces: WeakKeyDictionary[Lab, str] = WeakKeyDictionary()
-_staging = threading.Lock()
-
 
 def root_of(target: str, root: str = "") -> Path:
     """The nearest folder above the workflow that looks like a project's."""
@@ -69,16 +64,16 @@ def root_of(target: str, root: str = "") -> Path:
     return next((f for f in above if any((f / mark).is_file() for mark in _ROOT_MARKS)), home)
 
 
-def stage(lab: Lab, cell: CheckCell) -> None:
-    with _staging:
-        nonce = _nonces.setdefault(lab, secrets.token_hex(4))
-        for connection in lab.fleet.connections:
-            if cell.module() not in _staged.setdefault(connection, set()):
-                overlay = _overlay(lab, connection, cell.backend)
-                project = {**_project(lab, connection, cell), "nonce": nonce}
-                source = _MODULE.format(overlay=overlay, project=project)
-                connection.upload(f"{connection.home}/code/{cell.module()}.py", source.encode())
-                _staged[connection].add(cell.module())
+def send_project(lab: Lab, cell: CheckCell) -> None:
+    def send(connection: Connection) -> None:
+        overlay = _overlay(lab, connection, cell.backend)
+        nonce = lab.once("nonce", lambda: secrets.token_hex(4))
+        project = {**_project(lab, connection, cell), "nonce": nonce}
+        source = _MODULE.format(overlay=overlay, project=project)
+        connection.upload(f"{connection.home}/code/{cell.module()}.py", source.encode())
+
+    for connection in lab.fleet.connections:
+        lab.once((connection, cell.module()), partial(send, connection))
 
 
 def _file(target: str) -> Path | None:
@@ -146,7 +141,9 @@ def _overlay(lab: Lab, connection: Connection, backend: str) -> list[str]:
     if not (python := connection.host.python):
         return []
     savers = _SAVERS.get(backend, {})
-    process = connection.spawn("survey", [python, "-c", _WHAT_IS_MISSING, "langgraph", *savers])
+    process = connection.spawn(
+        "look for savers", [python, "-c", _WHAT_IS_MISSING, "langgraph", *savers]
+    )
     if process.wait(_STEP_S) != 0:
         raise BadInput(str(process.failure(f"could not run {python}.")))
     missing = json.loads(process.lines[-1])

@@ -1,24 +1,22 @@
-"""Two plain runs of the user's workflow, which show its questions, its effects and its points."""
+"""The user's workflow, as two plain runs of it show: its questions and its effects."""
 
+import itertools
 import json
-import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from resumebench.analysis.history import Call, State, TrialHistory
-from resumebench.analysis.kinds.check.checker import Site, calls_per_site
+from resumebench.analysis.history import Call, Due, Emission, Role, State, TrialHistory
+from resumebench.analysis.kinds.check.checker import Site, calls_per_site, dues_of
 from resumebench.errors import BadInput, CallFailed, WorkerDied, WorkerHung
 from resumebench.orchestrator.kinds.check.cell import CheckCell
-from resumebench.orchestrator.kinds.check.project import stage
-from resumebench.orchestrator.lab.crew import Crew
-from resumebench.orchestrator.lab.lab import Lab
-from resumebench.orchestrator.lab.run_trial import conduct
-from resumebench.orchestrator.lab.trial import Trial
-from resumebench.orchestrator.lab.worker import Worker
+from resumebench.orchestrator.kinds.check.project import send_project
+from resumebench.orchestrator.lab import Cell, Crew, Lab, Trial, Worker
+from resumebench.orchestrator.lab.run_trial import run_or_raise
 from resumebench.orchestrator.workflow.client import Client
-from resumebench.orchestrator.workflow.discovery import Place
+from resumebench.orchestrator.workflow.discovery import discover
+from resumebench.orchestrator.workflow.interface import Moment, Place, WorkflowMap
+from resumebench.scenarios.subjects.interface import Unsupported
 from resumebench.secrets import redact
 
 MOST_QUESTIONS = 20
@@ -27,16 +25,16 @@ _LOOK_S = 5
 
 
 @dataclass(frozen=True)
-class Survey:
-    gate: str  # resumegate also if the workflow came gated
-    saver: str
-    answers: Sequence[Any]
-    questions: Sequence[State]  # the run as it parked, before each answer
-    due: Mapping[Site, int]
-    effects: Sequence[Sequence[str]]  # by request, the first of which is the input
-    places: Mapping[str, Place]
-    doubt: str  # why no probe of this workflow could pass, if so
-    silent: Sequence[str]  # the named effects that never fired
+class OwnWorkflow:
+    arm: CheckCell  # with the gate and the saver that the workflow turned out to need
+    questions: Sequence[State] = ()  # the run as it parked, before each answer
+    due: Mapping[Site, int] = field(default_factory=dict)
+    effects: Sequence[Sequence[str]] = ()  # by request, the first of which is the input
+    doubt: str = ""  # why no probe of this workflow could pass, if so
+    silent: Sequence[str] = ()  # the named effects that never fired
+
+    def dues(self, run: str) -> list[Due]:
+        return dues_of(run, self.due)
 
     def answer(self, state: State, number: int) -> Any:
         """A race or a crash can change a question's id, so it is known by where it is asked."""
@@ -47,8 +45,37 @@ class Survey:
                 if all(asked.detail[key] == state.detail[key] for key in keys)
             ]
             if alike:
-                return _nth(self.answers, min(alike, key=lambda place: abs(place - number)))
-        return _nth(self.answers, number)
+                number = min(alike, key=lambda place: abs(place - number))
+                break
+        answers = json.loads(self.arm.answers)
+        return answers[min(number, len(answers) - 1)]
+
+    def address(self, question: str, by_ticket: bool) -> dict[str, Any]:
+        """A bare `Command(resume=...)`, unless parallel questions or the gate forbid it."""
+        parallel = any(asked.questions[1:] for asked in self.questions)
+        return {
+            "question": question,
+            "bare": not (by_ticket or parallel or self.arm.gate != "none"),
+        }
+
+    def as_fired(self, emission: Emission) -> str:
+        return f"{emission.step} {emission.item}"
+
+    def point_at(self, moment: Moment) -> str:
+        """At the first effect behind a question, or else the first of all. The user's code has no
+        point where it gets its answer."""
+        before, *behind = self.effects
+        step = next(itertools.chain(*behind, before))
+        return f"{'after' if moment == 'after' else 'before'} {step}"
+
+    def discover(self, lab: Lab, cell: Cell) -> WorkflowMap:
+        return discover(lab, self.arm, self, _name)
+
+
+def _name(place: Place) -> str:
+    if place.point is None:
+        return f"parked at question {place.request + 1}"
+    return f"{place.point} on answer {place.request}"
 
 
 class _Reopen(Exception):
@@ -58,33 +85,23 @@ class _Reopen(Exception):
         self.keys = keys
 
 
-_surveys: WeakKeyDictionary[Lab, dict[CheckCell, Survey]] = WeakKeyDictionary()
-_surveying = threading.Lock()
-
-
-def survey_of(lab: Lab, cell: CheckCell) -> Survey:
-    """Made once for each arm. Raises BadInput if the workflow cannot be run as described."""
-    stage(lab, cell)
+def own_workflow(lab: Lab, cell: CheckCell) -> OwnWorkflow:
+    """Found once for each arm. Raises BadInput if the workflow cannot be run as described."""
+    send_project(lab, cell)
     aside = {"probe": "control", "fault": "none", "racers": 2, "node_ms": 0, "answer_by": "thread"}
     cell = cell.model_copy(update=aside)
-    with _surveying:
-        known = _surveys.setdefault(lab, {})
-        if cell not in known:
-            lab.progress(f"running {cell.target} plainly")
-            known[cell] = found = _survey(lab, cell)
-            known[cell.model_copy(update={"gate": found.gate, "saver": found.saver})] = found
-        return known[cell]
+    found = lab.once(cell, lambda: _from_plain_runs(lab, cell))
+    return lab.once(found.arm, lambda: found)
 
 
-def _nth(answers: Sequence[Any], number: int) -> Any:
-    return answers[min(number, len(answers) - 1)]
-
-
-def _survey(lab: Lab, cell: CheckCell) -> Survey:
+def _from_plain_runs(lab: Lab, cell: CheckCell) -> OwnWorkflow:
+    lab.progress(f"running {cell.target} plainly")
     try:
-        first, second = _plain_run(lab, cell), _plain_run(lab, cell)
+        first, second = run_or_raise(lab, _walk, cell), run_or_raise(lab, _walk, cell)
+    except Unsupported as lack:
+        raise BadInput(str(lack)) from None
     except _Reopen as needed:
-        return _survey(lab, cell.model_copy(update=needed.keys))
+        return _from_plain_runs(lab, cell.model_copy(update=needed.keys))
     requests = _requests(first)
     questions = [call.state for call in requests if call.state and call.state.questions]
     answers, due = json.loads(cell.answers), calls_per_site(first)
@@ -109,31 +126,18 @@ def _survey(lab: Lab, cell: CheckCell) -> Survey:
             "code remembers what it has paid, put {thread_id} in the ids of --input"
         )
     fired = [[e.step for e in first.emissions if e.call == call.id] for call in requests]
-    saver = cell.options()["saver"]
-    places = _places(_points(first), _points(second))
-    return Survey(cell.gate, saver, answers, questions, due, fired, places, doubt, silent)
-
-
-def _plain_run(lab: Lab, cell: CheckCell) -> TrialHistory:
-    conducted = conduct(lab, _walk, cell)
-    if conducted.failure:
-        raise conducted.failure
-    if conducted.history.unsupported:
-        raise BadInput(conducted.history.unsupported)
-    return conducted.history
+    arm = cell.model_copy(update={"saver": cell.options()["saver"]})
+    return OwnWorkflow(arm, questions, due, fired, doubt, silent)
 
 
 def _walk(cell: CheckCell, crew: Crew, trial: Trial) -> None:
-    crew.use_own_store()
     worker = _open(cell, crew)
     described = worker.call("describe").value()
     if described["gated"] and cell.gate == "none":
         raise _Reopen(gate="resumegate")
     if described["async"] and cell.saver == "auto":
         raise _Reopen(saver="async")
-    worker.traced = True
-    answers = json.loads(cell.answers)
-    client = Client(trial, trial.new_run(), lambda _, number: _nth(answers, number), cell.lease_s)
+    client = Client.begin(crew, OwnWorkflow(cell))
     for number, request in enumerate(client.walk(worker)):
         doing = f"answer {number}" if number else "its input"
         if not request.ends_within(worker.timeout_s):
@@ -154,7 +158,7 @@ def _walk(cell: CheckCell, crew: Crew, trial: Trial) -> None:
 
 def _open(cell: CheckCell, crew: Crew) -> Worker:
     try:
-        return crew.worker("owner")
+        return crew.worker(Role.OWNER)
     except CallFailed as error:
         if error.raised == "WorkflowError":
             raise BadInput(error.said) from None
@@ -187,22 +191,3 @@ def _failure(cell: CheckCell, worker: Worker, call: Call, doing: str) -> Excepti
 
 def _requests(run: TrialHistory) -> list[Call]:
     return [call for call in run.calls if call.method in ("start", "resume")]
-
-
-def _points(run: TrialHistory) -> list[list[str]]:
-    """By request. Reads are left out: a kill at one leaves what a kill at its neighbour does."""
-    marks = sorted(run.marks, key=lambda mark: mark.at_ns)
-    return [
-        [mark.name for mark in marks if mark.call == call.id and "get_tuple" not in mark.name]
-        for call in _requests(run)
-    ]
-
-
-def _places(first: Sequence[Sequence[str]], second: Sequence[Sequence[str]]) -> dict[str, Place]:
-    places: dict[str, Place] = {}
-    for leg, (points, again) in enumerate(zip(first, second, strict=False)):
-        for point in filter(again.__contains__, points):
-            places[f"{point} on answer {leg}" if point in places else point] = Place(leg, point)
-        if leg + 1 < len(first):
-            places[f"parked at question {leg + 1}"] = Place(leg, None)
-    return {**places, "finished": Place(len(first) - 1, None)}

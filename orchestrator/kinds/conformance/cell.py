@@ -7,14 +7,11 @@ from pydantic import AfterValidator
 
 from resumebench.analysis.kinds.conformance.probes import PROBES, PROPERTIES
 from resumebench.errors import BadInput
-from resumebench.orchestrator.kinds.conformance.moves import Stage, abilities_of, require_workflow
+from resumebench.orchestrator.kinds.conformance.abilities import abilities_of, require_workflow
 from resumebench.orchestrator.kinds.conformance.protocols import PROTOCOLS, Protocol
 from resumebench.orchestrator.kinds.kind import Kind
-from resumebench.orchestrator.lab.cell import Cell
-from resumebench.orchestrator.lab.crew import Crew
-from resumebench.orchestrator.lab.lab import Lab
+from resumebench.orchestrator.lab import Cell, Crew, Lab, Trial
 from resumebench.orchestrator.lab.subjects import parse_subject
-from resumebench.orchestrator.lab.trial import Trial
 from resumebench.scenarios.subjects.abilities import Abilities
 from resumebench.scenarios.subjects.interface import Unsupported
 from resumebench.spelling import choose
@@ -87,7 +84,8 @@ def probe(cell: ConformanceCell, crew: Crew, trial: Trial) -> None:
     abilities, methods = abilities_of(crew.lab, cell, trial)
     trial.measures["documented"] = dict(abilities.documented)
     _require(protocol, abilities, methods)
-    protocol.conduct(Stage(cell, crew, trial, {"workflow": protocol.workflow, **protocol.options}))
+    crew.options = {"workflow": protocol.workflow, **protocol.options}
+    protocol.run(crew)
 
 
 def _require(protocol: Protocol, abilities: Abilities, methods: frozenset[str]) -> None:

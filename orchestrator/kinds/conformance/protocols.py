@@ -1,122 +1,132 @@
 """The protocol of each conformance probe, written against the subject interface. They record."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from resumebench.analysis.history import Due
+from resumebench.analysis.history import Due, Role
 from resumebench.analysis.kinds.kill.judge import CONTROL
 from resumebench.errors import InstrumentError
-from resumebench.orchestrator.kinds.conformance.moves import RACE_NODE_MS, Stage
-from resumebench.orchestrator.kinds.fault import FaultCell, fault
-from resumebench.orchestrator.kinds.kill import KillCell, kill
-from resumebench.orchestrator.kinds.race import contest
+from resumebench.orchestrator.kinds import fault, kill
+from resumebench.orchestrator.kinds.kind import Kind
+from resumebench.orchestrator.kinds.race import race_new_run
+from resumebench.orchestrator.lab import Cell, Crew, Worker
 from resumebench.orchestrator.lab.calls import gather
-from resumebench.orchestrator.workflow.client import APPROVE, REJECT
+from resumebench.orchestrator.lab.crew import open_crew
+from resumebench.orchestrator.workflow.answers import Racer, repeat
+from resumebench.orchestrator.workflow.bundled import APPROVAL, APPROVE, REJECT, Bundled
+from resumebench.orchestrator.workflow.client import Client
 
+RACE_NODE_MS = 250  # long enough for racers to meet on a busy machine
 _NO_SUCH_QUESTION = "f" * 32
 _TWINS = 3
 _FORK = "fork"
+_PREAMBLE = Bundled(("s1", "ask"))
+_TWO_QUESTIONS = Bundled(answered={"pay": [APPROVE], "ship": [REJECT]})
 
 
-def answer_elsewhere(stage: Stage, *steps: str) -> None:
-    run = stage.new_run(*steps, pay=APPROVE)
-    question = stage.worker("parker").start(run).question()
-    approver = stage.worker("approver", 1)
-    approver.resume(run, question, APPROVE).wait()
-    stage.finish(approver, run)
+def _racers(crew: Crew, count: int) -> list[Worker]:
+    racers = crew.workers(Role.RACER, count)
+    for racer in racers:
+        racer.node_ms = max(racer.node_ms, RACE_NODE_MS)
+    return racers
 
 
-def status_read(stage: Stage) -> None:
-    run = stage.new_run(pay=APPROVE)
-    question = stage.worker("parker").start(run).question()
-    reader, approver = stage.worker("reader"), stage.worker("approver", 1)
-    reader.call("peek" if "peek" in reader.methods else "inspect", run=run).wait()
-    approver.resume(run, question, APPROVE).wait()
-    stage.finish(approver, run)
+def answer_elsewhere(crew: Crew, workflow: Bundled = APPROVAL, read_first: bool = False) -> None:
+    client = Client.begin(crew, workflow)
+    asked = client.park(crew.worker("parker"))
+    reader = crew.worker(Role.READER) if read_first else None
+    approver = crew.worker(Role.APPROVER, 1)
+    if reader:
+        reader.call("peek" if "peek" in reader.methods else "inspect", run=client.run).wait()
+    client.answer(approver, asked).wait()
+    client.finish([approver])
 
 
-def crash(stage: Stage, runs: int = 1, **keys: Any) -> None:
+def as_kind(kind: Kind[Any], crew: Crew, runs: int = 1, **keys: Any) -> None:
+    """Another kind's protocol within this trial, on this cell's arm."""
+    cell = kind.cell(**{**crew.cell.model_dump(include=set(Cell.model_fields)), **keys})
     for _ in range(runs):
-        stage.borrow(kill, KillCell, order="in_turn", **keys)
+        with open_crew(crew.lab, cell, crew.trial) as theirs:
+            kind.protocol(cell, theirs, crew.trial)
 
 
-def race(stage: Stage, answers: tuple[bool, ...] = (APPROVE,) * 4, threads: bool = False) -> None:
-    racers = stage.racers(1) * len(answers) if threads else stage.racers(len(answers))
-    parker, at_once = stage.worker("parker"), [0] * len(answers)
-    contest(stage.cell, stage.crew, stage.trial, parker, racers, answers, at_once)
+def race(crew: Crew, answers: tuple[bool, ...] = (APPROVE,) * 4, threads: bool = False) -> None:
+    workers = _racers(crew, 1) * len(answers) if threads else _racers(crew, len(answers))
+    race_new_run(crew, crew.worker("parker"), list(map(Racer, workers, answers)))
 
 
-def answer_again(stage: Stage, second: bool) -> None:
-    run = stage.new_run(pay=APPROVE)
-    question = stage.worker("parker").start(run).question()
-    approver = stage.worker("approver")
-    approver.resume(run, question, APPROVE).wait()
-    stage.worker("duplicate", 1).resume(run, question, second).wait()
-    stage.finish(approver, run)
+def answer_again(crew: Crew, second: bool) -> None:
+    client = Client.begin(crew, APPROVAL)
+    asked, approver = client.park(crew.worker("parker")), crew.worker(Role.APPROVER)
+    repeat(client, asked, approver, crew.worker(Role.DUPLICATE, 1), second)
+    client.finish([approver])
 
 
-def unknown_id(stage: Stage) -> None:
-    run = stage.new_run(pay=APPROVE)
-    stage.worker("parker").start(run).question()
+def unknown_id(crew: Crew) -> None:
+    client = Client.begin(crew, APPROVAL)
+    client.park(crew.worker("parker"))
     # The process that sent the stray answer goes on, so that nothing else is put to the test.
-    stranger = stage.worker("stranger", 1)
-    stranger.resume(run, _NO_SUCH_QUESTION, REJECT).wait()
-    stage.finish(stranger, run)
+    stranger = crew.worker(Role.STRANGER, 1)
+    stranger.resume(client.run, _NO_SUCH_QUESTION, REJECT).wait()
+    client.finish([stranger])
 
 
-def two_questions(stage: Stage, between: str = "", by_id: bool = True) -> None:
+def two_questions(crew: Crew, between: str = "", by_id: bool = True) -> None:
     """Approve the first question, perhaps do something stale, and reject the second."""
-    run = stage.new_run(pay=APPROVE, ship=REJECT)
-    question = stage.worker("parker").start(run).question()
-    first = question if by_id else None
-    second = stage.worker("approver").resume(run, first, APPROVE).wait().state
+    client = Client.begin(crew, _TWO_QUESTIONS)
+    asked, approver = client.park(crew.worker("parker")), crew.worker(Role.APPROVER)
     if between == "duplicate":
-        stage.worker("duplicate", 1).resume(run, first, APPROVE).wait()
-    elif between == "recover":
-        stage.worker("recoverer", 1).recover(run).wait()
-    stage.finish(stage.worker("client", 1), run, second.questions if second else ())
+        second = repeat(client, asked, approver, crew.worker(Role.DUPLICATE, 1), by_ticket=by_id)
+    else:
+        second = client.answer(approver, asked, by_ticket=by_id).wait().state
+    if between == "recover":
+        crew.worker(Role.RECOVERER, 1).recover(client.run).wait()
+    client.workflow = replace(_TWO_QUESTIONS, rejected=second.questions if second else ())
+    client.finish([crew.worker(Role.CLIENT, 1)])
 
 
-def parallel_questions(stage: Stage) -> None:
-    run, parker = stage.new_run("close", pay=APPROVE, ship=REJECT), stage.worker("parker")
-    questions = parker.start(run).state().questions
+def parallel_questions(crew: Crew) -> None:
+    client = Client.begin(crew, replace(_TWO_QUESTIONS, steps=("s1", "close")))
+    questions = (parker := crew.worker("parker")).start(client.run).state().questions
     if len(questions) != 2:
         raise InstrumentError(f"the workflow parked at {len(questions)} questions, not at two")
-    racers = stage.racers(2)
-    release_ns = stage.crew.next_instant(2)
+    racers = _racers(crew, 2)
+    release_ns = crew.next_instant(2)
     gather(
-        racer.resume(run, question, answer, at_ns=release_ns)
+        racer.resume(client.run, question, answer, at_ns=release_ns)
         for racer, question, answer in zip(racers, questions, (APPROVE, REJECT), strict=True)
     )
-    stage.finish(parker, run, rejected=questions[1:])
+    client.workflow = replace(_TWO_QUESTIONS, rejected=questions[1:])
+    client.finish([parker])
 
 
-def fork(stage: Stage, resent: bool = False) -> None:
-    run, parker = stage.new_run(pay=APPROVE), stage.worker("parker")
-    stage.trial.expect(Due(run=run, branch=_FORK, step="pay", answers=(REJECT,)))
-    question = parker.start(run).question()
-    bookmark = parker.call("bookmark", run=run).value()
-    stage.worker("approver").resume(run, question, APPROVE).wait()
+def fork(crew: Crew, resent: bool = False) -> None:
+    client, parker = Client.begin(crew, APPROVAL), crew.worker("parker")
+    crew.trial.expect(Due(run=client.run, branch=_FORK, step="pay", answers=(REJECT,)))
+    asked = client.park(parker)
+    bookmark = parker.call("bookmark", run=client.run).value()
     if resent:
-        stage.worker("duplicate", 1).resume(run, question, APPROVE).wait()
+        repeat(client, asked, crew.worker(Role.APPROVER), crew.worker(Role.DUPLICATE, 1))
+    else:
+        client.answer(crew.worker(Role.APPROVER), asked).wait()
     for host in range(1 + resent):
-        forker = stage.worker("forker", 1 + host)
-        forker.call("fork", run=run, bookmark=bookmark, answer=REJECT, branch=_FORK).wait()
-    parker.inspect(run).wait()
+        forker = crew.worker(Role.FORKER, 1 + host)
+        forker.call("fork", run=client.run, bookmark=bookmark, answer=REJECT, branch=_FORK).wait()
+    parker.inspect(client.run).wait()
 
 
-def invalid_write(stage: Stage) -> None:
-    run, auditor = stage.new_run("spoil"), stage.worker("auditor", 1)
-    stage.worker("writer").start(run).wait()
+def invalid_write(crew: Crew) -> None:
+    run, auditor = Client.begin(crew, Bundled(("s1", "spoil"), {})).run, crew.worker("auditor", 1)
+    crew.worker("writer").start(run).wait()
     auditor.call("stored_notes", run=run).wait()
     auditor.inspect(run).wait()
 
 
 @dataclass(frozen=True)
 class Protocol:
-    conduct: Callable[[Stage], None]
+    run: Callable[[Crew], None]
     workflow: str = "approval"
     needs: tuple[str, ...] = ()  # "fork", "question_ids"
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -124,12 +134,12 @@ class Protocol:
 
 
 def _kill(point: str, options: Mapping[str, Any] | None = None, **keys: Any) -> Protocol:
-    conduct = partial(crash, point=point, **(options or {}), **keys)
-    return Protocol(conduct, options=options or {}, outwaits_lease=point != CONTROL)
+    run = partial(as_kind, kill.KIND, order="in_turn", point=point, **(options or {}), **keys)
+    return Protocol(run, options=options or {}, outwaits_lease=point != CONTROL)
 
 
 def _fault(name: str) -> Protocol:
-    return Protocol(lambda stage: stage.borrow(fault, FaultCell, fault=name), outwaits_lease=True)
+    return Protocol(partial(as_kind, fault.KIND, fault=name), outwaits_lease=True)
 
 
 _TASKS = {"api": "functional", "durability": "sync"}  # as in the paper's own SIGKILL probes
@@ -140,7 +150,7 @@ PROTOCOLS = {
     "cold-restart": _kill("parked"),
     "crash-prefix": _kill("before s2"),
     "interrupt": Protocol(answer_elsewhere),
-    "code-above-question": Protocol(lambda stage: answer_elsewhere(stage, "ask"), "preamble"),
+    "code-above-question": Protocol(partial(answer_elsewhere, workflow=_PREAMBLE), "preamble"),
     "crash-continue": _kill("before s2"),
     "crash-resubmit": _kill("before s2", recovery="resubmit"),
     "resubmit-control": _kill(CONTROL, recovery="resubmit"),
@@ -173,7 +183,7 @@ PROTOCOLS = {
     "fork-resent": Protocol(partial(fork, resent=True), needs=("fork",)),
     "crash-finishes": _kill("before pay"),
     "node-error": _fault("raise_after_answer"),
-    "status-read": Protocol(status_read),
+    "status-read": Protocol(partial(answer_elsewhere, read_first=True)),
     "two-questions": Protocol(two_questions, "two_questions"),
     "two-questions-one-step": Protocol(two_questions, "two_in_one_step"),
     "parallel-questions": Protocol(parallel_questions, "parallel_questions", _IDS),

@@ -3,7 +3,6 @@
 import queue
 import time
 from collections.abc import Sequence
-from weakref import WeakKeyDictionary
 
 from resumebench.hosts import bundle
 from resumebench.hosts.connection import Connection
@@ -11,7 +10,7 @@ from resumebench.hosts.environments import Environment, interpreter
 from resumebench.hosts.host import Endpoint
 from resumebench.hosts.process import Process
 from resumebench.hosts.remote.wire import Message
-from resumebench.orchestrator.lab.lab import Lab
+from resumebench.orchestrator.lab import Lab
 
 # A range, because the newest no longer runs on Python 3.10, which a host may have.
 LOCUST = Environment(("locust>=2.40,<2.49",), apart=True)
@@ -20,25 +19,29 @@ _START_S = 120
 _LOOK_FOR_DEATHS_S = 0.5
 
 
-class Swarm:
+class Generators:
+    """Kept from trial to trial, since Locust is slow to start. They end with the agents."""
+
     def __init__(self, lab: Lab, per_host: int) -> None:
         self.places = lab.fleet.connections * per_host  # where each generator runs
-        self._events: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._processes: list[Process] = []
         self._pythons = {}
         for connection in lab.fleet.connections:
             lab.progress(f"preparing Locust on {connection.host.name}")
             self._pythons[connection] = interpreter(connection, LOCUST).python
+
+    def start(self, lab: Lab) -> None:
+        """Unless all are running."""
+        if self._processes and not any(process.ended for process in self._processes):
+            return
+        self.stop()
+        self._events: queue.SimpleQueue[Message] = queue.SimpleQueue()
         try:
             self._leader = self._assemble(lab)
             self.version: str = self._next("assembled", time.monotonic() + _START_S)["version"]
         except BaseException:
-            self.disband()
+            self.stop()
             raise
-
-    @property
-    def sound(self) -> bool:
-        return bool(self._processes) and not any(process.ended for process in self._processes)
 
     def send(self, plans: Sequence[Message]) -> None:
         """Give each generator its plan."""
@@ -53,7 +56,7 @@ class Swarm:
                 raise self._leader.failure(f"could not send its plan: {report['failure']}")
         return sorted(reports, key=lambda report: report["number"])
 
-    def disband(self) -> None:
+    def stop(self) -> None:
         while self._processes:
             self._processes.pop().discard()
 
@@ -90,16 +93,3 @@ class Swarm:
             if event["event"] == wanted:
                 return event
         raise self._processes[0].failure(f'did not send "{wanted}" in time')
-
-
-_swarms: WeakKeyDictionary[Lab, dict[int, Swarm]] = WeakKeyDictionary()
-
-
-def swarm_of(lab: Lab, per_host: int) -> Swarm:
-    """Kept from trial to trial, since Locust is slow to start. It ends with the agents."""
-    swarms = _swarms.setdefault(lab, {})
-    if per_host in swarms and not swarms[per_host].sound:
-        swarms.pop(per_host).disband()
-    if per_host not in swarms:
-        swarms[per_host] = Swarm(lab, per_host)
-    return swarms[per_host]

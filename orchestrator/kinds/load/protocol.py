@@ -1,28 +1,29 @@
 """Kind `load`: orders arrive at a set rate at an HTTP approval service, whether or not it keeps
 up. Each order parks a run and then approves it."""
 
-import contextlib
 import math
 import random
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from resumebench.hosts.host import Endpoint
 from resumebench.hosts.remote.wire import Message
+from resumebench.orchestrator.faults.fault import Aim, Site
+from resumebench.orchestrator.faults.schedule import Strike, as_data
+from resumebench.orchestrator.faults.targets import Workers
+from resumebench.orchestrator.faults.workers import Freeze, Kill
 from resumebench.orchestrator.kinds.kind import Kind
-from resumebench.orchestrator.kinds.load.generators import Swarm, swarm_of
+from resumebench.orchestrator.kinds.load.generators import Generators
+from resumebench.orchestrator.lab import Cell, Crew, Trial, Worker
 from resumebench.orchestrator.lab.calls import gather
-from resumebench.orchestrator.lab.cell import Cell, Milliseconds, Number, Seconds
-from resumebench.orchestrator.lab.crew import Crew
+from resumebench.orchestrator.lab.cell import Milliseconds, Number, Seconds
 from resumebench.orchestrator.lab.subjects import parse_subject
-from resumebench.orchestrator.lab.trial import Trial
-from resumebench.orchestrator.lab.worker import Worker
-from resumebench.orchestrator.workflow import client
-from resumebench.orchestrator.workflow.client import APPROVE
+from resumebench.orchestrator.workflow.bundled import APPROVAL
+from resumebench.orchestrator.workflow.client import Client
 from resumebench.secrets import redact
 
 MOST_ORDERS = 200_000
@@ -80,38 +81,35 @@ class Service:
         self.workers = crew.workers("server", cell.workers)
         self.endpoints = [_listen(worker, 0) for worker in self.workers]
 
-    def kill_and_replace(self, place: int, at_ns: int) -> None:
-        self.workers[place].kill(at_ns)
+    def replace(self, place: int) -> None:
         self.workers[place] = self._crew.worker("server", place, fresh=True)
         _listen(self.workers[place], self.endpoints[place].port)
 
-    def stall(self, trial: Trial, at_ns: int, stall_ms: float) -> None:
-        processes = [worker.process for worker in self.workers]
-        stopped_ns = [process.signal("SIGSTOP", at_ns) or at_ns for process in processes]
-        for process in processes:
-            process.signal("SIGCONT", max(stopped_ns) + int(stall_ms * 1e6))
-        trial.fault("stall", "every server", min(stopped_ns), at_ns, stall_ms=stall_ms)
-
 
 def load(cell: LoadCell, crew: Crew, trial: Trial) -> None:
-    swarm = swarm_of(crew.lab, cell.generators)
+    lab = crew.lab
+    generators = lab.once(("generators", cell.generators), lambda: Generators(lab, cell.generators))
+    generators.start(lab)
     service = Service(cell, crew)
-    _warm(cell, trial, service.workers)
+    _warm(crew, service.workers)
     orders = _plan(cell, trial)
-    routes = [_routes(crew, service, place) for place in range(len(swarm.places))]
+    routes = [_routes(crew, service, place) for place in range(len(generators.places))]
     start_ns = crew.next_instant() + _LEAD_NS + len(orders) * _LEAD_PER_ORDER_NS
-    with _disbanded_on_failure(swarm):
-        swarm.send(_shares(cell, swarm, orders, routes, start_ns))
-        _disturb(cell, trial, service, start_ns)
+    try:
+        generators.send(_shares(cell, generators, orders, routes, start_ns))
+        _disturb(cell, crew, service, start_ns)
         left_s = (start_ns - time.monotonic_ns()) / 1e9 + cell.duration_s + cell.grace_s
-        reports = swarm.reports(max(0, left_s) + cell.timeout_s)
-    trial.measures |= _merged(swarm, orders, reports)
+        reports = generators.reports(max(0, left_s) + cell.timeout_s)
+    except BaseException:
+        generators.stop()  # or the orders that they still send would count in the next trial
+        raise
+    trial.measures |= _merged(generators, orders, reports)
     trial.measures |= {"start_ns": start_ns - trial.began_ns, "kills": cell.kills}
     gather(worker.call("drain") for worker in service.workers)
     for (run, _, _), stage in zip(orders, trial.measures["stage"], strict=True):
         if stage != "unsent":
-            trial.expect_workflow(run, "approval", [APPROVE])
-            client.finish(service.workers[0], trial, run, APPROVE, cell.lease_s)
+            trial.expect(*APPROVAL.dues(run))
+            Client(crew, APPROVAL, run).finish([service.workers[0]])
 
 
 Order = tuple[str, int, bool]  # its run, when it is due, and whether its approval is sent twice
@@ -122,11 +120,11 @@ def _listen(worker: Worker, port: int) -> Endpoint:
     return Endpoint(address, worker.call("listen", address=address, port=port).value())
 
 
-def _warm(cell: LoadCell, trial: Trial, workers: Sequence[Worker]) -> None:
+def _warm(crew: Crew, workers: Sequence[Worker]) -> None:
     for worker in [*workers] * _WARMING_RUNS:
-        trial.expect_workflow(run := trial.new_run(), "approval", [APPROVE])
-        worker.resume(run, worker.start(run).question(), APPROVE).wait()
-        client.finish(worker, trial, run, APPROVE, cell.lease_s)
+        client = Client.begin(crew, APPROVAL)
+        client.answer(worker, client.park(worker)).wait()
+        client.finish([worker])
 
 
 def _plan(cell: LoadCell, trial: Trial) -> list[Order]:
@@ -148,12 +146,12 @@ def _routes(crew: Crew, service: Service, place: int) -> list[Endpoint]:
 
 def _shares(
     cell: LoadCell,
-    swarm: Swarm,
+    generators: Generators,
     orders: Sequence[Order],
     routes: Sequence[Sequence[Endpoint]],
     start_ns: int,
 ) -> list[Message]:
-    count = len(swarm.places)
+    count = len(generators.places)
     return [
         {
             "start_ns": place.clock.to_host(start_ns),
@@ -162,36 +160,31 @@ def _shares(
             "services": routes[number],
             "orders": orders[number::count],
         }
-        for number, place in enumerate(swarm.places)
+        for number, place in enumerate(generators.places)
     ]
 
 
-@contextlib.contextmanager
-def _disbanded_on_failure(swarm: Swarm) -> Iterator[None]:
-    """Or it would go on sending, and its reports would be taken for the next trial's."""
-    try:
-        yield
-    except BaseException:
-        swarm.disband()
-        raise
-
-
-def _disturb(cell: LoadCell, trial: Trial, service: Service, start_ns: int) -> None:
+def _disturb(cell: LoadCell, crew: Crew, service: Service, start_ns: int) -> None:
     """Kills are evenly spaced and take the workers in turn. The stall is centred on the load."""
-    duration_ns = int(cell.duration_s * 1e9)
-    events: list[tuple[int, int | None]] = [
-        (duration_ns * (n + 1) // (cell.kills + 1), n % cell.workers) for n in range(cell.kills)
-    ]
-    if cell.stall_ms:
-        events.append(((duration_ns - int(cell.stall_ms * 1e6)) // 2, None))
-    for after_ns, victim in sorted(events, key=lambda event: event[0]):
-        if victim is None:
-            service.stall(trial, start_ns + after_ns, cell.stall_ms)
-        elif time.monotonic_ns() < start_ns + duration_ns:  # replacing the last may have been slow
-            service.kill_and_replace(victim, start_ns + after_ns)
+    duration_ms, site = 1000 * cell.duration_s, Site(crew)
+    kills = [Strike(Kill(), duration_ms * (n + 1) / (cell.kills + 1)) for n in range(cell.kills)]
+    stall = Strike(Freeze(cell.stall_ms), (duration_ms - cell.stall_ms) / 2)
+    strikes = sorted([*kills, stall] if cell.stall_ms else kills, key=lambda s: s.at_ms or 0)
+    crew.trial.measures["schedule"] = list(map(as_data, strikes))
+    for strike in strikes:
+        at_ns = start_ns + int((strike.at_ms or 0) * 1e6)
+        if strike is stall:
+            everyone = Workers(*service.workers, name="every server")
+            strike.fault.inflict(Aim(site, everyone, "stall", at_ns, {"stall_ms": cell.stall_ms}))
+        elif time.monotonic_ns() < start_ns + duration_ms * 1e6:  # a replacement may have been slow
+            victim = kills.index(strike) % cell.workers
+            strike.fault.inflict(Aim(site, Workers(service.workers[victim]), at_ns=at_ns))
+            service.replace(victim)
 
 
-def _merged(swarm: Swarm, orders: Sequence[Order], reports: Sequence[Message]) -> dict[str, Any]:
+def _merged(
+    generators: Generators, orders: Sequence[Order], reports: Sequence[Message]
+) -> dict[str, Any]:
     """Columns with one entry for each order. The orders are the trial's last runs."""
     columns: dict[str, list[Any]] = {name: [None] * len(orders) for name in reports[0]["orders"]}
     errors: Counter[str] = Counter()
@@ -207,10 +200,10 @@ def _merged(swarm: Swarm, orders: Sequence[Order], reports: Sequence[Message]) -
             for name in ("sent_twice", "queued", "refusals")
         },
         "errors": dict(errors),
-        "locust": swarm.version,
+        "locust": generators.version,
         "generators": [
             {"host": place.host.name, "cpu_share": report["cpu_share"]}
-            for place, report in zip(swarm.places, reports, strict=True)
+            for place, report in zip(generators.places, reports, strict=True)
         ],
     }
 

@@ -7,7 +7,7 @@ from resumebench.analysis.kinds.fault.figures import sections
 from resumebench.analysis.kinds.fault.judge import DESCRIPTIONS
 from resumebench.hosts.backends.pgbouncer import find_pgbouncer
 from resumebench.hosts.transports.local import LocalHost
-from resumebench.orchestrator.kinds.fault import FAULTS
+from resumebench.orchestrator.faults.named import FAULTS
 from resumebench.orchestrator.lab.lab import open_lab
 
 SHORT = {"kind": "fault", "workflow": "approval", "lease_s": 0.3, "reps": 1}

@@ -1,0 +1,208 @@
+"""Follows a schedule: drives the client of one run, and strikes and heals faults on the way."""
+
+import contextlib
+import time
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
+
+from resumebench.analysis.history import Role
+from resumebench.orchestrator.faults import schedule as steps
+from resumebench.orchestrator.faults.fault import Aim, Site
+from resumebench.orchestrator.faults.targets import Workers
+from resumebench.orchestrator.lab import Crew, Missed, Worker
+from resumebench.orchestrator.lab.calls import Hold, Pending
+from resumebench.orchestrator.workflow.answers import Racer, answer_at_once
+from resumebench.orchestrator.workflow.client import Client
+from resumebench.orchestrator.workflow.cuts import Cut
+from resumebench.orchestrator.workflow.interface import Workflow
+from resumebench.scenarios.subjects.interface import Unsupported
+
+_LEAD_NS = 2_000_000
+_LOOK_S = 0.005
+_REACH_S = 10
+
+
+def follow(schedule: steps.Schedule, crew: Crew, workflow: Workflow, name: str = "") -> None:
+    """`name` is what the history calls the faults, instead of by their classes."""
+    crew.trial.measures["schedule"] = list(map(steps.as_data, schedule))
+    driver = _Driver(schedule, crew, workflow, name)
+    with driver.in_force:
+        for step in schedule:
+            driver.take(step)
+
+
+class _Driver:
+    def __init__(self, schedule: steps.Schedule, crew: Crew, workflow: Workflow, name: str):
+        self.crew, self.name, self.site = crew, name, Site(crew)
+        self.client = Client.begin(crew, workflow)
+        self.in_force = contextlib.ExitStack()
+        # How long to wait for a call that may be waiting for the worker that a fault holds up.
+        self.patience_s = 3 * crew.cell.lease_s + 3 + crew.cell.node_ms / 1000
+        self.detail: dict[str, Any] = {}  # where the owner stands, for the history
+        self.start_ns: int | None = None
+        self.rival: Hold | None = None  # of the racer that did not become the owner
+        self.takeover: Future[None] | None = None
+        self._owner: Worker | None = None
+        strikes = [step for step in schedule if isinstance(step, steps.Strike)]
+        self.timed = any(strike.at_ms is not None for strike in strikes)
+        for strike in strikes:
+            strike.fault.prepare(self.site)
+        # It opens first, because a fault may keep it from opening later.
+        self.successors = self._successors(steps.Recover()) if steps.TakeOver() in schedule else []
+
+    @property
+    def owner(self) -> Worker:
+        if self._owner is None:
+            way = {"address": self.site.address} if self.site.address else {}
+            # The victims of timed faults are all new, so that they run at one pace.
+            self._owner = self.crew.worker(Role.OWNER, self.site.host, fresh=self.timed, **way)
+            self._owner.traced = True
+        return self._owner
+
+    def take(self, step: steps.Step) -> None:
+        match step:
+            case steps.Send():
+                self._send(step)
+            case steps.StopAt(moment, raced):
+                self.detail = {"point": (point := self.client.workflow.point_at(moment))}
+                self.site.hold = self._race_to(point) if raced else self._stop_at(point)
+            case steps.RunTo():
+                self._run_to(step)
+            case steps.Strike():
+                self._strike(step)
+            case steps.GoOn(at_most_s):
+                self.site.release()
+                limit_s = self.patience_s if at_most_s is None else at_most_s
+                self._call().ends_within(min(limit_s, self.crew.cell.timeout_s))
+            case steps.TakeOver():
+                self._take_over()
+            case steps.Heal():
+                self.in_force.close()
+            case steps.Recover():
+                self._recover(step)
+
+    def _call(self) -> Pending:
+        assert self.client.latest, "the schedule has sent no request yet"
+        return self.client.latest
+
+    def _send(self, step: steps.Send) -> None:
+        if step.new_owner:
+            self._owner = None
+        left = step.count
+        if self.start_ns and not self.client.latest:
+            self.client.proceed(self.owner, at_ns=self.start_ns)
+            left = left and left - 1
+        list(self.client.walk(self.owner, left))
+        self._call().wait()
+
+    def _stop_at(self, point: str) -> Hold:
+        while not (hold := self.client.proceed_to(self.owner, point)):
+            if not self._call().state().questions:
+                raise Unsupported(f'the workflow never passes the point "{point}"')
+        return hold
+
+    def _race_to(self, point: str) -> Hold:
+        workers = self.crew.workers(Role.RACER, 2, self.site.host)
+        state = next(self.client.walk(workers[0])).state()
+        while state.questions:
+            holds = [worker.hold(point) for worker in workers]
+            calls = answer_at_once(self.client, state, [Racer(worker) for worker in workers])
+            if (first := _first_to_stand(holds, calls)) is not None:
+                self._owner, self.client.latest = workers[first], calls[first]
+                self.rival = holds[1 - first]
+                return holds[first]
+            if not any(call.wait().status == "ok" for call in calls):
+                break
+            state = workers[0].inspect(self.client.run).state()
+        raise Missed(f'no racer came to "{point}"')
+
+    def _run_to(self, step: steps.RunTo) -> None:
+        found = self.client.workflow.discover(self.crew.lab, self.crew.cell)
+        if (place := found.places.get(step.place)) is None:
+            raise Unsupported(f'this arm has no point "{step.place}"')
+        self.detail = {"point": step.place}
+        for request in self.client.walk(self.owner, place.request + (place.point is None)):
+            request.value()
+        if place.point and step.order:
+            points = found.requests[place.request]
+            self._force(points.cut(place.point, step.order), points.points, place.point)
+        elif place.point:
+            self.site.hold = self.client.proceed_to(self.owner, place.point)
+            if not self.site.hold:
+                raise Missed(f'the worker never passed "{place.point}"')
+
+    def _force(self, cut: Cut, points: tuple[str, ...], point: str) -> None:
+        holds = {other: self.owner.hold(other) for other in points if other not in cut.passed}
+        if not (request := self.client.proceed(self.owner)):
+            raise Missed(f'the run ended before "{point}"')
+        due, limit_s = cut.passed | cut.standing, _REACH_S + self.crew.cell.node_ms / 1000
+        request.within(lambda: due <= request.points or request.done, limit_s)
+        if missing := sorted(due - request.points):
+            if request.done:
+                request.wait()
+            raise Missed(f'the order could not be forced: the worker never came to "{missing[0]}"')
+        self.site.hold = holds.pop(point)
+        self.site.held_back = list(holds.values())
+
+    def _strike(self, step: steps.Strike) -> None:
+        target, at_ns, detail = Workers(self.owner), None, self.detail
+        if step.at_ms is not None:
+            self.start_ns = self.start_ns or self.crew.next_instant(2) + _LEAD_NS
+            at_ns, detail = self.start_ns + int(step.at_ms * 1e6), {"at_ms": step.at_ms}
+        name = self.name or type(step.fault).__name__
+        aim = Aim(self.site, target, name, at_ns, detail)
+        self.in_force.enter_context(step.fault.strike(aim))
+
+    def _take_over(self) -> None:
+        until_s, pool = time.monotonic() + self.crew.cell.lease_s, ThreadPoolExecutor(1)
+        self.takeover = pool.submit(
+            self.client.finish, self.successors, operator=False, first_look=Role.WITNESS
+        )
+        pool.shutdown(wait=False)
+        wait([self.takeover], self.patience_s)
+        time.sleep(max(0, until_s - time.monotonic()))
+
+    def _recover(self, step: steps.Recover) -> None:
+        client = self.client
+        self.site.release()
+        self.in_force.close()
+        self._call().wait()  # an operator may step in only after that
+        # A racer that lost may be refused, run the step too, or wait for whoever finishes the run.
+        waiting = None
+        if self.rival and self.rival.call:
+            self.rival.waive()
+            waiting = None if self.rival.call.ends_within(self.patience_s) else self.rival.call
+        if self.takeover:
+            self.takeover.result()
+        workers = self.successors or self._successors(step)
+        if step.resubmit:
+            client.look(workers[0], Role.WITNESS)
+            client.resubmit(workers)
+        looked = self.takeover or step.resubmit
+        client.finish(workers, first_look=Role.CLIENT if looked else Role.WITNESS)
+        if step.always and not any(call.role == Role.CLIENT for call in self.crew.trial.calls):
+            workers[0].recover(client.run, role=Role.CLIENT).wait()
+            client.look(workers[0])
+        if waiting:
+            waiting.ends_within(self.patience_s)
+            client.look(workers[0])
+
+    def _successors(self, step: steps.Recover) -> list[Worker]:
+        workers = self.crew.workers(step.role, step.workers, self.site.host + 1, fresh=True)
+        # One stays warm in place of an owner that is gone, so that a trial costs one fork.
+        replaces = bool(self._owner and self._owner.retired and not self.timed)
+        for spare in workers[replaces:]:
+            self.crew.scope.callback(spare.retire)
+        return workers
+
+
+def _first_to_stand(holds: list[Hold], calls: list[Pending]) -> int | None:
+    def standing() -> list[int]:
+        return [place for place, hold in enumerate(holds) if hold.ack is not None]
+
+    deadline_s = time.monotonic() + calls[0].worker.timeout_s
+    while not standing() and (open_calls := [call for call in calls if not call.done]):
+        if time.monotonic() > deadline_s:
+            open_calls[0].wait(_LOOK_S)
+        open_calls[0].within(lambda: bool(standing()), _LOOK_S)
+    return next(iter(standing()), None)
