@@ -13,13 +13,14 @@ from resumebench.orchestrator.lab import Crew, Missed, Worker
 from resumebench.orchestrator.lab.calls import Hold, Pending
 from resumebench.orchestrator.workflow.answers import Racer, answer_at_once
 from resumebench.orchestrator.workflow.client import Client
-from resumebench.orchestrator.workflow.cuts import Cut
+from resumebench.orchestrator.workflow.cuts import RequestPoints, WriteOrder
 from resumebench.orchestrator.workflow.interface import Workflow
 from resumebench.scenarios.subjects.interface import Unsupported
 
 _LEAD_NS = 2_000_000
 _LOOK_S = 0.005
 _REACH_S = 10
+_REST_S = 0.03
 
 
 def follow(schedule: steps.Schedule, crew: Crew, workflow: Workflow, name: str = "") -> None:
@@ -124,25 +125,31 @@ class _Driver:
         for request in self.client.walk(self.owner, place.request + (place.point is None)):
             request.value()
         if place.point and step.order:
-            points = found.requests[place.request]
-            self._force(points.cut(place.point, step.order), points.points, place.point)
+            self._force(found.requests[place.request], place.point, step.order, step.exact)
         elif place.point:
             self.site.hold = self.client.proceed_to(self.owner, place.point)
             if not self.site.hold:
                 raise Missed(f'the worker never passed "{place.point}"')
 
-    def _force(self, cut: Cut, points: tuple[str, ...], point: str) -> None:
-        holds = {other: self.owner.hold(other) for other in points if other not in cut.passed}
+    def _force(self, points: RequestPoints, point: str, order: WriteOrder, exact: bool) -> None:
+        cut = points.cut(point, order)
+        held = [
+            p for p in points.points if p not in cut.passed and (exact or p in points.operations)
+        ]
+        hold, others = self.owner.hold(point), [self.owner.hold(p) for p in held if p != point]
         if not (request := self.client.proceed(self.owner)):
             raise Missed(f'the run ended before "{point}"')
-        due, limit_s = cut.passed | cut.standing, _REACH_S + self.crew.cell.node_ms / 1000
-        request.within(lambda: due <= request.points or request.done, limit_s)
+        due = cut.passed | cut.standing
+        if exact:
+            limit_s = _REACH_S + self.crew.cell.node_ms / 1000
+            request.within(lambda: due <= request.points or request.done, limit_s)
+        else:
+            due = _give_way(request, hold, others, due)
         if missing := sorted(due - request.points):
             if request.done:
                 request.wait()
             raise Missed(f'the order could not be forced: the worker never came to "{missing[0]}"')
-        self.site.hold = holds.pop(point)
-        self.site.held_back = list(holds.values())
+        self.site.hold, self.site.held_back = hold, others
 
     def _strike(self, step: steps.Strike) -> None:
         target, at_ns, detail = Workers(self.owner), None, self.detail
@@ -194,6 +201,28 @@ class _Driver:
         for spare in workers[replaces:]:
             self.crew.scope.callback(spare.retire)
         return workers
+
+
+def _give_way(
+    request: Pending, hold: Hold, others: list[Hold], due: frozenset[str]
+) -> frozenset[str]:
+    """Whenever the worker comes to rest short of the point, let one held operation through."""
+    while not (due <= request.points or request.done):
+        passed = len(request.points)
+
+        def moved(passed: int = passed) -> bool:
+            return len(request.points) > passed or request.done
+
+        if request.within(moved, _REST_S):
+            continue
+        if hold.ack is not None:
+            break
+        if standing := next((other for other in others if other.ack is not None), None):
+            others.remove(standing)
+            standing.release()
+        else:
+            request.until(moved)
+    return frozenset([hold.point])
 
 
 def _first_to_stand(holds: list[Hold], calls: list[Pending]) -> int | None:

@@ -34,6 +34,8 @@ class RunTo:
 
     place: str
     order: WriteOrder | None = None  # or else its other threads do all that they can
+    # Parallel tasks pass like-named points in any order, so there a cut can only be come near.
+    exact: bool = True
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from resumebench.orchestrator.kinds.kind import Kind
 from resumebench.orchestrator.lab import Crew, Lab, Missed, Trial
 from resumebench.orchestrator.workflow import answers
 from resumebench.orchestrator.workflow.client import Client
+from resumebench.orchestrator.workflow.cuts import ORDERS, WriteOrder
 from resumebench.scenarios.subjects.interface import Unsupported
 from resumebench.spelling import unknown
 
@@ -89,17 +90,26 @@ def fault(cell: CheckCell, crew: Crew, workflow: OwnWorkflow) -> None:
 
 def _kills(lab: Lab, workflow: OwnWorkflow) -> Iterator[tuple[str, RunTo]]:
     """Under a point's bare name, the worker's other threads first do all that they can, which is
-    the order `ahead`. A kill at a read would leave what a kill at its neighbour does."""
+    the order `ahead`. Another order is added where it leaves what no other kill does."""
     found = workflow.discover(lab, workflow.arm)
-    for name, (request, point) in found.places.items():
-        if point is None:
-            yield name, RunTo(name)
-        elif Point.parse(point).name != "get_tuple":
-            yield name, RunTo(name)
-            points = found.requests[request]
-            for order in points.distinct_orders(point):
-                if points.cut(point, order) != points.cut(point, "ahead"):
-                    yield f"{name} ({order})", RunTo(name, order)
+
+    def is_read(point: str) -> bool:
+        return Point.parse(point).name == "get_tuple"
+
+    def left_by(request: int, point: str, order: WriteOrder) -> tuple[int, frozenset[str]]:
+        passed = found.requests[request].cut(point, order).passed
+        return request, frozenset(
+            p for p in passed if Point.parse(p).side == "before" and not is_read(p)
+        )
+
+    places = {name: at for name, at in found.places.items() if not is_read(at.point or "")}
+    known = {left_by(request, point, "ahead") for request, point in places.values() if point}
+    for name, (request, point) in places.items():
+        yield name, RunTo(name)
+        for order in ORDERS:
+            if point and (left := left_by(request, point, order)) not in known:
+                known.add(left)
+                yield f"{name} ({order})", RunTo(name, order, exact=False)
 
 
 def _probes(lab: Lab, cell: CheckCell, workflow: OwnWorkflow, kills: bool) -> dict[Probe, Protocol]:
@@ -111,7 +121,9 @@ def _probes(lab: Lab, cell: CheckCell, workflow: OwnWorkflow, kills: bool) -> di
         probes[Probe(Family.RACE, f"question {number + 1}")] = partial(race, number)
     probes[Probe(Family.DUPLICATE, "late")] = partial(duplicate, True)
     probes[Probe(Family.DUPLICATE, "stray")] = partial(duplicate, False)
-    for name, step in _kills(lab, workflow) if kills else ():
+    for name, step in (
+        lab.once(("kills", workflow.arm), lambda: list(_kills(lab, workflow))) if kills else ()
+    ):
         probes[Probe(Family.KILL, name)] = partial(kill, step)
     # A new container would lack the project, and kill_winner races from the first question on.
     unfit = ("none", "container_kill", *([] if workflow.effects[1] else ["kill_winner"]))
