@@ -114,7 +114,7 @@ def test_pydantic_graph_turns_away_racers_while_one_is_paying(lab):
         parker.inspect(run).wait()
 
     cell = kind_named("race").cell(subject="pydantic-graph", timeout_s=120)
-    history = conduct(lab, race, cell).history
+    history = run_trial(lab, race, cell).history
     assert fired(history) == [("s1", None), ("pay", True)]
     assert judge(history).outcome == "once"
 
