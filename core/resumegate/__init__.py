@@ -1,34 +1,51 @@
-"""A gate for LangGraph approvals: one answer, one effect, and no dead end."""
+"""A gate for approvals in agent workflows: one answer, one effect, and no dead end."""
 
-from resumegate.app import Gated, gated
-from resumegate.effects import aonce, once
-from resumegate.errors import (
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from resumegate.engine.calls import CallInProgress, current_call
+from resumegate.engine.errors import (
     AlreadyAnswered,
     Busy,
     Cancelled,
+    Expired,
     InDoubt,
     InvalidState,
     LeaseLost,
+    OtherGraph,
     Refused,
     TicketRequired,
     UnknownTicket,
     Unsupported,
     WrongState,
 )
-from resumegate.status import Doubt, LogEntry, Question, State, Status
+from resumegate.engine.lookups import Lookup
+from resumegate.engine.schema import ddl
+from resumegate.engine.status import Doubt, Event, LogEntry, Pending, Question, State, Status
+
+if TYPE_CHECKING:
+    from resumegate.langgraph.app import Gated
+    from resumegate.langgraph.effects import aonce, ask, once
+    from resumegate.langgraph.gating import gated
 
 __version__ = "0.1.0"
 
 __all__ = [
     "AlreadyAnswered",
     "Busy",
+    "CallInProgress",
     "Cancelled",
     "Doubt",
+    "Event",
+    "Expired",
     "Gated",
     "InDoubt",
     "InvalidState",
     "LeaseLost",
     "LogEntry",
+    "Lookup",
+    "OtherGraph",
+    "Pending",
     "Question",
     "Refused",
     "State",
@@ -38,6 +55,26 @@ __all__ = [
     "Unsupported",
     "WrongState",
     "aonce",
+    "ask",
+    "current_call",
+    "ddl",
     "gated",
     "once",
 ]
+
+# Imported on first use, so that the rest works without LangGraph.
+_NEED_LANGGRAPH = {
+    "Gated": "resumegate.langgraph.app",
+    "gated": "resumegate.langgraph.gating",
+    "aonce": "resumegate.langgraph.effects",
+    "ask": "resumegate.langgraph.effects",
+    "once": "resumegate.langgraph.effects",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _NEED_LANGGRAPH:
+            raise AttributeError(f"module 'resumegate' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(_NEED_LANGGRAPH[name]), name)
+        return value

@@ -16,12 +16,12 @@ from pathlib import Path
 from typing import Any
 
 from resumegate import Gated, Refused, Status, __version__
+from resumegate.engine.failures import without_passwords
 
 _APP_HELP = (
     "MODULE:NAME or FILE.py:NAME of a gated graph, or of a function or context manager "
     "(sync or async) that gives one"
 )
-_PASSWORD = re.compile(r"(://[^:/@\s]*:)[^@\s]*(?=@)|(password\s*=\s*)('[^']*'|\S+)", re.IGNORECASE)
 
 
 class _BadApp(Exception):
@@ -176,7 +176,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         code = 1 if isinstance(error, Refused) else 2 if isinstance(error, _BadApp) else 3
         message = str(error) if code < 3 else f"{type(error).__name__}: {error}"
-        message = _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", message)
+        message = without_passwords(message)
         print(f"resumegate: {message}", file=sys.stderr)
         return code
     return 0

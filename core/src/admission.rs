@@ -1,6 +1,6 @@
 //! Who may run a thread: admit, refuse, wait, take over or hold.
 
-use crate::{state, Millis, Phase, Safeguards, State, Thread, Ticket, Value, View};
+use crate::{state, Millis, Phase, Safeguards, State, Task, Thread, Ticket, Value, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Answer {
@@ -10,7 +10,7 @@ pub struct Answer {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Request {
-    /// New input. It abandons a parked or interrupted run.
+    /// New input. It abandons a parked run, or an interrupted one whose step began no call.
     Start,
     /// Answers by ticket: all are taken, or none.
     Answer(Vec<Answer>),
@@ -20,7 +20,7 @@ pub enum Request {
     Continue { superseded: bool },
     /// Take over an interrupted run, and do nothing to any other.
     Recover,
-    /// Edit the state, which makes a new checkpoint and so new `once` keys.
+    /// Edit the state, which makes a new checkpoint. Unfinished tasks keep their calls.
     Update,
     /// Branch off an old checkpoint. The ticket names the fork, and is logged with that branch's
     /// first checkpoint, not at admission.
@@ -29,7 +29,13 @@ pub enum Request {
     Retry,
     /// An operator supplies the output of `tasks[task]`, or the result of one of its open intents.
     Resolve { task: usize, effect: bool },
-    /// An operator ends the run, even under a live lease.
+    /// An operator or a lookup says whether an open call had its effect. Nothing runs.
+    Settle,
+    /// An operator reopens a question whose answer its task could not use. Nothing runs.
+    Withdraw(Ticket),
+    /// Close the overdue questions, and let their tasks see that.
+    Expire,
+    /// An operator ends the run, even under a live lease. Open calls stay open.
     Cancel,
 }
 
@@ -45,6 +51,8 @@ pub struct Policy {
 pub enum Refusal {
     AlreadyAnswered(Ticket),
     UnknownTicket(Ticket),
+    /// The question's time ran out before this answer came.
+    Expired(Ticket),
     TicketRequired,
     Busy,
     InDoubt,
@@ -53,6 +61,10 @@ pub enum Refusal {
     Superseded,
     /// The request would drop an interrupted run's accepted answers or receipts.
     Unfinished,
+    /// The loaded code cannot continue the stored step.
+    OtherCode,
+    /// The answer cannot be withdrawn, because an effect may have followed from it.
+    Acted(Ticket),
     /// The run is not in a state that this operator call applies to.
     NothingToDo,
 }
@@ -62,11 +74,13 @@ pub enum Refusal {
 pub struct Grant {
     /// The new row. Its token is the caller's.
     pub thread: Thread,
-    /// To be logged under that token. A breakpoint passed by [`Request::Continue`] has value 0.
+    /// To be logged under that token. A breakpoint passed by [`Request::Continue`] has value 0,
+    /// and so has a question closed by [`Request::Expire`].
     pub accept: Vec<Answer>,
     /// The questions whose logged answers the tasks get, `accept` included.
     pub deliver: Vec<Ticket>,
-    /// Whether tasks may run. False for an update, a cancel, and a resolve that leaves other doubts.
+    /// Whether tasks may run. If not, and the row is leased, the holder stores an edit or the
+    /// output that an operator supplied.
     pub run: bool,
 }
 
@@ -88,7 +102,14 @@ pub fn admit(view: &View, request: &Request, policy: &Policy, safeguards: &Safeg
         policy,
         safeguards,
     };
-    case.decide(request).unwrap_or_else(Decision::Refuse)
+    use Request::*;
+    let continues = !matches!(request, Start | Fork(_) | Settle | Withdraw(_) | Cancel);
+    match case.decide(request) {
+        Ok(Decision::Grant(_)) if continues && view.other_code && safeguards.same_code => {
+            Decision::Refuse(Refusal::OtherCode)
+        }
+        outcome => outcome.unwrap_or_else(Decision::Refuse),
+    }
 }
 
 struct Case<'a> {
@@ -116,15 +137,23 @@ impl Case<'_> {
             // Waiting would let a duplicate pass the next breakpoint, or start a second run.
             (_, Running) => return Err(Refusal::Busy),
 
+            (Request::Settle, _) => self.note(),
+            (&Request::Withdraw(ticket), InDoubt | Interrupted) => self.withdraw(ticket)?,
             (Request::Retry, InDoubt | Interrupted) => self.resume(Vec::new()),
             (&Request::Resolve { task, effect }, InDoubt | Interrupted) => {
                 self.resolve(task, effect)?
             }
             (_, InDoubt) => return Err(Refusal::InDoubt),
             (Request::Recover, Interrupted) => self.resume(Vec::new()),
-            (Request::Recover | Request::Retry | Request::Resolve { .. }, _) => {
-                return Err(Refusal::NothingToDo)
-            }
+            (Request::Expire, Parked | Interrupted) => self.expire()?,
+            (
+                Request::Recover
+                | Request::Retry
+                | Request::Resolve { .. }
+                | Request::Withdraw(_)
+                | Request::Expire,
+                _,
+            ) => return Err(Refusal::NothingToDo),
 
             (Request::Continue { superseded: true }, _) => return Err(Refusal::Superseded),
             (Request::Continue { .. }, Cancelled) => return Err(Refusal::Cancelled),
@@ -141,6 +170,11 @@ impl Case<'_> {
                 ..self.lease()
             },
             (Request::Fork(_), Interrupted) => return Err(Refusal::Unfinished),
+            (Request::Start, Interrupted)
+                if self.safeguards.finish_calls_first && self.view.step_has_calls =>
+            {
+                return Err(Refusal::Unfinished)
+            }
             (Request::Start | Request::Fork(_), _) => {
                 let mut grant = self.begin();
                 // An answer to an abandoned question may still be on its way.
@@ -182,6 +216,11 @@ impl Case<'_> {
         let is_asked = |answer: &&Answer| asked.iter().any(|q| q.ticket == answer.ticket);
         if let Some(stray) = fresh.iter().find(|answer| !is_asked(answer)) {
             return Err(Refusal::UnknownTicket(stray.ticket));
+        }
+        let overdue = self.overdue();
+        let late = fresh.iter().find(|answer| overdue.contains(&answer.ticket));
+        if let Some(late) = late {
+            return Err(Refusal::Expired(late.ticket));
         }
         match self.state {
             State::Cancelled => Err(Refusal::Cancelled),
@@ -226,11 +265,57 @@ impl Case<'_> {
         })
     }
 
+    fn withdraw(&self, ticket: Ticket) -> Result<Grant, Refusal> {
+        let view = self.view;
+        let asks = |task: &Task| task.waits_on.iter().any(|q| q.ticket == ticket);
+        if !view.tasks.iter().any(asks) || view.accepted(ticket).is_none() {
+            return Err(Refusal::NothingToDo);
+        }
+        let acted = view.tasks.iter().any(|task| asks(task) && task.acted);
+        if self.safeguards.withdraw_only_unused && acted {
+            return Err(Refusal::Acted(ticket));
+        }
+        let mut grant = self.note();
+        let at_rest = |task: &Task| asks(task) || !view.may_have_run(task);
+        if view.tasks.iter().all(at_rest) {
+            grant.thread.phase = Phase::Settled;
+        }
+        Ok(grant)
+    }
+
+    fn expire(&self) -> Result<Grant, Refusal> {
+        let closed = |ticket| Answer { ticket, value: 0 };
+        let overdue: Vec<Answer> = self.overdue().into_iter().map(closed).collect();
+        if overdue.is_empty() {
+            return Err(Refusal::NothingToDo);
+        }
+        let mut grant = self.resume(overdue);
+        grant.thread.answered = true;
+        Ok(grant)
+    }
+
+    fn overdue(&self) -> Vec<Ticket> {
+        let open = self.view.open_questions().into_iter();
+        open.filter(|question| question.is_overdue(self.view.now_ms))
+            .map(|question| question.ticket)
+            .collect()
+    }
+
     fn cancel(&self) -> Grant {
-        let mut grant = self.lease();
+        let mut grant = self.note();
         grant.thread.phase = Phase::Broken;
-        grant.thread.expires_ms = self.view.now_ms;
         grant.thread.cancelled_at = self.view.head;
+        grant
+    }
+
+    /// A change of the records that takes no lease. It fences the last holder, who may yet wake.
+    fn note(&self) -> Grant {
+        let mut grant = self.lease();
+        grant.thread.phase = match self.view.thread.phase {
+            Phase::Settled => Phase::Settled,
+            _ => Phase::Broken,
+        };
+        grant.thread.expires_ms = self.view.now_ms;
         grant.run = false;
         grant
     }

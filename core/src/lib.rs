@@ -7,8 +7,9 @@
 //! * One [`Thread`] row: the lease, and how its last holder ended.
 //! * The log of [`Accepted`] answers and forks, one row per ticket.
 //! * A [`Receipt`] per `once` key.
-//! * The framework's own checkpoints, of which the gate sees a summary: the [`Task`]s of the newest
-//!   one that have no stored output.
+//! * With each of the framework's checkpoints, the [`Task`]s that it starts and whether they are
+//!   replay-safe. A task that is not in that list is added to it before it may begin. The gate
+//!   decides on those that have no stored output, whatever code is loaded.
 //!
 //! # The protocol
 //!
@@ -17,17 +18,17 @@
 //! | Operation | Calls | Effect |
 //! |---|---|---|
 //! | read | [`admit`] | Reads the row first, then tasks and log, into a [`View`]. Writes nothing. |
-//! | admit | [`unchanged`] | If the row is as it was read: stores [`Grant::thread`], logs [`Grant::accept`], and for [`Request::Retry`] deletes the open intents, for [`Request::Resolve`] of an effect stores its receipt. Otherwise the worker reads again. |
+//! | admit | [`unchanged`] | If the row is as it was read: stores [`Grant::thread`], logs [`Grant::accept`], and for [`Request::Retry`] deletes the doubted intents, for [`Request::Resolve`] of an effect stores [`Receipt::Unseen`], for [`Request::Settle`] does either, and for [`Request::Withdraw`] deletes the answer. Otherwise the worker reads again. |
 //! | write | [`renew`] | Stores a task's output, a question or a checkpoint, with the renewed row. A fork's first checkpoint also logs the fork. |
 //! | heartbeat | [`renew`] | Stores the renewed row alone. |
 //! | intent | [`effect`], [`renew`] | On [`Effect::Call`], stores [`Receipt::Intent`]. The call is made after the commit. |
-//! | receipt | [`renew`] | Stores [`Receipt::Done`]. |
+//! | receipt | [`after_error`], [`renew`] | Stores [`Receipt::Done`], or what the call's error leaves. |
 //! | release | [`release`] | Ends the lease. It rides on the last write if that parks or finishes the run. |
 //! | prune | [`prune`], [`unchanged`] | Stores the returned row; deletes receipts and answers, but not forks. |
 //!
 //! When [`renew`] or [`release`] returns `None` the operation stores nothing and the worker stops.
 //! A step's tasks start only once its checkpoint is stored, and the tasks that were waiting get
-//! the logged answers named in [`Grant::deliver`], never the value in the request.
+//! the logged answers, those named in [`Grant::deliver`] among them, never the value in the request.
 //!
 //! A refusal or a [`state`] counts only if the row is still [`unchanged`] after the other reads (or,
 //! under a live lease, still has the same token).
@@ -49,7 +50,7 @@ mod view;
 
 pub use admission::{admit, Answer, Decision, Grant, Policy, Refusal, Request};
 pub use lease::{fence, release, renew, unchanged, Ending, Phase, Thread};
-pub use receipt::{effect, prune, Effect, Receipt};
+pub use receipt::{after_error, effect, prune, Effect, Failure, Others, Receipt};
 pub use safeguards::Safeguards;
 pub use view::{state, Accepted, Question, State, Task, View};
 

@@ -16,13 +16,18 @@ type ThreadRow = (
     bool,
     Option<CheckpointId>,
 );
-type TaskRow = (Vec<(Ticket, bool)>, bool, bool, u32, bool);
+type QuestionRow = (Ticket, bool, Option<Millis>);
+type TaskRow = (Vec<QuestionRow>, bool, bool, bool, u32, bool, bool);
 type ViewRow = (
     Millis,
     ThreadRow,
     Option<CheckpointId>,
     Vec<TaskRow>,
     Vec<(Ticket, Value, Token)>,
+    u32,
+    bool,
+    bool,
+    bool,
 );
 type GrantRow = (ThreadRow, Vec<(Ticket, Value)>, Vec<Ticket>, bool);
 
@@ -77,19 +82,27 @@ fn thread_row(thread: Thread) -> ThreadRow {
     )
 }
 
-fn task_from((waits_on, opaque, replay_safe, open_intents, has_receipts): TaskRow) -> Task {
-    let question = |(ticket, breakpoint)| Question { ticket, breakpoint };
+fn task_from(row: TaskRow) -> Task {
+    let (waits_on, opaque, replay_safe, was_replay_safe, open_intents, has_receipts, acted) = row;
+    let question = |(ticket, breakpoint, due_ms)| Question {
+        ticket,
+        breakpoint,
+        due_ms,
+    };
     let waits_on = waits_on.into_iter().map(question).collect();
     Task {
         waits_on,
         opaque,
         replay_safe,
+        was_replay_safe,
         open_intents,
         has_receipts,
+        acted,
     }
 }
 
-fn view_from((now_ms, thread, head, tasks, log): ViewRow) -> PyResult<View> {
+fn view_from(row: ViewRow) -> PyResult<View> {
+    let (now_ms, thread, head, tasks, log, open_calls, step_has_calls, blocked, other_code) = row;
     let accepted = |(ticket, value, token)| Accepted {
         ticket,
         value,
@@ -101,6 +114,10 @@ fn view_from((now_ms, thread, head, tasks, log): ViewRow) -> PyResult<View> {
         head,
         tasks: tasks.into_iter().map(task_from).collect(),
         log: log.into_iter().map(accepted).collect(),
+        open_calls,
+        step_has_calls,
+        blocked,
+        other_code,
     })
 }
 
@@ -127,6 +144,9 @@ fn request_from(kind: &str, detail: &Bound<'_, PyAny>) -> PyResult<Request> {
             let (task, effect) = detail.extract()?;
             Request::Resolve { task, effect }
         }
+        "settle" => Request::Settle,
+        "withdraw" => Request::Withdraw(detail.extract()?),
+        "expire" => Request::Expire,
         "cancel" => Request::Cancel,
         other => return Err(unknown("request", other)),
     })
@@ -169,6 +189,9 @@ fn py_admit(
             Decision::Refuse(refusal) => match refusal {
                 Refusal::AlreadyAnswered(ticket) => ("already_answered", Some(ticket), None),
                 Refusal::UnknownTicket(ticket) => ("unknown_ticket", Some(ticket), None),
+                Refusal::Expired(ticket) => ("expired", Some(ticket), None),
+                Refusal::Acted(ticket) => ("acted", Some(ticket), None),
+                Refusal::OtherCode => ("other_code", None, None),
                 Refusal::TicketRequired => ("ticket_required", None, None),
                 Refusal::Busy => ("busy", None, None),
                 Refusal::InDoubt => ("in_doubt", None, None),
@@ -182,9 +205,10 @@ fn py_admit(
 }
 
 #[pyfunction(name = "state")]
-fn py_state(view: ViewRow) -> PyResult<(&'static str, Vec<usize>)> {
+fn py_state(view: ViewRow) -> PyResult<(&'static str, Vec<usize>, Vec<bool>)> {
     let view = view_from(view)?;
-    Ok(match state(&view, ALL) {
+    let may_have_run = view.tasks.iter().map(|t| view.may_have_run(t)).collect();
+    let (name, doubts) = match state(&view, ALL) {
         State::Unknown => ("unknown", vec![]),
         State::Running => ("running", vec![]),
         State::Parked => ("parked", vec![]),
@@ -192,7 +216,8 @@ fn py_state(view: ViewRow) -> PyResult<(&'static str, Vec<usize>)> {
         State::InDoubt => ("in_doubt", view.doubts(ALL)),
         State::Finished => ("finished", vec![]),
         State::Cancelled => ("cancelled", vec![]),
-    })
+    };
+    Ok((name, doubts, may_have_run))
 }
 
 #[pyfunction(name = "is_leased")]
@@ -230,17 +255,54 @@ fn py_release(
     Ok(release(&thread_from(current)?, token, ending, now_ms, ALL).map(thread_row))
 }
 
+fn receipt_from((state, idempotent): (String, bool)) -> PyResult<Receipt> {
+    Ok(match state.as_str() {
+        "open" => Receipt::Intent { idempotent },
+        "failed" => Receipt::Failed { idempotent },
+        "twin" => Receipt::Twin,
+        "unseen" => Receipt::Unseen,
+        "done" => Receipt::Done,
+        other => return Err(unknown("receipt", other)),
+    })
+}
+
 #[pyfunction(name = "effect")]
-fn py_effect(stored: Option<(bool, bool)>, idempotent: bool) -> &'static str {
-    let receipt = stored.map(|(done, idempotent)| match done {
-        true => Receipt::Done,
-        false => Receipt::Intent { idempotent },
-    });
-    match effect(receipt, idempotent, ALL) {
-        Effect::Call => "call",
-        Effect::Replay => "replay",
-        Effect::Hold => "hold",
-    }
+fn py_effect(
+    stored: Option<(String, bool)>,
+    idempotent: bool,
+    open: bool,
+    unseen: bool,
+) -> PyResult<&'static str> {
+    let stored = stored.map(receipt_from).transpose()?;
+    Ok(
+        match effect(stored, idempotent, Others { open, unseen }, ALL) {
+            Effect::Call => "call",
+            Effect::Replay => "replay",
+            Effect::Hold => "hold",
+            Effect::Block => "block",
+            Effect::HoldAsTwin => "twin",
+        },
+    )
+}
+
+#[pyfunction(name = "after_error")]
+fn py_after_error(
+    before: Option<(String, bool)>,
+    failure: &str,
+    idempotent: bool,
+) -> PyResult<Option<&'static str>> {
+    let failure = match failure {
+        "no_effect" => Failure::NoEffect,
+        "unknown" => Failure::Unknown,
+        "other" => Failure::Other,
+        other => return Err(unknown("failure", other)),
+    };
+    let before = before.map(receipt_from).transpose()?;
+    let after = after_error(before, failure, idempotent, ALL);
+    Ok(after.map(|receipt| match receipt {
+        Receipt::Failed { .. } => "failed",
+        _ => "open",
+    }))
 }
 
 #[pyfunction(name = "prune")]
@@ -252,6 +314,7 @@ fn py_prune(view: ViewRow, older_than_ms: Millis) -> PyResult<Option<ThreadRow>>
 mod _core {
     #[pymodule_export]
     use super::{
-        py_admit, py_effect, py_is_leased, py_prune, py_release, py_renew, py_state, py_unchanged,
+        py_admit, py_after_error, py_effect, py_is_leased, py_prune, py_release, py_renew,
+        py_state, py_unchanged,
     };
 }

@@ -33,6 +33,22 @@ pub struct Safeguards {
     pub prune_only_ended: bool,
     /// Pruning keeps the token and the fact that the thread was answered.
     pub prune_keeps_row: bool,
+    /// A thread with an open call is not pruned.
+    pub prune_spares_open_calls: bool,
+    /// A lost reply leaves its call open, even if the workflow catches the error.
+    pub keep_lost_reply: bool,
+    /// While a call is open, none of its name begins under another key.
+    pub block_other_keys: bool,
+    /// A call that may repeat one whose result the workflow never saw waits for an operator.
+    pub hold_twin: bool,
+    /// New input does not drop an interrupted step in which a call began.
+    pub finish_calls_first: bool,
+    /// A task runs again unasked only if it was replay-safe when it ran, too.
+    pub safe_as_it_ran: bool,
+    /// Only code that has the stored step's nodes may continue it.
+    pub same_code: bool,
+    /// An answer is not withdrawn once its task may have acted on it.
+    pub withdraw_only_unused: bool,
 }
 
 impl Safeguards {
@@ -53,5 +69,13 @@ impl Safeguards {
         fork_once: true,
         prune_only_ended: true,
         prune_keeps_row: true,
+        prune_spares_open_calls: true,
+        keep_lost_reply: true,
+        block_other_keys: true,
+        hold_twin: true,
+        finish_calls_first: true,
+        safe_as_it_ran: true,
+        same_code: true,
+        withdraw_only_unused: true,
     };
 }

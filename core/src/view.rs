@@ -8,9 +8,17 @@ pub struct Question {
     pub ticket: Ticket,
     /// A pause between steps. It takes no value: continuing the run passes it.
     pub breakpoint: bool,
+    /// From then on it takes no answer, and [`crate::Request::Expire`] closes it.
+    pub due_ms: Option<Millis>,
 }
 
-/// A task of the newest checkpoint that has no stored output.
+impl Question {
+    pub fn is_overdue(&self, now_ms: Millis) -> bool {
+        self.due_ms.is_some_and(|due_ms| due_ms <= now_ms)
+    }
+}
+
+/// A task that was stored with the newest checkpoint, and has no stored output.
 ///
 /// If every task has its output and only the next checkpoint is missing, that remaining work is
 /// one replay-safe task.
@@ -21,12 +29,16 @@ pub struct Task {
     pub waits_on: Vec<Question>,
     /// It runs tasks that the gate cannot list, so some may work while others wait.
     pub opaque: bool,
-    /// The user allows it to run again without asking.
+    /// The code that is loaded allows it to run again without asking.
     pub replay_safe: bool,
-    /// Its `once` calls that are not idempotent and have an intent but no result.
+    /// So did the code that let it in.
+    pub was_replay_safe: bool,
+    /// Its `once` calls that have no result, and that it may not make again by itself.
     pub open_intents: u32,
     /// Whether it has any intent or result at all.
     pub has_receipts: bool,
+    /// An effect may have begun since it was given its newest answer.
+    pub acted: bool,
 }
 
 /// A row of the log: an accepted answer, a passed breakpoint or a fork.
@@ -50,6 +62,14 @@ pub struct View {
     /// At least the rows for the tickets in `tasks` and in the request, and those since
     /// [`Thread::since`].
     pub log: Vec<Accepted>,
+    /// How many of the thread's calls are [`crate::Receipt::Intent`]s, whatever their task.
+    pub open_calls: u32,
+    /// A call began at the newest checkpoint, so the state may not show it yet.
+    pub step_has_calls: bool,
+    /// The run stopped at [`crate::Effect::Block`], and that other call is still open.
+    pub blocked: bool,
+    /// The loaded code cannot run the stored step: it lacks a node, or is another graph.
+    pub other_code: bool,
 }
 
 /// What a client is told about a run.
@@ -105,7 +125,8 @@ impl View {
     /// The positions in `tasks` of those that only an operator may run again.
     pub fn doubts(&self, safeguards: &Safeguards) -> Vec<usize> {
         let held = |task: &Task| {
-            (safeguards.hold_unsafe_task && !task.replay_safe)
+            let safe = task.replay_safe && (task.was_replay_safe || !safeguards.safe_as_it_ran);
+            (safeguards.hold_unsafe_task && !safe)
                 || (safeguards.hold_open_intent && task.open_intents > 0)
         };
         (0..self.tasks.len())
@@ -125,7 +146,7 @@ pub fn state(view: &View, safeguards: &Safeguards) -> State {
         State::Cancelled
     } else if view.tasks.is_empty() {
         State::Finished
-    } else if !view.doubts(safeguards).is_empty() {
+    } else if view.blocked || !view.doubts(safeguards).is_empty() {
         State::InDoubt
     } else if view.tasks.iter().any(can_run) {
         State::Interrupted

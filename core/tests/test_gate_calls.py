@@ -222,9 +222,8 @@ def test_doubts_are_resolved_one_at_a_time(make_site):
             client.resolve(CONFIG, {})
         with pytest.raises(InDoubt):
             client.update_state(CONFIG, {"log": []})
-        with pytest.raises(InDoubt) as remaining:
-            client.resolve(CONFIG, {"log": [1]}, node="sub/q1")
-        assert [doubt.node for doubt in remaining.value.doubts] == ["sub/q2"]
+        assert client.resolve(CONFIG, {"log": [1]}, node="sub/q1") == {"log": []}
+        assert [doubt.node for doubt in client.status(CONFIG).doubts] == ["sub/q2"]
         assert client.resolve(CONFIG, {"log": [2]}) == {"log": [1, 2, "joined"]}
 
 
@@ -281,7 +280,7 @@ def test_once_says_where_it_cannot_work(sqlite):
         sqlite.open(forgetful(None)) as client,
         pytest.raises(TypeError, match="checkpointer=False"),
     ):
-        client.start()
+        client.start({"configurable": {"thread_id": "another"}})
     assert sqlite.effects() == []
 
 

@@ -13,7 +13,7 @@ from langgraph.types import Command
 from pydantic import BaseModel
 
 from resumegate import AlreadyAnswered, Busy, InDoubt, InvalidState, LeaseLost, Refused, once
-from resumegate.lease import Lease
+from resumegate.engine.lease import Lease
 
 
 def paying(site, before=None, after=None):
@@ -117,7 +117,7 @@ def test_row_5_looking_at_a_parked_run_is_harmless(saver_site):
 def test_row_6_a_winner_killed_before_its_effect_is_taken_over(site, resend):
     flow = shapes.one_node(paying(site, before=lambda: site.first_time("kill") and die()))
     ticket = park(site, flow)
-    crash(site, flow, ticket)
+    crash(site, flow, ticket, replay_safe={"pay"})
     other = site.call(flow, lambda c: c.answer(ticket, False), replay_safe={"pay"})
     assert (type(other), other.answer, other.state) == (AlreadyAnswered, True, "interrupted")
     job = (lambda c: c.answer(ticket)) if resend else go_on
@@ -143,7 +143,7 @@ def test_row_7_a_receipt_spares_the_operator(site):
         return die() if site.first_time("kill") else receipt
 
     flow = shapes.one_node(pay)
-    crash(site, flow, park(site, flow))
+    crash(site, flow, park(site, flow), replay_safe={"pay"})
     assert site.call(flow, go_on, replay_safe={"pay"}) == {"log": ["paid True"]}
     assert site.effects() == ["q1=True"]
 
@@ -157,7 +157,7 @@ def test_row_8_a_node_that_raised_is_retried_from_another_process(saver_site):
         with pytest.raises(ZeroDivisionError):
             client.answer(ticket)
 
-    site.call(flow, fail)
+    site.call(flow, fail, replay_safe=True)
     assert isinstance(site.call(flow, go_on), InDoubt)
     assert site.call(flow, go_on, replay_safe=True) == {"log": ["paid True"]}
     assert site.effects() == ["q1=True"]
@@ -167,7 +167,7 @@ def test_row_9_of_four_recoveries_one_runs(site):
     flow = shapes.two_nodes(
         paying(site, before=lambda: die() if site.first_time("kill") else site.wait_for("go"))
     )
-    crash(site, flow, park(site, flow))
+    crash(site, flow, park(site, flow), replay_safe={"pay"})
     _, losers = settle_race(site, site.race(flow, [go_on] * 4, replay_safe={"pay"}))
     assert [type(loser) for loser in losers] == [Busy] * 3
     assert site.effects() == ["q1=True"]
@@ -236,7 +236,8 @@ def test_row_15_a_frozen_owner_wakes_to_find_itself_fenced(any_site, frozen_at):
         Lease.beat = lambda lease: None
         return client.answer(ticket)
 
-    owner = site.spawn(flow, own, saver_class=instrumented(SAVERS[site.kind], at), lease_s=lease_s)
+    saver_class = instrumented(SAVERS[site.kind], at)
+    owner = site.spawn(flow, own, saver_class=saver_class, lease_s=lease_s, replay_safe=True)
     os.waitpid(owner.process.pid, os.WUNTRACED)
 
     def succeed(client):

@@ -10,11 +10,12 @@ import psycopg
 import pytest
 from gate_rig import CONFIG, SAVERS, Client
 from gate_servers import wait_until
-from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.graph import START, StateGraph
 
-from resumegate import AlreadyAnswered, LeaseLost, Unsupported, _core, gated, once, tables
+from resumegate import AlreadyAnswered, LeaseLost, Unsupported, _core, gated, once
+from resumegate.engine import tables
 
 echoing = shapes.one_node(lambda question, answer: answer)
 
@@ -36,7 +37,7 @@ def test_newer_tables_are_refused(site):
 
 
 def test_what_cannot_be_fenced_is_refused(sqlite):
-    for saver in (None, InMemorySaver()):
+    for saver in (None, BaseCheckpointSaver()):
         with pytest.raises(Unsupported, match="SqliteSaver"):
             gated(echoing(saver))
     elsewhere = type("Elsewhere", (SAVERS["sqlite"],), {"put": lambda self, config, *_: config})
@@ -94,7 +95,7 @@ def test_the_guards_do_what_the_core_defines(site):
             for token, settled in [(t, s) for t in (6, 7, 8) for s in (None, True, False)]:
                 stale = read()
                 row = stale._replace(thread=tables.Thread(stale.thread.revision + 1, 7, phase, 5))
-                swap = tables.swap("order-1", stale.thread, row)
+                swap = tables.swap("order-1", stale.thread, row.thread)
                 for _ in range(2):
                     expected = _core.unchanged(stale.thread, read().thread)
                     assert store.block(store.commit(swap)) == expected

@@ -88,7 +88,7 @@ class Recorder:
         frames = list(traceback.walk_stack(sys._getframe()))
         own = [(f.f_code.co_filename, n) for f, n in frames if is_users(f.f_code.co_filename)]
         node, task, attempt = _task()
-        once = _once_key([frame for frame, _ in frames])
+        once = _once_key()
         task = once or task or _digest(arguments)
         with self._lock:
             self._attempts.append(attempt)
@@ -126,13 +126,11 @@ def _task() -> tuple[str, str, object]:
     return node, _digest(namespace), config.get("__pregel_runtime")
 
 
-def _once_key(frames: list[Any]) -> str:
+def _once_key() -> str:
     """`once` skips the calls that it has a result for, so their numbers would shift."""
-    for frame in frames:
-        inside = frame.f_globals.get("__name__") == "resumegate.effects"
-        if inside and frame.f_code.co_name in ("once", "aonce"):
-            return str(frame.f_locals["effect"].intent.key)
-    return ""
+    gate = sys.modules.get("resumegate")
+    call = gate and gate.current_call()
+    return str(call.key) if call else ""
 
 
 def _text(arguments: Mapping[str, Any]) -> str:

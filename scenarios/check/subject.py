@@ -138,17 +138,17 @@ class OwnWorkflow(LangGraph):
     def _build(self, setup: Setup, probe: Probe, saver: Any) -> Any:
         wait = self._await if self._loop else asyncio.run
         graph = target.built(self._target, setup.options["name"], saver, self._config(""), wait)
-        if gate := getattr(graph, "_gate", None):
-            self._own_gate, graph = gate.settings, gate.graph.copy({"config": graph.config})
+        if hasattr(graph, "gate_options"):
+            self._own_gate, graph = graph.gate_options, graph.ungated()
         return graph.copy({"checkpointer": saver})
 
     def _gate_options(self) -> dict[str, Any]:
         options = {
             "lease_s": self._setup.options["lease_s"],
-            "around_store": langgraph_gate.watch(self._probe, on_a_loop=self._loop is not None),
+            **langgraph_gate.hooks(self._probe, on_a_loop=self._loop is not None),
         }
         if self._own_gate:
-            options["replay_safe"] = self._own_gate.replay_safe
+            options["replay_safe"] = self._own_gate["replay_safe"]
         return options
 
     def _config(self, run: str, **more: Any) -> dict[str, Any]:

@@ -94,7 +94,7 @@ class LangGraph:
         options = {"lease_s": self._setup.options["lease_s"]}
         if self._setup.options.get("crashes"):
             options["replay_safe"] = workflows.REPLAY_SAFE
-            options["around_store"] = langgraph_gate.watch(self._probe, bool(self._loop))
+            options |= langgraph_gate.hooks(self._probe, bool(self._loop))
         return options
 
     def _output_of(self, node: str, run: str) -> Any:

@@ -1,9 +1,6 @@
 """resumegate in the crash experiments: effects through `once`, and points around its writes."""
 
 import contextlib
-import functools
-import inspect
-from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -26,11 +23,8 @@ def emit_once(probe: Probe, run: str, step: str, answer: Any, idempotent: bool) 
         _effect.reset(token)
 
 
-def watch(
-    probe: Probe, on_a_loop: bool = False
-) -> Callable[[str], contextlib.AbstractContextManager[None]]:
-    """Put points around the saver's writes, and return the `around_store` for the gate's own."""
-    _watch_queued_writes(probe, on_a_loop)
+def hooks(probe: Probe, on_a_loop: bool = False) -> dict[str, Any]:
+    """The options of `gated` that put points around the saver's writes and the gate's own."""
 
     def around_store(name: str) -> contextlib.AbstractContextManager[None]:
         # A hold on the event loop would stop the other writes too.
@@ -39,22 +33,8 @@ def watch(
         run, step = _effect.get()
         return passing(probe, run, f"{name} {step}".strip())
 
-    return around_store
+    def around_write(run: str, method: str, args: Any) -> Any:
+        """Held inside the saver, a write would keep its rival out, and only one order could run."""
+        return (passing_aside if on_a_loop else passing)(probe, run, by_content(method, args[1:]))
 
-
-def _watch_queued_writes(probe: Probe, on_a_loop: bool) -> None:
-    """The gate lets one write at a time reach the saver. A write that was held in there would
-    keep its rival out, so that only one of their two orders could be forced."""
-    from resumegate.run import Run
-
-    write = inspect.unwrap(Run._write)  # a worker may open more than one graph
-
-    @functools.wraps(write)
-    async def watched(run: Run, store: Any, method: str, args: Any, *more: Any, **how: Any) -> Any:
-        if on_a_loop:
-            async with passing_aside(probe, run.thread_id, by_content(method, args[1:])):
-                return await write(run, store, method, args, *more, **how)
-        with passing(probe, run.thread_id, by_content(method, args[1:])):
-            return await write(run, store, method, args, *more, **how)
-
-    setattr(Run, write.__name__, watched)
+    return {"around_store": around_store, "around_write": around_write}

@@ -1,0 +1,122 @@
+"""The gate's transactions on Postgres.
+
+A guard and its writes go to the server as one statement. That is one round trip, it needs no
+session state, and a client that freezes or is cut off cannot be holding a lock.
+"""
+
+from __future__ import annotations
+
+import re
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from psycopg.errors import DeadlockDetected, InsufficientPrivilege, SerializationFailure
+from psycopg.pq import TransactionStatus
+
+from resumegate.engine import schema
+from resumegate.engine.database import Database, InTransaction, Row, Statement
+from resumegate.engine.errors import Unsupported
+
+_NOW = "(date_part('epoch', clock_timestamp()) * 1000)::bigint"
+_ROWS_PER_STATEMENT = 32
+_ATTEMPTS = 10
+_INSERT = re.compile(r"(INSERT INTO [^()]+\([^()]+\)) VALUES \(([^()]+)\)( ON CONFLICT [^;]+)?;?")
+_PASSED = "EXISTS (SELECT FROM guard)"
+# A write too large for one statement is a transaction, which a frozen client must not keep open.
+BOUND_IDLING = Statement("SELECT set_config('idle_in_transaction_session_timeout', '5s', true)")
+_FIND_TABLES = Statement(
+    "SELECT to_regclass(relnamespace::regnamespace || '.resumegate_schema') IS NOT NULL "
+    "FROM pg_class WHERE oid = to_regclass('checkpoints')"
+)
+_VERSION = Statement("SELECT max(version) FROM resumegate_schema")
+# Whoever gets the lock second fails at the version's first statement, and changes nothing.
+_MIGRATE = """DO $$ BEGIN
+    PERFORM set_config('lock_timeout', '30s', true);
+    PERFORM pg_advisory_xact_lock(hashtext('resumegate'));
+    PERFORM set_config('search_path', relnamespace::regnamespace || ', pg_temp', true)
+        FROM pg_class WHERE oid = 'checkpoints'::regclass;
+    {};
+EXCEPTION WHEN duplicate_table OR duplicate_column THEN NULL;
+END $$"""
+
+
+@lru_cache(maxsize=256)
+def dialect(sql: str) -> str:
+    return sql.replace("?", "%s").replace("{now}", _NOW)
+
+
+def _if_passed(sql: str) -> str:
+    sql = " ".join(sql.split())
+    if insert := _INSERT.fullmatch(sql):
+        return f"{insert[1]} SELECT {insert[2]} FROM guard{insert[3] or ''}"
+    if sql.startswith("DELETE FROM resumegate_"):
+        return f"{sql} AND {_PASSED}"
+    raise Unsupported(f"the gate cannot fence this statement of the saver's: {sql}")
+
+
+@lru_cache(maxsize=256)
+def _joined(guard: str, *also: str) -> str:
+    writes = "".join(f", w{at} AS ({_if_passed(sql)})" for at, sql in enumerate(also))
+    return f"WITH guard AS ({guard}){writes} SELECT {_PASSED}"
+
+
+def _as_statements(guard: Statement, also: Sequence[Statement]) -> list[Statement]:
+    """The first says whether the guard passed. It then holds the row's lock for any others."""
+    guard = Statement(f"{guard.sql} RETURNING 1", guard.params)
+    statements = []
+    for at in range(0, len(also) or 1, _ROWS_PER_STATEMENT):
+        parts = [guard, *also[at : at + _ROWS_PER_STATEMENT]]
+        sql = _joined(*[part.sql for part in parts])
+        statements.append(Statement(sql, [param for part in parts for param in part.params]))
+        guard = Statement("SELECT 1")
+    return statements
+
+
+def refuse_transaction(connection: Any) -> None:
+    if connection.pgconn.transaction_status == TransactionStatus.INTRANS:
+        raise InTransaction
+
+
+class Postgres(Database):
+    can_be_nested = True
+
+    @abstractmethod
+    async def _run(self, statements: Sequence[Statement], alone: bool = False) -> list[Row]:
+        """Run the statements as one transaction, and return the rows of the first."""
+
+    async def migrate(self) -> int:
+        found = await self.query(_FIND_TABLES)
+        if not found:
+            raise Unsupported("the saver has no tables on this search_path: call its setup() first")
+        version: int = (await self.query(_VERSION))[0][0] if found[0][0] else 0
+        if version >= schema.VERSION:
+            return version
+        try:
+            for statements in schema.migrations("postgres", version):
+                await self._retrying([Statement(_MIGRATE.format(";\n".join(statements)))], True)
+        except InsufficientPrivilege as error:
+            upgrade = f" --from {version}" if version else ""
+            raise Unsupported(
+                f"this role may not {'upgrade' if version else 'make'} the gate's tables "
+                f"({error.diag.message_primary}). As the owner of the saver's tables, call setup() "
+                f"or run the script that `resumegate ddl postgres{upgrade}` prints"
+            ) from None
+        return int((await self.query(_VERSION))[0][0])
+
+    async def query(self, statement: Statement) -> list[Row]:
+        return await self.on_loop(self._run([statement]))
+
+    async def commit(
+        self, guard: Statement, also: Sequence[Statement] = (), *, alone: bool = False
+    ) -> bool:
+        return bool((await self._retrying(_as_statements(guard, also), alone))[0][0])
+
+    async def _retrying(self, statements: Sequence[Statement], alone: bool) -> list[Row]:
+        for _ in range(_ATTEMPTS - 1):
+            try:
+                return await self.on_loop(self._run(statements, alone))
+            except (SerializationFailure, DeadlockDetected):
+                continue  # Above READ COMMITTED, or in a migration, meeting a writer is an error.
+        return await self.on_loop(self._run(statements, alone))

@@ -1,0 +1,107 @@
+"""`gated`: checks a graph and its options, and puts the graph behind the gate."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from functools import cache
+from typing import Any
+
+from langgraph.pregel import Pregel
+
+from resumegate.engine.errors import Unsupported
+from resumegate.engine.lookups import Lookup
+from resumegate.engine.status import Event
+from resumegate.engine.tables import AroundStore
+from resumegate.langgraph.app import Gated
+from resumegate.langgraph.gate import AroundWrite, Gate, Settings
+from resumegate.langgraph.graph import AdmittingGraph
+from resumegate.langgraph.internals import Graph
+from resumegate.langgraph.replay_safe import ReplaySafe, check_guarded_tools
+from resumegate.langgraph.running.loops import take_over_loops
+from resumegate.langgraph.validation import Validate, Validator, validated
+
+_SHORTEST_LEASE_S, _LONGEST_S = 0.01, 30 * 24 * 3600
+_UNNAMED = "LangGraph"
+
+
+@cache
+def _gated_class(graph_class: type) -> type[Gated]:
+    return Gated if graph_class is Pregel else type("Gated", (Gated, graph_class), {})
+
+
+def gated(
+    graph: Graph,
+    *,
+    lease_s: float = 30,
+    replay_safe: Collection[str] | bool = (),
+    wait_s: float = 30,
+    allow_bare: bool = False,
+    validate: Validate = None,
+    lookups: Mapping[str, Lookup | Callable[[str], Any]] | None = None,
+    name: str | None = None,
+    on_event: Callable[[Event], object] | None = None,
+    around_store: AroundStore | None = None,
+    around_write: AroundWrite | None = None,
+) -> Gated:
+    """Put a compiled graph behind the gate. The graph and its saver are left as they are.
+
+    Args:
+        lease_s: How long a dead or frozen worker keeps its run. A live one renews.
+        replay_safe: The nodes that may run again after a crash or an error, or True for all.
+        wait_s: How long an answer waits while another question's answer is being run.
+        allow_bare: Take an answer without a ticket whenever exactly one question is open.
+        validate: Checks the state before it is stored. None enforces a pydantic schema, True any
+            schema, False none. A function gets the state, and raises or returns False.
+        lookups: By the name of a `once` call: how `sweep` asks its receiver about a key.
+        name: Tells this graph's threads from others in the database. By default, the graph's.
+        on_event: Is told of each admission, refusal, call and end of a run.
+        around_store: Given a name, returns a context manager that is entered around each of the
+            gate's own store transactions.
+        around_write: The same for the saver's writes, given the thread id, the method's name and
+            its arguments. It is entered before the write waits for its turn, and may be async.
+    """
+    options = {key: value for key, value in locals().items() if key != "graph"}
+    _check_graph(graph)
+    if not _SHORTEST_LEASE_S <= lease_s <= _LONGEST_S:
+        raise ValueError(f"lease_s must be between {_SHORTEST_LEASE_S} and {_LONGEST_S}")
+    if not 0 <= wait_s <= _LONGEST_S:
+        raise ValueError(f"wait_s must be between 0 and {_LONGEST_S}")
+    settings = Settings(
+        name or (None if graph.name == _UNNAMED else graph.name),
+        lease_s,
+        wait_s,
+        ReplaySafe(replay_safe),
+        allow_bare,
+        Validator.of(graph, validate),
+        {
+            call: lookup if isinstance(lookup, Lookup) else Lookup(lookup)
+            for call, lookup in (lookups or {}).items()
+        },
+        on_event,
+        around_store,
+        around_write,
+    )
+    gate = Gate(graph, settings)
+    settings.replay_safe.warn_of_strangers(graph)
+    check_guarded_tools(graph)
+    take_over_loops()
+    app = object.__new__(_gated_class(type(graph)))
+    app.__dict__.update(validated(graph, validate).__dict__, _gate=gate, gate_options=options)
+    return app
+
+
+def _check_graph(graph: object) -> None:
+    if isinstance(graph, AdmittingGraph):
+        raise Unsupported("this graph is already gated")
+    if not isinstance(graph, Pregel):
+        raise Unsupported(
+            f"gated needs a compiled graph or an entrypoint, not a {type(graph).__name__}: "
+            "call builder.compile(checkpointer=...) first"
+        )
+    for name in vars(graph):
+        if inspect.isfunction(inspect.getattr_static(Gated, name, None)):
+            raise Unsupported(
+                f"something has replaced {name} on this graph object, and that would go round the "
+                "gate. Gate the graph first, and then wrap what gated() returns"
+            )

@@ -1,0 +1,145 @@
+"""Every node, task and error handler begins here, and only if the stored record covers it."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphInterrupt
+
+from resumegate.engine.errors import Refused, Unsupported
+from resumegate.langgraph.internals import (
+    ATTEMPT,
+    CONFIG_KEY_SCRATCHPAD,
+    is_invalid_answer,
+    patch_configurable,
+)
+from resumegate.langgraph.running.attempt import Attempt
+from resumegate.langgraph.stored.progress import Planned, seat_of
+
+if TYPE_CHECKING:
+    from resumegate.langgraph.running.visit import Visit
+
+_HANDLER = "node_error_handler"
+
+
+class Door:
+    """Stands in for a task's runnable. It is none itself, so it shows in no trace or event."""
+
+    def __init__(self, visit: Visit, task: Any, caller: str | None = None) -> None:
+        # Not the task itself, which holds this: a cycle would keep the step's state in memory.
+        self._id, self._name, self._path = task.id, task.name, task.path
+        self._proc, self._writers, self._writes = task.proc, task.writers, task.writes
+        self._scratchpad = task.config["configurable"][CONFIG_KEY_SCRATCHPAD]
+        self._visit = visit
+        self._caller = caller
+        """For a `@task`, the task that calls it."""
+        self._planned: Planned | None = None
+        self._replaces: str | None = None
+        if caller is None:
+            is_handler = _HANDLER in task.path[2:]
+            self._replaces = visit.task_at(task.path) if is_handler else None
+            self._planned = Planned.of(task, visit.loop.nodes, visit.is_safe(task.name))
+            self._planned.seat = task.name if is_handler else seat_of(task)
+
+    def invoke(self, input: Any, config: RunnableConfig) -> Any:
+        attempt = self._visit.run.gate.store.block(self._enter(config))
+        with self._watching(attempt, config) as inner:
+            if self._is_supplied():
+                return self._write_supplied(inner)
+            return self._proc.invoke(input, inner)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig) -> Any:
+        with self._watching(await self._enter(config), config) as inner:
+            if self._is_supplied():
+                return await self._awrite_supplied(inner)
+            return await self._proc.ainvoke(input, inner)
+
+    async def astream(self, input: Any, config: RunnableConfig) -> AsyncIterator[Any]:
+        with self._watching(await self._enter(config), config) as inner:
+            if self._is_supplied():
+                yield await self._awrite_supplied(inner)
+                return
+            async with aclosing(self._proc.astream(input, inner)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+
+    async def _enter(self, config: RunnableConfig) -> Attempt:
+        visit, planned = self._visit, self._planned
+        run, journal = visit.run, visit.run.journal
+        await visit.stored()
+        if self._id in journal.done:
+            raise Unsupported(
+                f"LangGraph is about to run {self._name!r} again, though it has ended. The gate "
+                "did not admit that: go back to the code and the LangGraph that started this run"
+            )
+        nests = bool(planned and planned.nests and visit.holder is None)
+        if not (run.admission.may_run or nests or self._is_supplied()):
+            raise GraphInterrupt  # Without a question, this stops the task and stores nothing.
+        parent = journal.attempts[self._caller] if self._caller else visit.parent
+        if planned and visit.keeps_checkpoints:
+            planned = await visit.let_in(planned, self._replaces)
+        run.check_lease()
+        attempt = Attempt(
+            run,
+            parent,
+            self._id,
+            config["configurable"]["checkpoint_ns"],
+            self._name,
+            planned.seat if planned else f"{self._name}[{self._path[2]}]",
+            visit.loop.step,
+            visit.is_safe(self._name),
+            visit.is_stable,
+            planned.earlier if planned else [],
+        )
+        if visit.call_number and not self._caller:
+            attempt.seat = f"{visit.call_number}|{attempt.seat}"
+        attempt.holder = (parent and parent.holder) or (None if nests else attempt)
+        attempt.take_over(self._scratchpad, config["configurable"][CONFIG_KEY_SCRATCHPAD])
+        journal.began(attempt)
+        return attempt
+
+    @contextmanager
+    def _watching(self, attempt: Attempt, config: RunnableConfig) -> Iterator[RunnableConfig]:
+        try:
+            try:
+                yield patch_configurable(config, {ATTEMPT: attempt})
+            except Exception:
+                if attempt.halt is None:
+                    raise
+            if attempt.halt:
+                self._writes.clear()
+                if attempt.parent and isinstance(attempt.halt, Refused):
+                    attempt.parent.halt = attempt.halt  # It may be another agent's tool.
+                raise attempt.halt
+        except GraphInterrupt as stop:
+            attempt.outcome = "raised"
+            for interrupt in stop.args[0]:
+                if attempt.is_asking(interrupt):
+                    attempt.note_question(interrupt, attempt.ticket(len(attempt.answers)))
+            attempt.outcome = "parked"
+            raise
+        except BaseException as error:
+            attempt.outcome = "raised" if isinstance(error, Exception) else "cancelled"
+            if is_invalid_answer(error) and attempt.run.reject(attempt, error):
+                attempt.outcome = "rejected"
+            raise
+        attempt.outcome = "returned"
+
+    def _is_supplied(self) -> bool:
+        supplied = self._visit.run.admission.supplied
+        return supplied is not None and supplied.task_id in (self._id, self._replaces)
+
+    def _write_supplied(self, config: RunnableConfig) -> Any:
+        output = self._visit.run.admission.request.value
+        for writer in self._writers:
+            writer.invoke(output, config)
+        return output
+
+    async def _awrite_supplied(self, config: RunnableConfig) -> Any:
+        output = self._visit.run.admission.request.value
+        for writer in self._writers:
+            await writer.ainvoke(output, config)
+        return output

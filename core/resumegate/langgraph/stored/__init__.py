@@ -1,0 +1,1 @@
+"""Reading where a run stands from what is stored."""

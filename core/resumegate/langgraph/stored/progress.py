@@ -1,0 +1,163 @@
+"""The gate's own record of a run, stored with each checkpoint and at each stop.
+
+Decisions rest on this, not on the graph that happens to be loaded, which may be another by now.
+"""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from resumegate.engine.tables import BREAKPOINT, Packed
+from resumegate.langgraph.internals import PregelNode, subgraph_of
+from resumegate.langgraph.stored.tickets import digest, pause_ticket
+
+Breakpoints = Sequence[Collection[str] | None]
+"""`interrupt_before` and `interrupt_after`: node names, or "*"."""
+
+
+@dataclass
+class Planned:
+    """A task that a checkpoint starts."""
+
+    id: str
+    name: str
+    seat: str
+    """Like `name`, but tells parallel `Send`s to one node apart. The same on every branch."""
+    safe: bool
+    """Whether the code that let it in called it replay-safe."""
+    triggers: list[str] = field(default_factory=list)
+    """LangGraph makes the id from these, so they are put back if a deploy changes the edges."""
+    nests: bool = False
+    """It is a subgraph and nothing else, so its step is recorded in its place."""
+    earlier: list[str] = field(default_factory=list)
+    """Its ids before the state was edited."""
+    handler: Planned | None = None
+
+    @classmethod
+    def of(cls, task: Any, nodes: Mapping[str, PregelNode], safe: bool) -> Planned:
+        node, pulled = nodes[task.name], task.path[1] == task.name
+        triggers = list(node.triggers) if pulled else []
+        return cls(task.id, task.name, seat_of(task), safe, triggers, bool(subgraph_of(node)))
+
+
+def seat_of(task: Any) -> str:
+    return str(task.name) if task.path[1] == task.name else f"{task.name}[{task.path[1]}]"
+
+
+@dataclass
+class Step:
+    """What follows the newest checkpoint of the root graph, or of a graph that it runs."""
+
+    checkpoint_id: str
+    tasks: list[Planned]
+    paused: bool = False
+    """A breakpoint holds it back, until that ticket is in the log. LangGraph stores nothing."""
+    path: Sequence[str] = ()
+    """The nodes that it is inside of."""
+    owner: str = ""
+    """The task that entered it."""
+    holder: str = ""
+    """If a node's own code calls the graph: that node's task, which answers for all within."""
+    inferred: bool = False
+    """It began without this record, so its subgraphs may have none."""
+
+    def dumps(self) -> str:
+        return json.dumps(self, default=vars)
+
+    @classmethod
+    def of(cls, fields: dict[str, Any]) -> Step:
+        def planned(task: dict[str, Any]) -> Planned:
+            task["handler"] = task["handler"] and planned(task["handler"])
+            return Planned(**task)
+
+        fields["tasks"] = [planned(task) for task in fields["tasks"]]
+        return cls(**fields)
+
+    def pause(self, ns: str, asked_ms: int) -> Asked:
+        inner = [] if self.holder else [task.name for task in self.tasks[-1:]]
+        ticket, node = pause_ticket(ns, self.checkpoint_id), "/".join([*self.path, *inner])
+        return Asked(
+            ticket, None, self.holder, node, BREAKPOINT, asked_ms, opaque=bool(self.holder)
+        )
+
+
+@dataclass
+class Asked:
+    """A question, answered or not. It stays until its task stores its output or asks again."""
+
+    ticket: str
+    interrupt_id: str | None
+    """LangGraph's name for it. None for a breakpoint."""
+    holder: str
+    """The planned task that waits for it."""
+    node: str
+    place: str
+    """Where it is asked, in terms that hold on another branch too."""
+    asked_ms: int
+    value: str | None = None
+    asker: str = ""
+    """The namespace of the task that asked, which may be one that the holder runs."""
+    ordinal: int = 0
+    """How many answers that task already holds."""
+    opaque: bool = False
+    """While the holder waits for it, other work of the holder's may be under way."""
+    due_ms: int | None = None
+    bound: str | None = None
+
+
+def place_of(seat: Sequence[str], value: Any, is_own: bool) -> str:
+    return json.dumps([seat] if is_own else [seat, digest(repr(value))])
+
+
+def as_text(packed: Packed) -> str:
+    return f"{packed[0]} {base64.b64encode(packed[1]).decode()}"
+
+
+def as_packed(text: str) -> Packed:
+    kind, _, value = text.rpartition(" ")
+    return kind, base64.b64decode(value)
+
+
+@dataclass
+class Progress:
+    step: Step | None = None
+    nested: bool = False
+    """Whether steps of subgraphs are stored too."""
+    questions: list[Asked] = field(default_factory=list)
+    breakpoints: Breakpoints = (None, None)
+    """Those of the call, which a successor must honour."""
+    had_context: bool = False
+    at_rest: bool = False
+    """It finished, or parked with nothing left to do but `questions`."""
+    error: str | None = None
+    raised: bool = False
+    """It was stopped by an ordinary error, not cut short or by a lost reply."""
+    failures: int = 0
+    """How many leases in a row have been stopped by an error at this step."""
+    blocked: list[str] = field(default_factory=list)
+    passed_at: str | None = None
+    """Schema 1 only: the checkpoint whose breakpoint was passed."""
+
+    def dumps(self) -> str:
+        return json.dumps(self, default=vars)
+
+    @classmethod
+    def loads(cls, text: str | None) -> Progress:
+        fields = json.loads(text or "{}")
+        if isinstance(fields, list):
+            return cls(breakpoints=fields[1:], passed_at=fields[0])
+        step = fields.get("step") and Step.of(fields["step"])
+        questions = [Asked(**asked) for asked in fields.get("questions", ())]
+        return cls(**fields | {"step": step, "questions": questions})
+
+
+def index_columns(open_questions: Sequence[Asked]) -> dict[str, int | None]:
+    """What lets `pending` and `sweep` find a thread without reading it."""
+    return {
+        "asked_ms": min((asked.asked_ms for asked in open_questions), default=None),
+        "due_ms": min((q.due_ms for q in open_questions if q.due_ms is not None), default=None),
+    }
