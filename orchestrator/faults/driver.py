@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 from resumebench.analysis.history import Role
+from resumebench.analysis.points import Point
 from resumebench.orchestrator.faults import schedule as steps
 from resumebench.orchestrator.faults.fault import Aim, Site
 from resumebench.orchestrator.faults.targets import Workers
@@ -20,7 +21,7 @@ from resumebench.scenarios.subjects.interface import Unsupported
 _LEAD_NS = 2_000_000
 _LOOK_S = 0.005
 _REACH_S = 10
-_REST_S = 0.03
+_REST_S, _SHORT_REST_S = 1, 0.03
 
 
 def follow(schedule: steps.Schedule, crew: Crew, workflow: Workflow, name: str = "") -> None:
@@ -207,13 +208,15 @@ def _give_way(
     request: Pending, hold: Hold, others: list[Hold], due: frozenset[str]
 ) -> frozenset[str]:
     """Whenever the worker comes to rest short of the point, let one held operation through."""
+    # Where like-named writes are held, that is to be expected, and so is not waited for long.
+    rest_s = _SHORT_REST_S if any(Point.parse(o.point).passage > 1 for o in others) else _REST_S
     while not (due <= request.points or request.done):
         passed = len(request.points)
 
         def moved(passed: int = passed) -> bool:
             return len(request.points) > passed or request.done
 
-        if request.within(moved, _REST_S):
+        if request.within(moved, rest_s):
             continue
         if hold.ack is not None:
             break

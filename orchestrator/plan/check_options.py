@@ -6,43 +6,73 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationError, ValidationInfo
 
 from resumebench.errors import BadInput
 from resumebench.orchestrator.kinds.check.project import root_of
-from resumebench.orchestrator.plan.scenario import Scenario, parse_scenario, parse_setting
+from resumebench.orchestrator.plan.scenario import Scenario, explain, parse_scenario, parse_setting
 from resumebench.spelling import unknown
 from resumebench.toml_file import read_toml
 
 LARGEST_JSON_BYTES = 1_000_000
 _REFERENCE = re.compile(r"(.+\.py|\w+(\.\w+)*):\w+(\.\w+)*")
-_PATHS = ("python", "hosts", "junit", "markdown")
-_LISTS = ("answer", "effect", "returns")
+_SINGULAR = {"answers": "answer", "effects": "effect"}
 # Keys of a cell that have an option of their own, or none.
 _NOT_SET = ("kind", "target", "root", "input", "answers", "effects", "returns", "config", "context")
+
+
+def settings_of(sets: Sequence[str]) -> dict[str, Any]:
+    return dict(map(parse_setting, sets))
+
+
+def _as_json(value: Any, info: ValidationInfo) -> str:
+    """A TOML value stands for itself. Text is read as on the command line, if it can be."""
+    if isinstance(value, str):
+        if value.startswith("@"):
+            return f"@{Path(str(info.context), value[1:])}"
+        if value.lstrip().startswith(("{", "[", '"')) or value in ("true", "false", "null"):
+            return value
+        if info.field_name == "returns" and re.match(r"[\w.]+=", value):
+            return value
+    return json.dumps(value, default=str)
+
+
+def _as_path(text: str, info: ValidationInfo) -> str:
+    path = Path(str(info.context), text)
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _as_reference(text: str, info: ValidationInfo) -> str:
+    return _as_path(text, info) if re.search(r"\.(py|json)(:|$)", text) else text
+
+
+# How a value of [tool.resumebench] becomes an option. The context is the file's folder.
+_Json = Annotated[str, BeforeValidator(_as_json)]
+_Path = Annotated[str, AfterValidator(_as_path)]
+_Reference = Annotated[str, AfterValidator(_as_reference)]
+_ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+_TABLE = BeforeValidator(lambda v: settings_of(list(map(str, v))) if isinstance(v, list) else v)
 
 
 @dataclass(frozen=True)
 class Options:
     """As on the command line: JSON is text, and an option that is not given is empty."""
 
-    target: str = ""
-    input: str = ""
-    answer: Sequence[str] = ()
-    effect: Sequence[str] = ()
-    returns: Sequence[str] = ()
+    target: _Reference = ""
+    input: _Json = ""
+    answer: Annotated[Sequence[_Json], _ONE_OR_MORE] = ()
+    effect: Annotated[Sequence[_Reference], _ONE_OR_MORE] = ()
+    returns: Annotated[Sequence[_Json], _ONE_OR_MORE] = ()
     key: str = ""
-    config: str = ""
-    context: str = ""
-    set: Mapping[str, Any] = field(default_factory=dict)
-    python: str = ""
-    hosts: str = ""
-    junit: str = ""
-    markdown: str = ""
-
-
-def settings_of(sets: Sequence[str]) -> dict[str, Any]:
-    return dict(map(parse_setting, sets))
+    config: _Json = ""
+    context: _Json = ""
+    set: Annotated[Mapping[str, Any], _TABLE] = field(default_factory=dict)
+    python: _Path = ""
+    hosts: _Path = ""
+    junit: _Path = ""
+    markdown: _Path = ""
 
 
 def with_kept(given: Options) -> Options:
@@ -59,51 +89,17 @@ def with_kept(given: Options) -> Options:
 
 
 def _kept(table: Any, path: Path) -> Options:
-    def wrong(problem: str) -> BadInput:
-        return BadInput(f"{path}, [tool.resumebench]: {problem}")
-
+    where = f"{path}, [tool.resumebench]"
     if not isinstance(table, dict):
-        raise wrong("this must be a table.")
+        raise BadInput(f"{where}: this must be a table.")
+    table = {_SINGULAR.get(key, key): value for key, value in table.items()}
     names = [option.name for option in fields(Options)]
-    kept: dict[str, Any] = {}
-    for typed, value in table.items():
-        name = {"answers": "answer", "effects": "effect"}.get(typed, typed)
-        if name not in names:
-            raise wrong(unknown("key", typed, names))
-        values = value if name in _LISTS and isinstance(value, list) else [value]
-        if name == "set":
-            if not isinstance(value, dict | list):
-                raise wrong('"set" is a table, such as set = { gate = "resumegate" }.')
-            kept[name] = value if isinstance(value, dict) else settings_of(list(map(str, value)))
-        elif name in ("input", "answer", "returns", "config", "context"):
-            texts = [_kept_json(name, one, path.parent) for one in values]
-            kept[name] = texts if name in _LISTS else texts[0]
-        elif not all(isinstance(one, str) for one in values):
-            raise wrong(f'"{typed}" must be text.')
-        else:
-            if name in ("target", "effect", *_PATHS):
-                values = [_beside(path.parent, one, name in _PATHS) for one in values]
-            kept[name] = values if name in _LISTS else values[0]
-    return Options(**kept)
-
-
-def _kept_json(name: str, value: Any, folder: Path) -> str:
-    """A TOML value stands for itself. Text is read as on the command line, if it can be."""
-    if isinstance(value, str):
-        if value.startswith("@"):
-            return f"@{folder / value[1:]}"
-        if value.lstrip().startswith(("{", "[", '"')) or value in ("true", "false", "null"):
-            return value
-        if name == "returns" and re.match(r"[\w.]+=", value):
-            return value
-    return json.dumps(value, default=str)
-
-
-def _beside(folder: Path, text: str, is_path: bool) -> str:
-    if not is_path and not re.search(r"\.(py|json)(:|$)", text):
-        return text
-    path = folder / text
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    if strange := [key for key in table if key not in names]:
+        raise BadInput(f"{where}: {unknown('key', strange[0], names)}")
+    try:
+        return TypeAdapter(Options).validate_python(table, context=path.parent)
+    except ValidationError as error:
+        raise BadInput(f"{where}: {explain(error)[1]}") from None
 
 
 def scenario_of(options: Options) -> Scenario:

@@ -102,11 +102,11 @@ def parse_scenario(
         points = itertools.product(*axes.values())
         cells = [kind.cell(**dict(zip(axes, point, strict=True))) for point in points]
     except ValidationError as error:
-        raise wrong(*_explain(error)) from None
+        raise wrong(*explain(error)) from None
     return Scenario(name, kind_name, reps, seed, tuple(dict.fromkeys(cells)))
 
 
-def _explain(error: ValidationError) -> tuple[str, str]:
+def explain(error: ValidationError) -> tuple[str, str]:
     first = error.errors()[0]
     key = str(first["loc"][0]) if first["loc"] else ""
     if first["type"] == "value_error":

@@ -89,6 +89,33 @@ def test_bad_options_name_their_cause(project, options, said):
         scenario_of(Options(**{"target": "app.py:graph", **options}))
 
 
+def test_kept_paths_count_from_their_file(project):
+    (project / "sub").mkdir()
+    (project / "sub" / "pyproject.toml").write_text(
+        '[tool.resumebench]\ninput = "@in.json"\neffects = ["pay.py:charge", "bank:wire"]\n'
+        'returns = ["charge=1", "text"]\njunit = "out.xml"\nset = ["racers=3"]\n'
+    )
+    kept = with_kept(Options(target="sub/app.py:graph"))
+    assert (kept.input, kept.junit) == (f"@{project}/sub/in.json", "sub/out.xml")
+    assert kept.effect == ["sub/pay.py:charge", "bank:wire"]
+    assert (kept.returns, kept.set) == (["charge=1", '"text"'], {"racers": 3})
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("key = 5", '"key" must be of type string, not 5'),
+        ("effect = [1]", '"effect" must be of type string'),
+        ('set = "gate"', '"set" must be of type dictionary'),
+        ("efect = 1", 'Did you mean "effect"'),
+    ],
+)
+def test_a_bad_kept_option_names_its_file_and_key(project, line, said):
+    (project / "pyproject.toml").write_text(f"[tool.resumebench]\n{line}")
+    with pytest.raises(BadInput, match=f"pyproject.toml.*{said}"):
+        with_kept(Options())
+
+
 def test_the_marker_is_harmless_in_production():
     code = (
         "import sys, resumebench; assert resumebench.effect('pay', key='k') is False; "

@@ -96,6 +96,24 @@ def test_the_gate_mends_an_unedited_graph(check):
     assert all(cell["attempts"] == {"charge": 2} for cell in checked.summary["cells"])
 
 
+def test_each_write_order_leaves_a_store_of_its_own(check):
+    """LangGraph goes on while it writes, so a point alone does not say what is stored."""
+    body = """
+def ask(state): interrupt("Pay?")
+def first(state): pay_for("mug")
+def second(state): resumebench.effect("mail")
+
+import resumebench
+graph = chain(ask, first, second)
+"""
+    checked = check(body, probe="kill")
+    applied = {cell["probe"]: cell["applied"] for cell in checked.summary["cells"]}
+    assert applied["kill: after put_writes first"] == {"charge": 1, "mail": 1}
+    assert applied["kill: after put_writes first (in_turn)"] == {"charge": 1, "mail": 2}
+    assert applied["kill: after put_writes first (behind)"] == {"charge": 2, "mail": 2}
+    assert "void" not in outcomes(checked).values()
+
+
 def test_a_key_survives_a_lost_connection(check, postgres):
     body = "def pay(state): interrupt('Pay?'); pay_for('mug', 'mug 1')\ngraph = chain(pay)"
     checked = check(
