@@ -109,6 +109,9 @@ def explained_errors() -> Iterator[None]:
     except InstrumentError as error:
         complain(str(error))
         raise typer.Exit(Exit.INSTRUMENT_FAILED) from None
+    except (PermissionError, IsADirectoryError, NotADirectoryError) as error:
+        complain(f"{error}. Name another path, or change what is there.")
+        raise typer.Exit(Exit.BAD_INPUT) from None
     except KeyboardInterrupt:
         complain(f"Interrupted. Finished trials are kept.{_how_to_go_on()}")
         raise typer.Exit(128 + received) from None

@@ -63,8 +63,6 @@ def judging(*folders: Path) -> Iterator[None]:
     """For runs recorded earlier, whose files may be well formed and yet make no sense."""
     try:
         yield
-    except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
-        raise UnreadableRun(f"Cannot read {error.filename}: {error.strerror}.") from None
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         said = " ".join(str(error).split())[:200]
         raise UnreadableRun(

@@ -72,7 +72,7 @@ def test_langgraph_pays_the_default_for_a_renamed_field(cli):
 
 def test_checkpoint_postgres_2_0_22_strands_a_parked_chat(postgres, tmp_path):
     scenario = load_scenario("upgrade-checkpoint-postgres", ["direction=upgrade"])
-    summary = run_scenario(scenario, Settings(tmp_path / "run")).summary
+    summary = run_scenario(scenario, Settings(tmp_path / "run")).summary.as_json()
     assert endings(summary) == [("once", None)] * 3 + [("stranded", "loud")]
     assert "is not JSON serializable" in summary["cells"][3]["error"]
     assert "is not JSON serializable" in (tmp_path / "run" / "report.html").read_text()
