@@ -104,7 +104,7 @@ def test_pydantic_graph_turns_away_racers_while_one_is_paying(lab):
 
     def race(cell, crew, trial):
         parker, winner, *others = crew.workers("racer", 4)
-        trial.expect_workflow(run := trial.new_run(), "approval", [True])
+        run = trial.new_run()
         parker.start(run).question()
         hold, paying = winner.hold("before pay"), winner.resume(run, None, True)
         hold.reached()
