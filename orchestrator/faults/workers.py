@@ -1,5 +1,8 @@
 """Faults of a worker: it raises, dies, freezes or is slow."""
 
+from contextlib import suppress
+from resumebench.orchestrator.lab import Missed
+from resumebench.hosts.backends import BACKENDS
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -61,7 +64,7 @@ class Freeze(Fault):
     slow = True
 
     def prepare(self, site: Site) -> None:
-        if site.crew.cell.backend == "sqlite":
+        if "lock" in BACKENDS[site.crew.cell.backend][1]:
             site.crew.use_own_store()  # the owner may be frozen with the file's write lock
 
     @contextmanager
@@ -76,6 +79,7 @@ class Freeze(Fault):
             yield
         finally:
             thawed_at = thawed_at or target.unpause(None)
-        thawed_ns = thawed_at()
-        if not self.for_ms:
-            site.crew.trial.fault("SIGCONT", target.name, thawed_ns)
+        with suppress(Missed):  # another fault has killed it meanwhile
+            thawed_ns = thawed_at()
+            if not self.for_ms:
+                site.crew.trial.fault("SIGCONT", target.name, thawed_ns)

@@ -162,7 +162,7 @@ def _author(writes: dict[str, Any], task_path: str) -> str:
 
 
 def _watched(stock: type, setup: Setup, probe: Probe, prefix: str) -> type:
-    """Only crashes need points, and resumegate's are in langgraph_gate. It takes a slower path on
+    """Only crashes need points, and resumegate's are in gate.py. It takes a slower path on
     a subclass, so the saver stays stock wherever it can."""
     if not setup.options.get("crashes") or setup.gate == "resumegate":
         return stock
