@@ -1,14 +1,13 @@
 """Faults of a worker: it raises, dies, freezes or is slow."""
 
-from contextlib import suppress
-from resumebench.orchestrator.lab import Missed
-from resumebench.hosts.backends import BACKENDS
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
+from resumebench.hosts.backends import BACKENDS
 from resumebench.orchestrator.faults.fault import Aim, Fault, Site
 from resumebench.orchestrator.faults.targets import Container
+from resumebench.orchestrator.lab import Missed
 from resumebench.scenarios.subjects.interface import Unsupported
 
 
