@@ -89,7 +89,7 @@ def _pins(requirements: list[str]) -> dict[str, str]:
 
 
 def _environment(entry: Entry, pins: Mapping[str, str], companions: list[str]) -> Environment:
-    packages = {_name(text): text for text in (entry.package, *entry.companions)}
+    packages = {_name(text): text for text in (entry.package, *entry.companions) if text}
     if not pins and (installed := _installed(packages)):
         return Environment(installed, installed=True)
     # The paper's companions go with the paper's version; any other gets what resolves with it.

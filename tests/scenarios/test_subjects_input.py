@@ -12,7 +12,9 @@ from pathlib import Path
 import pytest
 
 from resumebench.errors import BadInput, InstrumentError
+from resumebench.orchestrator.lab.subjects import parse_subject
 from resumebench.orchestrator.plan.scenario import load_scenario
+from resumebench.scenarios.subjects.catalog import SUBJECTS, Entry
 
 EXAMPLE = str(Path(__file__).parents[2] / "examples" / "own_subject.py")
 SMALL = ["--set=reps=1", "--set=racers=2", "--set=jitter_ms=0"]
@@ -127,3 +129,8 @@ def test_an_interrupted_install_leaves_nothing_half_made(tmp_path):
             finally:
                 run.kill()
     assert not any(path.is_dir() for path in shelf.iterdir())
+
+
+def test_a_catalogued_subject_needs_no_package(monkeypatch):
+    monkeypatch.setitem(SUBJECTS, "packageless", Entry("on the standard library", "some.module"))
+    assert parse_subject("packageless").environment.requirements == ()
