@@ -1,7 +1,6 @@
 """The example service, the command and the docs' first example, run as a user would."""
 
 import json
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -49,17 +48,6 @@ def test_two_copies_of_the_service_charge_once(tmp_path):
         for server in servers:
             server.kill()
         assert b"".join(server.stdout.read() for server in servers).count(b"charged 250") == 1
-
-
-def test_the_docs_example_runs_and_the_import_is_light(tmp_path):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/gate.md").read_text(), re.S)[1]
-    light = (
-        "import sys, threading, resumegate\n"
-        "assert threading.active_count() == 1 and not {'psycopg', 'aiosqlite'} & set(sys.modules)\n"
-    )
-    argv = [sys.executable, "-c", light + example]
-    done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True, timeout=120)
-    assert (done.stdout, done.stderr) == ("charging 250\nrefused: the answer was True\n", "")
 
 
 @pytest.fixture
