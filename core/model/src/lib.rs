@@ -3,6 +3,8 @@
 
 pub mod contract;
 pub mod gate;
+pub mod payments;
 pub mod reachability;
 pub mod report;
+pub mod safeguards;
 mod search;

@@ -5,16 +5,24 @@ use std::process::ExitCode;
 
 use pico_args::Arguments;
 use resumegate_model::report::Report;
-use resumegate_model::{contract, gate};
+use resumegate_model::safeguards::{Safeguard, OF_PAYMENTS, OF_RACES};
+use resumegate_model::{contract, gate, payments};
 use serde_json::{json, Value};
 
 const USAGE: &str = "\
 Usage: model-check COMMAND [BOUNDS] [--json]
 
-  gate        check the gate as it ships
-  safeguards  switch each of the gate's safeguards off in turn, or only --without NAME
+  gate        check the gate as it ships, with workers that race
       --workers 3  --steps 2  --width 1  --forks 1  --runs 1  --faults 1 (or: any)
-      --cleanup   operators also cancel and prune; always on for safeguards
+      --cleanup   operators also cancel and prune
+
+  payments    check it under retries, caught errors and new input
+      --width 1
+      --deploys        the code also changes
+      --details-only   every call carries details, and none an identity
+
+  safeguards  switch each safeguard off in turn, or only --without NAME
+              It takes the bounds of gate, with --cleanup and --deploys always on.
 
   contract    check the paper's contract without faults
   faults      the same, then with each of six faults: the fault matrix
@@ -101,7 +109,16 @@ fn execute(
 fn plan(mut arguments: Arguments) -> Parsed<Plan> {
     let command = arguments.subcommand()?.ok_or("no command given")?;
     let (bounds, jobs) = match command.as_str() {
-        "gate" | "safeguards" => gate_jobs(&mut arguments, command == "safeguards")?,
+        "gate" => {
+            let (shown, bounds) = gate_bounds(&mut arguments, false)?;
+            (shown, vec![gate_job(bounds, None)])
+        }
+        "payments" => {
+            let bounds = payments_bounds(&mut arguments)?;
+            let shown = json!({"width": bounds.width, "deploys": bounds.deploys, "details_only": bounds.details_only});
+            (shown, vec![payments_job(bounds, None)])
+        }
+        "safeguards" => safeguard_jobs(&mut arguments)?,
         "contract" | "faults" => contract_jobs(&mut arguments, command == "faults")?,
         other => return Err(format!("unknown command {other:?}").into()),
     };
@@ -115,7 +132,7 @@ fn plan(mut arguments: Arguments) -> Parsed<Plan> {
     }
 }
 
-fn gate_jobs(arguments: &mut Arguments, switch_off: bool) -> Parsed<(Value, Vec<Job>)> {
+fn gate_bounds(arguments: &mut Arguments, cleanup: bool) -> Parsed<(Value, gate::Bounds)> {
     let small = gate::Bounds::SMALL;
     let workers = number(arguments, "--workers", small.workers)?;
     let steps = number(arguments, "--steps", small.steps)?;
@@ -130,7 +147,7 @@ fn gate_jobs(arguments: &mut Arguments, switch_off: bool) -> Parsed<(Value, Vec<
         Some("any") => None,
         Some(text) => Some(parse("--faults", text)?),
     };
-    let cleanup = arguments.contains("--cleanup") || switch_off;
+    let cleanup = arguments.contains("--cleanup") || cleanup;
     let bounds = gate::Bounds {
         workers,
         steps,
@@ -141,36 +158,59 @@ fn gate_jobs(arguments: &mut Arguments, switch_off: bool) -> Parsed<(Value, Vec<
         cleanup,
     };
     bounds.validate()?;
-
-    let mut cases = vec![None];
-    if switch_off {
-        let only: Option<String> = arguments.opt_value_from_str("--without")?;
-        let wanted =
-            |safeguard: &&gate::Safeguard| only.as_ref().is_none_or(|name| name == safeguard.name);
-        cases = gate::SAFEGUARDS
-            .iter()
-            .filter(wanted)
-            .copied()
-            .map(Some)
-            .collect();
-        if cases.is_empty() {
-            let names: Vec<_> = gate::SAFEGUARDS
-                .iter()
-                .map(|safeguard| safeguard.name)
-                .collect();
-            return Err(format!("--without takes one of {}", names.join(", ")).into());
-        }
-    }
-    let job = |without| Job {
-        run: Box::new(move || gate::check(bounds, without)),
-        must_break: switch_off,
-    };
     let faults = faults.map_or(json!("any"), Value::from);
     let shown = json!({
         "workers": workers, "steps": steps, "width": width, "forks": forks, "runs": runs, "faults": faults,
         "cleanup": cleanup,
     });
-    Ok((shown, cases.into_iter().map(job).collect()))
+    Ok((shown, bounds))
+}
+
+fn payments_bounds(arguments: &mut Arguments) -> Parsed<payments::Bounds> {
+    let bounds = payments::Bounds {
+        width: number(arguments, "--width", 1)?,
+        deploys: arguments.contains("--deploys"),
+        details_only: arguments.contains("--details-only"),
+    };
+    bounds.validate()?;
+    Ok(bounds)
+}
+
+fn gate_job(bounds: gate::Bounds, without: Option<Safeguard>) -> Job {
+    Job {
+        run: Box::new(move || gate::check(bounds, without)),
+        must_break: without.is_some(),
+    }
+}
+
+fn payments_job(bounds: payments::Bounds, without: Option<Safeguard>) -> Job {
+    Job {
+        run: Box::new(move || payments::check(bounds, without)),
+        must_break: without.is_some(),
+    }
+}
+
+fn safeguard_jobs(arguments: &mut Arguments) -> Parsed<(Value, Vec<Job>)> {
+    let (shown, races) = gate_bounds(arguments, true)?;
+    let payments = payments::Bounds {
+        width: races.width,
+        deploys: true,
+        details_only: false,
+    };
+    let only: Option<String> = arguments.opt_value_from_str("--without")?;
+    let wanted = |list: &'static [Safeguard]| {
+        let is_named = |it: &&Safeguard| only.as_ref().is_none_or(|name| name == it.name);
+        list.iter().filter(is_named).copied().map(Some)
+    };
+    let jobs: Vec<_> = wanted(OF_RACES)
+        .map(|without| gate_job(races, without))
+        .chain(wanted(OF_PAYMENTS).map(|without| payments_job(payments, without)))
+        .collect();
+    if jobs.is_empty() {
+        let names = Vec::from_iter(OF_RACES.iter().chain(OF_PAYMENTS).map(|it| it.name));
+        return Err(format!("--without takes one of {}", names.join(", ")).into());
+    }
+    Ok((shown, jobs))
 }
 
 fn contract_jobs(arguments: &mut Arguments, inject: bool) -> Parsed<(Value, Vec<Job>)> {

@@ -113,7 +113,22 @@ impl Graph {
 
 /// Not stateright's hash, so that a collision in either search shows as a different count.
 fn fingerprint(state: &impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    state.hash(&mut hasher);
-    hasher.finish()
+    let mut bytes = Bytes(Vec::with_capacity(512));
+    state.hash(&mut bytes);
+    bytes.finish()
+}
+
+/// Gathers a state's many small fields, which are much quicker to hash in one piece.
+struct Bytes(Vec<u8>);
+
+impl Hasher for Bytes {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(&self.0);
+        hasher.finish()
+    }
 }

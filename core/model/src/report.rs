@@ -57,6 +57,12 @@ impl Report {
         self.named(|verdict| matches!(verdict, Verdict::Violated(_)))
     }
 
+    /// Whether every property holds, and every situation is reached.
+    pub fn is_sound(&self) -> bool {
+        let is_good = |claim: &Claim| matches!(claim.verdict, Verdict::Holds | Verdict::Reached);
+        self.claims.iter().all(is_good)
+    }
+
     pub fn not_reached(&self) -> Vec<&'static str> {
         self.named(|verdict| *verdict == Verdict::NotReached)
     }

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use stateright::{Checker, Expectation, HasDiscoveries, Model, Path, Property};
 
+use crate::reachability;
 use crate::report::{Claim, Report, Verdict};
 
 /// A model that can tell a path in words.
@@ -63,6 +64,35 @@ pub fn search<M: Narrated>(model: &M, title: String, until: Until) -> Report {
         claims: properties.iter().map(claim).collect(),
         elapsed: started.elapsed(),
     }
+}
+
+/// Check the safety properties and then, if they hold, that steps that help can always end the run.
+pub fn search_to_the_end<M: Narrated>(
+    model: &M,
+    title: String,
+    has_ended: impl Fn(&M::State) -> bool,
+    helps: impl Fn(&M::State, &M::Action) -> bool,
+    retell: fn(&M, &[M::State]) -> Vec<String>,
+) -> Report {
+    let started = Instant::now();
+    let mut report = search(model, title, Until::FirstViolation);
+    let mut verdict = Verdict::Undecided;
+    if report.exhausted {
+        let found = reachability::check(model, has_ended, helps);
+        assert_eq!(
+            found.distinct_states, report.distinct_states,
+            "the two searches saw different graphs"
+        );
+        verdict = found.dead_end.map_or(Verdict::Holds, |path| {
+            let mut trace = retell(model, &path);
+            trace.push("from here, nothing finishes the run".into());
+            Verdict::Violated(trace)
+        });
+    }
+    let name = "can_finish";
+    report.claims.insert(0, Claim { name, verdict });
+    report.elapsed = started.elapsed();
+    report
 }
 
 /// Stateright keeps a property's last counterexample, unless that property is the only one.

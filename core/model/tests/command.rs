@@ -26,6 +26,7 @@ fn a_fault_that_the_bounds_hide_fails_the_command() {
 fn bad_arguments_are_named() {
     for (line, cause) in [
         ("gate --workers 7", "workers is 7"),
+        ("payments --width 3", "width is 3"),
         ("gate --faults many", "--faults takes a number"),
         ("gate --tasks 3", "does not take \"--tasks\""),
         ("safeguards --without fense", "--without takes one of"),

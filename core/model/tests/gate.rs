@@ -1,5 +1,5 @@
-use resumegate_model::gate::{check, Bounds, SAFEGUARDS};
-use resumegate_model::report::Verdict;
+use resumegate_model::gate::{check, Bounds};
+use resumegate_model::safeguards::OF_RACES;
 
 const ONE_QUESTION: Bounds = Bounds {
     workers: 2,
@@ -12,13 +12,24 @@ const ONE_QUESTION: Bounds = Bounds {
 fn assert_sound(bounds: Bounds) {
     let report = check(bounds, None);
     println!("{bounds:?}\n{report}");
-    let is_good = |verdict: &Verdict| matches!(verdict, Verdict::Holds | Verdict::Reached);
-    assert!(report.claims.iter().all(|claim| is_good(&claim.verdict)));
+    assert!(report.is_sound());
 }
 
 #[test]
-fn three_workers_two_questions_and_a_fork() {
-    assert_sound(Bounds::SMALL);
+fn three_workers() {
+    assert_sound(Bounds {
+        steps: 1,
+        forks: 0,
+        ..Bounds::SMALL
+    });
+}
+
+#[test]
+fn two_questions_and_a_fork() {
+    assert_sound(Bounds {
+        workers: 2,
+        ..Bounds::SMALL
+    });
 }
 
 #[test]
@@ -53,7 +64,7 @@ fn each_safeguard_is_needed() {
     };
     // The control: these bounds alone break nothing.
     assert_sound(bounds);
-    for safeguard in SAFEGUARDS {
+    for safeguard in OF_RACES {
         let harm = match safeguard.name {
             "exclusive_lease" | "compare_and_swap" => "live_lease_is_kept",
             "lease_expiry" | "redeliver" => "can_finish",

@@ -1,6 +1,6 @@
 //! What a worker does under its lease. Each step is one transaction, or one effect.
 
-use resumegate::{effect, release, renew, Effect, Ending};
+use resumegate::{effect, release, renew, Effect, Ending, Others};
 
 use super::store::{fork_ticket, LEASE_MS, NOW_MS};
 use super::workflow::{Checkpoint, Style, TaskId, TaskSet, MAX_WIDTH};
@@ -79,9 +79,10 @@ impl Gate {
                 match effect(
                     world.store.receipt(key, world.style),
                     idempotent,
+                    Others::default(),
                     &self.safeguards,
                 ) {
-                    Effect::Hold => return None,
+                    Effect::Hold | Effect::Block | Effect::HoldAsTwin => return None,
                     Effect::Replay => Next::StoreOutput(world.store.results.get(key)?),
                     Effect::Call => Next::StoreIntent(value),
                 }

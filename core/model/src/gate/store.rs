@@ -126,19 +126,23 @@ impl Gate {
             let question = Question {
                 ticket: task.into(),
                 breakpoint: false,
+                due_ms: None,
             };
             Task {
                 waits_on: Vec::from_iter(store.asked.has(task).then_some(question)),
                 opaque: false,
                 replay_safe: style != Style::Plain,
+                was_replay_safe: style != Style::Plain,
                 open_intents: (receipt == Some(Receipt::Intent { idempotent: false })).into(),
                 has_receipts: receipt.is_some(),
+                acted: false,
             }
         };
         let mut tasks: Vec<Task> = self.unfinished(store).map(describe).collect();
         if tasks.is_empty() && store.head.is_some_and(|head| !self.bounds.is_end(head)) {
             tasks.push(Task {
                 replay_safe: true,
+                was_replay_safe: true,
                 ..Task::default()
             });
         }
@@ -155,6 +159,7 @@ impl Gate {
             head: store.head.map(|head| head.id().into()),
             tasks,
             log: log.collect(),
+            ..View::default()
         }
     }
 }
