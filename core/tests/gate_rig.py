@@ -12,6 +12,7 @@ from contextlib import AsyncExitStack, closing, contextmanager
 import aiosqlite
 import psycopg
 from gate_servers import wait_until
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -113,6 +114,9 @@ class Site:
 
     async def _saver(self, stack, saver_class):
         path, options = self.folder / "db", self.connection_options
+        if self.kind == "memory":
+            return InMemorySaver()
+        saver_class = saver_class or SAVERS[self.kind]
         if self.kind == "sqlite":
             conn = stack.enter_context(closing(sqlite3.connect(path, 60, check_same_thread=False)))
         elif self.kind == "sqlite-async":
@@ -140,7 +144,7 @@ class Site:
             return asyncio.run_coroutine_threadsafe(work, loop).result(120)
 
         try:
-            graph = workflow(run(self._saver(stack, saver_class or SAVERS[self.kind])))
+            graph = workflow(run(self._saver(stack, saver_class)))
             yield Client(
                 gated(graph, **settings) if gate else graph, run if self.is_async else None
             )

@@ -8,11 +8,30 @@ from typing import Annotated, TypedDict
 
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, StateGraph
-from langgraph.types import Send, interrupt
+from langgraph.types import RetryPolicy, Send, interrupt
+
+quick_retries = RetryPolicy(initial_interval=0, jitter=False, retry_on=OSError, max_attempts=5)
 
 
 class State(TypedDict):
     log: Annotated[list, operator.add]
+
+
+class Declined(Exception):
+    pass
+
+
+class Bank:
+    """Takes every call, and then raises each of `errors` in turn. None stands for a reply."""
+
+    def __init__(self, *errors):
+        self.keys, self._errors = [], list(errors)
+
+    def __call__(self, key=None):
+        self.keys.append(key)
+        if self._errors and (error := self._errors.pop(0)):
+            raise error
+        return key
 
 
 def chain(*nodes, schema=State):

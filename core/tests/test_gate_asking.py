@@ -1,0 +1,172 @@
+"""Questions bound to what they show, their expiry, their withdrawal, and the list of them."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import gate_workflows as shapes
+import pytest
+from gate_rig import CONFIG, tickets
+from gate_servers import wait_until
+from gate_workflows import Bank, chain
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from langgraph.func import task
+from langgraph.types import interrupt
+
+from resumegate import AlreadyAnswered, Expired, UnknownTicket, WrongState, ask, once
+from resumegate.engine.fingerprints import fingerprint
+
+
+@pytest.mark.parametrize("way", ["node", "subgraph", "task"])
+def test_a_changed_question_is_asked_anew(site, way):
+    amounts = iter([9, 9000, 9, 9, 9])
+
+    def pay(state):
+        cents = next(amounts)
+        return {"log": [cents, ask(cents), interrupt("survey?")]}
+
+    flow = {
+        "node": chain(pay).compile,
+        "subgraph": shapes.nested(lambda _: chain(pay).compile)(None),
+        "task": chain(lambda state: task(pay)(state).result()).compile,
+    }[way]
+    with site.open(flow) as client:
+        first = client.start()[9]
+        second = tickets(client.answer(first, "yes to 9"))[9000]
+        third = tickets(client.answer(second, "no to 9000"))[9]
+        assert [i.id for i in client.get_state(CONFIG).interrupts] == [third]
+        with pytest.raises(AlreadyAnswered):
+            client.answer(first, "yes to 9")
+        survey = tickets(client.answer(third, "no to 9"))["survey?"]
+        assert client.answer(survey, "fine") == {"log": [9, "no to 9", "fine"]}
+
+
+def test_a_question_that_changes_unanswered_drops_its_ticket(sqlite):
+    amounts = iter([9, 9000])
+    with sqlite.open(chain(lambda state: {"log": [ask(next(amounts))]}).compile) as client:
+        shown = client.start()[9]
+        client.invoke(None, CONFIG)
+        with pytest.raises(UnknownTicket):
+            client.answer(shown)
+
+
+def test_a_fork_answers_only_the_same_question_anew(sqlite):
+    amounts = iter([9, 9, 9, 9, 9000])
+    with sqlite.open(chain(lambda state: {"log": [ask(next(amounts))]}).compile) as client:
+        ticket = client.start()[9]
+        client.answer(ticket, "no")
+        assert client.fork(CONFIG, {ticket: "yes"}) == {"log": ["yes"]}
+        with pytest.raises(WrongState, match="same question"):
+            client.fork(CONFIG, {ticket: "sure"})
+
+
+VALUES = st.recursive(
+    st.none() | st.integers(-2, 2) | st.text("ab", max_size=2) | st.dates() | st.binary(max_size=1),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text("ab", max_size=1), inner),
+    max_leaves=6,
+)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@given(VALUES, VALUES)
+def test_fingerprints_are_equal_for_equal_values_alone(one, other):
+    assert (fingerprint(one) == fingerprint(other)) == (one == other)
+    assert fingerprint({"a": one, "b": other}) == fingerprint({"b": other, "a": one})
+
+
+def test_an_object_without_a_value_is_no_question_or_identity():
+    with pytest.raises(TypeError, match="across processes"):
+        fingerprint({"order": object()})
+
+
+@pytest.mark.parametrize("caught", [True, False])
+def test_an_overdue_question_takes_no_answer_and_its_node_sees_that(saver_site, caught):
+    def pay(state):
+        try:
+            return {"log": [ask("q1", expires_s=0.05)]}
+        except Expired:
+            if not caught:
+                raise
+            return {"log": ["expired"]}
+
+    with saver_site.open(chain(pay).compile) as client:
+        ticket = client.start()["q1"]
+        wait_until(lambda: client.pending()[0].age_s > 0.05, "the question's end")
+        for _ in range(2):
+            with pytest.raises(Expired):
+                client.answer(ticket)
+            assert client.sweep() == {}
+        assert client.state() == ("finished" if caught else "cancelled")
+        assert client.get_state(CONFIG).values["log"] == ["expired"] * caught
+        assert "expired" in [entry.verdict for entry in client.answer_log(CONFIG)]
+
+
+@pytest.mark.parametrize("replay_safe", [True, False])
+@pytest.mark.parametrize("shape", [shapes.one_node, shapes.called(shapes.one_node)])
+def test_a_malformed_answer_can_be_withdrawn(site, shape, replay_safe):
+    with site.open(shape(lambda _, answer: answer["type"]), replay_safe=replay_safe) as client:
+        ticket = client.start()["q1"]
+        with pytest.raises(WrongState):
+            client.withdraw(CONFIG, ticket)
+        with pytest.raises(TypeError):
+            client.answer(ticket, True)
+        client.withdraw(CONFIG, ticket)
+        assert ([q.ticket for q in client.pending()], client.stalled()) == ([ticket], {})
+        assert client.answer(ticket, {"type": "no"}) == {"log": ["no"]}
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+def test_an_answer_that_may_have_been_acted_on_stays(site, guarded):
+    def pay(question, answer):
+        once("charge", site.emit) if guarded else Bank(TimeoutError())()
+        raise KeyError
+
+    with site.open(shapes.one_node(pay), replay_safe=guarded) as client:
+        ticket = client.start()["q1"]
+        with pytest.raises((KeyError, TimeoutError)):
+            client.answer(ticket)
+        with pytest.raises(WrongState, match="cannot be withdrawn"):
+            client.withdraw(CONFIG, ticket)
+
+
+def test_pending_pages_through_every_open_question_once(site):
+    configs = [{"configurable": {"thread_id": f"a:{number}"}} for number in range(5)]
+    with site.open(shapes.parallel(lambda _, answer: answer)) as client:
+        asked = [client.start(config) for config in configs]
+        client.answer(asked[1].pop("q1"), True, configs[1])
+        client.cancel(configs[2])
+        del asked[2]
+        for size in (1, 3, 100):
+            listed = []
+            while page := client.pending(size, after=listed[-1].cursor if listed else None):
+                assert len(page) <= size
+                listed += page
+            assert sorted(q.ticket for q in listed) == sorted(t for a in asked for t in a.values())
+            assert [q.thread_id for q in listed] == sorted(q.thread_id for q in listed)
+        with pytest.raises(ValueError, match="cursor"):
+            client.pending(after="page 2")
+
+
+def test_sweepers_side_by_side_recover_each_run_once(site):
+    def pay(question, answer):
+        if site.first_time(answer):
+            raise ConnectionError
+        site.emit(answer)
+
+    with site.open(shapes.one_node(pay), replay_safe=True) as client, ThreadPoolExecutor(3) as pool:
+        for name in "abcd":
+            config = {"configurable": {"thread_id": name}}
+            with pytest.raises(ConnectionError):
+                client.answer(client.start(config)["q1"], name, config)
+        assert list(pool.map(lambda _: client.sweep(), range(3))) == [{}] * 3
+    assert sorted(site.effects()) == list("abcd")
+
+
+def test_a_run_that_always_fails_is_not_run_by_every_sweep(sqlite):
+    with sqlite.open(
+        chain(lambda s: sqlite.emit("ran") or 1 / 0).compile, replay_safe=True
+    ) as client:
+        with pytest.raises(ZeroDivisionError):
+            client.start()
+        for _ in range(5):
+            assert "ZeroDivisionError" in client.sweep()["order-1"].error
+    assert len(sqlite.effects()) == 3
