@@ -249,3 +249,30 @@ def test_events_count_what_happened_and_cannot_break_a_run(sqlite):
         ("ended", "finished"),
         ("refused", "AlreadyAnswered"),
     ]
+
+
+def test_a_finished_handler_beside_a_question_does_not_run_again(site):
+    builder = around(lambda state: 1 / 0, error_handler=lambda state: site.emit("handled"))
+    builder.add_node(shapes.asking(lambda _, answer: answer, "q1")).add_edge(START, "pay")
+    with site.open(builder.compile) as client:
+        with suppress(ZeroDivisionError):  # 1.2.9 raises a parallel task's handled error too.
+            client.start()
+        assert client.answer(client.pending()[0].ticket, "yes") == {"log": ["yes"]}
+    assert site.effects() == ["handled"]
+
+
+def test_a_call_can_be_resolved_without_running_its_node_again(sqlite):
+    bank = Bank(TimeoutError())
+    flow = chain(lambda state: {"log": [sqlite.emit("mail"), once("charge", bank)]}).compile
+    with sqlite.open(flow) as client:
+        with pytest.raises(TimeoutError):
+            client.start()
+        client.resolve(CONFIG, "paid", go_on=False)
+        assert client.resolve(CONFIG, {"log": ["by hand"]}) == {"log": ["by hand"]}
+    assert sqlite.effects() == ["mail"]
+
+
+def test_nothing_of_the_gates_shows_in_a_stream(sqlite):
+    with sqlite.open(shapes.nested(shapes.one_node)(None)) as client:
+        chunks = client.chunks({"log": []}, CONFIG, stream_mode="debug", subgraphs=True)
+    assert chunks and "resumegate" not in repr(chunks)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -109,13 +110,16 @@ class Gated(AdmittingGraph):
         *,
         node: str | None = None,
         key: str | None = None,
+        go_on: bool = True,
         **options: Any,
     ) -> Any:
         """Supply what the doubted `once` call or node would have returned, and go on.
 
         Among several doubts, `node` or `key` picks one. While others remain, nothing runs.
+        A call's node runs again from its top, unless `go_on` is False.
         """
-        return self._go_on(self._verdict("resolve", config, key, node, value), config, options)
+        request = self._verdict("resolve", config, key, node=node, value=value, goes_on=go_on)
+        return self._go_on(request, config, options)
 
     async def aresolve(
         self,
@@ -124,11 +128,11 @@ class Gated(AdmittingGraph):
         *,
         node: str | None = None,
         key: str | None = None,
+        go_on: bool = True,
         **options: Any,
     ) -> Any:
-        return await self._ago_on(
-            self._verdict("resolve", config, key, node, value), config, options
-        )
+        request = self._verdict("resolve", config, key, node=node, value=value, goes_on=go_on)
+        return await self._ago_on(request, config, options)
 
     def withdraw(self, config: RunnableConfig, ticket: str) -> None:
         """Reopen a question whose node could not use its answer, if no effect has begun since."""
@@ -182,17 +186,8 @@ class Gated(AdmittingGraph):
     def _thread_id(self, config: RunnableConfig) -> str:
         return self._request("status", config).thread_id
 
-    def _verdict(
-        self,
-        kind: str,
-        config: RunnableConfig,
-        key: str | None,
-        node: str | None = None,
-        value: Any = None,
-    ) -> Request:
-        request = self._request(kind, config)
-        request.value, request.node, request.key = value, node, key
-        return request
+    def _verdict(self, kind: str, config: RunnableConfig, key: str | None, **more: Any) -> Request:
+        return replace(self._request(kind, config), key=key, **more)
 
     def _fork(self, config: RunnableConfig, answers: object) -> Request:
         request = self._request("fork", config)

@@ -74,6 +74,7 @@ class Gate:
         """The row comes first, so that if it is still unchanged later, so is all the rest."""
         read_at = time.monotonic()
         row = await self.tables.thread(thread_id)
+        clock_at = time.monotonic()
         leased = _core.is_leased(row.thread, row.now_ms)
         looks = despite_lease or not leased
         config = {"configurable": {"thread_id": thread_id, "checkpoint_ns": ""}}
@@ -93,7 +94,7 @@ class Gate:
             return await self.read(thread_id, tickets, despite_lease=despite_lease)
         if looks:
             await frontier.survey(head)
-        return Reading(row, read_at, leased, log, frontier)
+        return Reading(row, read_at, clock_at, leased, log, frontier)
 
     async def still_holds(self, thread_id: str, reading: Reading) -> bool:
         if reading.leased:

@@ -74,8 +74,8 @@ __all__ = [
 
 Graph = Pregel[Any, Any, Any, Any]
 
-ATTEMPT = "__resumegate_attempt"
-"""The key under which a task's config holds its `Attempt`."""
+ATTEMPT = "__pregel_resumegate_attempt"
+"""The key under which a task's config holds its `Attempt`. No stream shows keys that begin so."""
 BRANCH = "branch:to:"
 
 IDS_ARE_UNIQUE = hasattr(langgraph.types, "_interrupt_id")

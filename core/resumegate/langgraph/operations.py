@@ -32,7 +32,7 @@ async def go_on(gate: Gate, request: Request, invoke: Invoke) -> Any:
     if admission.lease:
         run = Run(gate, admission)
         await (invoke(run) if admission.supplied else run.finish())
-    elif (await status(gate, request.thread_id)).state == "interrupted":
+    elif request.goes_on and (await status(gate, request.thread_id)).state == "interrupted":
         try:
             recovery = await admit(gate, replace(request, kind="recover"))
         except (Busy, WrongState):

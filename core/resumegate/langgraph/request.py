@@ -44,6 +44,8 @@ class Request:
     run_id: Any = None
     acting_as: frozenset[str | None] = frozenset()
     """The nodes in whose place an edit is made."""
+    goes_on: bool = True
+    """Whether a verdict on a call also sets its run going."""
     token: int | None = None
     """For a lookup's verdict, which is stale if anybody has been admitted since this token."""
 

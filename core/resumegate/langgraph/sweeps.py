@@ -69,7 +69,7 @@ async def _look_up(gate: Gate, request: Request, errors: list[str]) -> None:
                 continue
             kind = "retry" if result is None else "resolve"
             verdict = replace(request, kind=kind, value=result, key=doubt.key, token=token)
-            await operations.note(gate, replace(verdict, actor="lookup"))
+            await operations.note(gate, replace(verdict, actor="lookup", goes_on=False))
             token += 1
 
 

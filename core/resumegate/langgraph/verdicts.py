@@ -69,7 +69,7 @@ def _retry(request: Request, reading: Reading) -> Verdict:
     dropped: dict[str, Receipt | None] = {d.receipt.key: None for d in meant if d.receipt}
     goes_on = reading.state in ("interrupted", "in_doubt") and len(meant) == len(doubts)
     # A lookup speaks for one call, never for the rest of a node that is not replay-safe.
-    if (goes_on and request.token is None) or not doubts:
+    if (goes_on and request.goes_on) or not doubts:
         return Verdict("retry", None, request.key, dropped)
     if not dropped:
         raise WrongState(
@@ -90,7 +90,7 @@ def _resolve(request: Request, reading: Reading, value: tables.Packed) -> Verdic
     _, at, receipt = _one_of(options, request, reading)
     if receipt:
         result = receipt._replace(state="unseen", type=value[0], value=value[1])
-        kind = "settle" if at is None or request.token is not None else "resolve"
+        kind = "settle" if at is None or not request.goes_on else "resolve"
         return Verdict(kind, (at, True), receipt.key, {receipt.key: result})
     assert at is not None
     check_output(tasks[at].graph, tasks[at].node, request.value)

@@ -22,7 +22,9 @@ from resumegate.langgraph.stored.progress import Planned, seat_of
 if TYPE_CHECKING:
     from resumegate.langgraph.running.visit import Visit
 
-_HANDLER = "node_error_handler"
+
+def is_handler(task: Any) -> bool:
+    return "node_error_handler" in task.path[2:]
 
 
 class Door:
@@ -39,10 +41,9 @@ class Door:
         self._planned: Planned | None = None
         self._replaces: str | None = None
         if caller is None:
-            is_handler = _HANDLER in task.path[2:]
-            self._replaces = visit.task_at(task.path) if is_handler else None
+            self._replaces = visit.task_at(task.path) if is_handler(task) else None
             self._planned = Planned.of(task, visit.loop.nodes, visit.is_safe(task.name))
-            self._planned.seat = task.name if is_handler else seat_of(task)
+            self._planned.seat = task.name if self._replaces else seat_of(task)
 
     def invoke(self, input: Any, config: RunnableConfig) -> Any:
         attempt = self._visit.run.gate.store.block(self._enter(config))

@@ -17,7 +17,7 @@ from resumegate.langgraph.internals import (
     prepare_next_tasks,
 )
 from resumegate.langgraph.running.attempt import Attempt
-from resumegate.langgraph.running.door import Door
+from resumegate.langgraph.running.door import Door, is_handler
 from resumegate.langgraph.stored.adoption import stops_at
 from resumegate.langgraph.stored.progress import Planned, Step
 from resumegate.langgraph.stored.tickets import pause_ticket
@@ -153,12 +153,15 @@ class Visit:
                     f"{planned.name!r}, where the run is. Use the code that started it, or cancel"
                 )
         if step is None and self.keeps_checkpoints and loop.tasks:
-            self._adopt(self._new_step(t for t in loop.tasks.values() if len(t.path) < 4))
+            self._adopt(self._new_step(t for t in loop.tasks.values() if not is_handler(t)))
             self._is_stale = True
         elif step and step.paused and loop.status != "draining":
             foreseen = not self.run.journal.is_closed(pause_ticket(self.ns, step.checkpoint_id))
             step.paused, self._is_stale = not foreseen, foreseen
         for task in loop.tasks.values():
+            if is_handler(task) and not task.writes:
+                # LangGraph makes a handler's task anew, and overlooks its stored output.
+                loop._reapply_writes_to_succeeded_nodes({task.id: task})
             self.guard(task)
 
     def guard(self, task: Any, caller: str | None = None) -> Any:

@@ -45,6 +45,8 @@ class Reading:
     row: ThreadRow
     read_at: float
     """The monotonic time just before the row was read."""
+    clock_at: float
+    """And just after."""
     leased: bool
     log: dict[str, Logged]
     frontier: Frontier
@@ -59,7 +61,7 @@ class Reading:
 
     def now_ms(self) -> int:
         """On the database's clock."""
-        return self.row.now_ms + round((time.monotonic() - self.read_at) * 1000)
+        return self.row.now_ms + round((time.monotonic() - self.clock_at) * 1000)
 
     def view(self, differing: Collection[str] = (), forks: bool = False) -> _View:
         """Requests have the value 0, and so have all logged answers but the `differing` ones."""
