@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypedDict
 
 from langgraph.checkpoint.postgres import PostgresSaver
@@ -16,7 +17,6 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
 from resumebench.scenarios.cost.tables import copy_run
-from resumebench.scenarios.subjects.interface import Setup
 from resumegate import Gated, gated, once
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "core/tests"))
@@ -74,7 +74,7 @@ def measure(backend: str) -> None:
         app = gated(StateGraph(Order).add_node(pay).add_edge(START, "pay").compile(saver))
         for number in range(STALLED + PARKED):
             run(app, f"open {number}", 0, answered=number < STALLED)
-        setup = Setup(backend=backend, address=address, gate="resumegate", options={})
+        setup: Any = SimpleNamespace(backend=backend, address=address)
         times = {}
         for total, more in ((FEW, FEW), (MANY, MANY - FEW)):
             run(app, f"finished {total}", 1, answered=True)
@@ -86,7 +86,8 @@ def measure(backend: str) -> None:
         few, many = times[FEW][at], times[MANY][at]
         print(
             f"{'met   ' if many <= TARGET_MS else 'MISSED'} {backend}: {name} among {MANY:,} ended "
-            f"threads {many:.1f} ms, {many / few:.2f} times that among {FEW:,}; target {TARGET_MS} ms"
+            f"threads {many:.1f} ms, {many / few:.2f} times that among {FEW:,}; "
+            f"target {TARGET_MS} ms"
         )
 
 
