@@ -1,0 +1,126 @@
+"""A stand-in for a tool, which makes each call through `once`."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.tools import BaseTool, ToolException
+from langgraph.errors import GraphBubbleUp
+from pydantic import ValidationError
+
+from resumegate.engine.calls import Terms
+from resumegate.engine.errors import InDoubt, Refused
+from resumegate.engine.failures import describe
+from resumegate.langchain.messages import as_output, error_message
+from resumegate.langchain.terms import NamedTools
+from resumegate.langgraph.effects import acall_once, call_once, current_attempt, identity_key
+
+
+class ToolInDoubt(InDoubt, GraphBubbleUp):
+    """LangChain's retry and error layers let this kind through, and parallel tools run on."""
+
+
+def guarded(tool: BaseTool, named: NamedTools, messages: Sequence[BaseMessage]) -> BaseTool:
+    if isinstance(getattr(tool.invoke, "__self__", None), _Guard):
+        return tool
+    guard, stand_in = _Guard(tool, named, messages), copy.copy(tool)
+    vars(stand_in).update(invoke=guard.invoke, ainvoke=guard.ainvoke)
+    return stand_in
+
+
+class _Guard:
+    def __init__(self, tool: BaseTool, named: NamedTools, messages: Sequence[BaseMessage]) -> None:
+        self._tool, self._named = tool, named
+        self._proposal = next(m for m in reversed(messages) if isinstance(m, AIMessage))
+        self._made = object()
+        # `once` must see an error before the tool's own handlers make a result of it.
+        self._raising = copy.copy(tool)
+        vars(self._raising).update(handle_tool_error=False, handle_validation_error=False)
+
+    def invoke(self, call: Any, config: Any = None) -> Any:
+        def make(key: str) -> Any:
+            self._made = self._raising.invoke(call, config)
+            return self._made
+
+        if isinstance(terms := self._terms(call), ToolMessage):
+            return terms
+        try:
+            result = call_once(self._tool.name, make, terms)
+        except Exception as error:
+            return self._failed(error, call, terms)
+        return self._succeeded(result, call)
+
+    async def ainvoke(self, call: Any, config: Any = None) -> Any:
+        async def make(key: str) -> Any:
+            self._made = await self._raising.ainvoke(call, config)
+            return self._made
+
+        if isinstance(terms := self._terms(call), ToolMessage):
+            return terms
+        try:
+            result = await acall_once(self._tool.name, make, terms)
+        except Exception as error:
+            return self._failed(error, call, terms)
+        return self._succeeded(result, call)
+
+    def _terms(self, call: Any) -> Terms | ToolMessage:
+        """Bad arguments are refused here, before a call is on record."""
+        tool = self._tool
+        try:
+            validated: Any = tool._parse_input(dict(call["args"]), call["id"])
+        except ValidationError as error:
+            if not tool.handle_validation_error:
+                raise
+            return _handled(tool.handle_validation_error, error, call)
+        args = call["args"]
+        if not isinstance(tool.args_schema, dict):
+            args = {key: args[key] for key in tool.args if key in args}  # Not the injected ones.
+        shown = {"name": tool.name, "id": call["id"], "args": args}
+        return self._named.terms(shown, validated, self._proposal)
+
+    def _succeeded(self, result: Any, call: Any) -> Any:
+        if (attempt := current_attempt()) and not isinstance(attempt.halt, Refused):
+            attempt.halt = None
+        is_fresh = result is self._made
+        return result if is_fresh else as_output(result, call, self._tool.response_format)
+
+    def _failed(self, error: Exception, call: Any, terms: Terms) -> ToolMessage:
+        """A call that is left open stops the run, whatever a layer above makes of its error."""
+        if attempt := current_attempt():
+            name, run = self._tool.name, attempt.run
+            key = identity_key(run.thread_id, name, terms.identity)
+            if isinstance(error, InDoubt):
+                attempt.refusal = ToolInDoubt(str(error), error.status)
+                raise attempt.refusal from error
+            if not isinstance(error, Refused) and (status := run.calls.doubt(key)):
+                if terms.idempotent:
+                    attempt.halt = error  # Unless a retry under the same key succeeds.
+                    raise error
+                attempt.refusal = ToolInDoubt(
+                    f"thread {run.thread_id!r}: the tool {name!r} (key {key}) raised "
+                    f"{describe(error)}, and may or may not have had its effect. Find out, then "
+                    "call retry, resolve or cancel",
+                    status,
+                )
+                raise attempt.refusal from error
+            if isinstance(error, Refused):
+                attempt.refusal = error
+        if isinstance(error, ToolException) and self._tool.handle_tool_error:
+            return _handled(self._tool.handle_tool_error, error, call)
+        if isinstance(error, terms.no_effect or ()) and not _is_the_gates(error):
+            return error_message(describe(error), call)
+        raise error
+
+
+def _is_the_gates(error: Exception) -> bool:
+    """`no_effect` may name a class as wide as RuntimeError."""
+    return isinstance(error, (Refused, GraphBubbleUp))
+
+
+def _handled(handling: Any, error: Exception, call: Any) -> ToolMessage:
+    """`handling` is one of the tool's `handle_..._error` settings."""
+    text = handling(error) if callable(handling) else str(error) if handling is True else handling
+    return error_message(text, call)
