@@ -22,6 +22,10 @@ _LONGEST_SETTLING_S = 2
 class InjectedFault(RuntimeError):
     """Raised at a point because the experiment asked for it."""
 
+    def __init__(self, point: str, how: bool | str = True) -> None:
+        super().__init__(f"injected at {point!r}")
+        self.point, self.how = point, how
+
 
 @dataclass
 class Script:
@@ -113,8 +117,11 @@ class Probe:
         mark = {"event": "point", "call": script.call, "name": name, "at_ns": time.monotonic_ns()}
         if name not in script.holds:
             self._channel.send(mark)
-        elif self._ask({**mark, "pid": os.getpid()}).get("fail"):
-            raise InjectedFault(f"injected at {name!r}")
+        elif how := self._ask({**mark, "pid": os.getpid()}).get("fail"):
+            raise InjectedFault(name, how)
+
+    def tally(self, run: str, name: str) -> int:
+        return int(self._ask({"event": "tally", "run": run, "name": name})["before"])
 
     def _settle(self, script: Script) -> None:
         """Wait until the other threads have done all that they can do without this one."""

@@ -38,17 +38,35 @@ def check(
     ] = None,
     effect: Annotated[
         list[str] | None,
-        _option("--effect", "MODULE:FUNCTION", "What must happen once. Never run. Repeatable."),
+        _option(
+            "--effect",
+            "MODULE:FUNCTION",
+            'What must happen once; or a request to the receiver, "POST /path". Repeatable.',
+        ),
     ] = None,
     returns: Annotated[
         list[str] | None,
-        _option("--returns", "[EFFECT=]JSON", "What a replaced effect returns. Default: null."),
+        _option("--returns", "[EFFECT=]JSON", "What it returns; or a MODULE:FUNCTION for that."),
     ] = None,
     key: Annotated[
         str, _option("--key", "ARGUMENT", "The effects' idempotency key, if receivers honour it.")
     ] = "",
     config: Annotated[str, _option("--config", "JSON", "Values for `configurable`.")] = "",
     context: Annotated[str, _option("--context", "JSON", "The run's context.")] = "",
+    env: Annotated[
+        list[str] | None,
+        _option("--env", "NAME=VALUE", "For the workflow. {receiver} is the receiver's URL."),
+    ] = None,
+    model: Annotated[str, _option("--model", "JSON", "A script for an OpenAI-style model.")] = "",
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Refuse the workflow's connections and programs.")
+    ] = False,
+    allow_host: Annotated[
+        list[str] | None, _option("--allow-host", "HOST[:PORT]", "Offline, but for this host.")
+    ] = None,
+    allow_program: Annotated[
+        list[str] | None, _option("--allow-program", "NAME", "Offline, but for this program.")
+    ] = None,
     sets: command.Sets = None,
     python: Annotated[
         str, _option("--python", "PATH", "The workflow's interpreter. Default: its .venv, or ours.")
@@ -84,6 +102,11 @@ def check(
             key=key,
             config=config,
             context=context,
+            env=env or (),
+            model=model,
+            offline=offline,
+            allow_host=allow_host or (),
+            allow_program=allow_program or (),
             set=settings_of(sets or []),
             python=python,
             hosts=str(hosts or ""),

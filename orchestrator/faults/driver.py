@@ -65,8 +65,9 @@ class _Driver:
         match step:
             case steps.Send():
                 self._send(step)
-            case steps.StopAt(moment, raced):
-                self.detail = {"point": (point := self.client.workflow.point_at(moment))}
+            case steps.StopAt(moment, raced, effect):
+                point = f"{moment} {effect}" if effect else self.client.workflow.point_at(moment)
+                self.detail = {"point": point}
                 self.site.hold = self._race_to(point) if raced else self._stop_at(point)
             case steps.RunTo():
                 self._run_to(step)

@@ -35,7 +35,7 @@ class Site:
         saboteur.retire()
         return saboteur
 
-    def release(self, fail: bool = False) -> None:
+    def release(self, fail: bool | str = False) -> None:
         if hold := self.hold:
             self.hold = None
             hold.release(fail=fail)

@@ -26,6 +26,7 @@ class StopAt:
 
     moment: Moment
     raced: bool = False  # two workers answer, and the first to come there is the owner
+    effect: str = ""  # instead of the approved step's own
 
 
 @dataclass(frozen=True)

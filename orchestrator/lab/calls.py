@@ -157,8 +157,8 @@ class Hold:
             call.wait()
         return self.ack is not None
 
-    def release(self, *, fail: bool = False) -> None:
-        """Let the worker go on; with `fail`, by raising an error there."""
+    def release(self, *, fail: bool | str = False) -> None:
+        """Let the worker go on; with `fail`, by raising an error there. A text says which."""
         assert self.call
         self.call.worker.process.send({"ack": self.ack, "fail": fail})
 

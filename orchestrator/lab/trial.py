@@ -3,6 +3,7 @@
 import itertools
 import threading
 import time
+from collections import Counter
 from typing import Any
 
 from resumebench.analysis.history import (
@@ -51,6 +52,7 @@ class Trial:
         self._runs: list[str] = []
         self._dues: list[Due] = []
         self._keys: set[str] = set()
+        self._tallies: Counter[tuple[str, str]] = Counter()
         self._lock = threading.Lock()
 
     def new_run(self) -> str:
@@ -87,6 +89,12 @@ class Trial:
             if key is not None:
                 self._keys.add(key)
             self.emissions.append(Emission(at_ns=at_ns - self.began_ns, applied=applied, **fields))
+
+    def tally(self, run: str, name: str) -> int:
+        """How often a subject has counted this before."""
+        with self._lock:
+            self._tallies[run, name] += 1
+            return self._tallies[run, name] - 1
 
     def fired(self, run: str) -> list[str]:
         """The steps of a run that have emitted so far, once per emission."""

@@ -107,6 +107,9 @@ class Worker:
                 self.process.send({"ack": event["ack"]})
             case "point":
                 self._take_point(event, clock.from_host(event["at_ns"]), pending)
+            case "tally":
+                before = self.trial.tally(event["run"], event["name"]) if self.trial else 0
+                self.process.send({"ack": event["ack"], "before": before})
             case "began" if pending:
                 pending.began_ns = clock.from_host(event["at_ns"])
             case "exit":

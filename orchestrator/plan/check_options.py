@@ -13,14 +13,19 @@ from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationErr
 from resumebench.errors import BadInput
 from resumebench.orchestrator.kinds.check.project import root_of
 from resumebench.orchestrator.plan.scenario import Scenario, explain, parse_scenario, parse_setting
+from resumebench.orchestrator.plan.surroundings import environment_of, hosts_of, script_of
+from resumebench.scenarios.receiver.messages import ROUTE
 from resumebench.spelling import unknown
 from resumebench.toml_file import read_toml
 
 LARGEST_JSON_BYTES = 1_000_000
 _REFERENCE = re.compile(r"(.+\.py|\w+(\.\w+)*):\w+(\.\w+)*")
+_FACTORY = re.compile(r"([\w./-]+\.py|[A-Za-z_][\w.]*):[A-Za-z_][\w.]*")
+_NAMED = re.compile(rf"({ROUTE.pattern}|[\w.:/-]+)=", re.IGNORECASE)
 _SINGULAR = {"answers": "answer", "effects": "effect"}
 # Keys of a cell that have an option of their own, or none.
 _NOT_SET = ("kind", "target", "root", "input", "answers", "effects", "returns", "config", "context")
+_AROUND = ("factories", "statuses", "model", "env", "secret_env", "allow_hosts", "allow_programs")
 
 
 def settings_of(sets: Sequence[str]) -> dict[str, Any]:
@@ -34,7 +39,7 @@ def _as_json(value: Any, info: ValidationInfo) -> str:
             return f"@{Path(str(info.context), value[1:])}"
         if value.lstrip().startswith(("{", "[", '"')) or value in ("true", "false", "null"):
             return value
-        if info.field_name == "returns" and re.match(r"[\w.]+=", value):
+        if info.field_name == "returns" and (_NAMED.match(value) or _FACTORY.fullmatch(value)):
             return value
     return json.dumps(value, default=str)
 
@@ -45,7 +50,14 @@ def _as_path(text: str, info: ValidationInfo) -> str:
 
 
 def _as_reference(text: str, info: ValidationInfo) -> str:
-    return _as_path(text, info) if re.search(r"\.(py|json)(:|$)", text) else text
+    is_file = re.search(r"\.(py|json)(:|$)", text) and not ROUTE.match(_route(text))
+    return _as_path(text, info) if is_file else text
+
+
+def _as_settings(value: Any) -> Any:
+    if isinstance(value, dict):
+        return [f"{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in value.items()]
+    return value if isinstance(value, list) else [value]
 
 
 # How a value of [tool.resumebench] becomes an option. The context is the file's folder.
@@ -68,6 +80,11 @@ class Options:
     key: str = ""
     config: _Json = ""
     context: _Json = ""
+    env: Annotated[Sequence[str], BeforeValidator(_as_settings)] = ()
+    model: _Json = ""
+    offline: bool = False
+    allow_host: Annotated[Sequence[str], _ONE_OR_MORE] = ()
+    allow_program: Annotated[Sequence[str], _ONE_OR_MORE] = ()
     set: Annotated[Mapping[str, Any], _TABLE] = field(default_factory=dict)
     python: _Path = ""
     hosts: _Path = ""
@@ -84,7 +101,8 @@ def with_kept(given: Options) -> Options:
             if isinstance(tools, dict) and "resumebench" in tools:
                 kept = _kept(tools["resumebench"], path)
                 typed = {f.name: v for f in fields(given) if (v := getattr(given, f.name))}
-                return replace(kept, **{**typed, "set": {**kept.set, **given.set}})
+                typed |= {"set": {**kept.set, **given.set}, "env": [*kept.env, *given.env]}
+                return replace(kept, **typed)
     return given
 
 
@@ -92,7 +110,7 @@ def _kept(table: Any, path: Path) -> Options:
     where = f"{path}, [tool.resumebench]"
     if not isinstance(table, dict):
         raise BadInput(f"{where}: this must be a table.")
-    table = {_SINGULAR.get(key, key): value for key, value in table.items()}
+    table = {_SINGULAR.get(key, key.replace("-", "_")): value for key, value in table.items()}
     names = [option.name for option in fields(Options)]
     if strange := [key for key in table if key not in names]:
         raise BadInput(f"{where}: {unknown('key', strange[0], names)}")
@@ -108,18 +126,23 @@ def scenario_of(options: Options) -> Scenario:
     config = _json("--config", options.config or "null")
     if not isinstance(config, dict | None) or "thread_id" in (config or {}):
         raise BadInput("--config is a JSON object of `configurable` values, without a thread_id.")
-    if taken := [key for key in options.set if key in (*_NOT_SET, "workflow", "api")]:
+    if taken := [key for key in options.set if key in (*_NOT_SET, *_AROUND, "workflow", "api")]:
         raise BadInput(f'--set: "{taken[0]}" cannot be set in a check. See check --help.')
     values = {
         "input": _json("--input", options.input or "{}"),
         "answers": [_json("--answer", text) for text in options.answer or ["true"]],
         "effects": effects,
-        "returns": dict(_returned(text, effects) for text in options.returns),
+        **_returned(options.returns, effects),
+        "model": script_of(_json("--model", options.model)) if options.model else None,
+        "allow_hosts": hosts_of(options.allow_host),
+        "allow_programs": list(options.allow_program),
         "config": config,
         "context": _json("--context", options.context or "null"),
     }
-    table = {name: json.dumps(value) for name, value in values.items()}
+    table: dict[str, Any] = {name: json.dumps(value) for name, value in values.items()}
     table |= {"kind": "check", "target": target, "root": root, "key": options.key}
+    table |= environment_of(options.env, bool(options.model))
+    table["offline"] = bool(options.offline or options.allow_host or options.allow_program)
     return parse_scenario({**table, **options.set}, "check", "check", options.set)
 
 
@@ -166,24 +189,41 @@ def _listed(listing: Path, name: str) -> str:
 
 def _effects(references: Sequence[str]) -> dict[str, str]:
     """By the name that results use: the function's own, unless two share it."""
-    references = list(dict.fromkeys(reference.strip() for reference in references))
+    references = list(dict.fromkeys(map(_route, references)))
     for reference in references:
-        if not _REFERENCE.fullmatch(reference):
+        if not (_REFERENCE.fullmatch(reference) or ROUTE.fullmatch(reference)):
             raise BadInput(
                 f'--effect "{reference[:200]}": write MODULE:FUNCTION, such as payments:charge or '
-                "payments:Client.charge."
+                'payments:Client.charge; or a method and a path, such as "POST /refunds".'
             )
-    shared = Counter(reference.rpartition(":")[2] for reference in references)
-    return {r if shared[name := r.rpartition(":")[2]] > 1 else name: r for r in references}
+    short = {r: r if ROUTE.match(r) else r.rpartition(":")[2] for r in references}
+    shared = Counter(short.values())
+    return {r if shared[name] > 1 else name: r for r, name in short.items()}
 
 
-def _returned(text: str, effects: Mapping[str, str]) -> tuple[str, Any]:
-    if not (named := re.match(r"([\w.:/-]+)=(.*)", text, re.DOTALL)):
-        return "", _json("--returns", text)
-    for name, reference in effects.items():
-        if named[1] in (name, reference):
-            return name, _json("--returns", named[2])
-    raise BadInput(f"--returns: {unknown('effect', named[1], effects)}")
+def _route(text: str) -> str:
+    """Spells a route the standard way, and leaves any other text."""
+    return re.sub(r"^([a-zA-Z]+)\s+/", lambda found: f"{found[1].upper()} /", text.strip())
+
+
+def _returned(texts: Sequence[str], effects: Mapping[str, str]) -> dict[str, dict[str, Any]]:
+    """Any route can be given a reply, whether or not it is an effect."""
+    found: dict[str, dict[str, Any]] = {"returns": {}, "factories": {}, "statuses": {}}
+    names = {**{r: name for name, r in effects.items()}, **{name: name for name in effects}}
+    for text in texts:
+        name, value = "", text
+        if named := _NAMED.match(text):
+            name, value = _route(named[1]), text[named.end() :]
+            if name not in names and not ROUTE.match(name):
+                raise BadInput(f"--returns: {unknown('effect', name, effects)}")
+            name = names.get(name, name)
+        if ROUTE.match(name) and (status := re.match(r"([2-5]\d\d) +(?=\S)", value)):
+            found["statuses"][name], value = int(status[1]), value[status.end() :]
+        if _FACTORY.fullmatch(value):
+            found["factories"][name] = value
+        else:
+            found["returns"][name] = _json("--returns", value)
+    return found
 
 
 def _json(option: str, text: str) -> Any:

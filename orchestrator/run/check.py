@@ -1,5 +1,6 @@
 """`resumebench.check`: the check as a function, for pytest."""
 
+import inspect
 import json
 import os
 import tempfile
@@ -63,6 +64,11 @@ def check(
     key: str = "",
     config: Mapping[str, Any] | None = None,
     context: Any = None,
+    env: Mapping[str, str] | None = None,
+    model: Sequence[Any] | None = None,
+    offline: bool = False,
+    allow_hosts: Sequence[str] = (),
+    allow_programs: Sequence[str] = (),
     python: _Path = "",
     hosts: _Path = "",
     dsn: str | None = None,
@@ -85,10 +91,15 @@ def check(
         input=text(input),
         answer=[json.dumps(answer) for answer in answers],
         effect=[effects] if isinstance(effects, str) else effects,
-        returns=[f"{name}={json.dumps(value)}" for name, value in (returns or {}).items()],
+        returns=[_returned(name, value) for name, value in (returns or {}).items()],
         key=key,
         config=text(config),
         context=text(context),
+        env=[f"{name}={value}" for name, value in (env or {}).items()],
+        model=text(model),
+        offline=offline,
+        allow_host=[allow_hosts] if isinstance(allow_hosts, str) else allow_hosts,
+        allow_program=[allow_programs] if isinstance(allow_programs, str) else allow_programs,
         set=keys,
         python=os.fspath(python),
         hosts=os.fspath(hosts),
@@ -97,6 +108,18 @@ def check(
     result = run_check(with_kept(options), folder, dsn)
     status = int(exit_status(result, strict=True))
     return Checked(result.folder, result.summary.as_json(), status, result.failures)
+
+
+def _returned(name: str, value: Any) -> str:
+    """As --returns would have it. A route's reply may be a pair of status and body."""
+    if " /" in name and isinstance(value, tuple):
+        status, value = value
+        return _returned(name, value).replace("=", f"={status} ", 1)
+    if not callable(value):
+        return f"{name}={json.dumps(value)}"
+    if "<" in value.__qualname__:
+        raise BadInput(f"returns: the factory for {name} must be defined at the top of a module.")
+    return f"{name}={inspect.getfile(value)}:{value.__qualname__}"
 
 
 def run_check(

@@ -142,6 +142,12 @@ def is_users(file: str) -> bool:
     return not installed and not file.startswith(_NOT_THE_USERS)
 
 
+def users_line() -> tuple[str, int] | None:
+    """The file and line at which the user's own code stands, on this thread."""
+    places = ((f.f_code.co_filename, line) for f, line in traceback.walk_stack(sys._getframe()))
+    return next((place for place in places if is_users(place[0])), None)
+
+
 def users_traceback(error: BaseException) -> str:
     """Python's account of an error, with only the frames of the user's own code."""
     frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users(f.filename)]

@@ -7,8 +7,8 @@ Arguments may be secret, and leave the worker only as a digest.
 
 import asyncio
 import contextlib
-import copy
 import hashlib
+import inspect
 import re
 import sys
 import threading
@@ -21,6 +21,7 @@ from langgraph.config import get_config
 
 from resumebench.scenarios.check.project import Project, is_users
 from resumebench.scenarios.check.replacement import Replaced
+from resumebench.scenarios.check.returns import Returns
 from resumebench.scenarios.subjects.interface import Probe
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
@@ -30,10 +31,10 @@ Known = Callable[[str, str, str], bool]
 
 
 class Recorder:
-    def __init__(self, project: Project, probe: Probe, returns: Mapping[str, Any], key: str):
+    def __init__(self, project: Project, probe: Probe, returns: Returns, key: str):
         self._project = project
         self._probe = probe
-        self._returns = returns
+        self.returns = returns
         self._key = key
         self._run: str | None = None
         self._known: Known | None = None
@@ -51,6 +52,14 @@ class Recorder:
         finally:
             self._known = None
 
+    @property
+    def run(self) -> str:
+        return self._run or ""
+
+    def received(self, route: str, key: Any, arguments: Mapping[str, Any], source: str) -> None:
+        """A request has come to the receiver. Call this in the context of its sender."""
+        self._firing(route, key, _text(arguments), source)()
+
     def marker(self, name: str, key: str | None) -> None:
         self._firing(str(name), key, repr(key), "")()
 
@@ -62,16 +71,14 @@ class Recorder:
             arguments = {**bound.arguments, **kwargs}
             return self._firing(effect.name, self._key_in(arguments), _text(arguments), defined)
 
-        def result() -> Any:
-            return copy.deepcopy(self._returns.get(effect.name, self._returns.get("")))
-
         def record(*args: Any, **kwargs: Any) -> Any:
             firing(args, kwargs)()
-            return result()
+            return self.returns.to_call(effect.name, args, kwargs)
 
         async def arecord(*args: Any, **kwargs: Any) -> Any:
             await asyncio.to_thread(firing(args, kwargs))
-            return result()
+            result = self.returns.to_call(effect.name, args, kwargs)
+            return await result if inspect.isawaitable(result) else result
 
         return arecord if effect.is_async else record
 

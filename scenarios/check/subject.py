@@ -22,6 +22,8 @@ from resumebench.scenarios.check.project import (
 from resumebench.scenarios.check.questions import Question, Stored
 from resumebench.scenarios.check.recorder import Known, Recorder
 from resumebench.scenarios.check.replacement import replace_effects
+from resumebench.scenarios.check.returns import Returns
+from resumebench.scenarios.check.surroundings import Surroundings
 from resumebench.scenarios.subjects.interface import Probe, Setup, State
 from resumebench.scenarios.subjects.langgraph import gate as langgraph_gate
 from resumebench.scenarios.subjects.langgraph import subject as langgraph
@@ -32,21 +34,27 @@ _BREAKPOINT = "breakpoint "
 
 
 class OwnWorkflow(LangGraph):
-    def __init__(self, project: Project, setup: Setup, probe: Probe) -> None:
+    def __init__(self, project: Project, setup: Setup, probe: Probe, around: Surroundings) -> None:
         options = setup.options
         self._project = project
-        self._recorder = Recorder(project, probe, options["returns"], options["key"])
+        self._recorder = Recorder(project, probe, Returns(project, options), options["key"])
+        self._around = around
+        around.open(setup, probe, project, self._recorder)
         self._own_gate: Any = None  # the settings that the user gave `gated`
         self._heard: set[str] = set()  # the interrupts and breakpoints of the last reply
         self._error = ""
         resumebench._record = self._recorder.marker
         async_effect = replace_effects(project, options["effects"], self._recorder.stand_in)
         self._target = target.find(project, options["name"])
+        self._recorder.returns.load()
         self._is_async = async_effect or target.is_async_factory(self._target)
         super().__init__(setup, probe, self._build)
 
     def describe(self) -> dict[str, bool]:
         return {"gated": self._own_gate is not None, "async": self._is_async}
+
+    def seen(self) -> dict[str, Any]:
+        return self._around.seen(self._project)
 
     def last_error(self) -> str:
         return self._error
@@ -158,7 +166,8 @@ class OwnWorkflow(LangGraph):
         return f"{run}-{self._project.nonce}"
 
     def _filled(self, option: str, run: str) -> Any:
-        return json.loads(self._setup.options[option].replace(THREAD_ID, self._thread_id(run)))
+        text = self._around.filled(self._setup.options[option])
+        return json.loads(text.replace(THREAD_ID, self._thread_id(run)))
 
 
 def _is_within(node: str, outer: str) -> bool:
@@ -194,21 +203,22 @@ def _parked(questions: Sequence[Question]) -> State:
 class Module:
     """What a worker takes for a subject's module. The orchestrator makes one for each host."""
 
-    def __init__(self, **project: Any) -> None:
+    def __init__(self, around: dict[str, Any], **project: Any) -> None:
+        self._around = Surroundings(**around)
         self._project = Project(**project)
 
     def preload(self) -> None:
+        self._around.enter()
         langgraph.preload()
         preload_libraries(self._project)
 
     def open(self, setup: Setup, probe: Probe) -> OwnWorkflow:
         project = self._project
-        if not setup.options["effects"] and "resumebench" not in {
-            name.partition(".")[0] for name in project.libraries()
-        }:
+        named = setup.options["effects"] or setup.options["routes"]
+        if not named and all(lib.split(".")[0] != "resumebench" for lib in project.libraries()):
             raise WorkflowError(
                 "No effect is named, so the real one would run, many times. Add --effect "
                 "MODULE:FUNCTION, or mark its place with resumebench.effect()."
             )
         project.enter()
-        return OwnWorkflow(project, setup, probe)
+        return OwnWorkflow(project, setup, probe, self._around)

@@ -73,6 +73,9 @@ class Probe(Protocol):
     def point(self, run: str, name: str) -> None:
         """Pass a place where an experiment may hold, kill or fail this worker."""
 
+    def tally(self, run: str, name: str) -> int:
+        """Count one more of these in the run. Returns how many came before, in any worker."""
+
     def work(self, run: str) -> None:
         """Spend the cell's node time."""
 

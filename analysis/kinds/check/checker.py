@@ -73,7 +73,7 @@ def matched_to_dues(trial: TrialHistory) -> TrialHistory:
 
 def _error_was_handled(trial: TrialHistory) -> bool:
     """A workflow that catches the injected error may rightly take another way."""
-    raised = any(fault.name.startswith("raise_") for fault in trial.faults)
+    raised = any(fault.name.startswith(("raise_", "receiver_")) for fault in trial.faults)
     return raised and all(call.status == "ok" for call in trial.calls_as(Role.OWNER))
 
 

@@ -140,7 +140,8 @@ def _finding(sightings: Sequence[_Sighting], controls: Sequence[TrialHistory]) -
 def _steps(cell: CheckRow) -> str:
     family, case = cell.probe
     if family == Family.FAULT:
-        return DESCRIPTIONS[case]
+        name, _, route = case.partition(" at ")
+        return DESCRIPTIONS[name].format(route=route)
     if family == Family.DUPLICATE:
         late = "Answer, wait for the reply, and send the same answer again."
         return late if case == "late" else "Call invoke(None) on the run between its answers."

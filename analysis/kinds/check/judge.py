@@ -35,6 +35,7 @@ def _across(summary: Summary[CheckRow]) -> CheckSummary:
     cells, warnings = summary.detailed, []
     for cell in cells:
         for measures in (trial.measures for trial in cell.recorded[:1] if not trial.void):
+            warnings += [note for note in measures.get("notes", ()) if note not in warnings]
             silent = ", ".join(measures.get("silent", ()))
             lack = measures.get("doubt") or (silent and f"{silent} never fired in a plain run")
             if lack and cell.verdict == Verdict.INCONCLUSIVE:

@@ -27,6 +27,10 @@ DESCRIPTIONS = {
     "partition": "The owner's host loses the database before paying; a successor tries; it heals.",
     "slow_link": "Every round trip to the database is delayed.",
     "container_kill": "The owner's container is killed just after the payment.",
+    "receiver_refuses": "The receiver refuses {route} with a 503, without applying it.",
+    "receiver_loses_reply": "The receiver applies {route}, and hangs up without a reply.",
+    "receiver_late": "The receiver applies {route}, and is silent until the client times out.",
+    "receiver_500": "The receiver applies {route}, and replies with a 500.",
 }
 
 

@@ -10,9 +10,11 @@ from resumebench.analysis.kinds.check.probes import Family
 from resumebench.orchestrator.faults.named import FaultKeys
 from resumebench.orchestrator.lab.cell import MOST_RACERS
 from resumebench.orchestrator.lab.subjects import parse_subject
+from resumebench.scenarios.receiver.messages import ROUTE
 from resumebench.scenarios.subjects.catalog import SUBJECTS
 
 EVERY_PROBE = "all"
+_DECODED = ("returns", "factories", "statuses", "model")
 
 
 class CheckCell(FaultKeys):
@@ -20,8 +22,16 @@ class CheckCell(FaultKeys):
     root: str = ""  # the project's folder, if a langgraph.json says so
     input: str = "{}"
     answers: str = "[true]"
-    effects: str = "{}"  # MODULE:FUNCTION by name
+    effects: str = "{}"  # MODULE:FUNCTION, or a route such as "POST /refunds", by name
     returns: str = "{}"  # by name; "" is for all others
+    factories: str = "{}"  # likewise: MODULE:FUNCTION, which makes what is returned
+    statuses: str = "{}"  # of the receiver's replies, by route
+    model: str = "null"  # its script
+    env: str = "{}"  # a secret's value is null here
+    secret_env: Annotated[str, Field(exclude=True, repr=False)] = "{}"
+    offline: bool = False
+    allow_hosts: str = "[]"
+    allow_programs: str = "[]"
     key: str = ""  # the argument that is an idempotency key
     config: str = "null"
     context: str = "null"
@@ -36,16 +46,34 @@ class CheckCell(FaultKeys):
             **super().options(),
             **self.model_dump(include={"input", "config", "context"}),
             "name": self.target.rpartition(":")[2],
-            "effects": json.loads(self.effects),
-            "returns": json.loads(self.returns),
+            "effects": {n: r for n, r in json.loads(self.effects).items() if not ROUTE.match(n)},
+            "routes": self.routes(),
+            "receiver": self.has_receiver(),
+            **{name: json.loads(getattr(self, name)) for name in _DECODED},
             "key": key,
             "saver": "async" if self.saver == "async" else "sync",
         }
 
+    def routes(self) -> list[str]:
+        return [name for name in json.loads(self.effects) if ROUTE.match(name)]
+
+    def has_receiver(self) -> bool:
+        texts = (self.env, self.input, self.config, self.context)
+        return any("{receiver}" in text for text in texts)
+
+    def around(self) -> dict[str, Any]:
+        """What must be in place before the workflow's libraries are imported."""
+        return {
+            "env": json.loads(self.env) | json.loads(self.secret_env),
+            "offline": self.offline,
+            "hosts": json.loads(self.allow_hosts),
+            "programs": json.loads(self.allow_programs),
+        }
+
     def module(self) -> str:
         """Made for each host, which has the project in a place of its own."""
-        digest = hashlib.sha256(f"{self.root} {self.target} {self.backend}".encode()).hexdigest()
-        return f"resumebench_check_{digest[:12]}"
+        made_of = f"{self.root} {self.target} {self.backend} {self.env} {self.offline}"
+        return f"resumebench_check_{hashlib.sha256(made_of.encode()).hexdigest()[:12]}"
 
     def unsupported(self) -> str | None:
         if parse_subject(self.subject).entry is not SUBJECTS["langgraph"]:
@@ -54,6 +82,11 @@ class CheckCell(FaultKeys):
             return f"a check runs with no gate or with resumegate, not with {self.gate}"
         if self.gate == "resumegate" and self.durability not in ("default", "sync"):
             return f"resumegate forces sync durability, so this is not {self.durability}"
+        if self.routes() and not self.has_receiver():
+            return (
+                f"nothing points the workflow at the receiver, so {self.routes()[0]} would go to "
+                "the real one. Add --env NAME={receiver}, with the variable that has its URL"
+            )
         return super().unsupported()
 
     def idempotent_sink(self) -> bool:

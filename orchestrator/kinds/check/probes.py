@@ -8,7 +8,8 @@ from resumebench.analysis.kinds.check.probes import Family, Probe
 from resumebench.analysis.points import Point
 from resumebench.errors import BadInput
 from resumebench.orchestrator.faults.driver import follow
-from resumebench.orchestrator.faults.named import EVERY_FAULT, backends_for
+from resumebench.orchestrator.faults.named import EVERY_FAULT, FAULTS, backends_for
+from resumebench.orchestrator.faults.receiver import RECEIVER_FAULTS, receiver_schedule
 from resumebench.orchestrator.faults.schedule import Recover, RunTo, Strike
 from resumebench.orchestrator.faults.workers import Kill
 from resumebench.orchestrator.kinds.check.cell import EVERY_PROBE, CheckCell
@@ -40,6 +41,9 @@ Protocol = Callable[[CheckCell, Crew, OwnWorkflow], None]
 def control(cell: CheckCell, crew: Crew, workflow: OwnWorkflow) -> None:
     """Each request goes to a new process, so the run lives only in the store."""
     crew.trial.measures |= {"doubt": workflow.doubt, "silent": list(workflow.silent)}
+    crew.trial.measures["notes"] = list(workflow.notes)
+    if workflow.silent:
+        return  # the real effect may be what runs in its place
     client = Client.begin(crew, workflow)
     for host in range(len(workflow.questions) + 1):
         if not (request := client.proceed(worker := crew.worker(Role.OWNER, host))):
@@ -88,6 +92,10 @@ def fault(cell: CheckCell, crew: Crew, workflow: OwnWorkflow) -> None:
     follow(cell.schedule(), crew, workflow, cell.fault)
 
 
+def mishap(name: str, route: str, cell: CheckCell, crew: Crew, workflow: OwnWorkflow) -> None:
+    follow(receiver_schedule(name, route), crew, workflow, name)
+
+
 def _kills(lab: Lab, workflow: OwnWorkflow) -> Iterator[tuple[str, RunTo]]:
     """Under a point's bare name, the worker's other threads first do all that they can, which is
     the order `ahead`. Another order is added where it leaves what no other kill does."""
@@ -130,6 +138,9 @@ def _probes(lab: Lab, cell: CheckCell, workflow: OwnWorkflow, kills: bool) -> di
     for name in USUAL_FAULTS if cell.fault == EVERY_FAULT else [cell.fault]:
         if cell.backend in backends_for(name) and name not in unfit:
             probes[Probe(Family.FAULT, name)] = fault
+    for route in cell.routes() if cell.fault in (EVERY_FAULT, "none") else ():
+        for name in RECEIVER_FAULTS:
+            probes[Probe(Family.FAULT, f"{name} at {route}")] = partial(mishap, name, route)
     return probes
 
 
@@ -156,7 +167,7 @@ def expand(cells: Sequence[CheckCell], lab: Lab) -> list[CheckCell]:
             raise BadInput(unknown("probe", cell.probe, [*Family, *map(str, others)]))
         for probe in [control, *wanted]:
             keys = {"probe": str(probe), "gate": workflow.arm.gate, "saver": workflow.arm.saver}
-            keys["fault"] = probe.case if probe.family == Family.FAULT else "none"
+            keys["fault"] = probe.case if probe.case in FAULTS else "none"
             expanded.append(cell.model_copy(update=keys))
     return list(dict.fromkeys(expanded))
 

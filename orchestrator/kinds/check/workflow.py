@@ -10,6 +10,7 @@ from resumebench.analysis.history import Call, Due, Emission, Role, State, Trial
 from resumebench.analysis.kinds.check.checker import Site, calls_per_site, dues_of
 from resumebench.errors import BadInput, CallFailed, WorkerDied, WorkerHung
 from resumebench.orchestrator.kinds.check.cell import CheckCell
+from resumebench.orchestrator.kinds.check.contacts import Seen
 from resumebench.orchestrator.kinds.check.project import send_project
 from resumebench.orchestrator.lab import Cell, Crew, Lab, Trial, Worker
 from resumebench.orchestrator.lab.run_trial import run_or_raise
@@ -32,6 +33,7 @@ class OwnWorkflow:
     effects: Sequence[Sequence[str]] = ()  # by request, the first of which is the input
     doubt: str = ""  # why no probe of this workflow could pass, if so
     silent: Sequence[str] = ()  # the named effects that never fired
+    notes: Sequence[str] = ()  # what else the user should know of a plain run
 
     def dues(self, run: str) -> list[Due]:
         return dues_of(run, self.due)
@@ -97,7 +99,7 @@ def own_workflow(lab: Lab, cell: CheckCell) -> OwnWorkflow:
 def _from_plain_runs(lab: Lab, cell: CheckCell) -> OwnWorkflow:
     lab.progress(f"running {cell.target} plainly")
     try:
-        first, second = run_or_raise(lab, _walk, cell), run_or_raise(lab, _walk, cell)
+        first = run_or_raise(lab, _walk, cell)
     except Unsupported as lack:
         raise BadInput(str(lack)) from None
     except _Reopen as needed:
@@ -109,25 +111,27 @@ def _from_plain_runs(lab: Lab, cell: CheckCell) -> OwnWorkflow:
         raise BadInput(
             f"{cell.target} finished without asking anything, so there is no approval to check. "
             "Give an --input that leads to an interrupt(), and name no function that asks as the "
-            "--effect, since that is replaced."
+            "--effect, since that is replaced." + "".join(f"\n{n}" for n in first.measures["notes"])
         )
     if len(answers) > len(questions):
         raise BadInput(f"--answer is given {len(answers)} times, for {len(questions)} questions.")
     silent = [name for name in json.loads(cell.effects) if all(s.step != name for s in due)]
     doubt = ""
-    if not due:
+    if silent or not due:
+        silent = silent or ["the marker"]
         doubt = (
-            f"{', '.join(silent) or 'the effect'} never fired in a plain run. "
-            "Do --input and --answer lead to it?"
+            f"{', '.join(silent)} never fired in a plain run, so the check stopped there: if the "
+            "name is wrong, the real effect ran. Is it right, and do --input and --answer "
+            "lead to it?"
         )
-    elif calls_per_site(second) != due or len(_requests(second)) != len(requests):
+    elif _outline(run_or_raise(lab, _walk, cell)) != _outline(first):
         doubt = (
             "two plain runs differ in their effects or questions. Script the model, and if the "
             "code remembers what it has paid, put {thread_id} in the ids of --input"
         )
     fired = [[e.step for e in first.emissions if e.call == call.id] for call in requests]
     arm = cell.model_copy(update={"saver": cell.options()["saver"]})
-    return OwnWorkflow(arm, questions, due, fired, doubt, silent)
+    return OwnWorkflow(arm, questions, due, fired, doubt, silent, first.measures["notes"])
 
 
 def _walk(cell: CheckCell, crew: Crew, trial: Trial) -> None:
@@ -137,6 +141,20 @@ def _walk(cell: CheckCell, crew: Crew, trial: Trial) -> None:
         raise _Reopen(gate="resumegate")
     if described["async"] and cell.saver == "auto":
         raise _Reopen(saver="async")
+    try:
+        _answer_all(cell, crew, worker)
+    except BadInput as error:
+        raise BadInput("\n".join([str(error), *_notes(worker)])) from None
+    trial.measures["notes"] = _notes(worker)
+
+
+def _notes(worker: Worker) -> list[str]:
+    if worker.process.ended or not (look := worker.call("seen")).ends_within(_LOOK_S):
+        return []
+    return [redact(note) for note in Seen(**look.value()).notes()]
+
+
+def _answer_all(cell: CheckCell, crew: Crew, worker: Worker) -> None:
     client = Client.begin(crew, OwnWorkflow(cell))
     for number, request in enumerate(client.walk(worker)):
         doing = f"answer {number}" if number else "its input"
@@ -187,6 +205,10 @@ def _failure(cell: CheckCell, worker: Worker, call: Call, doing: str) -> Excepti
         hint = "\nA replaced effect returns None, unless --returns JSON gives it a value."
     account = worker.call("last_error").value() or call.error
     return BadInput(redact(f"{cell.target} failed on {doing}, in a plain run.\n{account}{hint}"))
+
+
+def _outline(run: TrialHistory) -> tuple[object, int]:
+    return calls_per_site(run), len(_requests(run))
 
 
 def _requests(run: TrialHistory) -> list[Call]:

@@ -1,0 +1,35 @@
+"""Faults of the HTTP receiver, each at one request of one effect."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from resumebench.orchestrator.faults.fault import Aim, Fault
+from resumebench.orchestrator.faults.schedule import Recover, Schedule, StopAt, Strike
+from resumebench.scenarios.receiver.server import Mishap
+
+RECEIVER_FAULTS = {
+    "receiver_refuses": Mishap.REFUSED,
+    "receiver_loses_reply": Mishap.LOST,
+    "receiver_late": Mishap.LATE,
+    "receiver_500": Mishap.ERROR,
+}
+
+
+@dataclass(frozen=True)
+class Mishandle(Fault):
+    """The request that the receiver is holding meets with this mishap."""
+
+    mishap: Mishap
+
+    @contextmanager
+    def strike(self, aim: Aim) -> Iterator[None]:
+        aim.landed(aim.site.hold, "the receiver held no request", on="receiver")
+        aim.site.release(fail=self.mishap.value)
+        yield
+
+
+def receiver_schedule(name: str, route: str) -> Schedule:
+    mishap = RECEIVER_FAULTS[name]
+    stop = StopAt("before" if mishap == Mishap.REFUSED else "after", effect=route)
+    return stop, Strike(Mishandle(mishap)), Recover()

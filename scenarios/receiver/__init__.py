@@ -1,0 +1,1 @@
+"""The HTTP server that stands in for a payment provider or a model. Standard library only."""
