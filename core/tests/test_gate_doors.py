@@ -14,7 +14,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphDrained, GraphRecursionError
 from langgraph.graph import START, StateGraph
 from langgraph.runtime import RunControl, get_runtime
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Send, interrupt
 
 from resumegate import AlreadyAnswered, Unsupported, WrongState, gated, once
 
@@ -276,3 +276,10 @@ def test_nothing_of_the_gates_shows_in_a_stream(sqlite):
     with sqlite.open(shapes.nested(shapes.one_node)(None)) as client:
         chunks = client.chunks({"log": []}, CONFIG, stream_mode="debug", subgraphs=True)
     assert chunks and "resumegate" not in repr(chunks)
+
+
+def test_two_tasks_cannot_share_one_subgraphs_state(sqlite):
+    builder = StateGraph(State).add_node("sub", echoing(True))
+    builder.add_conditional_edges(START, lambda state: [Send("sub", state)] * 2)
+    with sqlite.open(builder.compile) as client, pytest.raises(Unsupported, match="together"):
+        client.start()

@@ -206,3 +206,24 @@ def test_named_graphs_keep_off_each_others_threads(site):
             with pytest.raises(OtherGraph, match="'orders'"):
                 call()
     assert len(bank.keys) == 1
+
+
+@pytest.mark.parametrize("way", ["nested", "shared", "called"])
+def test_after_an_edit_each_turn_of_a_loop_has_its_own_call(sqlite, way):
+    def pay(question, answer):
+        return once("charge", lambda key: sqlite.emit(question))
+
+    with sqlite.open(release(holding(shapes.loop(pay), way))) as client:
+        client.answer(client.start()["q1"])
+        client.update_state(CONFIG, {"log": []}, as_node=START)
+        finish(client)
+    assert sqlite.effects() == ["q1", "q2"]
+
+
+@pytest.mark.parametrize(("before", "after"), [("nested", "shared"), ("called", "nested")])
+def test_a_subgraph_that_would_start_over_after_a_deploy_is_refused(sqlite, before, after):
+    inner = shapes.loop(paying(sqlite))
+    with sqlite.open(release(holding(inner, before))) as client:
+        ticket = tickets(client.answer(client.start()["q1"]))["q2"]
+    with sqlite.open(release(holding(inner, after))) as client, pytest.raises(OtherGraph):
+        client.answer(ticket)

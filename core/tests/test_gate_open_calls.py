@@ -246,7 +246,7 @@ def test_an_abandoned_steps_call_is_not_repeated_unseen(site):
         client.invoke({"log": ["A"]}, CONFIG)
         client.invoke({"log": ["B"]}, CONFIG)
         with pytest.raises(InDoubt):
-            client.invoke({"log": ["A"]}, CONFIG)
+            client.invoke({"log": ["B"]}, CONFIG)
     assert len(bank.keys) == 2
 
 

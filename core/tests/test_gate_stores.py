@@ -194,6 +194,14 @@ def test_postgres_in_pipeline_mode_works_and_without_autocommit_is_refused(make_
         gated(echoing(PostgresSaver(conn)))
 
 
+def test_a_pool_without_autocommit_serves(make_site):
+    site = make_site("pg-pool")
+    site.connection_options["autocommit"] = False
+    with site.open(shapes.one_node(lambda *_: once("charge", site.emit))) as client:
+        client.answer(client.start()["q1"])
+    assert len(site.effects()) == 1
+
+
 def test_racers_behind_pgbouncer_in_transaction_mode_pay_once(make_site, gate_postgres):
     site = make_site("pg-pool")
     with psycopg.connect(gate_postgres, autocommit=True) as conn:

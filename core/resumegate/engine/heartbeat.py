@@ -44,8 +44,7 @@ class Heartbeat:
                 self._beating = True
 
     def discard(self, lease: Renewable) -> None:
-        with self._lock:
-            self._leases.discard(lease)
+        self._leases.discard(lease)  # Without the lock, since a finalizer may get here.
 
     def defer(self, chore: Callable[[], object]) -> None:
         """Have `chore` run in a thread of its own. Takes no lock. The caller must hold a lease."""
@@ -58,7 +57,7 @@ class Heartbeat:
                 threading.Thread(target=chore, name="resumegate-clean-up", daemon=True).start()
                 del chore
             with self._lock:
-                leases = list(self._leases)
+                leases = self._leases.copy()
                 if not leases and time.monotonic() - self._used_at > _LINGER_S:
                     self._beating = False
                     return

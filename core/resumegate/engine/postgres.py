@@ -75,7 +75,8 @@ def _as_statements(guard: Statement, also: Sequence[Statement]) -> list[Statemen
 
 
 def refuse_transaction(connection: Any) -> None:
-    if connection.pgconn.transaction_status == TransactionStatus.INTRANS:
+    """Only a pool's connections may lack autocommit, and those are shared with nobody."""
+    if connection.autocommit and connection.pgconn.transaction_status == TransactionStatus.INTRANS:
         raise InTransaction
 
 

@@ -109,9 +109,10 @@ _ON_DELETE = {
         # The row first, as in every other write, or the two could deadlock.
         "    PERFORM FROM resumegate_threads WHERE thread_id = ANY (ids) FOR UPDATE;\n"
         f"{_forgetting('= ANY (ids)')}    RETURN NULL;\nEND $forget$",
-        "DROP TRIGGER IF EXISTS resumegate_forget ON checkpoints",
-        "CREATE TRIGGER resumegate_forget AFTER DELETE ON checkpoints\n"
-        "    REFERENCING OLD TABLE AS gone EXECUTE FUNCTION resumegate_forget()",
+        # Without it, a deleted thread's records go when the gate next reads that thread.
+        "DO $trigger$ BEGIN\n    CREATE TRIGGER resumegate_forget AFTER DELETE ON checkpoints\n"
+        "        REFERENCING OLD TABLE AS gone EXECUTE FUNCTION resumegate_forget();\n"
+        "EXCEPTION WHEN duplicate_object OR insufficient_privilege THEN NULL;\nEND $trigger$",
     ),
 }
 

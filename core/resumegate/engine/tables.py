@@ -169,6 +169,13 @@ def drop_records(thread_id: str) -> list[Statement]:
     ]
 
 
+def forget(thread_id: str, read: Thread) -> tuple[Statement, list[Statement]]:
+    """What the trigger does when a thread is deleted, for a store that has none."""
+    *deletes, reset = (sql.format(thread="= ?") for sql in schema.FORGET)
+    guard = Statement(f"{reset} AND revision = ?", (thread_id, read.revision))
+    return guard, [Statement(sql, (thread_id,)) for sql in deletes]
+
+
 class Tables:
     """Runs the gate's own transactions, each inside the user's `around_store`."""
 

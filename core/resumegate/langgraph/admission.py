@@ -52,7 +52,7 @@ class Admission:
     supplied: Task | None = None
     """The task whose output the operator supplies."""
     settled: dict[str, Receipt | None] = field(default_factory=dict)
-    """What the operator has just made of each receipt. None if it is dropped."""
+    """What the admission has just made of each receipt. None if it is dropped."""
 
     def answer(self, gate: Gate, ticket: str) -> Any:
         """A fresh answer goes to its node as it came, without a trip through the serializer."""
@@ -151,7 +151,9 @@ async def _enter(
         also += verdict.statements
         admission.supplied, admission.settled = verdict.supplied, verdict.receipts
     elif request.kind == "start":
-        also += _calls_before_new_input(reading)
+        changed = _calls_before_new_input(reading)
+        also += [receipts.store(thread_id, receipt) for receipt in changed]
+        admission.settled = {receipt.key: receipt for receipt in changed}
 
     columns: dict[str, Any] = {"watch": request.kind != "cancel"}
     if not frontier.misfit:
@@ -243,7 +245,7 @@ def _union(*breakpoints: Collection[str] | None) -> Collection[str] | None:
     return sorted({node for nodes in breakpoints for node in nodes or ()}) or None
 
 
-def _calls_before_new_input(reading: Reading) -> list[Statement]:
+def _calls_before_new_input(reading: Reading) -> list[Receipt]:
     """From here on, only equal details make a call look like a repeat of an earlier one.
 
     A step that is abandoned takes its calls' results with it, so those are unseen too.
@@ -254,7 +256,7 @@ def _calls_before_new_input(reading: Reading) -> list[Statement]:
             known = doubt_of(frontier.gate.tables, receipt).details is not None
             state = "unseen" if known and not receipt.lasting else "done"
             if state != receipt.state:
-                changed.append(receipts.store(frontier.thread_id, receipt._replace(state=state)))
+                changed.append(receipt._replace(state=state))
     return changed
 
 

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from resumegate import _core
-from resumegate.engine import schema
-from resumegate.engine.database import Statement
+from resumegate.engine import tables
 from resumegate.engine.heartbeat import Heartbeat
 from resumegate.engine.lookups import Lookup
 from resumegate.engine.refusals import refusal
@@ -86,11 +85,8 @@ class Gate:
             head_id = head.checkpoint["id"] if head else ""
             log = await self.tables.log(thread_id, row.thread.since, head_id, tickets)
         frontier = Frontier(self, thread_id, row, log)
-        if looks and not head and frontier.progress.step and not self.store.tables_see_deletes:
-            *deletes, row_reset = (
-                Statement(sql.format(thread="= ?"), (thread_id,)) for sql in schema.FORGET
-            )
-            await self.tables.commit("prune", row_reset, deletes)
+        if looks and not head and frontier.progress.step:
+            await self.tables.commit("prune", *tables.forget(thread_id, row.thread))
             return await self.read(thread_id, tickets, despite_lease=despite_lease)
         if looks:
             await frontier.survey(head)

@@ -47,8 +47,7 @@ async def note(gate: Gate, request: Request) -> None:
 
 
 async def answer_log(gate: Gate, thread_id: str) -> list[LogEntry]:
-    if not gate.store.tables_see_deletes:
-        await gate.read(thread_id)
+    await gate.read(thread_id)  # It notices a deleted thread.
     return [
         LogEntry(moment(at_ms), actor, verdict, ticket, gate.tables.unpack(kind, value))
         for at_ms, actor, verdict, ticket, kind, value in await gate.tables.whole_log(thread_id)

@@ -77,10 +77,16 @@ def _inherit(task: Planned, before: Planned) -> None:
 async def inherited_key(attempt: Attempt, name: str, number: int, own: str) -> str | None:
     """The key that this call was given before an edit, if it was reached then."""
     line = attempt.lineage()
-    depth = next((at for at, each in enumerate(line) if each.earlier), None)
+    # A subgraph whose namespace has no task id goes on where it was, and inherits nothing.
+    restarts = (
+        at
+        for at, each in enumerate(line)
+        if each.earlier and each.task_id in line[min(at + 1, len(line) - 1)].ns
+    )
+    depth = next(restarts, None)
     if depth is None:
         return None
-    run, earlier = attempt.run, {id_ for each in line for id_ in each.earlier}
+    run, earlier = attempt.run, {id_ for each in line[depth:] for id_ in each.earlier}
     below = [each.seat for each in line[depth + 1 :]]
     matches = []
     for receipt in await run.gate.tables.receipts(run.thread_id, "name = ?", name):

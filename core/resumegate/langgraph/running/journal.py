@@ -35,6 +35,8 @@ class Journal:
         """This lease's questions, by the namespace of the task that asked."""
         self.pauses: dict[str, Asked] = {}
         """The breakpoints that it has stopped at, by namespace."""
+        self.visitors: dict[str, Attempt] = {}
+        """The task that last entered each subgraph's namespace."""
         self.done = frontier.done
         self.returning = {receipt.key for task in frontier.tasks for receipt in task.receipts}
         """The keys of the calls that belong to this step."""

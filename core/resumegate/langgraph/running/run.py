@@ -266,6 +266,8 @@ class Run:
             lease.stop_renewing()
 
     def finish_blocking(self, error: BaseException | None = None) -> None:
+        if self._over:
+            return
         try:
             self.gate.store.block(self.finish(error))
         finally:

@@ -57,6 +57,8 @@ class Visit:
         loop, parent, journal = self.loop, self.parent, self.run.journal
         step = journal.steps.get(self.ns) if self.keeps_checkpoints else None
         configurable = loop.config["configurable"]
+        if parent and self.keeps_checkpoints:
+            self._claim_namespace(parent)
         if parent is None:
             step = None if self.run.admission.request.kind in ("start", "fork") else step
         elif step and step.owner in (parent.task_id, *parent.earlier):
@@ -73,6 +75,16 @@ class Visit:
         if step:
             self._adopt(step)
             self._restore_triggers(step)
+
+    def _claim_namespace(self, parent: Attempt) -> None:
+        visitors = self.run.journal.visitors
+        other = visitors.setdefault(self.ns, parent)
+        if other.task_id != parent.task_id and other.outcome in (None, "parked"):
+            raise Unsupported(
+                f"two tasks have entered {self.ns!r} together. A subgraph compiled with "
+                "checkpointer=True has one state, so each would overwrite the other's"
+            )
+        visitors[self.ns] = parent
 
     def _adopt(self, step: Step) -> None:
         self._step, self._by_id = step, {task.id: task for task in step.tasks}

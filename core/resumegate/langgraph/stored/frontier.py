@@ -198,6 +198,8 @@ class Frontier:
             step = self.steps.get(ns)
             saved = await self.head(ns) if step and step.owner in owners else None
             if step and saved and step.checkpoint_id == saved.checkpoint["id"]:
+                if subgraph and namespace_of(subgraph, task) != ns:
+                    self.misfit = f"the subgraph {task.node!r} has had its checkpointer changed"
                 return await self._scan(subgraph, ns, saved, task) or [Task()]
         if not self.steps[""].inferred or subgraph is None:
             return [Task()]  # None of its nodes may begin before its step is stored.
@@ -223,6 +225,9 @@ class Frontier:
             if name not in nodes and not self.misfit:
                 path = "/".join([*parent.path, name])
                 self.misfit = f"it is at the node {path!r}, which this graph does not have"
+        for task in step.tasks:
+            if task.name in nodes and task.nests != bool(subgraph_of(nodes[task.name])):
+                self.misfit = f"the node {task.name!r} has become a subgraph, or is one no more"
 
     def _hand_out_receipts(self, head_id: str) -> None:
         by_id = {id_: task for task in self.tasks for id_ in (task.task_id, *task.earlier)}
