@@ -53,6 +53,8 @@ class ThreadRow(NamedTuple):
     """The same, for receipts."""
     graph: str | None = None
     """The name of the graph that owns the thread, if that has one."""
+    watch: bool = True
+    """False once it has ended, or has parked with nothing to do but its stored questions."""
 
 
 class Logged(NamedTuple):
@@ -280,8 +282,9 @@ class Tables:
 
 
 def _thread_row(row: Row) -> ThreadRow:
-    now_ms, *lease, answered, cancelled, progress, logged, called, graph = row
+    now_ms, *lease, answered, cancelled, progress, logged, called, graph, watch = row
     if answered is None:
         return ThreadRow(now_ms, Thread())
     thread = Thread._make((*lease, bool(answered), cancelled and int(cancelled, 16)))
-    return ThreadRow(now_ms, thread, progress, bool(logged), called is None or bool(called), graph)
+    # NULL, in a row of schema 1, stands for "perhaps".
+    return ThreadRow(now_ms, thread, progress, bool(logged), called != 0, graph, watch != 0)

@@ -156,7 +156,7 @@ async def _enter(
         admission.settled = {receipt.key: receipt for receipt in changed}
 
     columns: dict[str, Any] = {"watch": request.kind != "cancel"}
-    if not frontier.misfit:
+    if not frontier.misfit and (frontier.unstored or progress != frontier.progress):
         columns["progress"] = progress.dumps()
         also += [
             tables.store_step(thread_id, ns, frontier.steps[ns].dumps())
@@ -215,28 +215,14 @@ def _refuse_surprises(gate: Gate, request: Request, reading: Reading) -> None:
 
 
 def _progress(request: Request, reading: Reading, may_run: bool) -> Progress:
-    frontier = reading.frontier
-    progress = replace(
-        frontier.progress,
-        step=frontier.steps.get(""),
-        nested=len(frontier.steps) > 1,
-        questions=list(frontier.questions().values()),
-        at_rest=False,
-        passed_at=None,
-    )
+    frontier, before = reading.frontier, reading.frontier.progress
+    where = frontier.steps.get(""), len(frontier.steps) > 1, list(frontier.questions().values())
     if not may_run:
-        return progress
+        return replace(before, step=where[0], nested=where[1], questions=where[2], passed_at=None)
     takes_over = _takes_over(request, reading)
-    inherited = progress.breakpoints if takes_over else (None, None)
-    return replace(
-        progress,
-        breakpoints=[_union(*pair) for pair in zip(request.breakpoints, inherited, strict=True)],
-        had_context=request.has_context,
-        error=None,
-        raised=False,
-        failures=progress.failures if takes_over else 0,
-        blocked=[],
-    )
+    inherited = before.breakpoints if takes_over else (None, None)
+    breakpoints = list(map(_union, request.breakpoints, inherited))
+    return Progress(*where, breakpoints, request.has_context, failures=before.failures * takes_over)
 
 
 def _union(*breakpoints: Collection[str] | None) -> Collection[str] | None:

@@ -147,5 +147,6 @@ def next_tasks(graph: Graph, saved: CheckpointTuple, next_version: Any) -> Seque
 
 def subgraph_of(node: PregelNode | None) -> Graph | None:
     """The graph that is the whole of this node, if it keeps checkpoints."""
-    bound = node and node.bound
-    return bound if isinstance(bound, Pregel) and bound.checkpointer is not False else None
+    bound: Any = node and node.bound
+    # Not isinstance, which is slow on a class that is also a protocol.
+    return bound if Pregel in type(bound).__mro__ and bound.checkpointer is not False else None

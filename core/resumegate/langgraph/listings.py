@@ -86,7 +86,7 @@ def _position(after: str | Pending | None) -> tuple[int, str, str]:
 
 async def _open_questions(gate: Gate, thread_id: str, row: ThreadRow) -> list[Asked]:
     progress = Progress.loads(row.progress)
-    if progress.at_rest and gate.store.tables_see_deletes:
+    if progress.step and not row.watch and gate.store.tables_see_deletes:
         return progress.questions
     return (await gate.steady_reading(thread_id)).open_questions()
 

@@ -17,7 +17,7 @@ from resumegate.langgraph.internals import (
     patch_configurable,
 )
 from resumegate.langgraph.running.attempt import Attempt
-from resumegate.langgraph.stored.progress import Planned, seat_of
+from resumegate.langgraph.stored.progress import Planned
 
 if TYPE_CHECKING:
     from resumegate.langgraph.running.visit import Visit
@@ -38,12 +38,12 @@ class Door:
         self._visit = visit
         self._caller = caller
         """For a `@task`, the task that calls it."""
+        self._safe = visit.is_safe(task.name)
         self._planned: Planned | None = None
         self._replaces: str | None = None
         if caller is None:
             self._replaces = visit.task_at(task.path) if is_handler(task) else None
-            self._planned = Planned.of(task, visit.loop.nodes, visit.is_safe(task.name))
-            self._planned.seat = task.name if self._replaces else seat_of(task)
+            self._planned = visit.planned(task)
 
     def invoke(self, input: Any, config: RunnableConfig) -> Any:
         attempt = self._visit.run.gate.store.block(self._enter(config))
@@ -81,7 +81,7 @@ class Door:
             raise GraphInterrupt  # Without a question, this stops the task and stores nothing.
         parent = journal.attempts[self._caller] if self._caller else visit.parent
         if planned and visit.keeps_checkpoints:
-            planned = await visit.let_in(planned, self._replaces)
+            await visit.let_in(planned, self._safe, self._replaces)
         run.check_lease()
         attempt = Attempt(
             run,
@@ -91,7 +91,7 @@ class Door:
             self._name,
             planned.seat if planned else f"{self._name}[{self._path[2]}]",
             visit.loop.step,
-            visit.is_safe(self._name),
+            self._safe,
             visit.is_stable,
             planned.earlier if planned else [],
         )

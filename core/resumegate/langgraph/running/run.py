@@ -62,7 +62,7 @@ class Run:
         self._questions: dict[str, tuple[Store, tuple[Any, ...]]] = {}
         self._rejected: dict[str, BaseException] = {}
         self._failure: BaseException | None = None
-        self._ending = self._over = False
+        self._ending = self._over = self._at_rest = False
         self._order = gate.store.new_lock()
         settled = admission.settled
         known = (settled.get(r.key, r) for r in admission.reading.frontier.receipts)
@@ -138,7 +138,6 @@ class Run:
         finishes = not (ns or step.tasks or self.edited)
 
         def change() -> Change:
-            self.journal.progress.at_rest = finishes
             also, columns = self.journal.record(ns, step, edit=bool(self.edited))
             if self.with_first_checkpoint and not ns:
                 also += self.with_first_checkpoint(checkpoint["id"])
@@ -301,7 +300,7 @@ class Run:
             if not lease.released:
                 # A write may or may not have landed, so the record stays as the store has it.
                 await lease.commit("release", settled=False)
-            at_rest = self.journal.progress.at_rest and not self._failure
+            at_rest = self._at_rest and not self._failure
             self.gate.tell(Event("ended", self.thread_id, "parked" if at_rest else "stopped"))
 
     def _last_change(self, error: BaseException | None, clean: bool, parks: bool) -> Change:
@@ -314,7 +313,7 @@ class Run:
             also += tables.withdraw_answer(self.thread_id, logged, actor)
         progress = journal.progress
         progress.questions = journal.questions(parks)
-        progress.at_rest = clean and journal.is_at_rest(progress.questions)
+        self._at_rest = clean and journal.is_at_rest(progress.questions)
         if error is not None:
             cut_short = isinstance(error, GeneratorExit) or not isinstance(error, Exception)
             text = "its caller went away" if cut_short else describe(error)
@@ -324,5 +323,5 @@ class Run:
             progress.failures += not cut_short
             progress.blocked = sorted(self.calls.blocked) if "calls" in vars(self) else []
         unanswered = [q for q in progress.questions if not journal.is_closed(q.ticket)]
-        columns = {"progress": progress.dumps(), "watch": not progress.at_rest}
+        columns = {"progress": progress.dumps(), "watch": not self._at_rest}
         return also, columns | index_columns(unanswered)

@@ -192,26 +192,30 @@ class Visit:
         if isinstance(pending, asyncio.Future) and not pending.done():
             await asyncio.wait([pending])
 
-    async def let_in(self, task: Planned, replaces: str | None) -> Planned:
+    def planned(self, task: Any) -> Planned:
+        planned = self._by_id.get(task.id) or Planned.of(task, self.loop.nodes, False)
+        if is_handler(task):
+            planned.seat = task.name
+        return planned
+
+    async def let_in(self, task: Planned, safe: bool, replaces: str | None) -> None:
         """Have the stored step say that this task may be running, and as what."""
         step = self._step
         assert step
         failed = self._by_id.get(replaces or "")
         stored = failed.handler if failed else self._by_id.get(task.id)
-        if stored and (stored.id, stored.safe) == (task.id, task.safe) and not self._is_stale:
-            return stored
+        if stored and (stored.id, stored.safe) == (task.id, safe) and not self._is_stale:
+            return
 
         def amend() -> None:
+            task.safe = safe
             if failed:
                 failed.handler = task
-            elif stored:
-                stored.safe = task.safe
-            else:
+            elif not stored:
                 step.tasks.append(self._by_id.setdefault(task.id, task))
 
         await self.run.amend(self.ns, step, amend)
         self._is_stale = False
-        return task if failed else stored or task
 
     def leave(self) -> None:
         """Note the breakpoint that the loop has stopped at, if any."""

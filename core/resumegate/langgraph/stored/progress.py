@@ -18,6 +18,8 @@ from resumegate.langgraph.stored.tickets import digest, pause_ticket
 Breakpoints = Sequence[Collection[str] | None]
 """`interrupt_before` and `interrupt_after`: node names, or "*"."""
 
+_encode = json.JSONEncoder(default=vars, check_circular=False, separators=(",", ":")).encode
+
 
 @dataclass
 class Planned:
@@ -66,7 +68,7 @@ class Step:
     """It began without this record, so its subgraphs may have none."""
 
     def dumps(self) -> str:
-        return json.dumps(self, default=vars)
+        return _encode(self)
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> Step:
@@ -131,8 +133,6 @@ class Progress:
     breakpoints: Breakpoints = (None, None)
     """Those of the call, which a successor must honour."""
     had_context: bool = False
-    at_rest: bool = False
-    """It finished, or parked with nothing left to do but `questions`."""
     error: str | None = None
     raised: bool = False
     """It was stopped by an ordinary error, not cut short or by a lost reply."""
@@ -143,7 +143,7 @@ class Progress:
     """Schema 1 only: the checkpoint whose breakpoint was passed."""
 
     def dumps(self) -> str:
-        return json.dumps(self, default=vars)
+        return _encode(self)
 
     @classmethod
     def loads(cls, text: str | None) -> Progress:

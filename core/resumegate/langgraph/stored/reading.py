@@ -65,6 +65,15 @@ class Reading:
 
     def view(self, differing: Collection[str] = (), forks: bool = False) -> _View:
         """Requests have the value 0, and so have all logged answers but the `differing` ones."""
+        log = [
+            (int(ticket, 16), int(ticket in differing), row.token)
+            for ticket, row in self.log.items()
+            if forks or row.place != FORK
+        ]
+        return (*self._view[:4], log, *self._view[5:])
+
+    @cached_property
+    def _view(self) -> _View:
         frontier, head_id = self.frontier, self.head_id
         tasks = [
             (
@@ -78,11 +87,6 @@ class Reading:
             )
             for task in frontier.tasks
         ]
-        log = [
-            (int(ticket, 16), int(ticket in differing), row.token)
-            for ticket, row in self.log.items()
-            if forks or row.place != FORK
-        ]
         open_calls = [receipt for receipt in frontier.receipts if receipt.state == "open"]
         own = {receipt.key for task in frontier.tasks for receipt in task.receipts}
         return (
@@ -90,7 +94,7 @@ class Reading:
             self.row.thread,
             int(head_id.replace("-", ""), 16) if head_id else None,
             tasks,
-            log,
+            (),
             len(open_calls),
             self._step_has_calls(),
             any(
