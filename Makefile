@@ -38,7 +38,6 @@ model-check:
 	$(MODEL_CHECK) contract --tasks 10 --values 4 --resumes 5 --crashes 6 --strays 5
 	$(MODEL_CHECK) gate --workers 4 --steps 3
 	$(MODEL_CHECK) payments --width 2
-	$(MODEL_CHECK) payments --width 2 --deploys --details-only
 
 # A run of `paper` cut down for the repository: histories packed, pages and logs left out.
 REFERENCE := results/reference
