@@ -10,7 +10,7 @@ from gate_workflows import Bank, chain
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langgraph.func import task
-from langgraph.types import interrupt
+from langgraph.types import Command, interrupt
 
 from resumegate import AlreadyAnswered, Expired, UnknownTicket, WrongState, ask, once
 from resumegate.engine.fingerprints import fingerprint
@@ -170,3 +170,17 @@ def test_a_run_that_always_fails_is_not_run_by_every_sweep(sqlite):
         for _ in range(5):
             assert "ZeroDivisionError" in client.sweep()["order-1"].error
     assert len(sqlite.effects()) == 3
+
+
+def test_one_tasks_ordinary_error_does_not_excuse_anothers_lost_reply(sqlite):
+    def pay(question, answer):
+        sqlite.mark(question)
+        sqlite.wait_for("q1"), sqlite.wait_for("q2")
+        raise KeyError if question == "q1" else TimeoutError
+
+    with sqlite.open(shapes.parallel(pay)) as client:
+        asked = client.start()
+        with pytest.raises((KeyError, TimeoutError)):
+            client.invoke(Command(resume=dict.fromkeys(asked.values(), True)), CONFIG)
+        with pytest.raises(WrongState, match="cannot be withdrawn"):
+            client.withdraw(CONFIG, asked["q2"])

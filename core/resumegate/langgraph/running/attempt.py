@@ -37,6 +37,7 @@ class Attempt:
     """The planned task that answers for it, which may be itself. None for a subgraph."""
     outcome: str | None = None
     """returned, parked, rejected (it could not take its answer), raised or cancelled."""
+    lost_a_reply: bool = False
     reported: str | None = None
     """What LangGraph made of it after any retries: output, error or handled."""
     stored: bool = False

@@ -10,6 +10,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 
 from resumegate.engine.errors import Refused, Unsupported
+from resumegate.engine.failures import is_lost_reply
 from resumegate.langgraph.internals import (
     ATTEMPT,
     CONFIG_KEY_SCRATCHPAD,
@@ -124,6 +125,7 @@ class Door:
             raise
         except BaseException as error:
             attempt.outcome = "raised" if isinstance(error, Exception) else "cancelled"
+            attempt.lost_a_reply = is_lost_reply(error)
             if is_invalid_answer(error) and attempt.run.reject(attempt, error):
                 attempt.outcome = "rejected"
             raise

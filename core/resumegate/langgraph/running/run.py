@@ -318,8 +318,8 @@ class Run:
             cut_short = isinstance(error, GeneratorExit) or not isinstance(error, Exception)
             text = "its caller went away" if cut_short else describe(error)
             progress.error = as_text(self.gate.tables.pack(text))
-            cancelled = any(attempt.outcome == "cancelled" for attempt in journal.unfinished())
-            progress.raised = not (cut_short or cancelled or is_lost_reply(error))
+            unsure = any(a.outcome == "cancelled" or a.lost_a_reply for a in journal.unfinished())
+            progress.raised = not (cut_short or unsure or is_lost_reply(error))
             progress.failures += not cut_short
             progress.blocked = sorted(self.calls.blocked) if "calls" in vars(self) else []
         unanswered = [q for q in progress.questions if not journal.is_closed(q.ticket)]
