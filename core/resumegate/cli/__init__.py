@@ -1,0 +1,43 @@
+"""The `resumegate` command: an operator's calls, on the user's own graph."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import sys
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, redirect_stdout
+
+from resumegate import Refused, Unsupported, ddl
+from resumegate.cli.arguments import BadInput, parser
+from resumegate.cli.printing import as_json, printable
+from resumegate.engine.failures import without_passwords
+
+
+async def _run(args: argparse.Namespace) -> str:
+    # Only here, so that `ddl` and `--help` need no LangGraph.
+    import resumegate.langgraph  # noqa: F401
+    from resumegate.cli.commands import carry_out
+    from resumegate.cli.opening import open_app
+
+    # What the user's code prints must not spoil the JSON.
+    with redirect_stdout(sys.stderr if args.json else sys.stdout):
+        async with AsyncExitStack() as stack:
+            data, text = await carry_out(await open_app(args, stack), args)
+    return as_json(data) if args.json else printable(text)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parser().parse_args(argv)
+    try:
+        if args.command == "ddl":
+            print(ddl(args.dialect, args.after), end="")
+        else:
+            print(asyncio.run(_run(args)))
+    except Exception as error:
+        is_bad_input = isinstance(error, (BadInput, Unsupported))
+        code = 1 if isinstance(error, Refused) else 2 if is_bad_input else 3
+        message = str(error) if code < 3 else f"{type(error).__name__}: {error}"
+        print(f"resumegate: {printable(without_passwords(message))}", file=sys.stderr)
+        return code
+    return 0

@@ -1,0 +1,82 @@
+"""Runs, questions and logs as an operator reads them."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from resumegate import LogEntry, Pending, Question, Status
+
+_UNITS = (("d", 86400), ("h", 3600), ("min", 60))
+
+
+def runs(statuses: Mapping[str, Status]) -> str:
+    return "\n".join(run(thread, status) for thread, status in statuses.items())
+
+
+def run(thread: str, status: Status, log: Sequence[LogEntry] = ()) -> str:
+    lines = [f"{thread!r}: {status.state.replace('_', ' ')}"]
+    if status.lease_left_s is not None:
+        lines[0] += f", lease ends in {status.lease_left_s:.1f} s unless renewed"
+    if status.error:
+        lines.append(_field("error", status.error))
+    for doubt in status.doubts:
+        what = f"once({doubt.once!r}) in {doubt.node}" if doubt.once else f"node {doubt.node}"
+        lines.append(_field("in doubt", f"{what}, key {doubt.key}"))
+        if doubt.details is not None:
+            lines.append(_field("  details", repr(doubt.details)))
+        if doubt.reason:
+            lines.append(_field("  reason", doubt.reason))
+    for question in status.questions:
+        lines += _question(question)
+    if status.state == "interrupted" and status.next:
+        lines.append(_field("next", ", ".join(status.next)))
+    lines += [
+        f"  {entry.at:%Y-%m-%d %H:%M:%S}Z  {entry.verdict:<15}  {entry.ticket or '-':<32}  "
+        f"{entry.answer!r}  by {entry.by!r}"
+        for entry in log
+    ]
+    return "\n".join(lines)
+
+
+def pending(page: Sequence[Pending], cursor: str | None) -> str:
+    lines = []
+    for question in page:
+        lines.append(f"{question.thread_id!r}: waiting for {_age(question.age_s)}")
+        lines += _question(question)
+    if cursor:
+        lines.append(f"there are more: --after {shlex.quote(cursor)}")
+    return "\n".join(lines) or "no question is open"
+
+
+def _question(question: Question | Pending) -> list[str]:
+    what = "breakpoint" if question.breakpoint else repr(question.value)
+    lines = [_field("question", f"{question.ticket} at {question.node}: {what}")]
+    if question.expires_at:
+        lines.append(_field("  expires", f"{question.expires_at:%Y-%m-%d %H:%M:%S}Z"))
+    return lines
+
+
+def _field(label: str, text: str) -> str:
+    return f"  {label:<9} {text}".replace("\n", "\n" + " " * 12)
+
+
+def _age(seconds: float) -> str:
+    unit, size = next((each for each in _UNITS if seconds >= 2 * each[1]), ("s", 1))
+    return f"{seconds // size:.0f} {unit}"
+
+
+def printable(text: str) -> str:
+    """An error may quote a customer, whose text must not steer the terminal."""
+    return "".join(c if c == "\n" or c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def as_json(data: Any) -> str:
+    def plain(value: Any) -> Any:
+        is_record = dataclasses.is_dataclass(value) and hasattr(value, "__dict__")
+        return vars(value) if is_record else str(value)
+
+    return json.dumps(data, default=plain, skipkeys=True)
