@@ -1,152 +1,284 @@
-"""A small approval service behind resumegate. Any number of copies may share one database.
+"""A support agent whose refunds need approval. Any number of replicas may share one database.
 
-    python examples/approval_service.py orders.db --port 8000
+    pip install './core[sqlite,postgres,langchain]' fastapi uvicorn
+    export DATABASE=chats.db   # or postgresql://...
+    resumegate setup examples/approval_service.py:open_agent
+    uvicorn --app-dir examples approval_service:api
 
-    curl -X PUT  localhost:8000/orders/17 -d '{"total": 250}'
-    curl -X POST localhost:8000/orders/17/answers -d '{"ticket": "...", "approve": true}'
-    curl         localhost:8000/orders/17
+    curl localhost:8000/chats/17/messages --json '{"text": "Refund order A-1"}'
+    curl localhost:8000/questions
+    curl localhost:8000/chats/17/decisions \\
+        --json '{"ticket": "...", "decisions": [{"type": "approve"}]}'
 
-It has no authentication, so it listens on loopback only.
+The model is scripted, unless MODEL names one as `create_agent` takes it. Nothing here checks who
+is calling: put your own authentication before each group of routes.
 """
 
-import argparse
+import asyncio
 import json
-import sqlite3
-from collections.abc import Callable
-from dataclasses import asdict
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, TypedDict
-from urllib.parse import unquote
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Annotated, Any, Literal
+from uuid import uuid4
 
+from fastapi import Body, FastAPI, HTTPException, Path, Request
+from fastapi.encoders import jsonable_encoder
+from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.graph import START, StateGraph
-from langgraph.types import Command, interrupt
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.types import Command
+from psycopg_pool import AsyncConnectionPool
+from pydantic import BaseModel
 
 import resumegate
-from resumegate import Gated, gated, once
+from resumegate import Gated, Pending, Refused, Status, current_call, gated
+from resumegate.langchain import OnceMiddleware
 
-LARGEST_BODY_BYTES = 10_000
-HTTP_STATUS: dict[type, HTTPStatus] = {
-    resumegate.AlreadyAnswered: HTTPStatus.CONFLICT,
-    resumegate.UnknownTicket: HTTPStatus.NOT_FOUND,
-    resumegate.TicketRequired: HTTPStatus.PRECONDITION_REQUIRED,
-    resumegate.Busy: HTTPStatus.SERVICE_UNAVAILABLE,
-    resumegate.LeaseLost: HTTPStatus.SERVICE_UNAVAILABLE,
-    resumegate.InDoubt: HTTPStatus.LOCKED,
-    resumegate.Cancelled: HTTPStatus.GONE,
-    resumegate.InvalidState: HTTPStatus.UNPROCESSABLE_ENTITY,
+SWEEP_EVERY_S, SHUTDOWN_S = 5.0, 25.0
+logger = logging.getLogger("approval_service")
+
+# The agent
+
+
+class Declined(Exception):
+    """The bank said no, so nothing was paid."""
+
+
+async def send_to_bank(order: str, key: str) -> str:
+    """Stands for a payment provider, which keeps `key` with the refund for an operator to find."""
+    print(f"refunded {order} under key {key}", flush=True)
+    return f"refund-{key[:8]}"
+
+
+async def refund(order: str) -> str:
+    """Refund an order in full."""
+    call = current_call()
+    assert call
+    return await send_to_bank(order, call.key)
+
+
+class ScriptedModel(BaseChatModel):
+    @property
+    def _llm_type(self) -> str:
+        return "scripted"
+
+    def bind_tools(self, tools: Any, **options: Any) -> "ScriptedModel":
+        return self
+
+    def _generate(self, messages: list[BaseMessage], *args: Any, **options: Any) -> ChatResult:
+        last = messages[-1]
+        orders = re.findall(r"order ([\w-]+)", last.text) if last.type == "human" else []
+        calls = [{"name": "refund", "args": {"order": each}, "id": uuid4().hex} for each in orders]
+        text = f"The outcome: {last.text}" if last.type == "tool" else "Which order?"
+        reply = AIMessage("I will ask for approval." if calls else text, tool_calls=calls)
+        return ChatResult(generations=[ChatGeneration(message=reply)])
+
+
+counts: Counter[tuple[str, str]] = Counter()
+
+
+@asynccontextmanager
+async def open_agent() -> AsyncIterator[Gated]:
+    """Also the APP of the `resumegate` command."""
+    database = os.environ.get("DATABASE", "chats.db")
+    async with AsyncExitStack() as stack:
+        saver: Any
+        if "://" in database:
+            pool: Any = AsyncConnectionPool(database, kwargs={"autocommit": True}, open=False)
+            saver = AsyncPostgresSaver(await stack.enter_async_context(pool))
+        else:
+            saver = await stack.enter_async_context(AsyncSqliteSaver.from_conn_string(database))
+        middleware: list[Any] = [
+            HumanInTheLoopMiddleware({"refund": {"allowed_decisions": ["approve", "reject"]}}),
+            # If your bank drops repeats of a key, add idempotent=["refund"]: then no doubt arises.
+            OnceMiddleware(
+                ["refund"], identity={"refund": lambda args: args["order"]}, no_effect=Declined
+            ),
+        ]
+        model = os.environ.get("MODEL") or ScriptedModel()
+        agent = create_agent(
+            model, [refund], middleware=middleware, checkpointer=saver, name="support"
+        )
+        yield gated(agent, on_event=lambda event: counts.update([(event.kind, event.outcome)]))
+
+
+# Runs, which outlive the request that began them
+
+agent: Gated
+runs: set[asyncio.Task[Any]] = set()
+
+
+def detach(work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+    """A run that is cancelled in the middle of a refund would leave it in doubt."""
+    task = asyncio.create_task(work)
+    runs.add(task)
+    task.add_done_callback(runs.discard)
+    return task
+
+
+async def streamed(chat: str, input: Any) -> StreamingResponse:
+    """Lines of JSON: the messages as they come, and last the status with its open questions."""
+    lines: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
+    began = False
+
+    async def run() -> None:
+        nonlocal began
+        try:
+            async for message, _ in agent.astream(input, config(chat), stream_mode="messages"):
+                began = True
+                lines.put_nowait({"from": message.type, "text": message.text})
+        except Exception:
+            if not began:
+                raise
+            logger.exception("chat %r stopped short", chat)
+        finally:
+            lines.put_nowait(None)
+
+    async def body(line: dict[str, Any] | None) -> AsyncIterator[str]:
+        while line:
+            yield json.dumps(line) + "\n"
+            line = await lines.get()
+        yield json.dumps(jsonable_encoder(await agent.astatus(config(chat)))) + "\n"
+
+    task = detach(run())
+    # The gate refuses before the first chunk, so a refusal can still have its HTTP status.
+    if (first := await lines.get()) is None:
+        await task
+    return StreamingResponse(body(first), media_type="application/x-ndjson")
+
+
+async def sweep_forever() -> None:
+    while True:
+        try:
+            for chat, status in (await asyncio.shield(detach(agent.asweep()))).items():
+                logger.warning("chat %r needs a person: %s", chat, status.error)
+        except Exception:
+            logger.exception("the sweep failed")
+        await asyncio.sleep(SWEEP_EVERY_S)
+
+
+@asynccontextmanager
+async def lifespan(api: FastAPI) -> AsyncIterator[None]:
+    global agent
+    async with open_agent() as agent:
+        sweeper = asyncio.create_task(sweep_forever())
+        yield
+        sweeper.cancel()
+        await asyncio.wait({sweeper, *runs}, timeout=SHUTDOWN_S)
+
+
+api = FastAPI(lifespan=lifespan)
+Chat = Annotated[str, Path(pattern=r"^[\w-]{1,100}$")]
+HTTP_STATUS: dict[type, int] = {
+    resumegate.UnknownTicket: 404,
+    resumegate.Cancelled: 410,
+    resumegate.InDoubt: 423,
+    resumegate.Busy: 503,
+    resumegate.LeaseLost: 503,
 }
 
 
-class Order(TypedDict, total=False):
-    total: int
-    approved: bool
-    receipt: str
+def config(chat: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": chat}}
 
 
-def charge(total: int, key: str) -> str:
-    """Stands for a payment provider, which would take `key` as its idempotency key."""
-    print(f"charged {total} under key {key}", flush=True)
-    return f"receipt-{key[:8]}"
+@api.exception_handler(Refused)
+async def refused(request: Request, refusal: Refused) -> JSONResponse:
+    kind = next((kind for kind in HTTP_STATUS if isinstance(refusal, kind)), type(refusal))
+    reply = {"error": kind.__name__, "detail": str(refusal), "state": refusal.state}
+    if isinstance(refusal, resumegate.AlreadyAnswered):
+        reply["accepted"] = refusal.answer
+    return JSONResponse(reply, HTTP_STATUS.get(kind, 409))
 
 
-def approve(state: Order) -> Order:
-    return {"approved": interrupt(f"Pay {state['total']}?")}
+# For customers
 
 
-def pay(state: Order) -> Order:
-    if not state["approved"]:
-        return {}
-    return {"receipt": once("charge", lambda key: charge(state["total"], key))}
+@api.post("/chats/{chat}/messages")
+async def send_message(chat: Chat, text: Annotated[str, Body(embed=True)]) -> StreamingResponse:
+    """This drops a question that is still open. A chat that is busy or in doubt refuses it."""
+    if (await agent.astatus(config(chat))).state == "interrupted":
+        # What was approved comes first. If it fails again, the gate decides on the message.
+        await asyncio.wait([detach(agent.arecover(config(chat)))])
+    return await streamed(chat, {"messages": [{"role": "user", "content": text}]})
 
 
-def build(database: str = "orders.db") -> Gated:
-    """Also the APP of the command: resumegate status examples/approval_service.py:build"""
-    saver = SqliteSaver(sqlite3.connect(database, timeout=30, check_same_thread=False))
-    builder = StateGraph(Order).add_sequence([approve, pay]).add_edge(START, "approve")
-    return gated(builder.compile(checkpointer=saver), replay_safe={"approve", "pay"})
+@api.get("/chats/{chat}")
+async def read_chat(chat: Chat) -> dict[str, Any]:
+    status = await agent.astatus(config(chat))
+    messages = (await agent.aget_state(config(chat))).values.get("messages", [])
+    return {**vars(status), "messages": [{"from": m.type, "text": m.text} for m in messages]}
 
 
-class BadRequest(Exception):
-    pass
+# For reviewers
 
 
-class Handler(BaseHTTPRequestHandler):
-    app: Gated
-    timeout = 30
-
-    def do_GET(self) -> None:
-        self.respond([], lambda config: None)
-
-    def do_PUT(self) -> None:
-        self.respond([], self.place_order)
-
-    def do_POST(self) -> None:
-        self.respond(["answers"], self.answer)
-
-    def place_order(self, config: RunnableConfig) -> None:
-        order = self.body(total=int)
-        # New input would start the order again, so a resent PUT must not get that far.
-        if self.app.status(config).state == "unknown":
-            self.app.invoke(order, config)
-
-    def answer(self, config: RunnableConfig) -> None:
-        body = self.body(ticket=str, approve=bool)
-        # Under a key that is no ticket at all, the map itself would be taken for the answer.
-        if len(body["ticket"]) != 32 or set(body["ticket"]) - set("0123456789abcdef"):
-            raise BadRequest("a ticket is 32 hex digits")
-        self.app.invoke(Command(resume={body["ticket"]: body["approve"]}), config)
-
-    def body(self, **fields: type) -> dict[str, Any]:
-        try:
-            length = int(self.headers.get("Content-Length", 0))
-            body = json.loads(self.rfile.read(length)) if 0 < length <= LARGEST_BODY_BYTES else None
-        except ValueError:
-            body = None
-        if not isinstance(body, dict) or {k: type(v) for k, v in body.items()} != fields:
-            wanted = ", ".join(f"{name} ({kind.__name__})" for name, kind in fields.items())
-            raise BadRequest(f"send a JSON object with {wanted}")
-        return body
-
-    def respond(self, suffix: list[str], action: Callable[[RunnableConfig], None]) -> None:
-        parts = self.path.strip("/").split("/")
-        if len(parts) < 2 or parts[0] != "orders" or parts[2:] != suffix:
-            return self.send(HTTPStatus.NOT_FOUND, {"error": "no such route"})
-        config: RunnableConfig = {"configurable": {"thread_id": unquote(parts[1])}}
-        try:
-            action(config)
-        except BadRequest as error:
-            return self.send(HTTPStatus.BAD_REQUEST, {"error": str(error)})
-        except resumegate.Refused as refusal:
-            reply: dict[str, Any] = {"error": type(refusal).__name__, "state": refusal.state}
-            if isinstance(refusal, resumegate.AlreadyAnswered):
-                reply["accepted"] = refusal.answer
-            return self.send(HTTP_STATUS.get(type(refusal), HTTPStatus.CONFLICT), reply)
-        status = self.app.status(config)
-        code = HTTPStatus.NOT_FOUND if status.state == "unknown" else HTTPStatus.OK
-        return self.send(code, asdict(status) | {"order": self.app.get_state(config).values})
-
-    def send(self, code: HTTPStatus, reply: dict[str, Any]) -> None:
-        body = json.dumps(reply).encode() + b"\n"
-        self.send_response(code)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
+class Decision(BaseModel):
+    type: Literal["approve", "reject"]
+    message: str | None = None
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description="An approval service behind resumegate.")
-    parser.add_argument("database")
-    parser.add_argument("--port", type=int, default=8000)
-    args = parser.parse_args()
-    Handler.app = build(args.database)
-    with ThreadingHTTPServer(("127.0.0.1", args.port), Handler) as server:
-        print(f"listening on port {server.server_port}", flush=True)
-        server.serve_forever()
+@api.get("/questions")
+async def list_questions(after: str | None = None) -> list[Pending]:
+    """For the next page, `after` is the last question's `cursor`."""
+    try:
+        return await agent.apending(after=after)
+    except ValueError as error:
+        raise HTTPException(422, str(error)) from error
 
 
-if __name__ == "__main__":
-    main()
+@api.post("/chats/{chat}/decisions")
+async def decide(
+    chat: Chat,
+    # Under a key that is no ticket at all, the map itself would be taken for the answer.
+    ticket: Annotated[str, Body(pattern="^[0-9a-f]{32}$")],
+    decisions: list[Decision],
+) -> StreamingResponse:
+    answer = {"decisions": [decision.model_dump(exclude_none=True) for decision in decisions]}
+    try:
+        return await streamed(chat, Command(resume={ticket: answer}))
+    except ValueError as error:  # Too few decisions, or too many.
+        with suppress(Refused):
+            await agent.awithdraw(config(chat), ticket)
+            raise HTTPException(422, f"{error} The question is open again.") from error
+        raise
+
+
+# For operators
+
+
+@api.get("/doubts")
+async def list_doubts() -> dict[str, Status]:
+    return await agent.astalled()
+
+
+@api.post("/chats/{chat}/doubts/{key}/resolve")
+async def resolve(chat: Chat, key: str, result: Annotated[str, Body(embed=True)]) -> Status:
+    """The bank has a refund under this key, and `result` is what the tool would have returned."""
+    await asyncio.shield(detach(agent.aresolve(config(chat), result, key=key)))
+    return await agent.astatus(config(chat))
+
+
+@api.post("/chats/{chat}/doubts/{key}/retry")
+async def retry(chat: Chat, key: str) -> Status:
+    """The bank has no refund under this key, and none can still be on its way."""
+    await asyncio.shield(detach(agent.aretry(config(chat), key=key)))
+    return await agent.astatus(config(chat))
+
+
+@api.get("/metrics", response_class=PlainTextResponse)
+async def metrics() -> str:
+    return "".join(
+        f'resumegate_events_total{{kind="{kind}",outcome="{outcome}"}} {count}\n'
+        for (kind, outcome), count in sorted(counts.items())
+    )

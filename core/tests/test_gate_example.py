@@ -1,99 +1,175 @@
-"""The example service, the command and the docs' first example, run as a user would."""
+"""Two replicas of the example service on one Postgres, over HTTP, with a bank that fails."""
 
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import quote, urlencode
 
 import pytest
-from gate_rig import CONFIG
-from gate_workflows import one_node
+from gate_rig import Site
+from gate_servers import wait_until
+from psycopg import connect
+from psycopg.conninfo import conninfo_to_dict
 
-from resumegate import once
 from resumegate.cli import main
 
-ROOT = Path(__file__).parents[2]
+EXAMPLES = Path(__file__).parents[2] / "examples"
+APPROVE = {"type": "approve"}
+
+# The service as it is, but for its bank. An order's name says how the bank fails the first time.
+REPLICA = """
+import asyncio, os, pathlib, socket, uvicorn
+import approval_service as service
+
+async def send_to_bank(order, key):
+    is_first = not os.path.exists(order)
+    pathlib.Path(order).touch()
+    if is_first and order == "declined":
+        raise service.Declined("the card has expired")
+    if is_first and order == "unsent":
+        raise ConnectionError
+    with open("ledger", "a") as ledger:
+        print(order, file=ledger)
+    while order.startswith("slow") and not os.path.exists(f"{order} may end"):
+        await asyncio.sleep(0.01)
+    if is_first and order == "lost":
+        raise TimeoutError
+    return f"paid {order}"
+
+service.send_to_bank, service.SWEEP_EVERY_S = send_to_bank, 0.5
+listener = socket.create_server(("127.0.0.1", 0))
+print(listener.getsockname()[1], flush=True)
+uvicorn.Server(uvicorn.Config(service.api, log_level="error")).run([listener])
+"""
 
 
-def request(port, method, path, body=None):
-    with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
-        connection.request(method, path, json.dumps(body) if body else None)
-        response = connection.getresponse()
-        return response.status, json.load(response)
+class Replica:
+    def __init__(self, process):
+        self.process, self.port = process, int(process.stdout.readline())
+
+    def send(self, path, body=None):
+        connection = HTTPConnection("127.0.0.1", self.port, timeout=60)
+        method, headers = "GET" if body is None else "POST", {"Content-Type": "application/json"}
+        connection.request(method, path, None if body is None else json.dumps(body), headers)
+        return closing(connection)
+
+    def call(self, path, body=None):
+        """The HTTP status, and the last line of the reply."""
+        with self.send(path, body) as connection:
+            response = connection.getresponse()
+            return response.status, json.loads(response.read().splitlines()[-1])
+
+    def say(self, chat, text):
+        return self.call(f"/chats/{chat}/messages", {"text": text})
+
+    def ask_for(self, order):
+        return self.say(order, f"Refund order {order}")[1]["questions"][0]["ticket"]
+
+    def decide(self, chat, ticket, decisions=(APPROVE,)):
+        return self.call(f"/chats/{chat}/decisions", {"ticket": ticket, "decisions": decisions})
+
+    def approve_and_hang_up(self, order, bank):
+        body = {"ticket": self.ask_for(order), "decisions": [APPROVE]}
+        with self.send(f"/chats/{order}/decisions", body):
+            wait_until(lambda: order in bank.effects(), "the refund")
+
+    def chat(self, chat):
+        return self.call(f"/chats/{chat}")[1]
 
 
-def test_two_copies_of_the_service_charge_once(tmp_path):
-    argv = [sys.executable, ROOT / "examples/approval_service.py", tmp_path / "db", "--port", "0"]
+@pytest.fixture(scope="module")
+def bank(gate_postgres, tmp_path_factory):
+    with connect(gate_postgres, autocommit=True) as conn:
+        conn.execute("CREATE SCHEMA service")
+    where = conninfo_to_dict(gate_postgres, options="-csearch_path=service")
+    url = f"postgresql://?{urlencode(where, quote_via=quote)}"
+    return Site("pg", tmp_path_factory.mktemp("service"), url)
+
+
+@pytest.fixture(scope="module")
+def replicas(bank):
     with ExitStack() as stack:
-        servers = []
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
+        patch.setenv("DATABASE", bank.dsn)
+        patch.delenv("MODEL", raising=False)
+        patch.setattr(sys, "path", list(sys.path))
+        assert main(["setup", f"{EXAMPLES}/approval_service.py:open_agent"]) == 0
+        path = os.pathsep.join([str(EXAMPLES), os.environ.get("PYTHONPATH", "")])
+        how = {"cwd": bank.folder, "env": os.environ | {"PYTHONPATH": path}}
+        processes = []
         for _ in range(2):
-            servers.append(stack.enter_context(subprocess.Popen(argv, stdout=subprocess.PIPE)))
-            stack.callback(servers[-1].kill)
-        ports = [int(server.stdout.readline().split()[-1]) for server in servers]
-
-        def answer(port, ticket):
-            return request(port, "POST", "/orders/7/answers", {"ticket": ticket, "approve": True})
-
-        assert request(ports[0], "GET", "/orders/7")[0] == 404
-        ticket = request(ports[0], "PUT", "/orders/7", {"total": 250})[1]["questions"][0]["ticket"]
-        assert [answer(ports[1], bad)[0] for bad in ("0" * 32, "nonsense")] == [404, 400]
-        with ThreadPoolExecutor(4) as pool:
-            replies = sorted(pool.map(answer, ports * 2, [ticket] * 4), key=lambda reply: reply[0])
-        assert [code for code, _ in replies] == [200, 409, 409, 409]
-        assert replies[-1][1]["accepted"] is True
-        assert request(ports[1], "PUT", "/orders/7", {"total": 250})[1]["state"] == "finished"
-        for server in servers:
-            server.kill()
-        assert b"".join(server.stdout.read() for server in servers).count(b"charged 250") == 1
+            process = subprocess.Popen([sys.executable, "-c", REPLICA], stdout=-1, **how)
+            processes.append(stack.enter_context(process))
+            stack.callback(process.kill)
+        yield [Replica(process) for process in processes]
 
 
-@pytest.fixture
-def command(sqlite, monkeypatch, capsys):
-    """Runs the command on a run whose charge is in doubt."""
-
-    def charge(key):
-        sqlite.emit(key)
-        if sqlite.first_time("timeout"):
-            raise TimeoutError
-        return "second"
-
-    def run(name, *args):
-        code = main([name, f"{__name__}:APP", *args])
-        return code, "".join(capsys.readouterr())
-
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    with sqlite.open(one_node(lambda *_: once("charge", charge))) as run.client:
-        with pytest.raises(TimeoutError):
-            run.client.answer(run.client.start()["q1"])
-        monkeypatch.setitem(globals(), "APP", lambda: run.client.graph)
-        yield run
+def test_four_clicks_and_a_second_request_pay_once(replicas, bank):
+    one, other = replicas
+    ticket = one.ask_for("plain")
+    assert ticket in [question["ticket"] for question in other.call("/questions")[1]]
+    with ThreadPoolExecutor(4) as pool:
+        replies = list(pool.map(lambda replica: replica.decide("plain", ticket), replicas * 2))
+    assert sorted(code for code, _ in replies) == [200, 409, 409, 409]
+    assert max(replies, key=lambda reply: reply[0])[1]["accepted"] == {"decisions": [APPROVE]}
+    assert other.decide("plain", other.ask_for("plain"))[1]["state"] == "finished"
+    assert one.chat("plain")["messages"][-1]["text"] == "The outcome: paid plain"
+    assert bank.effects().count("plain") == 1
+    with other.send("/metrics") as connection:
+        assert b'{kind="call",outcome="replayed"} 1\n' in connection.getresponse().read()
 
 
-def test_the_command_shows_and_resolves_a_doubt(sqlite, command):
-    [key] = sqlite.effects()
-    shown = f"'order-1': in doubt\n  in doubt  once('charge') in pay, key {key}\n"
-    assert command("status") == (0, shown)
-    code, output = command("resolve", "order-1", '"first"', "--by", "ada", "--json")
-    assert (code, json.loads(output)["log"][-1]["by"]) == (0, "ada")
-    assert command.client.get_state(CONFIG).values == {"log": ["first"]}
-    assert command("retry", "order-1")[0] == 1
-    assert command("prune", "--older-than", "0s") == (0, "pruned 1 run\n")
+def test_a_malformed_decision_leaves_the_question_open(replicas, bank):
+    one, other = replicas
+    ticket = one.ask_for("typo")
+    assert [one.decide("typo", bad)[0] for bad in ("0" * 32, "nonsense")] == [404, 422]
+    for decisions in ([{"type": "yes"}], [], [APPROVE, APPROVE]):
+        assert one.decide("typo", ticket, decisions)[0] == 422
+    assert other.decide("typo", ticket, [{"type": "reject"}])[1]["state"] == "finished"
+    assert "typo" not in bank.effects()
 
 
-@pytest.mark.parametrize(("name", "state"), [("retry", "finished"), ("cancel", "cancelled")])
-def test_the_command_retries_and_cancels(command, name, state):
-    code, output = command(name, "order-1")
-    assert (code, output.splitlines()[0]) == (0, f"'order-1': {state}")
+def test_a_new_message_drops_the_question_and_a_decline_blocks_nothing(replicas, bank):
+    one, other = replicas
+    dropped, ticket = one.ask_for("declined"), other.ask_for("declined")
+    assert [one.decide("declined", each)[0] for each in (dropped, ticket)] == [404, 200]
+    assert "the card has expired" in one.chat("declined")["messages"][-1]["text"]
+    one.decide("declined", one.ask_for("declined"))
+    assert bank.effects().count("declined") == 1
 
 
-def test_the_command_names_a_bad_app_and_hides_passwords(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    (tmp_path / "leaky.py").write_text("raise OSError('postgresql://u:hush@db password=hush')")
-    assert main(["status", "missing.py:app"]) == 2
-    assert main(["status", f"{tmp_path}/leaky.py:app"]) == 3
-    errors = capsys.readouterr().err
-    assert "there is no file missing.py" in errors
-    assert "hush" not in errors
+@pytest.mark.parametrize(("order", "verdict"), [("lost", "resolve"), ("unsent", "retry")])
+def test_an_operator_settles_a_doubt(replicas, bank, order, verdict):
+    one, other = replicas
+    one.decide(order, one.ask_for(order))
+    assert other.say(order, f"Refund order {order}, I said")[0] == 423
+    [doubt] = other.call("/doubts")[1][order]["doubts"]
+    assert doubt["details"] == {"order": order}
+    path = f"/chats/{order}/doubts/{doubt['key']}/{verdict}"
+    assert [other.call(path, {"result": f"paid {order}"})[0] for _ in range(2)] == [200, 409]
+    assert one.chat(order)["messages"][-1]["text"] == f"The outcome: paid {order}"
+    assert bank.effects().count(order) == 1
+
+
+def test_a_run_outlives_its_client_and_a_deploy_waits_for_it(replicas, bank):
+    one, other = replicas
+    one.approve_and_hang_up("slow", bank)
+    assert other.chat("slow")["state"] == "running"
+    one.process.terminate()
+
+    def is_closed():
+        try:
+            one.chat("slow")
+        except OSError:
+            return True
+
+    wait_until(is_closed, "the shutdown to begin")
+    bank.mark("slow may end")
+    one.process.wait(60)
+    assert other.chat("slow")["messages"][-1]["text"] == "The outcome: paid slow"
+    assert bank.effects().count("slow") == 1
