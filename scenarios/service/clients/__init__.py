@@ -1,0 +1,44 @@
+"""One client for any service: start a run, answer it, read it, and have it go on."""
+
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import httpx
+
+from resumebench.scenarios.service.clients.ag_ui import AgUi
+from resumebench.scenarios.service.clients.agent_server import AgentServer
+from resumebench.scenarios.service.clients.client import Client, merged
+from resumebench.scenarios.service.clients.protocol import Api, uuid_of
+from resumebench.scenarios.service.clients.python_file import PythonFile
+from resumebench.scenarios.service.clients.templates import Templates
+from resumebench.scenarios.service.curl import remember_secrets
+from resumebench.scenarios.service.description import Service
+from resumebench.scenarios.service.placeholders import fill_text
+from resumebench.scenarios.service.web import Record, Web
+
+__all__ = ["Client", "merged", "open_client", "uuid_of"]
+
+
+def open_client(
+    service: Service,
+    folder: Path,
+    allow_hosts: Collection[str] = (),
+    environ: Mapping[str, str] = os.environ,
+    record: Record | None = None,
+    transport: httpx.BaseTransport | None = None,
+) -> Client:
+    """`record` is given each request but the polls, once it is over."""
+    remember_secrets(service, service.variables(environ))
+    secrets = service.secrets(environ)
+    headers = {name: fill_text(text, secrets) for name, text in service.headers.items()}
+    web = Web(allow_hosts, service.wait_s, headers, record, transport)
+    return Client(_api(service, folder), web, secrets, service.wait_s, service.settle_s)
+
+
+def _api(service: Service, folder: Path) -> Api:
+    if service.requests:
+        return Templates(service.requests)
+    if service.client:
+        return PythonFile(folder / service.client)
+    return AgentServer(service) if service.protocol == "langgraph" else AgUi(service)
