@@ -43,7 +43,7 @@ class Bundled:
         return "answer accepted" if moment == "answered" else f"{moment} {APPROVED_STEP}"
 
     def discover(self, lab: Lab, cell: Cell) -> WorkflowMap:
-        keys = {"workflow": "approval", **cell.model_dump(include=_ARM)}
+        keys = {"workflow": "approval", **{key: value for key, value in cell if key in _ARM}}
         return discover(lab, CrashCell.model_construct(**keys), self, _name)
 
 
