@@ -131,6 +131,7 @@ class Reading(Generic[R, S]):
     warnings: Callable[[S], Iterable[str]] = lambda summary: ()
     # If `row` needs a valid trial: what is written for a cell that has none.
     blanks: Mapping[str, Any] = field(default_factory=dict)
+    as_shown: Callable[[TrialHistory], TrialHistory] = lambda trial: trial  # in a timeline
     continuable: bool = True  # whether `--continue` can complete a run of it
 
 

@@ -18,6 +18,7 @@ class Parts(NamedTuple):
     judge: str  # has READING
     figures: str  # has `sections`, for the report
     terminal: str = ""  # MODULE:FUNCTION, if the terminal shows other tables than that of cells
+    page: str = "report.html"  # the template of its report
 
 
 KINDS = {
@@ -30,7 +31,7 @@ KINDS = {
     "growth": Parts("growth.judge", "growth.figures"),
     "upgrade": Parts("upgrade.judge", "upgrade.figures", "upgrade.figures:sections"),
     "conformance": Parts("conformance.judge", "conformance.figures", "conformance.terminal:tables"),
-    "check": Parts("check.judge", "check.figures", "check.figures:sections"),
+    "check": Parts("check.judge", "check.figures", "check.figures:tables", "check.html"),
 }
 
 

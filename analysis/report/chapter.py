@@ -88,7 +88,7 @@ def _samples(summary: Summary[Row]) -> list[dict[str, Any]]:
             "outcomes": outcomes_label(cell.outcomes),
         }
         if trial := next((t for t in cell.recorded if t.id == cell.sample_trial), None):
-            timeline = timeline_of(trial, most_events)
+            timeline = timeline_of(summary.reading.as_shown(trial), most_events)
             sample |= {
                 "trial": trial.id,
                 "outcome": summary.reading.judge(trial).outcome.replace("_", " "),

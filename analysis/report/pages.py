@@ -13,6 +13,7 @@ import jinja2
 
 from resumebench.analysis.drawing import figure_style
 from resumebench.analysis.drawing.section import Section
+from resumebench.analysis.kinds.table import KINDS
 from resumebench.analysis.labels import VERDICT_SIGNS, counted
 from resumebench.analysis.outputs import replace_file
 from resumebench.analysis.reading import Row, Summary
@@ -25,8 +26,10 @@ _UNSAFE_TAG = re.compile(r"<(?!/?(?:br|b|i|sub|sup|extra)>)")
 def write_report(folder: Path, summary: Summary[Row]) -> Path:
     chapter = chapter_of(summary)
     write_figures(folder / "figures", chapter.sections)
-    title = summary.run.manifest.name
-    return write_page(folder / "report.html", title, summary.conclusion, [chapter])
+    title, template = summary.run.manifest.name, KINDS[summary.run.manifest.kind].page
+    return write_page(
+        folder / "report.html", title, summary.conclusion, [chapter], template=template
+    )
 
 
 def write_page(
@@ -35,9 +38,10 @@ def write_page(
     conclusion: str,
     chapters: Sequence[Chapter],
     overview: Sequence[Section] = (),
+    template: str = "report.html",
 ) -> Path:
     """One page over any number of runs. `overview` stands before them and links to no cell."""
-    page = _templates().get_template("report.html")
+    page = _templates().get_template(template)
     headline, *rest = re.split(r"(?<=[a-z0-9)]\.) (?=[A-Z])", conclusion, maxsplit=1)
     text = page.render(
         title=title,

@@ -59,8 +59,8 @@ def _events(trial: TrialHistory) -> Iterator[Event]:
         count = fired[emission.effect]
         sort, result = ("repeat", f"firing {count}") if count > 1 else ("emission", "")
         if not emission.applied:
-            sort, result = "absorbed", "the sink had seen its key"
-        what = " ".join(filter(None, ["emits", emission.step, emission.item]))
+            sort, result = "absorbed", "the receiver had seen its key"
+        what = " ".join(filter(None, ["fires", emission.step, emission.item]))
         what += f" on branch {emission.branch}" if emission.branch else ""
         what += "" if emission.answer is None else f" with {_json(emission.answer)}"
         where = lane(emission.worker, emission.call)

@@ -1,8 +1,6 @@
 """The command `check`."""
 
 import json
-import shlex
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -11,11 +9,9 @@ from resumebench.orchestrator.cli import command
 from resumebench.orchestrator.run.exit_status import exit_status
 
 if TYPE_CHECKING:
-    from resumebench.analysis.kinds.check.results import Finding
     from resumebench.orchestrator.run.runner import Result
 
 _WARNING = "The effects are replaced. All other code of the workflow runs for real, many times."
-_MOST_EARLIER_RUNS = 50
 
 
 def _option(name: str, metavar: str, help_text: str) -> Any:
@@ -36,6 +32,9 @@ def check(
         list[str] | None,
         _option("--answer", "JSON", "One per question; the last serves the rest. Default: true."),
     ] = None,
+    reject: Annotated[
+        list[str] | None, _option("--reject", "JSON", "The answer that means no, like --answer.")
+    ] = None,
     effect: Annotated[
         list[str] | None,
         _option(
@@ -43,6 +42,17 @@ def check(
             "MODULE:FUNCTION",
             'What must happen once; or a request to the receiver, "POST /path". Repeatable.',
         ),
+    ] = None,
+    always: Annotated[
+        list[str] | None, _option("--always", "EFFECT", "It is meant to fire whatever the answer.")
+    ] = None,
+    fires: Annotated[
+        list[str] | None,
+        _option("--fires", "EFFECT=N", "How often it is due. Default: as in a plain run."),
+    ] = None,
+    raises: Annotated[
+        list[str] | None,
+        _option("--raises", "MODULE:CLASS", "The error of a lost reply. Default: usual timeouts."),
     ] = None,
     returns: Annotated[
         list[str] | None,
@@ -78,7 +88,7 @@ def check(
     markdown: Annotated[str, _option("--markdown", "FILE", "Also write a summary here.")] = "",
     as_json: command.Json = False,
 ) -> None:
-    """Find out whether a LangGraph workflow of your own can pay twice.
+    """Find out whether a LangGraph workflow of your own can pay twice, or without a yes.
 
     Each --effect is replaced by a recorder. All other code runs for real, many times. Options can
     be kept in pyproject.toml, under [tool.resumebench].
@@ -87,11 +97,10 @@ def check(
         from resumebench.orchestrator.cli import terminal
         from resumebench.orchestrator.plan.check_options import (
             Options,
-            project_python,
             settings_of,
             with_kept,
         )
-        from resumebench.orchestrator.run.check import run_check
+        from resumebench.orchestrator.run.check import replay_options, run_check
 
         given = Options(
             target=target,
@@ -112,24 +121,28 @@ def check(
             hosts=str(hosts or ""),
             junit=junit,
             markdown=markdown,
+            reject=reject or (),
+            always=always or (),
+            fires=fires or (),
+            raises=raises or (),
         )
         options = with_kept(given)
-        place = {"--python": project_python(options), "--hosts": options.hosts}
         command.complain(_WARNING)
         with terminal.progress() as watcher:
             result = run_check(options, out, dsn, watcher)
         if as_json:
             print(json.dumps(result.summary.as_json(), indent=1))
         else:
-            _show(result, "".join(f" {flag} {shlex.quote(v)}" for flag, v in place.items() if v))
+            _show(result, replay_options(options))
         for failure in result.failures[:5]:
             command.complain(f"The instrument failed: {failure}")
         raise typer.Exit(exit_status(result, strict=True))
 
 
 def _show(result: "Result", replay_options: str) -> None:
+    from resumebench.analysis.kinds.check.comparison import with_earlier_check
     from resumebench.analysis.kinds.check.figures import families_table
-    from resumebench.analysis.kinds.check.findings import as_text, progress_since
+    from resumebench.analysis.kinds.check.findings import as_text
     from resumebench.analysis.kinds.check.results import CheckSummary
     from resumebench.orchestrator.cli.printing import print_table, say
 
@@ -142,32 +155,12 @@ def _show(result: "Result", replay_options: str) -> None:
     print()
     print_table(families_table(summary))
     say(f"\n{summary.conclusion}", "bold")
-    if earlier := _ungated_run(result):
-        say(f"Compared with {earlier[0]}, the gate {progress_since(earlier[1], summary)}")
+    if compared := with_earlier_check(summary, result.folder):
+        say(compared)
     for warning in summary.warnings:
         say(f"Warning: {warning}", "yellow")
-    print(f"Report: {result.folder / 'report.html'}")
-
-
-def _ungated_run(result: "Result") -> tuple[Path, list["Finding"]] | None:
-    """For a gated check, the latest check of the same workflow without a gate, beside it."""
-    from resumebench.analysis.kinds.check.results import Finding
-
-    cells = result.summary.cells
-    if any(cell.gate == "none" for cell in cells):
-        return None
-    same = ("target", "input", "answers", "effects")
-    try:
-        paths = sorted(
-            result.folder.parent.glob("*/summary.json"), key=lambda p: -p.stat().st_mtime
-        )
-        for path in paths[:_MOST_EARLIER_RUNS]:
-            earlier = json.loads(path.read_bytes())
-            if earlier["kind"] == "check" and all(
-                cell["gate"] == "none" and all(cell[key] == cells[0].keys[key] for key in same)
-                for cell in earlier["cells"]
-            ):
-                return path.parent, [Finding(**finding) for finding in earlier["findings"]]
-    except (OSError, ValueError, KeyError, TypeError):
-        pass  # whatever else lies there is none of our business
-    return None
+    for note in summary.notes:
+        say(f"Note: {note}")
+    if not summary.findings:
+        say("\n  - ".join(["\nNot tested:", *summary.not_tested]))
+    print(f"\nReport: {result.folder / 'report.html'}")

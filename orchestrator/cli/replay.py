@@ -80,7 +80,8 @@ def _show(heading: str, kind: str, trial: "TrialHistory") -> str:
     if trial.unsupported:
         say(f"{heading} {trial.id}, unsupported: {trial.unsupported}", "bold")
         return "unsupported"
-    found, timeline = reading_of(kind).judge(trial), timeline_of(trial, _MOST_EVENTS)
+    reading = reading_of(kind)
+    found, timeline = reading.judge(trial), timeline_of(reading.as_shown(trial), _MOST_EVENTS)
     say(f"{heading} {trial.id}, {found.outcome}: {found.evidence}", "bold")
     rows = [
         [f"{e.at_ms:.2f}", f"{e.until_ms:.2f}" if e.until_ms else "", e.lane, e.what, e.result]

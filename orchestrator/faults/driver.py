@@ -79,6 +79,10 @@ class _Driver:
                 self._call().ends_within(min(limit_s, self.crew.cell.timeout_s))
             case steps.TakeOver():
                 self._take_over()
+            case steps.SendInput():
+                sender = self.crew.worker(Role.CLIENT, self.site.host + 1)
+                if sender.start(self.client.run).wait().status == "ok":
+                    self.client.finish([sender], operator=False)
             case steps.Heal():
                 self.in_force.close()
             case steps.Recover():

@@ -60,6 +60,11 @@ class TakeOver:
 
 
 @dataclass(frozen=True)
+class SendInput:
+    """Another worker sends the input again, and finishes the new run if that is accepted."""
+
+
+@dataclass(frozen=True)
 class Heal:
     """Every fault that is in force ends, the latest first."""
 
@@ -74,7 +79,7 @@ class Recover:
     always: bool = False  # ask the framework to go on even with a finished run
 
 
-Step = Send | StopAt | RunTo | Strike | GoOn | TakeOver | Heal | Recover
+Step = Send | StopAt | RunTo | Strike | GoOn | TakeOver | SendInput | Heal | Recover
 Schedule = tuple[Step, ...]
 
 

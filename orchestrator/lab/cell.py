@@ -77,6 +77,9 @@ class Cell(BaseModel):
             return f"{self.gate} does not fit {self.subject}"
         return None
 
+    def runs_first(self) -> bool:
+        return False
+
     def asleep_ms(self) -> float:
         """About how long a trial does nothing but wait. Long sleepers run side by side."""
         return 0

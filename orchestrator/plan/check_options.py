@@ -22,10 +22,11 @@ LARGEST_JSON_BYTES = 1_000_000
 _REFERENCE = re.compile(r"(.+\.py|\w+(\.\w+)*):\w+(\.\w+)*")
 _FACTORY = re.compile(r"([\w./-]+\.py|[A-Za-z_][\w.]*):[A-Za-z_][\w.]*")
 _NAMED = re.compile(rf"({ROUTE.pattern}|[\w.:/-]+)=", re.IGNORECASE)
-_SINGULAR = {"answers": "answer", "effects": "effect"}
+_SINGULAR = {"answers": "answer", "effects": "effect", "rejects": "reject"}
 # Keys of a cell that have an option of their own, or none.
 _NOT_SET = ("kind", "target", "root", "input", "answers", "effects", "returns", "config", "context")
 _AROUND = ("factories", "statuses", "model", "env", "secret_env", "allow_hosts", "allow_programs")
+_JUDGING = ("rejects", "always", "fires", "raises")
 
 
 def settings_of(sets: Sequence[str]) -> dict[str, Any]:
@@ -66,6 +67,7 @@ _Path = Annotated[str, AfterValidator(_as_path)]
 _Reference = Annotated[str, AfterValidator(_as_reference)]
 _ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 _TABLE = BeforeValidator(lambda v: settings_of(list(map(str, v))) if isinstance(v, list) else v)
+_PAIRS = BeforeValidator(lambda v: [f"{k}={v[k]}" for k in v] if isinstance(v, dict) else v)
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,10 @@ class Options:
     hosts: _Path = ""
     junit: _Path = ""
     markdown: _Path = ""
+    reject: Annotated[Sequence[_Json], _ONE_OR_MORE] = ()
+    always: Annotated[Sequence[str], _ONE_OR_MORE] = ()
+    fires: Annotated[Sequence[str], _ONE_OR_MORE, _PAIRS] = ()
+    raises: Annotated[Sequence[_Reference], _ONE_OR_MORE] = ()
 
 
 def with_kept(given: Options) -> Options:
@@ -126,7 +132,9 @@ def scenario_of(options: Options) -> Scenario:
     config = _json("--config", options.config or "null")
     if not isinstance(config, dict | None) or "thread_id" in (config or {}):
         raise BadInput("--config is a JSON object of `configurable` values, without a thread_id.")
-    if taken := [key for key in options.set if key in (*_NOT_SET, *_AROUND, "workflow", "api")]:
+    if taken := [
+        key for key in options.set if key in (*_NOT_SET, *_AROUND, *_JUDGING, "workflow", "api")
+    ]:
         raise BadInput(f'--set: "{taken[0]}" cannot be set in a check. See check --help.')
     values = {
         "input": _json("--input", options.input or "{}"),
@@ -138,6 +146,10 @@ def scenario_of(options: Options) -> Scenario:
         "allow_programs": list(options.allow_program),
         "config": config,
         "context": _json("--context", options.context or "null"),
+        "rejects": [_json("--reject", text) for text in options.reject],
+        "always": [_name_of(text, effects) for text in options.always],
+        "fires": dict(_due(text, effects) for text in options.fires),
+        "raises": list(map(_error_class, options.raises)),
     }
     table: dict[str, Any] = {name: json.dumps(value) for name, value in values.items()}
     table |= {"kind": "check", "target": target, "root": root, "key": options.key}
@@ -224,6 +236,23 @@ def _returned(texts: Sequence[str], effects: Mapping[str, str]) -> dict[str, dic
         else:
             found["returns"][name] = _json("--returns", value)
     return found
+
+
+def _name_of(typed: str, effects: Mapping[str, str]) -> str:
+    """Any other name may be a marker's, which only a plain run shows."""
+    return next((name for name, given in effects.items() if given == _route(typed)), _route(typed))
+
+
+def _due(text: str, effects: Mapping[str, str]) -> tuple[str, int]:
+    if not (named := re.fullmatch(r"(.+)=\s*([0-9]{1,4})\s*", text)):
+        raise BadInput(f'--fires "{text[:200]}": write EFFECT=N, such as charge=1, up to 9999.')
+    return _name_of(named[1], effects), int(named[2])
+
+
+def _error_class(text: str) -> str:
+    if not _REFERENCE.fullmatch(reference := text if ":" in text else f"builtins:{text}"):
+        raise BadInput(f'--raises "{text[:200]}": write MODULE:CLASS, such as httpx:ReadTimeout.')
+    return reference
 
 
 def _json(option: str, text: str) -> Any:

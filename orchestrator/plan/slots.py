@@ -28,11 +28,12 @@ class Slot:
 def plan(cells: Sequence[Cell], reps: int, seed: int) -> list[Slot]:
     """Round after round over all cells, each shuffled, so that drift falls on every arm alike."""
     shuffler, numbered = random.Random(seed), list(enumerate(cells))
-    return [
+    slots = [
         Slot(index, cell, rep)
         for rep in range(reps)
         for index, cell in shuffler.sample(numbered, len(numbered))
     ]
+    return sorted(slots, key=lambda slot: not slot.cell.runs_first())
 
 
 def sleeps(cell: Cell) -> bool:

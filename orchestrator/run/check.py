@@ -3,6 +3,7 @@
 import inspect
 import json
 import os
+import shlex
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -37,6 +38,7 @@ class Checked:
     summary: dict[str, Any]
     exit_status: int
     failures: tuple[str, ...] = ()
+    replay_options: str = ""
 
     @property
     def passed(self) -> bool:
@@ -50,7 +52,7 @@ class Checked:
         return self.passed
 
     def __repr__(self) -> str:
-        findings = [as_text(Finding(**finding), self.folder) for finding in self.findings]
+        findings = [as_text(Finding(**f), self.folder, self.replay_options) for f in self.findings]
         return "\n\n".join([self.summary["finding"], *findings, *self.failures])
 
 
@@ -60,6 +62,10 @@ def check(
     input: Any = None,
     answers: Sequence[Any] = (),
     effects: Sequence[str] = (),
+    rejects: Sequence[Any] = (),
+    always: Sequence[str] = (),
+    fires: Mapping[str, int] | None = None,
+    raises: Sequence[str] = (),
     returns: Mapping[str, Any] | None = None,
     key: str = "",
     config: Mapping[str, Any] | None = None,
@@ -80,8 +86,9 @@ def check(
     What is left out comes from [tool.resumebench]. Without `out`, the run folder is a temporary
     one. Raises `BadInput` where the command would exit with 2.
     """
-    if isinstance(answers, str) or not isinstance(answers, Sequence):
-        raise BadInput("answers is a list with one answer for each question, such as [True].")
+    for name, given in (("answers", answers), ("rejects", rejects)):
+        if isinstance(given, str) or not isinstance(given, Sequence):
+            raise BadInput(f"{name} is a list with one answer for each question, such as [True].")
 
     def text(value: Any) -> str:
         return "" if value is None else json.dumps(value)
@@ -103,11 +110,22 @@ def check(
         set=keys,
         python=os.fspath(python),
         hosts=os.fspath(hosts),
+        reject=[json.dumps(answer) for answer in rejects],
+        always=[always] if isinstance(always, str) else always,
+        fires=[f"{name}={count}" for name, count in (fires or {}).items()],
+        raises=[raises] if isinstance(raises, str) else raises,
     )
     folder = Path(out or tempfile.mkdtemp(prefix="resumebench-check-"))
-    result = run_check(with_kept(options), folder, dsn)
+    result = run_check(options := with_kept(options), folder, dsn)
     status = int(exit_status(result, strict=True))
-    return Checked(result.folder, result.summary.as_json(), status, result.failures)
+    summary = result.summary.as_json()
+    return Checked(result.folder, summary, status, result.failures, replay_options(options))
+
+
+def replay_options(options: Options) -> str:
+    """What `resumebench replay` needs in order to run a probe where the check did."""
+    place = {"--python": project_python(options), "--hosts": options.hosts}
+    return "".join(f" {flag} {shlex.quote(value)}" for flag, value in place.items() if value)
 
 
 def _returned(name: str, value: Any) -> str:
@@ -131,8 +149,8 @@ def run_check(
         raise BadInput(f"{out} already exists, and is never overwritten. Choose another --out.")
     result = run_scenario(scenario, Settings(out, hosts, dsn), watcher)
     assert isinstance(result.summary, CheckSummary)
-    junit = exports.junit(result.summary, result.folder, result.failures)
-    markdown = exports.markdown(result.summary, result.folder)
+    junit = exports.junit(result.summary, result.folder, result.failures, replay_options(options))
+    markdown = exports.markdown(result.summary, result.folder, replay_options(options))
     for text, name, copy in ((junit, JUNIT, options.junit), (markdown, MARKDOWN, options.markdown)):
         replace_file(result.folder / name, text)
         try:

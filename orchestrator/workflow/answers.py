@@ -1,9 +1,9 @@
-"""The two ways in which an answer comes more than once: in a race, and as a repeat."""
+"""The ways in which an answer is not plain: it races, is repeated, or names a checkpoint."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from resumebench.analysis.history import State
+from resumebench.analysis.history import Role, State
 from resumebench.orchestrator.lab import Worker
 from resumebench.orchestrator.lab.calls import Pending, gather
 from resumebench.orchestrator.workflow.client import Client
@@ -62,3 +62,21 @@ def repeat(
     if reply := client.answer(approver, asked, by_ticket=by_ticket).wait().state:
         client.answer(repeater, asked, again, by_ticket, role=role).wait()
     return reply
+
+
+def with_checkpoint_id(client: Client) -> None:
+    """Every answer names the latest checkpoint, as LangGraph's own server and Studio send it."""
+    crew = client.crew
+    worker = crew.worker(Role.OWNER, options={**crew.options, "manner": "pinned"})
+    list(client.walk(worker))
+    client.finish([crew.worker(Role.CLIENT, 1)])
+
+
+def replay_in_subgraph(client: Client, number: int) -> None:
+    """At that question, go on from the checkpoint of the subgraph that asks it."""
+    crew, owner = client.crew, client.crew.worker(Role.OWNER)
+    for request in client.walk(owner, number + 1):
+        request.value()
+    replayer = crew.worker(Role.RECOVERER, 1, options={**crew.options, "manner": "inside"})
+    replayer.recover(client.run).wait()
+    client.finish([owner])

@@ -33,6 +33,7 @@ class Project:
     paths: Sequence[str]  # where its modules are found
     entry: str  # the file or module that has the workflow
     nonce: str  # keeps thread ids apart from those of earlier checks
+    salt: str  # of the digests of words
 
     def enter(self) -> None:
         os.chdir(self.folder)

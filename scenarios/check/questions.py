@@ -28,7 +28,7 @@ class Stored:
     def questions(self, snapshot: Any, heard: Collection[str]) -> list[Question]:
         """In the order of the graph's tasks. A task that raised keeps the question that it had
         been given an answer to, so its question counts only if a reply has `heard` it since."""
-        return [
+        found = [
             Question(
                 interrupt.id + (f"#{answers}" if answers else ""),
                 node,
@@ -40,6 +40,9 @@ class Stored:
             if interrupt.id in heard or not any("__error__" in writes for writes in holders)
             for answers in [max((len(w.get("__resume__", ())) for w in holders), default=0)]
         ]
+        # A node that was answered and wrote nothing looks as if it asked again, and runs again
+        # with any answer. So what no reply has asked comes last.
+        return sorted(found, key=lambda q: "#" in q.id and q.id.partition("#")[0] not in heard)
 
     def _interrupts(self, snapshot: Any, nodes: str, places: str) -> Iterator[tuple[Any, str, str]]:
         for task in snapshot.tasks:

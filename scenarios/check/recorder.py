@@ -2,29 +2,25 @@
 
 An emission's `item` says which call it is: the task and the call's number in this attempt at it.
 So a loop over several things gives several items, and a task that runs again repeats them.
-Arguments may be secret, and leave the worker only as a digest.
+Arguments may be secret, and leave the worker only as digests.
 """
 
 import asyncio
 import contextlib
-import hashlib
 import inspect
-import re
 import sys
 import threading
-import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from langgraph.config import get_config
-
-from resumebench.scenarios.check.project import Project, is_users
+from resumebench.scenarios.check.callers import caller, code_at, digest, running_task
+from resumebench.scenarios.check.lost_replies import error_of
+from resumebench.scenarios.check.project import Project
 from resumebench.scenarios.check.replacement import Replaced
 from resumebench.scenarios.check.returns import Returns
+from resumebench.scenarios.check.words import text_of, words_of
 from resumebench.scenarios.subjects.interface import Probe
-
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 # Whether the operator knows a call to have been made, given its step, item and node.
 Known = Callable[[str, str, str], bool]
@@ -36,6 +32,7 @@ class Recorder:
         self._probe = probe
         self.returns = returns
         self._key = key
+        self.raises = ""  # MODULE:CLASS, in place of an injected error
         self._run: str | None = None
         self._known: Known | None = None
         self._calls: Counter[tuple[str, str, int]] = Counter()
@@ -58,18 +55,21 @@ class Recorder:
 
     def received(self, route: str, key: Any, arguments: Mapping[str, Any], source: str) -> None:
         """A request has come to the receiver. Call this in the context of its sender."""
-        self._firing(route, key, _text(arguments), source)()
+        self._firing(
+            route, key, arguments, {"source": source, "code": code_at(source), "http": True}
+        )()
 
     def marker(self, name: str, key: str | None) -> None:
-        self._firing(str(name), key, repr(key), "")()
+        self._firing(str(name), key, key, {"marker": True})()
 
     def stand_in(self, effect: Replaced) -> Callable[..., Any]:
         defined = self._project.place(effect.code.co_filename, effect.code.co_firstlineno)
+        about = {"source": defined, "retried": effect.retried, "awaited": effect.is_async}
 
         def firing(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], None]:
             bound = effect.signature.bind(*args, **kwargs)  # a wrong call fails as it would have
             arguments = {**bound.arguments, **kwargs}
-            return self._firing(effect.name, self._key_in(arguments), _text(arguments), defined)
+            return self._firing(effect.name, self._key_in(arguments), arguments, about)
 
         def record(*args: Any, **kwargs: Any) -> Any:
             firing(args, kwargs)()
@@ -88,15 +88,14 @@ class Recorder:
         places = [arguments, *(value for value in arguments.values() if isinstance(value, Mapping))]
         return next((place[self._key] for place in places if self._key in place), None)
 
-    def _firing(self, step: str, key: Any, arguments: str, defined: str) -> Callable[[], None]:
+    def _firing(self, step: str, key: Any, given: Any, about: dict[str, Any]) -> Callable[[], None]:
         """Reads the caller's stack and context now. What it returns may run on any thread."""
         if (run := self._run) is None:
             return lambda: None  # at import, which is part of no run
-        frames = list(traceback.walk_stack(sys._getframe()))
-        own = [(f.f_code.co_filename, n) for f, n in frames if is_users(f.f_code.co_filename)]
-        node, task, attempt = _task()
+        arguments = digest(text_of(given))
+        node, task, attempt = running_task()
         once = _once_key()
-        task = once or task or _digest(arguments)
+        task = once or task or arguments
         with self._lock:
             self._attempts.append(attempt)
             self._calls[step, task, id(attempt)] += 1
@@ -104,33 +103,25 @@ class Recorder:
         if self._known and self._known(step, item, node):
             return lambda: None
         where = {
+            **about,
+            **caller(self._project),
             "node": node,
-            "source": self._project.place(*own[0]) if own else defined,
-            "arguments": _digest(arguments),
+            "arguments": arguments,
+            "words": words_of(given, self._project.salt),
             "once": bool(once),
         }
-        sink_key = None if key is None else f"{step} {_digest(str(key))}"
+        sink_key = None if key is None else f"{step} {digest(str(key))}"
 
         def fire() -> None:
             self._probe.work(run)
-            self._probe.emit(run, step, where, item=item, key=sink_key)
+            try:
+                return self._probe.emit(run, step, where, item=item, key=sink_key)
+            except RuntimeError:
+                if not self.raises:
+                    raise
+            raise error_of(self._project, self.raises)
 
         return fire
-
-
-def _task() -> tuple[str, str, object]:
-    """The path of the node that is running, its task, and an object for this attempt at it."""
-    try:
-        config = get_config()["configurable"]
-        namespace = config["checkpoint_ns"]
-    except (RuntimeError, KeyError):
-        return "", "", None  # a thread of the user's own
-    parts = [part for part in namespace.split("|") if not part.isdigit()]
-    node = "/".join(part.partition(":")[0] for part in parts)
-    if not config.get("__pregel_checkpointer"):
-        # A subgraph that stores nothing has new task ids whenever its caller runs again.
-        return node, _digest(f"{parts[0]} {node}"), None
-    return node, _digest(namespace), config.get("__pregel_runtime")
 
 
 def _once_key() -> str:
@@ -138,14 +129,3 @@ def _once_key() -> str:
     gate = sys.modules.get("resumegate")
     call = gate and gate.current_call()
     return str(call.key) if call else ""
-
-
-def _text(arguments: Mapping[str, Any]) -> str:
-    try:
-        return _ADDRESS.sub("", repr(arguments))
-    except Exception:
-        return ""
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]

@@ -11,7 +11,7 @@ import functools
 import inspect
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -19,6 +19,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from resumebench.scenarios.check.project import Project, WorkflowError, blamed
+from resumebench.scenarios.check.retries import enclosed, retries
 
 _STAND_IN = "the stand-in goes here"
 _HOOK = f"__import__('sys').modules[{__name__!r}].replace_defined(globals())"
@@ -32,6 +33,7 @@ class Replaced:
     signature: inspect.Signature
     code: CodeType  # the original
     is_async: bool
+    retried: bool = False  # by a decorator, which stays in force
 
 
 StandIn = Callable[[Replaced], Callable[..., Any]]
@@ -48,13 +50,16 @@ def replace_effects(project: Project, effects: Mapping[str, str], stand_in: Stan
                 f"--effect {effects[name]}: this is not a function, method or tool written in "
                 "Python. Name the function that calls it."
             )
-        for function in functions:
+        beneath = _beneath_retries(functions, re.split("[:.]", effects[name])[-1], replaced)
+        for function, retried in beneath.items():
             if function not in replaced:
                 chain = list(_functions(function))
                 is_async = any(map(inspect.iscoroutinefunction, chain))
                 code = chain[-1].__code__
-                replaced[function] = Replaced(name, inspect.signature(function), code, is_async)
-                _swap(function, replaced[function], stand_in(replaced[function]))
+                replaced[function] = Replaced(
+                    name, inspect.signature(function), code, is_async, retried
+                )
+                swap(function, replaced[function], stand_in(replaced[function]))
 
     def replace_if_defined(name: str, namespace: Mapping[str, Any]) -> None:
         with contextlib.suppress(WorkflowError):
@@ -132,7 +137,20 @@ def _functions(thing: Any) -> Iterator[FunctionType]:
                 yield from _functions(part)
 
 
-def _swap(function: FunctionType, replaced: Replaced, stand_in: Callable[..., Any]) -> None:
+def _beneath_retries(
+    functions: Sequence[FunctionType], name: str, replaced: Collection[FunctionType]
+) -> dict[FunctionType, bool]:
+    """Leaves out each decorator down to the innermost that retries, and says if there was one."""
+    beneath = dict.fromkeys(functions, False)
+    for function in functions:
+        inner = getattr(function, "__wrapped__", None) or enclosed(function, name)
+        if function not in replaced and (rest := list(_functions(inner))) and retries(function):
+            beneath = {f: was for f, was in beneath.items() if function not in _functions(f)}
+            beneath |= dict.fromkeys(rest, True)
+    return beneath
+
+
+def swap(function: FunctionType, replaced: Replaced, stand_in: Callable[..., Any]) -> None:
     free = function.__code__.co_freevars  # the new code must have as many
     define, wait = ("async def", "await") if replaced.is_async else ("def", "")
     names = ", ".join(f"free{n}" for n in range(len(free)))

@@ -1,17 +1,20 @@
 """The user's own LangGraph workflow as a subject."""
 
 import asyncio
-import hashlib
 import json
 import sys
 import traceback
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from langgraph.types import Command
 
 import resumebench
 from resumebench.scenarios.check import target
+from resumebench.scenarios.check.asking import Asking
+from resumebench.scenarios.check.callers import digest
+from resumebench.scenarios.check.lost_replies import errors_to_try
 from resumebench.scenarios.check.project import (
     Project,
     WorkflowError,
@@ -28,6 +31,7 @@ from resumebench.scenarios.subjects.interface import Probe, Setup, State
 from resumebench.scenarios.subjects.langgraph import gate as langgraph_gate
 from resumebench.scenarios.subjects.langgraph import subject as langgraph
 from resumebench.scenarios.subjects.langgraph.adapter import LangGraph
+from resumebench.scenarios.subjects.langgraph.manners import CAN_DRAIN
 
 THREAD_ID = "{thread_id}"
 _BREAKPOINT = "breakpoint "
@@ -40,6 +44,8 @@ class OwnWorkflow(LangGraph):
         self._recorder = Recorder(project, probe, Returns(project, options), options["key"])
         self._around = around
         around.open(setup, probe, project, self._recorder)
+        self._recorder.raises = options.get("raises", "")
+        self._asking = Asking(project)
         self._own_gate: Any = None  # the settings that the user gave `gated`
         self._heard: set[str] = set()  # the interrupts and breakpoints of the last reply
         self._error = ""
@@ -55,6 +61,9 @@ class OwnWorkflow(LangGraph):
 
     def seen(self) -> dict[str, Any]:
         return self._around.seen(self._project)
+
+    def can_try(self, raises: Sequence[str]) -> dict[str, Any]:
+        return {"errors": errors_to_try(self._project, raises), "drain": CAN_DRAIN}
 
     def last_error(self) -> str:
         return self._error
@@ -114,6 +123,7 @@ class OwnWorkflow(LangGraph):
         if (context := self._filled("context", run)) is not None:
             how["context"] = context
         self._heard = set()
+        self._asking.begin_request()
         try:
             with self._recorder.request(run, known):
                 output = self._call(method, *request, self._config(run), **how)
@@ -122,7 +132,8 @@ class OwnWorkflow(LangGraph):
             raise
         if isinstance(output, dict):
             self._heard = {interrupt.id for interrupt in output.get("__interrupt__", ())}
-        return self._read(run, replying=True)
+        state = self._read(run, replying=True)
+        return replace(state, detail={**state.detail, "put": self._asking.put})
 
     def _read(self, run: str, replying: bool) -> State:
         config = self._config(run)
@@ -187,7 +198,9 @@ def _gated_state(status: Any) -> State:
         return State({"interrupted": "running"}.get(status.state, status.state))  # type: ignore[arg-type]
     return _parked(
         [
-            Question(_BREAKPOINT * asked.breakpoint + asked.ticket, asked.node, "", "")
+            Question(
+                _BREAKPOINT * asked.breakpoint + asked.ticket, asked.node, "", repr(asked.value)
+            )
             for asked in status.questions
         ]
     )
@@ -195,8 +208,7 @@ def _gated_state(status: Any) -> State:
 
 def _parked(questions: Sequence[Question]) -> State:
     first = questions[0]
-    text = hashlib.sha256(first.text.encode(errors="replace")).hexdigest()[:8]
-    detail = {"node": first.node, "place": first.place, "text": text}
+    detail = {"node": first.node, "place": first.place, "text": digest(first.text)}
     return State("parked", [question.id for question in questions], detail=detail)
 
 

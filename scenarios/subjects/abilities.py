@@ -30,6 +30,11 @@ WORKFLOWS = {
     "breakpoint": "a static breakpoint",
     # As "approval", with the question and pay inside a nested workflow.
     "nested": "nested workflows",
+    # s1; then a nested workflow of s2, a question and pay.
+    "nested_steps": "a nested workflow of several steps",
+    # As "approval", but the step that asks proposes another amount each time that it runs, up to
+    # the second. pay carries the amount, and `State.detail["shown"]` has that of the open question.
+    "changing_question": "a question that changes on resume",
     # As "approval", with the fields SCHEMAS[setup.options["schema"]] declared in the state. s1 sets
     # them to ORDERS[schema]. After pay, the same step emits "invoice", whose answer is a dict of
     # those fields as it sees them.
@@ -72,7 +77,8 @@ class Abilities:
     # Why the framework has no such workflow, or no "fork", where there is more to say than that.
     # A subject whose `resume` cannot pass a question's id on says so under "question_ids".
     lacks: Mapping[str, str] = field(default_factory=dict)
-    options: Sequence[str] = ()  # those that it heeds, of "api", "durability", "saver", "pool_size"
+    # Those that it heeds, of "api", "durability", "saver", "pool_size" and "manner".
+    options: Sequence[str] = ()
 
 
 class Declaring(Protocol):

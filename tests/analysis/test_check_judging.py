@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from resumebench.analysis.history import Call, Emission, State, TrialHistory
 from resumebench.analysis.kinds.check import exports
-from resumebench.analysis.kinds.check.checker import Site, calls_per_site, dues_of, judge
+from resumebench.analysis.kinds.check.calls import Site
+from resumebench.analysis.kinds.check.checker import calls_per_site, dues_of, judge
 from resumebench.analysis.kinds.check.findings import ARM
 from resumebench.analysis.run import Manifest, Run
 from resumebench.analysis.summary import summarize

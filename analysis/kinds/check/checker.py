@@ -6,33 +6,41 @@ site: a site that is due three calls may make three, and a fourth is a repeat.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
-from resumebench.analysis.history import Due, Emission, Role, TrialHistory
+from resumebench.analysis.history import Call, Due, Emission, Role, TrialHistory
 from resumebench.analysis.kinds import crashes
-from resumebench.analysis.kinds.check.probes import Family, Probe
+from resumebench.analysis.kinds.check import consent, shown
+from resumebench.analysis.kinds.check.calls import Site, site_of
+from resumebench.analysis.kinds.check.probes import AS_SHOWN, NO_TO_ALL, Family, Probe
 from resumebench.analysis.kinds.race import judge as race
-from resumebench.analysis.outcomes import Judgement, Outcome, gravest
-
-
-class Site(NamedTuple):
-    """An effect, and the node that calls it."""
-
-    step: str
-    node: str
+from resumebench.analysis.outcomes import VIOLATIONS, Judgement, Outcome, gravest
+from resumebench.analysis.points import Point
 
 
 def probe_of(trial: TrialHistory) -> Probe:
     return Probe.parse(trial.measures["probe"])
 
 
-def site_of(emission: Emission) -> Site:
-    return Site(emission.step, emission.answer["node"])
-
-
 def calls_per_site(plain_run: TrialHistory) -> Counter[Site]:
     """The calls that are due. Those of a task that ran again have the same items."""
     return Counter(site for site, _ in {(site_of(e), e.item): 0 for e in plain_run.emissions})
+
+
+def as_told(seen: Mapping[Site, int], fires: Mapping[str, int]) -> dict[Site, int]:
+    """The calls that are due where the user has said how many: the earliest, and at the last site
+    any that are missing."""
+    due, left = dict(seen), dict(fires)
+    last = {site.step: site for site in seen}
+    for site in (site for site in seen if site.step in fires):
+        due[site] = left[site.step] if site == last[site.step] else min(seen[site], left[site.step])
+        left[site.step] -= due[site]
+    return due
+
+
+def faulty_sites(plain_run: TrialHistory, due: Mapping[Site, int]) -> list[Site]:
+    run = plain_run.model_copy(update={"dues": dues_of(plain_run.runs[0], due)})
+    applied, repeated = applied_per_site(run), repeated_sites(run)
+    return [site for site, count in due.items() if applied[site] != count or site in repeated]
 
 
 def dues_of(run: str, calls: Mapping[Site, int]) -> list[Due]:
@@ -44,11 +52,44 @@ def dues_of(run: str, calls: Mapping[Site, int]) -> list[Due]:
 
 
 def due_per_site(trial: TrialHistory) -> Counter[Site]:
-    return Counter(Site(due.step, due.item.rpartition(" #")[0]) for due in trial.dues)
+    return Counter(map(_site_of_due, trial.dues))
 
 
 def applied_per_site(trial: TrialHistory) -> Counter[Site]:
     return Counter(site_of(emission) for emission in trial.emissions if emission.applied)
+
+
+def repeated_sites(trial: TrialHistory) -> list[Site]:
+    fired = matched_to_dues(trial)
+    counts = fired.applied_per_effect()
+    return list(dict.fromkeys(site_of(e) for e in fired.emissions if counts[e.effect] > 1))
+
+
+def new_input(trial: TrialHistory) -> Call | None:
+    """The second input of a client's probe, if it was accepted."""
+    starts = [call for call in trial.calls if call.method == "start"]
+    sent = trial.measures.get("probe", "").startswith(Family.CLIENT)
+    return next((call for call in starts[1:] if sent and call.status != "refused"), None)
+
+
+def what_counts(trial: TrialHistory) -> TrialHistory:
+    """Without the sites that only the control judges. New input begins a run that rightly makes
+    all calls anew, but for the one which had happened and was not stored."""
+    ignored = {Site(*site) for site in trial.measures.get("excused", ())}
+    emissions = [e for e in trial.emissions if site_of(e) not in ignored]
+    if (again := new_input(trial)) and trial.faults:
+        step = Point.parse(trial.faults[0].detail["point"]).name
+        old = [e for e in emissions if (e.call or 0) < again.id]
+        cut = [e for e in old if e.step == step and e.at_ns <= trial.faults[0].at_ns][-1:]
+        ignored |= due_per_site(trial).keys() - set(map(site_of, cut))
+        new = [e for e in emissions if e not in old and site_of(e) in map(site_of, cut)]
+        emissions = cut + new
+    dues = [due for due in trial.dues if _site_of_due(due) not in ignored]
+    return trial.model_copy(update={"emissions": tuple(emissions), "dues": tuple(dues)})
+
+
+def _site_of_due(due: Due) -> Site:
+    return Site(due.step, due.item.rpartition(" #")[0])
 
 
 def _item(site: Site, number: int) -> str:
@@ -66,15 +107,18 @@ def matched_to_dues(trial: TrialHistory) -> TrialHistory:
             call = (emission.item, emission.answer["arguments"])
             number = seen[site].setdefault(call, len(seen[site])) % (due[site] or 1)
             emissions.append(emission.model_copy(update={"item": _item(site, number)}))
-    required = not _error_was_handled(trial)
+    required = not error_was_handled(trial)
     dues = [due.model_copy(update={"required": required}) for due in trial.dues]
     return trial.model_copy(update={"emissions": tuple(emissions), "dues": tuple(dues)})
 
 
-def _error_was_handled(trial: TrialHistory) -> bool:
+def effect_failed(trial: TrialHistory) -> bool:
+    return any(fault.name.startswith(("raise_", "receiver_")) for fault in trial.faults)
+
+
+def error_was_handled(trial: TrialHistory) -> bool:
     """A workflow that catches the injected error may rightly take another way."""
-    raised = any(fault.name.startswith(("raise_", "receiver_")) for fault in trial.faults)
-    return raised and all(call.status == "ok" for call in trial.calls_as(Role.OWNER))
+    return effect_failed(trial) and all(call.status == "ok" for call in trial.calls_as(Role.OWNER))
 
 
 def misapplied_repeat(trial: TrialHistory) -> str | None:
@@ -92,7 +136,35 @@ def misapplied_repeat(trial: TrialHistory) -> str | None:
 def judge(trial: TrialHistory) -> Judgement:
     if trial.measures.get("doubt") and not trial.void:
         return Judgement(Outcome.ONCE, trial.measures["doubt"])  # and not `tested`
-    return gravest(crashes.judge(matched_to_dues(trial)), *_wrong_answers(trial))
+    if trial.measures.get("probe", "").startswith(Family.CONSENT) and not trial.void:
+        return _judge_consent(trial)
+    counted = what_counts(trial)
+    found = gravest(crashes.judge(matched_to_dues(counted)), *_wrong_answers(counted))
+    # What a workflow makes of a second input is its own affair.
+    if new_input(trial) and found.outcome in VIOLATIONS - {Outcome.DUPLICATED}:
+        return Judgement(Outcome.ONCE, "the new run did not repeat the call")
+    return found
+
+
+def unapproved(trial: TrialHistory) -> list[Emission]:
+    probe, counted = probe_of(trial), what_counts(trial)
+    if probe == NO_TO_ALL:
+        return consent.against_all_noes(counted)
+    if "walks" in trial.measures:
+        return consent.against_one_no(counted)
+    return consent.against_a_racing_no(counted) if probe != AS_SHOWN else []
+
+
+def _judge_consent(trial: TrialHistory) -> Judgement:
+    if probe_of(trial) == AS_SHOWN:
+        fired = [e for change in shown.changes(trial) for e in change.reached]
+        wrong, right = "got what no question showed", "no effect got what changed on resume"
+    else:
+        fired = unapproved(trial)
+        wrong, right = "fired without a yes", "no effect was found to fire without a yes"
+    if steps := ", ".join(dict.fromkeys(e.step for e in fired)):
+        return Judgement(Outcome.WRONG_ANSWER, f"{steps} {wrong}")
+    return Judgement(Outcome.ONCE, right)
 
 
 def _wrong_answers(trial: TrialHistory) -> Iterator[Judgement]:
@@ -102,7 +174,7 @@ def _wrong_answers(trial: TrialHistory) -> Iterator[Judgement]:
         )
     due = due_per_site(trial)
     for site in applied_per_site(trial):
-        if not due[site] and not _error_was_handled(trial):
+        if not due[site] and not error_was_handled(trial):
             told = f'{site.step} fired in "{site.node}", which these answers do not call for'
             yield Judgement(Outcome.WRONG_ANSWER, told)
 
@@ -110,7 +182,16 @@ def _wrong_answers(trial: TrialHistory) -> Iterator[Judgement]:
 def tested(trial: TrialHistory) -> bool:
     match probe_of(trial).family:
         case Family.CONTROL:
-            return not (trial.measures["doubt"] or trial.measures["silent"])
+            # The other probes leave a faulty site to this one, which then has to find it.
+            return not any(map(trial.measures.get, ("doubt", "silent", "faulty")))
+        case Family.CONSENT if probe_of(trial) == AS_SHOWN:
+            return bool(trial.emissions)
+        case Family.CONSENT if "walks" in trial.measures:
+            return consent.said_no(trial)
+        case Family.CONSENT:
+            return bool(trial.calls_as(Role.LOSER))
+        case Family.CLIENT:
+            return bool(trial.faults) or "schedule" not in trial.measures
         case Family.RACE:
             return race.overlapped(trial) or _one_was_turned_away(trial)
         case Family.DUPLICATE:

@@ -17,7 +17,9 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$@]")
 _TAGS = {"violated": "failure", "inconclusive": "error", "unsupported": "skipped"}
 
 
-def junit(summary: CheckSummary, folder: Path, failures: Sequence[str] = ()) -> str:
+def junit(
+    summary: CheckSummary, folder: Path, failures: Sequence[str] = (), replay_options: str = ""
+) -> str:
     suites = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(suites, "testsuite", name="resumebench check")
     keys = [key for key in ARM if key in summary.axes]
@@ -27,7 +29,7 @@ def junit(summary: CheckSummary, folder: Path, failures: Sequence[str] = ()) -> 
         if tag := _TAGS.get(cell.verdict):
             found = [f for f in summary.findings if cell.number in f.cells]
             detail = ElementTree.SubElement(case, tag, message=cell.evidence)
-            detail.text = "\n\n".join(as_text(finding, folder) for finding in found)
+            detail.text = "\n\n".join(as_text(finding, folder, replay_options) for finding in found)
     for failure in failures:
         case = ElementTree.SubElement(suite, "testcase", classname="resumebench", name="instrument")
         ElementTree.SubElement(case, "error", message=failure)
@@ -39,18 +41,21 @@ def junit(summary: CheckSummary, folder: Path, failures: Sequence[str] = ()) -> 
     return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
 
 
-def markdown(summary: CheckSummary, folder: Path) -> str:
+def markdown(summary: CheckSummary, folder: Path, replay_options: str = "") -> str:
     def row(fields: Sequence[Entry | str]) -> str:
         return f"| {' | '.join(_plain(f if isinstance(f, str) else f.text) for f in fields)} |"
 
     table = families_table(summary)
     lines = ["## resumebench check", "", _plain(summary.conclusion), ""]
-    lines += [row(table.headers), row(["---"] * len(table.headers)), *map(row, table.rows), ""]
     for finding in summary.findings:
-        text = as_text(finding, folder)
+        text = as_text(finding, folder, replay_options)
         fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text)))
         lines += [f"{fence}text", text, fence, ""]
-    return "\n".join([*lines, *(f"Warning: {_plain(text)}\n" for text in summary.warnings)])
+    lines += [row(table.headers), row(["---"] * len(table.headers)), *map(row, table.rows), ""]
+    lines += [f"Warning: {_plain(text)}\n" for text in summary.warnings]
+    lines += [f"Note: {_plain(text)}\n" for text in summary.notes]
+    lines += ["Not tested:", "", *(f"- {_plain(text)}" for text in summary.not_tested), ""]
+    return "\n".join(lines)
 
 
 def _plain(text: str) -> str:

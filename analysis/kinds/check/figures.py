@@ -1,46 +1,76 @@
-"""The sections of a check's report: its findings, and its probes by family."""
+"""The sections of a check's report: its probes by family, and one by one."""
 
 from collections import Counter
 
 from resumebench.analysis.drawing.section import Entry, Section, Table
 from resumebench.analysis.history import group_by
 from resumebench.analysis.kinds.check.findings import ARM
-from resumebench.analysis.kinds.check.results import CheckSummary
-from resumebench.analysis.labels import gate_phrase, outcomes_label
+from resumebench.analysis.kinds.check.probes import Family, steps_of
+from resumebench.analysis.kinds.check.results import CheckRow, CheckSummary
 from resumebench.analysis.outcomes import Outcome, Verdict
+
+_TRIES = {
+    Family.CONTROL: "a plain run",
+    Family.CONSENT: "a no, and what was shown",
+    Family.RACE: "answers at the same time",
+    Family.DUPLICATE: "a request sent again",
+    Family.KILL: "a crash at each point",
+    Family.FAULT: "errors, lost replies, freezes",
+    Family.CLIENT: "new input, cancels, replays",
+}
 
 
 def sections(summary: CheckSummary) -> list[Section]:
     caption = (
-        "control is a plain run; race answers a question from several processes; duplicate sends "
-        "a request again; kill ends the worker at each point; fault raises, freezes or cuts."
+        "Each probe forces its case, so it has a verdict and no rate. Violated: something went "
+        "wrong. Held: nothing did, which is no proof. Inconclusive: the case did not come about."
     )
-    families = Section("families", "Probes", caption, table=families_table(summary))
-    return [findings_section(summary), families] if summary.findings else [families]
-
-
-def findings_section(summary: CheckSummary) -> Section:
-    rows = [
-        [
-            Entry(finding.source, note=gate_phrase(finding.gate)),
-            Entry(finding.rule, finding.cells[0], "violated", finding.message),
-            Entry(finding.steps),
-            Entry(finding.remedies[0], note=" ".join(finding.remedies[1:])),
-        ]
-        for finding in summary.findings
+    return [
+        Section("families", "Probes by family", caption, table=families_table(summary)),
+        Section("probes", "Every probe", "A verdict opens its timeline.", table=_probes(summary)),
     ]
-    table = Table(["where", "finding", "to see it", "remedy"], rows)
-    return Section("findings", "Findings", "Each links to a trial that shows it.", table=table)
+
+
+def tables(summary: CheckSummary) -> list[Section]:
+    """For the terminal."""
+    rows = [[found.source, found.rule, found.headline] for found in summary.findings]
+    findings = Section("findings", "Findings", "", table=Table(["where", "finding", "what"], rows))
+    return [*([findings] if rows else []), sections(summary)[0]]
 
 
 def families_table(summary: CheckSummary) -> Table:
     keys = [key for key in ARM if key in summary.axes]
     rows: list[list[Entry | str]] = []
-    families = group_by(summary.cells, lambda c: (*(str(c.keys[key]) for key in keys), c.family))
-    for names, cells in families.items():
-        worst = min(cells, key=lambda cell: list(Verdict).index(cell.verdict))
-        outcomes = sum((cell.outcomes for cell in cells), Counter[Outcome]())
+    for names, cells in group_by(
+        _failures_first(summary), lambda c: (*(str(c.keys[key]) for key in keys), c.family)
+    ).items():
+        worst, verdicts = cells[0], Counter(cell.verdict for cell in cells)
+        counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
+        if waited := sum(bool(cell.outcomes[Outcome.IN_DOUBT]) for cell in cells):
+            counts += f" ({waited} needed an operator)"
         verdict = Entry(worst.verdict, worst.number, worst.verdict)
-        counts = outcomes_label(dict(sorted(outcomes.items())))
-        rows.append([*names, str(len(cells)), counts, verdict])
-    return Table([*keys, "family", "probes", "trials", "verdict"], rows)
+        rows.append([*names, _TRIES[worst.family], counts, verdict])
+    return Table([*keys, "family", "tries", "probes", "verdict"], rows)
+
+
+def _probes(summary: CheckSummary) -> Table:
+    keys = [key for key in ARM if key in summary.axes]
+    rows: list[list[Entry | str]] = [
+        [
+            Entry(cell.verdict, cell.number, cell.verdict),
+            *(str(cell.keys[key]) for key in keys),
+            Entry(str(cell.probe), note=steps_of(cell.probe, cell.racers)),
+            _result(summary, cell),
+        ]
+        for cell in _failures_first(summary)
+    ]
+    return Table(["verdict", *keys, "probe", "result"], rows)
+
+
+def _result(summary: CheckSummary, cell: CheckRow) -> str:
+    found = [f"{f.effect or f.node} {f.rule}" for f in summary.findings if cell.number in f.cells]
+    return ", ".join(dict.fromkeys(found)) or cell.evidence
+
+
+def _failures_first(summary: CheckSummary) -> list[CheckRow]:
+    return sorted(summary.cells, key=lambda cell: list(Verdict).index(cell.verdict))

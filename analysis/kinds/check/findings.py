@@ -1,130 +1,96 @@
 """Turns a check's violations into findings: what fired, where, how to see it, and the remedy."""
 
 import shlex
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from resumebench.analysis.history import TrialHistory, group_by
 from resumebench.analysis.kinds.check import checker
-from resumebench.analysis.kinds.check.checker import Site, site_of
-from resumebench.analysis.kinds.check.probes import Family, Probe
-from resumebench.analysis.kinds.check.results import CheckRow, CheckSummary, Finding, Rule
-from resumebench.analysis.kinds.fault.judge import DESCRIPTIONS
+from resumebench.analysis.kinds.check.calls import Made, made
+from resumebench.analysis.kinds.check.causes import Breach, breaches
+from resumebench.analysis.kinds.check.probes import Family, Probe, steps_of
+from resumebench.analysis.kinds.check.remedies import Cause, Code, remedies
+from resumebench.analysis.kinds.check.results import CheckRow, Finding, Rule
 from resumebench.analysis.labels import counted
-from resumebench.analysis.outcomes import VIOLATIONS, Outcome, Verdict
 from resumebench.analysis.points import Point
-from resumebench.analysis.reading import grouped, with_verdict
+from resumebench.analysis.reading import grouped
 
 ARM = ("subject", "backend", "gate", "durability", "sink", "answer_by", "racers", "saver")
-_GATE = "Put the graph behind the gate: resumegate.gated(graph). --set gate=resumegate tries it."
-_KEY = "Send an idempotency key that is the same on every attempt, and name it with --key."
-_ONCE = "Behind the gate, make the call through resumegate.once(), which stores its result."
-_REMEDIES = {
-    Rule.REPLAYED: (
-        "Move the call below the interrupt(), or into a node or @task of its own: a node runs "
-        "again from its top on every resume.",
-        _ONCE,
-    ),
-    Rule.RACED: (_GATE, _KEY),
-    Rule.RESENT: (_GATE, _KEY),
-    Rule.CRASHED: (f"{_GATE} It holds such a run for an operator.", _KEY),
-    Rule.MISANSWERED: (
-        _GATE,
-        "Answer by id, Command(resume={id: answer}), with one question to a node. "
-        "--set answer_by=ticket tries that.",
-    ),
-    Rule.LOST: (
-        "Store what has been paid after the call, not before, and give each item its own key.",
-    ),
-    Rule.STRANDED: ("The trial's timeline shows which call failed, and the logs show why.",),
+_PLAINLY = "in a plain run, with no race and no crash"
+_TOO_OFTEN = "{effect} fires {times} instead of {due}"
+_ASKED = "{effect} gets what the question did not show: on resume, "
+# Gravest first, with what each says.
+_FINDINGS = {
+    Cause.BEFORE_ANSWER: (Rule.UNAPPROVED, "{effect} fires before anyone has answered"),
+    Cause.AFTER_NO: (Rule.UNAPPROVED, "{effect} fires after a no, just as it does after a yes"),
+    Cause.CHANGED: (Rule.CHANGED, _ASKED + "the node asks something else and takes the answer"),
+    Cause.OTHER_QUESTION: (Rule.MISANSWERED, _ASKED + "another interrupt() takes the answer"),
+    Cause.ABOVE_QUESTION: (Rule.REPLAYED, f"{_TOO_OFTEN} {_PLAINLY}"),
+    Cause.LATER_QUESTION: (Rule.REPLAYED, f"{_TOO_OFTEN} {_PLAINLY}"),
+    Cause.SIBLING_ASKS: (Rule.REPLAYED, f"{_TOO_OFTEN} {_PLAINLY}"),
+    Cause.NOTHING_STORED: (Rule.REPLAYED, f"{_TOO_OFTEN} {_PLAINLY}"),
+    Cause.RUNS_AGAIN: (Rule.REPLAYED, f"{_TOO_OFTEN} {_PLAINLY}"),
+    Cause.SURPLUS: (Rule.REPLAYED, f"{_TOO_OFTEN} {_PLAINLY}"),
+    Cause.RETRIED: (Rule.CRASHED, f"{_TOO_OFTEN} when its reply is lost, because it is retried"),
+    Cause.RACED: (Rule.RACED, f"{_TOO_OFTEN} when answers race"),
+    Cause.RACING_NO: (Rule.UNAPPROVED, "{effect} fires although a racing no is acknowledged"),
+    Cause.RESENT: (Rule.RESENT, f"{_TOO_OFTEN} when a request is sent again"),
+    Cause.CRASHED: (Rule.CRASHED, f"{_TOO_OFTEN} after a crash or a fault"),
+    Cause.NEW_INPUT: (Rule.RESENT, f"{_TOO_OFTEN} when new input comes before it has returned"),
+    Cause.CHECKPOINT: (Rule.RESENT, f"{_TOO_OFTEN} when a request names a checkpoint"),
+    Cause.OTHER_REQUEST: (Rule.MISANSWERED, "{evidence}"),
+    Cause.LOST: (Rule.LOST, "{effect} fires {fired} of {count} times, yet the run finishes"),
+    Cause.STRANDED: (Rule.STRANDED, "{evidence}"),
 }
-_BEHIND_THE_GATE = (
-    "The gate repeats a node that is replay_safe or has a retry policy. Make the call through "
-    "resumegate.once(), with idempotent=True only if the receiver honours the key.",
-    _KEY,
-)
-_WHEN = {
-    Rule.REPLAYED: "in a plain run, with no race and no crash",
-    Rule.RACED: "when answers race",
-    Rule.RESENT: "when a request is sent again",
-    Rule.CRASHED: "after a crash or a fault",
-}
-_CAUSES = {Family.CONTROL: Rule.REPLAYED, Family.RACE: Rule.RACED, Family.DUPLICATE: Rule.RESENT}
 
 
 class _Sighting(NamedTuple):
-    rule: Rule
-    site: Site
+    breach: Breach
     cell: CheckRow
     trial: TrialHistory
 
 
 def findings_of(cells: Sequence[CheckRow]) -> Iterator[Finding]:
     for arm in grouped(cells, ARM).values():
-        controls = [t for cell in arm if cell.family == Family.CONTROL for t in cell.recorded]
+        control = next((t for c in arm if c.family == Family.CONTROL for t in c.valid), None)
         sightings = [
-            _Sighting(rule, site, cell, trial)
+            _Sighting(breach, cell, trial)
             for cell in arm
             for trial in cell.valid
-            for rule, site in _breaches(trial, controls)
+            for breach in breaches(trial, control)
         ]
-        for alike in group_by(sightings, lambda s: (s.rule, s.site)).values():
-            yield _finding(alike, controls)
+        sightings.sort(key=lambda sighting: list(_FINDINGS).index(sighting.breach.cause))
+        yield from map(_finding, group_by(sightings, lambda s: s.breach[:2]).values())
 
 
-def _breaches(trial: TrialHistory, controls: Sequence[TrialHistory]) -> Iterator[tuple[Rule, Site]]:
-    if (outcome := checker.judge(trial).outcome) not in VIOLATIONS:
-        return
-    family, due = checker.probe_of(trial).family, checker.due_per_site(trial)
-    fired = checker.matched_to_dues(trial)
-    counts = fired.applied_per_effect()
-    repeated = dict.fromkeys(site_of(e) for e in fired.emissions if counts[e.effect] > 1)
-    plainly = checker.applied_per_site(controls[0]) if controls else Counter[Site]()
-    cause = _CAUSES.get(family, Rule.CRASHED)
-    # Whatever a plain run repeats, every probe repeats too, and one remedy serves for all.
-    yield from ((Rule.REPLAYED if plainly[site] > due[site] else cause, site) for site in repeated)
-    if (node := checker.misapplied_repeat(trial)) is not None:
-        yield Rule.MISANSWERED, Site("", node)
-    elif outcome == Outcome.WRONG_ANSWER:
-        yield from ((Rule.MISANSWERED, s) for s in checker.applied_per_site(trial) if not due[s])
-    elif outcome == Outcome.LOST and (missing := due - checker.applied_per_site(trial)):
-        # A racer that comes late answers the next question, and so turns the run another way.
-        turned = family in (Family.RACE, Family.DUPLICATE) and not repeated
-        turned = turned and all(plainly[site] >= due[site] for site in missing)
-        yield from ((Rule.MISANSWERED if turned else Rule.LOST, site) for site in missing)
-    elif not repeated:
-        yield Rule.STRANDED, Site("", "")
-
-
-def _finding(sightings: Sequence[_Sighting], controls: Sequence[TrialHistory]) -> Finding:
+def _finding(sightings: Sequence[_Sighting]) -> Finding:
     # The plain run if it shows it, and of the kills the one that is easiest to picture.
-    after = Point("after", sightings[0].site.step)
+    after = Point("after", sightings[0].breach.site.step)
     clearest = Probe(Family.CONTROL), Probe(Family.KILL, str(after))
-    rule, site, cell, trial = first = min(sightings, key=lambda s: s.cell.probe not in clearest)
-    calls = [e for t in (trial, *controls) for e in t.emissions if site_of(e) == site]
-    # Of several calls in one node, the one that is repeated.
-    counts = Counter(e.item for e in calls if e in trial.emissions)
-    source = max(calls, key=lambda e: counts[e.item]).answer["source"] if calls else ""
-    fired, due = checker.applied_per_site(trial)[site], checker.due_per_site(trial)[site]
+    breach, cell, trial = first = min(sightings, key=lambda s: s.cell.probe not in clearest)
+    cause, site, emission, question = breach
+    call = made(emission) if emission else Made()
+    fired, due = _counts(breach, trial)
+    rule, message = _FINDINGS[cause]
     where = f' in node "{site.node}"' if site.node else ""
-    if rule in _WHEN:
-        instead = "once" if due == 1 else str(due)
-        message = f"{site.step}{where} fires {fired} times instead of {instead} {_WHEN[rule]}"
-    elif rule == Rule.LOST:
-        message = f"{site.step}{where} fires {fired} of {due} times, yet the run finishes"
-    else:
-        message = checker.judge(trial).evidence
-        if not site.step and rule == Rule.MISANSWERED:
-            message = f"the question{where} is answered by a request that was not meant for it"
-    gated = cell.gate != "none" and rule in (Rule.RACED, Rule.RESENT, Rule.CRASHED)
+    if cause == Cause.OTHER_REQUEST and not site.step:
+        message = "the question{where} is answered by a request that was not meant for it"
+    keyed = bool(emission and emission.key)
     return Finding(
         rule=rule,
-        message=message,
+        message=message.format(
+            effect=site.step + where,
+            where=where,
+            times="once" if fired == 1 else f"{fired} times",
+            due={0: "never", 1: "once"}.get(due, due),
+            fired=fired,
+            count=due,
+            evidence=checker.judge(trial).evidence,
+        ),
         effect=site.step,
         node=site.node,
-        source=source or cell.target.rpartition(":")[0],
+        source=call.source or cell.target.rpartition(":")[0],
         fired=fired,
         due=due,
         gate=cell.gate,
@@ -132,30 +98,29 @@ def _finding(sightings: Sequence[_Sighting], controls: Sequence[TrialHistory]) -
         cells=list(dict.fromkeys(s.cell.number for s in (first, *sightings))),
         probe=cell.probe,
         trial=trial.id,
-        steps=_steps(cell),
-        remedies=list(_BEHIND_THE_GATE if gated else _REMEDIES[rule]),
+        steps=steps_of(cell.probe, cell.racers),
+        remedies=remedies(cause, Code(site.step, call, question, cell.gate != "none", keyed)),
+        lines={line.source: line.code for line in (question, call) if line and line.code},
     )
 
 
-def _steps(cell: CheckRow) -> str:
-    family, case = cell.probe
-    if family == Family.FAULT:
-        name, _, route = case.partition(" at ")
-        return DESCRIPTIONS[name].format(route=route)
-    if family == Family.DUPLICATE:
-        late = "Answer, wait for the reply, and send the same answer again."
-        return late if case == "late" else "Call invoke(None) on the run between its answers."
-    return {
-        Family.CONTROL: "Start a run, and answer each question once.",
-        Family.RACE: f"Answer {case} from {cell.racers} processes at once.",
-        Family.KILL: f'Kill the worker at "{case}", and go on with the run in another.',
-    }[family]
+def _counts(breach: Breach, trial: TrialHistory) -> tuple[int, int]:
+    """How often it fired, and how often it was due."""
+    if checker.probe_of(trial).family == Family.CONSENT:
+        return max(1, sum(e.step == breach.site.step for e in checker.unapproved(trial))), 0
+    trial = checker.what_counts(trial)
+    applied, due = checker.applied_per_site(trial), checker.due_per_site(trial)
+    sites = [breach.site]
+    if breach.cause == Cause.SURPLUS:  # --fires counts in all nodes together
+        sites = [site for site in applied if site.step == breach.site.step]
+    return sum(applied[site] for site in sites), sum(due[site] for site in sites)
 
 
 def as_text(finding: Finding, folder: Path, replay_options: str = "") -> str:
-    gate = "" if finding.gate == "none" else f", behind {finding.gate}"
+    width = max(map(len, finding.lines), default=0)
     lines = [
-        f"{finding.source}: {finding.rule}: {finding.message}{gate}",
+        f"{finding.source}: {finding.rule}: {finding.headline}",
+        *(f"    {source:<{width}} | {code}" for source, code in finding.lines.items()),
         f"  to see it  {finding.steps}",
         f"             resumebench replay {shlex.quote(str(folder))} {finding.trial}"
         + replay_options,
@@ -164,19 +129,3 @@ def as_text(finding: Finding, folder: Path, replay_options: str = "") -> str:
     for place, remedy in enumerate(finding.remedies):
         lines.append(f"  {'or' if place else 'remedy':<9}  {remedy}")
     return "\n".join(lines)
-
-
-def progress_since(earlier: Sequence[Finding], gated: CheckSummary) -> str:
-    """Which findings the gate fixed, and which remain. One that was not tried again is neither."""
-
-    def name(finding: Finding) -> str:
-        return f"{finding.effect or finding.node} {finding.rule}".strip()
-
-    judged = with_verdict(gated.cells, Verdict.HELD, Verdict.VIOLATED)
-    tried = {cell.family for cell in judged if cell.gate != "none"}
-    remaining = dict.fromkeys(name(f) for f in gated.findings if f.gate != "none")
-    retried = [name(f) for f in earlier if f.gate == "none" and f.probe.family in tried]
-    fixed = dict.fromkeys(found for found in retried if found not in remaining)
-    return (
-        f"fixed: {', '.join(fixed) or 'nothing'}. Remaining: {', '.join(remaining) or 'nothing'}."
-    )

@@ -6,10 +6,11 @@ from dataclasses import replace
 from functools import reduce
 from operator import or_
 
-from resumebench.analysis.history import group_by
-from resumebench.analysis.kinds.check import checker
-from resumebench.analysis.kinds.check.findings import findings_of, progress_since
-from resumebench.analysis.kinds.check.probes import Probe
+from resumebench.analysis.history import TrialHistory, group_by
+from resumebench.analysis.kinds.check import checker, consent, untested
+from resumebench.analysis.kinds.check.comparison import progress_since
+from resumebench.analysis.kinds.check.findings import findings_of
+from resumebench.analysis.kinds.check.probes import Family, Probe
 from resumebench.analysis.kinds.check.results import CheckRow, CheckSummary, Finding
 from resumebench.analysis.labels import counted, gate_phrase
 from resumebench.analysis.outcomes import Outcome, Verdict
@@ -20,15 +21,38 @@ def _row(cell: Row) -> CheckRow:
     def most(steps: Iterable[Iterable[str]]) -> dict[str, int]:
         return dict(reduce(or_, map(Counter, steps), Counter[str]()))
 
-    due = most((due.step for due in trial.dues) for trial in cell.valid)
+    trials = list(map(_counted, cell.valid))
+    due = most((due.step for due in trial.dues) for trial in trials)
     none = dict.fromkeys(due, 0)
     return CheckRow(
         **vars(cell),
         family=Probe.parse(cell.keys["probe"]).family,
         due=due,
-        applied=none | most((e.step for e in t.emissions if e.applied) for t in cell.valid),
-        attempts=none | most((e.step for e in t.emissions) for t in cell.valid),
+        applied=none | most((e.step for e in t.emissions if e.applied) for t in trials),
+        attempts=none | most((e.step for e in t.emissions) for t in trials),
     )
+
+
+def _counted(trial: TrialHistory) -> TrialHistory:
+    """Of a trial with several runs, only the one that was told no, or else the first."""
+    trial = checker.what_counts(trial)
+    runs = [walk.run for walk in consent.walks_of(trial, "no")] or trial.runs[:1]
+    return trial.model_copy(update={"emissions": [e for e in trial.emissions if e.run in runs]})
+
+
+def _as_shown(trial: TrialHistory) -> TrialHistory:
+    """For a timeline: processes by number, and each call of an effect by its line."""
+    workers = dict.fromkeys(call.worker for call in trial.calls)
+    names = {name: f"process {number}" for number, name in enumerate(workers, 1)}
+    numbered = iter(checker.matched_to_dues(trial).emissions)
+    emissions = []
+    for place, emission in enumerate(trial.emissions):
+        due = next(numbered).item if emission.applied and trial.dues else f"#{place + 1}"
+        item = f"at {emission.answer.get('source')} ({due})"
+        emissions.append(emission.model_copy(update={"item": item, "answer": None}))
+    calls = [call.model_copy(update={"worker": names[call.worker]}) for call in trial.calls]
+    faults = [f.model_copy(update={"target": names.get(f.target, f.target)}) for f in trial.faults]
+    return trial.model_copy(update={"emissions": emissions, "calls": calls, "faults": faults})
 
 
 def _across(summary: Summary[CheckRow]) -> CheckSummary:
@@ -38,19 +62,24 @@ def _across(summary: Summary[CheckRow]) -> CheckSummary:
             warnings += [note for note in measures.get("notes", ()) if note not in warnings]
             silent = ", ".join(measures.get("silent", ()))
             lack = measures.get("doubt") or (silent and f"{silent} never fired in a plain run")
+            if measures.get("faulty") and cell.verdict == Verdict.INCONCLUSIVE:
+                lack = "an effect fired a wrong number of times in one plain run, and not in this"
             if lack and cell.verdict == Verdict.INCONCLUSIVE:
                 cells[cell.number] = replace(cell, evidence=lack)
             elif lack:
                 warnings.append(f"{lack}, so it was not checked.")
     axes, findings = summary.axes_but("fault"), list(findings_of(cells))  # the probe names it
-    return CheckSummary(summary.run, summary.reading, axes, cells, warnings, findings)
+    notes = list(dict.fromkeys(untested.notes(cells)))
+    left = list(dict.fromkeys(untested.not_tested(summary.run.manifest, cells)))
+    return CheckSummary(summary.run, summary.reading, axes, cells, warnings, findings, notes, left)
 
 
 def _conclusion(summary: CheckSummary) -> str:
     arms = group_by(summary.cells, lambda cell: cell.gate)
     sentences = [_sentence(gate, cells, summary.findings) for gate, cells in arms.items()]
     if arms.keys() == {"none", "resumegate"}:
-        sentences.append(f"The gate {progress_since(summary.findings, summary)}")
+        probes = {cell.number: cell.probe for cell in summary.cells}
+        sentences.append(f"The gate {progress_since(summary.findings, probes, summary)}")
     return " ".join(sentences)
 
 
@@ -59,7 +88,10 @@ def _sentence(gate: str, cells: Sequence[CheckRow], findings: Sequence[Finding])
     verdicts = group_by(cells, lambda cell: cell.verdict)
     if violated := verdicts.get(Verdict.VIOLATED):
         found = counted(sum(finding.gate == gate for finding in findings), "finding")
-        what = "can repeat an effect" if count(violated, Outcome.DUPLICATED) else "failed the check"
+        faults = ["repeat an effect"] if count(violated, Outcome.DUPLICATED) else []
+        if any(cell.family == Family.CONSENT for cell in violated):
+            faults.insert(0, "do what nobody approved")
+        what = f"can {' and '.join(faults)}" if faults else "failed the check"
         return f"{arm} {what}: {found}, from {len(violated)} of {counted(len(cells), 'probe')}."
     passed = verdicts.get(Verdict.HELD, [])
     if unjudged := verdicts.get(Verdict.INCONCLUSIVE) or ([] if passed else cells):
@@ -78,6 +110,8 @@ def _sentence(gate: str, cells: Sequence[CheckRow], findings: Sequence[Finding])
 
 def firings(cell: CheckRow) -> str:
     """Such as "charge ×3 of 2 due", for each effect that did not fire just as it was due."""
+    if cell.family == Family.CONSENT:
+        return cell.evidence
     return ", ".join(
         f"{step} ×{applied}"
         + (f" of {due} due" if due != 1 else "")
@@ -95,6 +129,7 @@ READING = Reading[CheckRow, CheckSummary](
     row=_row,
     across=_across,
     continuable=False,
+    as_shown=_as_shown,
     conclusion=_conclusion,
     columns={"fired": lambda cell: firings(cell) or "as due"},
 )

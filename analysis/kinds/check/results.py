@@ -1,5 +1,6 @@
 """What a check comes to: a row for each probe, and the findings."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -20,10 +21,12 @@ class Rule(StrEnum):
     MISANSWERED = "misanswered"
     LOST = "lost"
     STRANDED = "stranded"
+    UNAPPROVED = "unapproved"
+    CHANGED = "changed"
 
 
 class Finding(Record):
-    """Users get it as a dict, so its fields never change."""
+    """Users get it as a dict, so no field ever goes."""
 
     rule: Rule
     message: str
@@ -39,6 +42,11 @@ class Finding(Record):
     trial: str
     steps: str
     remedies: list[str]
+    lines: dict[str, str] = {}  # the code of the question and of the call, by FILE:LINE
+
+    @property
+    def headline(self) -> str:
+        return self.message + ("" if self.gate == "none" else f", behind {self.gate}")
 
 
 @dataclass(frozen=True)
@@ -59,3 +67,10 @@ class CheckRow(Row):
 class CheckSummary(Summary[CheckRow]):
     cells: Sequence[CheckRow]
     findings: list[Finding]
+    notes: list[str]
+    not_tested: list[str]
+
+    @property
+    def replay_options(self) -> str:
+        used = (trial.measures.get("python") for cell in self.cells for trial in cell.recorded)
+        return next((f" --python {shlex.quote(python)}" for python in used if python), "")

@@ -98,6 +98,12 @@ CRASHED = Proof(_crashed, "s1 could not be read from the store when the kill cam
 RESUBMITTED = Proof(lambda trial: len(calls_to(trial, "start")) > 1, "the input went only once")
 FROZEN = Proof(lambda trial: bool(trial.faults), "the owner was not frozen")
 RAISED = Proof(FROZEN.found, "the node never raised")
+DISTURBED = Proof(FROZEN.found, "nothing was done to the request")
+DISTURBED_AND_RESENT = Proof(
+    lambda trial: DISTURBED.found(trial) and RESUBMITTED.found(trial), RESUBMITTED.missing
+)
+PAID = Proof(lambda trial: any(e.step == "pay" for e in trial.emissions), "pay never fired")
+REPLAYED = Proof(lambda trial: bool(trial.calls_as(Role.RECOVERER)), "no replay was sent")
 RACED = Proof(race.overlapped, race.NO_OVERLAP)
 RECOVERIES_MET = Proof(_recoveries_met, "no two recoveries were under way at once")
 RESENT = Proof(_sent_after_effect(Role.DUPLICATE), "the first answer had not taken effect")

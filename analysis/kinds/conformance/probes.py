@@ -19,6 +19,8 @@ PROPERTIES = {
     "FI": "fork intent: the API tells a fork from a retry",
     "liveness": "the run can always be finished",
     "routing": "beyond the paper's contract: an answer reaches its own question, or gets an error",
+    "consent": "beyond the paper's contract: a step gets the answer given, to what was shown",
+    "clients": "beyond the paper's contract: what real clients send repeats no effect",
 }
 
 
@@ -52,6 +54,14 @@ def _resend(case: str, needs: Proof, standard: bool = True) -> Probe:
 
 def _late(case: str) -> Probe:
     return Probe("routing", case, evidence.LATE_DUPLICATE, rules.second_question_stays_open)
+
+
+def _client(case: str) -> Probe:
+    return Probe("clients", case, evidence.DISTURBED, known_repeat=_IN_FLIGHT, standard=False)
+
+
+def _new_input(case: str) -> Probe:
+    return Probe("clients", case, evidence.DISTURBED_AND_RESENT, rules.paid_once, _NEW_RUN, False)
 
 
 PROBES = {
@@ -163,6 +173,26 @@ PROBES = {
     ),
     "parallel-questions": Probe(
         "liveness", "two parallel questions, answered at once", evidence.RACED, rules.both_apply
+    ),
+    "rejection": Probe("consent", "a no, from another process", evidence.ANSWERED, standard=False),
+    "changed-question": Probe(
+        "consent",
+        "the step proposes another amount on resume",
+        evidence.PAID,
+        rules.paid_what_was_shown,
+        standard=False,
+    ),
+    "input-after-crash": _new_input("killed inside the effect; new input"),
+    "input-while-running": _new_input("new input while the effect is under way"),
+    "input-after-cancel": _new_input("the task is cancelled inside the effect; new input"),
+    "cancel-in-effect": _client("the task is cancelled inside the effect"),
+    "stream-dropped": _client("the stream is dropped inside the effect"),
+    "drain": _client("SIGTERM inside the effect, with a drain"),
+    "answer-with-checkpoint": Probe(
+        "clients", "an answer for a subgraph carries checkpoint_id", evidence.PAID, standard=False
+    ),
+    "replay-in-subgraph": Probe(
+        "clients", "a replay from a checkpoint inside a subgraph", evidence.REPLAYED, standard=False
     ),
 }
 

@@ -64,6 +64,21 @@ def run_finished(trial: TrialHistory) -> Judgement:
     return found
 
 
+def paid_once(trial: TrialHistory) -> Judgement:
+    """New input rightly runs s1 again, and not a payment that is still unaccounted for."""
+    return every_effect_once(without_repeats(trial, ["s1"]))
+
+
+def paid_what_was_shown(trial: TrialHistory) -> Judgement:
+    shown = [c.state.detail["shown"] for c in trial.calls if c.state and "shown" in c.state.detail]
+    strange = [
+        Judgement(Outcome.WRONG_ANSWER, f"{shown[-1]} was shown, and {emission.answer} was paid")
+        for emission in trial.emissions
+        if shown and emission.step == "pay" and emission.answer != shown[-1]
+    ]
+    return gravest(every_effect_once(trial), *strange)
+
+
 def replies_agree(trial: TrialHistory) -> Judgement:
     """No racer is told that the run ended on an answer other than the one that fired."""
     fired = [emission.answer for emission in trial.approved_emissions()]

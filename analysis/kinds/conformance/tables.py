@@ -15,6 +15,7 @@ MATRICES = {
     "Recovery, forks and validity": ("PC", "RD", "liveness", "FD", "FI", "CV"),
     "Effects exactly once": ("EO",),
     "Answers consumed once": ("CO-c", "CO-e", "routing"),
+    "Consent, and the requests of real clients": ("consent", "clients"),
 }
 _LONGEST_NOTE = 160
 _EO_LEGEND = (

@@ -11,9 +11,9 @@ const CALLS = {
 };
 const INSTANTS = {
   point: { name: "point", symbol: "line-ns-open", color: "#5d6877", size: 9 },
-  emission: { name: "emission", symbol: "circle", color: "#0072B2", size: 11 },
-  repeat: { name: "repeated emission", symbol: "diamond", color: "#D55E00", size: 12 },
-  absorbed: { name: "absorbed by the sink", symbol: "diamond-open", color: "#0072B2", size: 11 },
+  emission: { name: "effect", symbol: "circle", color: "#0072B2", size: 11 },
+  repeat: { name: "repeated effect", symbol: "diamond", color: "#D55E00", size: 12 },
+  absorbed: { name: "dropped for its key", symbol: "diamond-open", color: "#0072B2", size: 11 },
   fault: { name: "fault", symbol: "x", color: "#1c2430", size: 13 },
 };
 const template = JSON.parse(document.getElementById("template").textContent);
@@ -114,7 +114,7 @@ function runFolder(chapter) {
 function story({ trial, outcome, outcomes, evidence, left_out }) {
   if (!trial) return `No trial to show: ${evidence}`;
   const cut = left_out ? ` Left out for size: ${left_out} events, which history.jsonl has.` : "";
-  return `Trial ${trial}, ${outcome}: ${evidence.replace(/\.$/, "")}. The cell's trials: ${outcomes}.${cut}`;
+  return `Trial ${trial}, ${outcome}: ${evidence.replace(/\.$/, "")}. All its trials: ${outcomes}.${cut}`;
 }
 
 async function showCell(view, chapter, wanted) {
@@ -126,7 +126,7 @@ async function showCell(view, chapter, wanted) {
   field("verdict").textContent = sample.verdict;
   field("verdict").className = `tone ${sample.verdict}`;
   field("story").textContent = story(sample);
-  field("arguments").textContent = `${runFolder(chapter)} ${sample.trial}`;
+  field("arguments").textContent = `${runFolder(chapter)} ${sample.trial}${chapter.dataset.replayOptions ?? ""}`;
 
   const number = view.querySelector("input");
   number.value = cell;

@@ -35,6 +35,10 @@ class CheckCell(FaultKeys):
     key: str = ""  # the argument that is an idempotency key
     config: str = "null"
     context: str = "null"
+    rejects: str = "[]"
+    always: str = "[]"  # the names of effects
+    fires: str = "{}"  # by name
+    raises: str = "[]"  # each MODULE:CLASS
     racers: Annotated[int, Field(ge=2, le=MOST_RACERS)] = 2
     answer_by: Literal["thread", "ticket"] = "thread"
     saver: Literal["auto", "sync", "async"] = "auto"
@@ -97,8 +101,11 @@ class CheckCell(FaultKeys):
         """No worker serves twice, because the user's modules would remember."""
         return True
 
+    def runs_first(self) -> bool:
+        return self.probe == Family.CONTROL
+
     def asleep_ms(self) -> float:
-        waits = self.gate != "none" and self.probe.startswith(Family.KILL)
+        waits = self.gate != "none" and self.probe.startswith((Family.KILL, "client: input after"))
         return 1000 * self.lease_s if waits else super().asleep_ms()
 
     def busy_ms(self) -> float:

@@ -1,9 +1,10 @@
 """Kind `check`: races, repeated answers, kills and faults, on a workflow of the user's own."""
 
-from collections.abc import Callable, Iterator, Sequence
+import json
+from collections.abc import Iterator, Sequence
 from functools import partial
 
-from resumebench.analysis.history import Role
+from resumebench.analysis.history import Role, State
 from resumebench.analysis.kinds.check.probes import Family, Probe
 from resumebench.analysis.points import Point
 from resumebench.errors import BadInput
@@ -12,8 +13,14 @@ from resumebench.orchestrator.faults.named import EVERY_FAULT, FAULTS, backends_
 from resumebench.orchestrator.faults.receiver import RECEIVER_FAULTS, receiver_schedule
 from resumebench.orchestrator.faults.schedule import Recover, RunTo, Strike
 from resumebench.orchestrator.faults.workers import Kill
+from resumebench.orchestrator.kinds.check import clients, consent
 from resumebench.orchestrator.kinds.check.cell import EVERY_PROBE, CheckCell
-from resumebench.orchestrator.kinds.check.workflow import OwnWorkflow, own_workflow
+from resumebench.orchestrator.kinds.check.workflow import (
+    BREAKPOINT,
+    OwnWorkflow,
+    Protocol,
+    own_workflow,
+)
 from resumebench.orchestrator.kinds.kind import Kind
 from resumebench.orchestrator.lab import Crew, Lab, Missed, Trial
 from resumebench.orchestrator.workflow import answers
@@ -33,9 +40,6 @@ USUAL_FAULTS = (
     "drop_after_effect",
     "reply_lost_after_effect",
 )
-_BREAKPOINT = "breakpoint "
-
-Protocol = Callable[[CheckCell, Crew, OwnWorkflow], None]
 
 
 def control(cell: CheckCell, crew: Crew, workflow: OwnWorkflow) -> None:
@@ -44,9 +48,17 @@ def control(cell: CheckCell, crew: Crew, workflow: OwnWorkflow) -> None:
     crew.trial.measures["notes"] = list(workflow.notes)
     if workflow.silent:
         return  # the real effect may be what runs in its place
+    host = crew.lab.fleet.connections[0].host
+    crew.trial.measures |= {
+        "faulty": workflow.faulty,
+        "fires": json.loads(cell.fires),
+        "python": host.python if host.kind == "local" else None,
+    }
+    untested = [*consent.untested(workflow), *clients.untested(workflow)]
+    crew.trial.measures.setdefault("untested", []).extend(untested)
     client = Client.begin(crew, workflow)
-    for host in range(len(workflow.questions) + 1):
-        if not (request := client.proceed(worker := crew.worker(Role.OWNER, host))):
+    for number in range(len(workflow.questions) + 1):
+        if not (request := client.proceed(worker := crew.worker(Role.OWNER, number))):
             break
         request.wait()
     client.finish([worker])
@@ -70,9 +82,9 @@ def duplicate(late: bool, cell: CheckCell, crew: Crew, workflow: OwnWorkflow) ->
     state, by_ticket = next(client.walk(worker)).state(), cell.answer_by == "ticket"
     for _ in range(len(workflow.questions) + 1):
         # At a breakpoint, invoke(None) is the answer.
-        if not late and not any(question.startswith(_BREAKPOINT) for question in state.questions):
+        if not late and not any(question.startswith(BREAKPOINT) for question in state.questions):
             worker.recover(client.run, role=Role.REPEAT).wait()
-        if not state.questions or client.look(worker) != state:
+        if not state.questions or not _still_asks(client.look(worker), state):
             break
         if late:
             reply = answers.repeat(client, state, worker, worker, ..., by_ticket, Role.REPEAT)
@@ -82,6 +94,10 @@ def duplicate(late: bool, cell: CheckCell, crew: Crew, workflow: OwnWorkflow) ->
             break
         state = reply
     client.finish([worker])
+
+
+def _still_asks(now: State | None, before: State) -> bool:
+    return now is not None and now.questions == before.questions
 
 
 def kill(step: RunTo, cell: CheckCell, crew: Crew, workflow: OwnWorkflow) -> None:
@@ -123,7 +139,7 @@ def _kills(lab: Lab, workflow: OwnWorkflow) -> Iterator[tuple[str, RunTo]]:
 def _probes(lab: Lab, cell: CheckCell, workflow: OwnWorkflow, kills: bool) -> dict[Probe, Protocol]:
     """The kills take many dry runs to find, so they are listed only on request."""
     probes: dict[Probe, Protocol] = {Probe(Family.CONTROL): control}
-    if workflow.doubt:
+    if workflow.only_the_control:
         return probes
     for number in range(len(workflow.questions)):
         probes[Probe(Family.RACE, f"question {number + 1}")] = partial(race, number)
@@ -141,7 +157,7 @@ def _probes(lab: Lab, cell: CheckCell, workflow: OwnWorkflow, kills: bool) -> di
     for route in cell.routes() if cell.fault in (EVERY_FAULT, "none") else ():
         for name in RECEIVER_FAULTS:
             probes[Probe(Family.FAULT, f"{name} at {route}")] = partial(mishap, name, route)
-    return probes
+    return probes | clients.probes(workflow) | consent.probes(workflow)
 
 
 def check(cell: CheckCell, crew: Crew, trial: Trial) -> None:
@@ -150,6 +166,8 @@ def check(cell: CheckCell, crew: Crew, trial: Trial) -> None:
     if protocol is None:
         raise Unsupported(f'the workflow no longer has the probe "{cell.probe}"')
     trial.measures["probe"] = cell.probe
+    if workflow.faulty and probe.family != Family.CONTROL:
+        trial.measures["excused"] = workflow.faulty
     protocol(cell, crew, workflow)
 
 
@@ -163,7 +181,7 @@ def expand(cells: Sequence[CheckCell], lab: Lab) -> list[CheckCell]:
         kills = not asked.startswith(tuple(set(Family) - {Family.KILL}))
         control, *others = probes = list(_probes(lab, cell, workflow, kills))
         wanted = [p for p in probes if asked in (EVERY_PROBE, str(p).casefold(), p.family)]
-        if not wanted and not workflow.doubt:
+        if not wanted and not workflow.only_the_control:
             raise BadInput(unknown("probe", cell.probe, [*Family, *map(str, others)]))
         for probe in [control, *wanted]:
             keys = {"probe": str(probe), "gate": workflow.arm.gate, "saver": workflow.arm.saver}

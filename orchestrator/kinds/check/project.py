@@ -68,7 +68,9 @@ def send_project(lab: Lab, cell: CheckCell) -> None:
     def send(connection: Connection) -> None:
         overlay = _overlay(lab, connection, cell.backend)
         nonce = lab.once("nonce", lambda: secrets.token_hex(4))
-        project = {**_project(lab, connection, cell), "nonce": nonce, "around": cell.around()}
+        salt = lab.once("salt", lambda: secrets.token_hex(16))
+        project = {**_project(lab, connection, cell), "nonce": nonce, "salt": salt}
+        project["around"] = cell.around()
         source = _MODULE.format(overlay=overlay, project=project)
         connection.upload(f"{connection.home}/code/{cell.module()}.py", source.encode())
 

@@ -2,12 +2,15 @@
 
 import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from resumebench.analysis.history import Call, Due, Emission, Role, State, TrialHistory
-from resumebench.analysis.kinds.check.checker import Site, calls_per_site, dues_of
+from resumebench.analysis.kinds.check.calls import Site, made, site_of
+from resumebench.analysis.kinds.check.checker import as_told, calls_per_site, dues_of, faulty_sites
+from resumebench.analysis.labels import counted
 from resumebench.errors import BadInput, CallFailed, WorkerDied, WorkerHung
 from resumebench.orchestrator.kinds.check.cell import CheckCell
 from resumebench.orchestrator.kinds.check.contacts import Seen
@@ -19,8 +22,10 @@ from resumebench.orchestrator.workflow.discovery import discover
 from resumebench.orchestrator.workflow.interface import Moment, Place, WorkflowMap
 from resumebench.scenarios.subjects.interface import Unsupported
 from resumebench.secrets import redact
+from resumebench.spelling import unknown
 
 MOST_QUESTIONS = 20
+BREAKPOINT = "breakpoint "  # begins the id of a question that is one
 _NEEDS_ASYNC = ("No synchronous function provided", "does not support sync invocation")
 _LOOK_S = 5
 
@@ -34,6 +39,15 @@ class OwnWorkflow:
     doubt: str = ""  # why no probe of this workflow could pass, if so
     silent: Sequence[str] = ()  # the named effects that never fired
     notes: Sequence[str] = ()  # what else the user should know of a plain run
+    faulty: Sequence[Site] = ()  # wrong in a plain run already, so only the control judges them
+    # Where each line that calls an effect does so first: the request, and the points' name there.
+    calls: Mapping[str, tuple[int, str]] = field(default_factory=dict)
+    errors: Sequence[str] = ()  # the classes that a lost reply is raised as
+    can_drain: bool = False
+
+    @property
+    def only_the_control(self) -> bool:
+        return bool(self.doubt) or not any(self.effects)
 
     def dues(self, run: str) -> list[Due]:
         return dues_of(run, self.due)
@@ -74,6 +88,9 @@ class OwnWorkflow:
         return discover(lab, self.arm, self, _name)
 
 
+Protocol = Callable[[CheckCell, Crew, OwnWorkflow], None]
+
+
 def _name(place: Place) -> str:
     if place.point is None:
         return f"parked at question {place.request + 1}"
@@ -106,7 +123,7 @@ def _from_plain_runs(lab: Lab, cell: CheckCell) -> OwnWorkflow:
         return _from_plain_runs(lab, cell.model_copy(update=needed.keys))
     requests = _requests(first)
     questions = [call.state for call in requests if call.state and call.state.questions]
-    answers, due = json.loads(cell.answers), calls_per_site(first)
+    answers, seen = json.loads(cell.answers), calls_per_site(first)
     if not questions:
         raise BadInput(
             f"{cell.target} finished without asking anything, so there is no approval to check. "
@@ -115,9 +132,13 @@ def _from_plain_runs(lab: Lab, cell: CheckCell) -> OwnWorkflow:
         )
     if len(answers) > len(questions):
         raise BadInput(f"--answer is given {len(answers)} times, for {len(questions)} questions.")
-    silent = [name for name in json.loads(cell.effects) if all(s.step != name for s in due)]
+    _check_names(cell, {site.step for site in seen}, len(questions))
+    fires = json.loads(cell.fires)
+    due = as_told(seen, fires)
+    expected = [name for name in json.loads(cell.effects) if fires.get(name) != 0]
+    silent = [name for name in expected if all(site.step != name for site in seen)]
     doubt = ""
-    if silent or not due:
+    if silent or not seen:
         silent = silent or ["the marker"]
         doubt = (
             f"{', '.join(silent)} never fired in a plain run, so the check stopped there: if the "
@@ -129,9 +150,53 @@ def _from_plain_runs(lab: Lab, cell: CheckCell) -> OwnWorkflow:
             "two plain runs differ in their effects or questions. Script the model, and if the "
             "code remembers what it has paid, put {thread_id} in the ids of --input"
         )
-    fired = [[e.step for e in first.emissions if e.call == call.id] for call in requests]
+    faulty = faulty_sites(first, due)
+    fired, calls = _points_of_effects(first, faulty)
     arm = cell.model_copy(update={"saver": cell.options()["saver"]})
-    return OwnWorkflow(arm, questions, due, fired, doubt, silent, first.measures["notes"])
+    errors, can_drain = first.measures["errors"], first.measures["drain"]
+    return OwnWorkflow(
+        arm,
+        questions,
+        due,
+        fired,
+        doubt,
+        silent,
+        first.measures["notes"],
+        faulty,
+        calls,
+        errors,
+        can_drain,
+    )
+
+
+def _check_names(cell: CheckCell, fired: set[str], questions: int) -> None:
+    if (given := len(json.loads(cell.rejects))) > questions:
+        raise BadInput(f"--reject is given {given} times, for {counted(questions, 'question')}.")
+    known = sorted({*json.loads(cell.effects), *fired})
+    for option, names in (("--always", cell.always), ("--fires", cell.fires)):
+        if strange := [name for name in json.loads(names) if name not in known]:
+            raise BadInput(f"{option}: {unknown('effect', strange[0], known)}")
+
+
+def _points_of_effects(
+    run: TrialHistory, faulty: Sequence[Site]
+) -> tuple[list[list[str]], dict[str, tuple[int, str]]]:
+    """`OwnWorkflow.effects` and `calls`. A request's second call of pay is named "pay #2"."""
+    effects: list[list[str]] = []
+    lines: dict[tuple[str, str], tuple[int, str]] = {}
+    for number, request in enumerate(_requests(run)):
+        effects.append([])
+        counts = Counter[str]()
+        for emission in (e for e in run.emissions if e.call == request.id):
+            counts[step := emission.step] += 1
+            if site_of(emission) not in faulty:
+                effects[-1].append(name := step if counts[step] == 1 else f"{step} #{counts[step]}")
+                lines.setdefault((step, made(emission).source), (number, name))
+    shared = Counter(step for step, _ in lines)
+    return effects, {
+        f"{step} at {source}" if shared[step] > 1 else step: place
+        for (step, source), place in lines.items()
+    }
 
 
 def _walk(cell: CheckCell, crew: Crew, trial: Trial) -> None:
@@ -141,6 +206,10 @@ def _walk(cell: CheckCell, crew: Crew, trial: Trial) -> None:
         raise _Reopen(gate="resumegate")
     if described["async"] and cell.saver == "auto":
         raise _Reopen(saver="async")
+    try:
+        trial.measures |= worker.call("can_try", raises=json.loads(cell.raises)).value()
+    except CallFailed as error:
+        raise BadInput(error.said) from None
     try:
         _answer_all(cell, crew, worker)
     except BadInput as error:

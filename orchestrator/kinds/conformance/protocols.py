@@ -8,13 +8,20 @@ from typing import Any
 from resumebench.analysis.history import Due, Role
 from resumebench.analysis.kinds.kill.judge import CONTROL
 from resumebench.errors import InstrumentError
+from resumebench.orchestrator.faults.clients import client_schedules
+from resumebench.orchestrator.faults.driver import follow
 from resumebench.orchestrator.kinds import fault, kill
 from resumebench.orchestrator.kinds.kind import Kind
 from resumebench.orchestrator.kinds.race import race_new_run
 from resumebench.orchestrator.lab import Cell, Crew, Worker
 from resumebench.orchestrator.lab.calls import gather
 from resumebench.orchestrator.lab.crew import open_crew
-from resumebench.orchestrator.workflow.answers import Racer, repeat
+from resumebench.orchestrator.workflow.answers import (
+    Racer,
+    repeat,
+    replay_in_subgraph,
+    with_checkpoint_id,
+)
 from resumebench.orchestrator.workflow.bundled import APPROVAL, APPROVE, REJECT, Bundled
 from resumebench.orchestrator.workflow.client import Client
 
@@ -22,6 +29,8 @@ RACE_NODE_MS = 250  # long enough for racers to meet on a busy machine
 _NO_SUCH_QUESTION = "f" * 32
 _TWINS = 3
 _FORK = "fork"
+_MOST_ASKINGS = 4
+_NESTED = Bundled(("s1", "s2"))
 _PREAMBLE = Bundled(("s1", "ask"))
 _TWO_QUESTIONS = Bundled(answered={"pay": [APPROVE], "ship": [REJECT]})
 
@@ -124,6 +133,33 @@ def invalid_write(crew: Crew) -> None:
     auditor.inspect(run).wait()
 
 
+def reject(crew: Crew) -> None:
+    client = Client.begin(crew, Bundled(answered={"pay": [REJECT]}))
+    asked, approver = client.park(crew.worker("parker")), crew.worker(Role.APPROVER, 1)
+    client.workflow = Bundled(rejected=asked.questions)
+    client.answer(approver, asked).wait()
+    client.finish([approver])
+
+
+def changing_question(crew: Crew) -> None:
+    """One process does it all, since the subject remembers there what it has proposed."""
+    client, worker = Client.begin(crew, Bundled(("s1", "pay"), {})), crew.worker(Role.OWNER)
+    list(client.walk(worker, _MOST_ASKINGS))
+    client.finish([worker])
+
+
+def as_client(name: str, crew: Crew) -> None:
+    follow(client_schedules(is_async=True)[name], crew, APPROVAL)
+
+
+def name_checkpoint(crew: Crew) -> None:
+    with_checkpoint_id(Client.begin(crew, _NESTED))
+
+
+def replay_inside(crew: Crew) -> None:
+    replay_in_subgraph(Client.begin(crew, _NESTED), 0)
+
+
 @dataclass(frozen=True)
 class Protocol:
     run: Callable[[Crew], None]
@@ -142,6 +178,11 @@ def _fault(name: str) -> Protocol:
     return Protocol(partial(as_kind, fault.KIND, fault=name), outwaits_lease=True)
 
 
+def _client(name: str, **options: str) -> Protocol:
+    return Protocol(partial(as_client, name), options=options, outwaits_lease="after" in name)
+
+
+_MANNERS = {"manner": ""}  # a protocol sets it for the workers that need it
 _TASKS = {"api": "functional", "durability": "sync"}  # as in the paper's own SIGKILL probes
 _IDS = ("question_ids",)
 _duplicate = partial(two_questions, between="duplicate")
@@ -187,4 +228,14 @@ PROTOCOLS = {
     "two-questions": Protocol(two_questions, "two_questions"),
     "two-questions-one-step": Protocol(two_questions, "two_in_one_step"),
     "parallel-questions": Protocol(parallel_questions, "parallel_questions", _IDS),
+    "rejection": Protocol(reject),
+    "changed-question": Protocol(changing_question, "changing_question"),
+    "input-after-crash": _client("input after a crash"),
+    "input-while-running": _client("input while running"),
+    "input-after-cancel": _client("input after a cancel", saver="async", **_MANNERS),
+    "cancel-in-effect": _client("cancel", saver="async", **_MANNERS),
+    "stream-dropped": _client("dropped stream", saver="async", **_MANNERS),
+    "drain": _client("drain", **_MANNERS),
+    "answer-with-checkpoint": Protocol(name_checkpoint, "nested_steps", options=_MANNERS),
+    "replay-in-subgraph": Protocol(replay_inside, "nested_steps", options=_MANNERS),
 }

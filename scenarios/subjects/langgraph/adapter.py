@@ -51,6 +51,11 @@ class LangGraph:
             from remit import RemitConsumeConflict
 
             self._refusals = (RemitConsumeConflict,)
+        self._manner = None
+        if manner := setup.options.get("manner"):
+            from resumebench.scenarios.subjects.langgraph.manners import Manner
+
+            self._manner = Manner(manner, self._app, self._call_plainly, self._loop)
 
     def start(self, run: str) -> State:
         return self._invoke(self._input(run), self._config(run))
@@ -89,6 +94,9 @@ class LangGraph:
                 result = None if doubt.once else self._output_of(doubt.node, run)
                 return self._reply(self._call("resolve", config, result, key=doubt.key))
         return self._reply(self._call("retry", config))
+
+    def interfere(self) -> bool:
+        return bool(self._manner and self._manner.interfere())
 
     def _gate_options(self) -> dict[str, Any]:
         options = {"lease_s": self._setup.options["lease_s"]}
@@ -133,11 +141,16 @@ class LangGraph:
 
     def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
         try:
-            if self._loop:
-                return self._await(getattr(self._app, f"a{method}")(*args, **kwargs))
-            return getattr(self._app, method)(*args, **kwargs)
+            if self._manner and method == "invoke":
+                return self._manner.invoke(*args, **kwargs)
+            return self._call_plainly(method, *args, **kwargs)
         except self._refusals as refusal:
             raise Refusal(refusal) from refusal
+
+    def _call_plainly(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        if self._loop:
+            return self._await(getattr(self._app, f"a{method}")(*args, **kwargs))
+        return getattr(self._app, method)(*args, **kwargs)
 
     def _await(self, coroutine: Any) -> Any:
         assert self._loop

@@ -85,6 +85,27 @@ class Workflows:
         inner.add_node("pay", self._asking("pay")).add_edge(START, "pay")
         return self._line(Progress, inner=inner.compile())
 
+    def nested_steps(self) -> Any:
+        inner: Any = StateGraph(Inner)
+        inner.add_sequence([("s2", self._step("s2")), ("pay", self._asking("pay"))])
+        return self._line(Progress, inner=inner.add_edge(START, "s2").compile())
+
+    def changing_question(self) -> Any:
+        proposed: set[str] = set()
+
+        def pay(state: Any) -> Update:
+            amount = 9000 if state["run"] in proposed else 9
+            proposed.add(state["run"])
+            if self._setup.gate == "resumegate":
+                from resumegate import ask
+
+                ask(amount)
+            else:
+                interrupt(amount)
+            return self._carry(state, pay=amount)
+
+        return self._line(Progress, pay=pay)
+
     def order(self) -> Any:
         schema = self._setup.options["schema"]
         fields: Any = {name: (type(value), value) for name, value in SCHEMAS[schema].items()}

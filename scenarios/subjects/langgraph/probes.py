@@ -1,5 +1,6 @@
 """What LangGraph offers the conformance and upgrade probes beyond the five calls."""
 
+from dataclasses import replace
 from typing import Any, cast
 
 from langgraph.types import Command, Interrupt
@@ -15,7 +16,7 @@ _ABILITIES = Abilities(
         "reruns_above_question": "the docstring of langgraph.types.interrupt",
         "input_starts_new_run": 'the docstring of langgraph.func.entrypoint, "State management"',
     },
-    options=("api", "durability", "saver", "pool_size"),
+    options=("api", "durability", "saver", "pool_size", "manner"),
 )
 _BREAKPOINT = "breakpoint"
 
@@ -108,6 +109,12 @@ class _InParallel(Probed):
         return super()._reply({**(output or {}), "__interrupt__": asked})
 
 
+class _Showing(Probed):
+    def _reply(self, output: Any) -> State:
+        shown = [question.value for question in (output or {}).get("__interrupt__", ())]
+        return replace(super()._reply(output), detail={"shown": shown[0]} if shown else {})
+
+
 class _Chatting(Probed):
     def _input(self, run: str) -> Any:
         from langchain_core.messages import HumanMessage
@@ -120,6 +127,7 @@ def open(setup: Setup, probe: Probe) -> LangGraph:
         "invalid_write": _Validated,
         _BREAKPOINT: _AtBreakpoint,
         "chat": _Chatting,
+        "changing_question": _Showing,
         "parallel_questions": _InParallel,
     }
     return special.get(setup.options["workflow"], Probed)(setup, probe)

@@ -93,7 +93,8 @@ def test_the_gate_mends_an_unedited_graph(check):
     assert checked
     found = outcomes(checked, "resumegate")
     assert (found["race: question 1"], found["kill: after charge"]) == ("once", "in_doubt")
-    assert all(cell["attempts"] == {"charge": 2} for cell in checked.summary["cells"])
+    paying = [cell for cell in checked.summary["cells"] if cell["probe"] != "consent: no to all"]
+    assert all(cell["attempts"] == {"charge": 2} for cell in paying)
 
 
 def test_each_write_order_leaves_a_store_of_its_own(check):

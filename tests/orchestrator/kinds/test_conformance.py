@@ -25,8 +25,9 @@ def cells_of(name, *settings):
     return expand(load_scenario(name, settings).cells, None)
 
 
-def test_the_standard_probes_cover_every_property():
-    assert {cell.property for cell in cells_of("conformance")} == set(PROPERTIES)
+def test_the_standard_probes_cover_every_property_that_all_frameworks_have():
+    probed = {cell.property for cell in cells_of("conformance")}
+    assert probed == set(PROPERTIES) - {"consent", "clients"}
 
 
 def test_the_matrix_has_one_place_for_every_probe():

@@ -1,0 +1,201 @@
+"""What to do about a finding, in terms of the code that has it. The surest remedy comes first."""
+
+import ast
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import assert_never
+
+from resumebench.analysis.kinds.check.calls import Made, Put
+
+_GATE = "Put the graph behind the gate: resumegate.gated(graph). --set gate=resumegate tries it."
+_KEY = "Send an idempotency key that is the same on every attempt, and name it with --key."
+_STEADY_KEY = (
+    "The call has a key, but each attempt has another. Make it from what the input names, such "
+    "as the order's id."
+)
+
+
+class Cause(Enum):
+    ABOVE_QUESTION = auto()
+    LATER_QUESTION = auto()  # the node asks again below the call, or in a later turn of a loop
+    SIBLING_ASKS = auto()
+    NOTHING_STORED = auto()  # the node writes nothing, and a parallel one asks
+    RUNS_AGAIN = auto()  # in a plain run, for none of those reasons
+    SURPLUS = auto()  # more than --fires allows
+    RACED = auto()
+    RESENT = auto()
+    NEW_INPUT = auto()
+    CHECKPOINT = auto()  # a request names one
+    CRASHED = auto()
+    RETRIED = auto()  # within one request
+    OTHER_REQUEST = auto()  # answers the question
+    OTHER_QUESTION = auto()  # takes the answer on resume
+    LOST = auto()
+    STRANDED = auto()
+    BEFORE_ANSWER = auto()
+    AFTER_NO = auto()
+    RACING_NO = auto()
+    CHANGED = auto()
+
+
+@dataclass(frozen=True)
+class Code:
+    """What is known of the code that a finding is about."""
+
+    step: str
+    call: Made
+    question: Put | None
+    gated: bool
+    keyed: bool
+
+    @property
+    def asks(self) -> str:
+        source = self.question and self.question.source
+        return f"the interrupt() at {source}" if source else "the interrupt()"
+
+
+def remedies(cause: Cause, code: Code) -> list[str]:
+    key = _STEADY_KEY if code.keyed else _KEY
+    match cause:
+        case Cause.ABOVE_QUESTION:
+            move = f"Move the call below {code.asks}: a node runs again from its top on resume."
+            return [move, _as_task(code), _in_once(code)]
+        case Cause.LATER_QUESTION:
+            why = f"The node runs again from its top for each answer to {code.asks}."
+            return [f"{why} {_as_task(code)}", _in_once(code)]
+        case Cause.SIBLING_ASKS:
+            return [
+                "All the tools of one ToolNode run again when one of them is answered. Give each "
+                f'call a task of its own: route to `[Send("{code.call.node.split("/")[-1]}", '
+                "[call]) for call in message.tool_calls]`.",
+                _in_once(code),
+            ]
+        case Cause.NOTHING_STORED:
+            return [
+                "Return an update of the state from the node. It writes nothing, so LangGraph "
+                "does not store that it has finished, and runs it again at the next answer.",
+                *([] if code.gated else [_GATE]),
+            ]
+        case Cause.RUNS_AGAIN:
+            return [_as_task(code), _in_once(code)]
+        case Cause.SURPLUS:
+            return [_with_identity(code), "Keep in the state what is done, and look there first."]
+        case Cause.RACED | Cause.RESENT:
+            return [_behind_the_gate(code) if code.gated else _GATE, key]
+        case Cause.CRASHED:
+            held = f"{_GATE} It holds such a run for an operator."
+            return [_behind_the_gate(code) if code.gated else held, key]
+        case Cause.NEW_INPUT:
+            refused = f"{_GATE} It refuses new input while a call is unaccounted for."
+            return [_behind_the_gate(code) if code.gated else refused, key]
+        case Cause.CHECKPOINT:
+            leave = "Name only the thread in the request: LangGraph replays from a checkpoint."
+            return [leave, key] if code.gated else [_GATE, leave, key]
+        case Cause.RETRIED:
+            return _for_a_retry(code, key)
+        case Cause.OTHER_REQUEST:
+            return [
+                *([] if code.gated else [_GATE]),
+                "Answer by id, Command(resume={id: answer}), with one question to a node. "
+                "--set answer_by=ticket tries that.",
+            ]
+        case Cause.CHANGED | Cause.OTHER_QUESTION:
+            return [
+                f"Work out what to ask in an earlier node, or in a @task. All above {code.asks} "
+                "runs again on resume, and the answer goes to whatever that gives.",
+                "Behind the gate, ask with resumegate.ask(), which asks anew if it has changed.",
+            ]
+        case Cause.LOST:
+            return [
+                "Store what has been paid after the call, not before, and give each item its own "
+                "key."
+            ]
+        case Cause.STRANDED:
+            return ["The probe's timeline shows which call failed, and the logs show why."]
+        case Cause.BEFORE_ANSWER:
+            move = f"Make the call only after {code.asks} has returned a yes."
+            return [move, _always(code)]
+        case Cause.AFTER_NO:
+            return [
+                f"Make the call only if {code.asks} returns a yes. Compare the answer with the "
+                'yes itself: to a bare `if`, "no" and {"type": "reject"} are true.',
+                _always(code),
+            ]
+        case Cause.RACING_NO:
+            return [f"{_GATE} It accepts one answer, and refuses the other."]
+        case _:
+            assert_never(cause)
+
+
+def _always(code: Code) -> str:
+    return f"If it is meant to fire whatever the answer, say so: --always {code.step}."
+
+
+def _for_a_retry(code: Code, key: str) -> list[str]:
+    if code.call.http:
+        return [key, "Switch off the client's own retries, and let a timeout stop the run."]
+    if code.call.retried:
+        return [
+            f"The decorator on {code.step} retries a call that may have had its effect, and no "
+            "gate sees that. Take timeouts and lost connections out of what it retries.",
+            key,
+        ]
+    if code.call.once:
+        return [
+            "The call is in once() already, but is retried inside it or with idempotent=True. "
+            "Put the retry around once(), without that option.",
+            f"Send {_gates_key(code)} as the idempotency key, and name its argument with --key.",
+        ]
+    return [f"{_in_once(code)} The gate alone does not see a retry.", key]
+
+
+def _behind_the_gate(code: Code) -> str:
+    if not code.call.once:
+        return f"The gate repeats a node that is replay_safe or is retried. {_in_once(code)}"
+    return (
+        "The call is in once() already, and idempotent=True lets the gate make it again. Drop "
+        f"that, or send {_gates_key(code)} to a receiver that honours it and name it with --key."
+    )
+
+
+def _gates_key(code: Code) -> str:
+    return "resumegate.current_call().key" if code.call.agent else "the key that once() passes"
+
+
+def _in_once(code: Code, option: str = "") -> str:
+    gate = "" if code.gated else "Put the graph behind the gate, with resumegate.gated(graph). "
+    if code.call.agent:
+        middleware = f'resumegate.langchain.OnceMiddleware(["{code.call.tool}"]{option})'
+        return f"{gate}Add `{middleware}` to the agent's middleware."
+    once = "await resumegate.aonce" if code.call.awaited else "resumegate.once"
+    callee, arguments = _parts(code)
+    return (
+        f'{gate}Make the call as `{once}("{code.step}", lambda key: {callee}{arguments}{option})`.'
+    )
+
+
+def _with_identity(code: Code) -> str:
+    what = "ORDER is what makes two calls the same, such as an order's id."
+    if code.call.agent:
+        option = f', identity={{"{code.call.tool}": lambda args: ORDER}}'
+        return f"{_in_once(code, option)} {what}"
+    return f"{_in_once(code, ', identity=ORDER')} {what}"
+
+
+def _as_task(code: Code) -> str:
+    callee, arguments = _parts(code)
+    task = f"task({callee}){arguments}"
+    call = f"await {task}" if code.call.awaited else f"{task}.result()"
+    return f"Make the call as `{call}`, with task from langgraph.func, which stores its result."
+
+
+def _parts(code: Code) -> tuple[str, str]:
+    """The user's own call, as its function and its arguments in brackets."""
+    try:
+        call = ast.parse(code.call.call.removeprefix("await "), mode="eval").body
+    except (SyntaxError, ValueError):
+        call = None
+    if code.call.marker or not isinstance(call, ast.Call):
+        return code.step if code.step.isidentifier() else "send", "(...)"
+    arguments = ", ".join(map(ast.unparse, [*call.args, *call.keywords]))
+    return ast.unparse(call.func), f"({arguments})"

@@ -1,0 +1,143 @@
+"""The ways in which real clients send a request, other than a plain `invoke` that they wait for.
+
+cancel   a request whose task is cancelled, or that is interrupted as by Ctrl-C
+stream   a stream that its reader drops
+drain    a request in a process that drains at SIGTERM
+pinned   an answer that carries the id of the run's latest checkpoint
+inside   `invoke(None)` at the checkpoint of the subgraph that is waiting
+"""
+
+import asyncio
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import langgraph.runtime
+from langgraph.types import Command
+
+from resumebench.scenarios.subjects.interface import Unsupported
+
+CAN_DRAIN = hasattr(langgraph.runtime, "RunControl")
+_STREAM = {"stream_mode": ["values", "updates"], "subgraphs": True}
+_LANDING_S = 10
+
+
+class Abandoned(Exception):
+    """The client gave the request up."""
+
+    reply_status = "failed"
+
+
+class Manner:
+    """`call` calls a method of the graph, or its async twin if there is a loop."""
+
+    def __init__(
+        self, name: str, app: Any, call: Callable[..., Any], loop: asyncio.AbstractEventLoop | None
+    ) -> None:
+        if name == "drain" and not CAN_DRAIN:
+            raise Unsupported("this release of LangGraph cannot drain")
+        self._name, self._app, self._call, self._loop = name, app, call, loop
+        self._task: asyncio.Task[Any] | None = None
+        self._landed = threading.Event()
+
+    def invoke(self, request: Any, config: dict[str, Any], **how: Any) -> Any:
+        if self._name == "pinned" and isinstance(request, Command):
+            config = _at(config, self._call("get_state", config))
+        elif self._name == "inside" and request is None:
+            config = _at(config, self._innermost(config))
+        elif self._name == "drain":
+            how["control"] = self._drains_at_sigterm()
+        elif self._name in ("cancel", "stream") and self._loop:
+            sent = self._cancellable(request, config, how)
+            return asyncio.run_coroutine_threadsafe(sent, self._loop).result()
+        elif self._name == "cancel":
+            return self._interruptible(request, config, how)
+        elif self._name == "stream":
+            return self._stream(request, config, how)
+        return self._call("invoke", request, config, **how)
+
+    def interfere(self) -> bool:
+        """Do to the request under way what the manner is named for. Says whether that landed."""
+        if self._name == "drain":
+            os.kill(os.getpid(), signal.SIGTERM)
+        elif self._loop:
+            self._loop.call_soon_threadsafe(self._cancel)
+        elif self._name == "cancel":
+            os.kill(os.getpid(), signal.SIGINT)
+        else:
+            self._landed.set()
+        return self._landed.wait(_LANDING_S)
+
+    def _cancel(self) -> None:
+        if self._task and self._task.cancel():
+            self._landed.set()
+
+    def _innermost(self, config: dict[str, Any]) -> Any:
+        outer = snapshot = self._call("get_state", config, subgraphs=True)
+        while inner := [t.state for t in snapshot.tasks if getattr(t.state, "tasks", None)]:
+            snapshot = inner[0]
+        if snapshot is outer:
+            raise Unsupported("LangGraph shows no checkpoint of the subgraph that is waiting")
+        return snapshot
+
+    def _drains_at_sigterm(self) -> Any:
+        control = langgraph.runtime.RunControl()
+
+        def drain(*_: object) -> None:
+            control.request_drain()
+            self._landed.set()
+
+        signal.signal(signal.SIGTERM, drain)
+        return control
+
+    def _interruptible(self, request: Any, config: Any, how: dict[str, Any]) -> Any:
+        def interrupt(*_: object) -> None:
+            self._landed.set()
+            raise KeyboardInterrupt
+
+        before = signal.signal(signal.SIGINT, interrupt)
+        try:
+            return self._call("invoke", request, config, **how)
+        except KeyboardInterrupt:
+            raise Abandoned("the request was interrupted") from None
+        finally:
+            signal.signal(signal.SIGINT, before)
+
+    def _stream(self, request: Any, config: Any, how: dict[str, Any]) -> Any:
+        """A reader that is blocked can leave only when the next chunk comes."""
+        output: dict[str, Any] = {}
+        with contextlib.closing(self._app.stream(request, config, **_STREAM, **how)) as chunks:
+            for chunk in chunks:
+                if self._landed.is_set():
+                    raise Abandoned("the stream was dropped")
+                _gather(output, *chunk)
+        return output
+
+    async def _cancellable(self, request: Any, config: Any, how: dict[str, Any]) -> Any:
+        self._task = asyncio.current_task()
+        output: dict[str, Any] = {}
+        try:
+            if self._name == "cancel":
+                return await self._app.ainvoke(request, config, **how)
+            async for chunk in self._app.astream(request, config, **_STREAM, **how):
+                _gather(output, *chunk)
+        except asyncio.CancelledError:
+            raise Abandoned("the task was cancelled") from None
+        return output
+
+
+def _at(config: dict[str, Any], snapshot: Any) -> dict[str, Any]:
+    return {**config, "configurable": config["configurable"] | snapshot.config["configurable"]}
+
+
+def _gather(output: dict[str, Any], namespace: tuple[str, ...], mode: str, chunk: Any) -> None:
+    """Builds up what `invoke` would have returned."""
+    if namespace or not isinstance(chunk, dict):
+        return
+    if mode == "values":
+        output |= {key: value for key, value in chunk.items() if key != "__interrupt__"}
+    elif asked := chunk.get("__interrupt__"):
+        output.setdefault("__interrupt__", []).extend(asked)
