@@ -62,7 +62,6 @@ def _fork_on_request(agent: Channel, module: ModuleType) -> None:
     os.set_blocking(wake_write, False)
     signal.set_wakeup_fd(wake_write, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    gc.freeze()  # or each worker's collector would touch, and so copy, every shared page
     workers: set[int] = set()
     while True:
         ready, _, _ = select.select([agent.socket.fileno(), wake_read], [], [])
@@ -70,6 +69,9 @@ def _fork_on_request(agent: Channel, module: ModuleType) -> None:
             request, descriptors, _, _ = socket.recv_fds(agent.socket, 1, 2)
             if not request:
                 return
+            if hasattr(module, "before_fork"):
+                module.before_fork()
+            gc.freeze()  # or each worker's collector would touch, and so copy, every shared page
             if (pid := os.fork()) == 0:
                 agent.socket.close()
                 _become_worker(module, *descriptors)

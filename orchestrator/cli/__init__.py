@@ -10,6 +10,7 @@ from resumebench.orchestrator.cli import (
     command,
     compare,
     doctor,
+    init,
     listing,
     paper,
     replay,
@@ -85,6 +86,7 @@ def report(
             command.conclude(result, as_json, strict)
 
 
+app.command()(init.init)
 app.command()(check.check)
 app.command()(paper.paper)
 app.command()(compare.compare)

@@ -18,6 +18,22 @@ def _option(name: str, metavar: str, help_text: str) -> Any:
     return typer.Option(name, metavar=metavar, help=help_text, show_default=False)
 
 
+# `init` takes these too.
+Input = Annotated[str, _option("--input", "JSON", "The workflow's input, or @FILE.")]
+Answers = Annotated[
+    list[str] | None,
+    _option("--answer", "JSON", "One per question; the last serves the rest. Default: true."),
+]
+Env = Annotated[
+    list[str] | None,
+    _option("--env", "NAME=VALUE", "For the workflow. {receiver} is the receiver's URL."),
+]
+Model = Annotated[str, _option("--model", "JSON", "A script for an OpenAI-style model.")]
+Python = Annotated[
+    str, _option("--python", "PATH", "The workflow's interpreter. Default: its .venv, or ours.")
+]
+
+
 def check(
     target: Annotated[
         str,
@@ -27,11 +43,8 @@ def check(
             show_default=False,
         ),
     ] = "",
-    input_json: Annotated[str, _option("--input", "JSON", "The workflow's input, or @FILE.")] = "",
-    answer: Annotated[
-        list[str] | None,
-        _option("--answer", "JSON", "One per question; the last serves the rest. Default: true."),
-    ] = None,
+    input_json: Input = "",
+    answer: Answers = None,
     reject: Annotated[
         list[str] | None, _option("--reject", "JSON", "The answer that means no, like --answer.")
     ] = None,
@@ -63,11 +76,11 @@ def check(
     ] = "",
     config: Annotated[str, _option("--config", "JSON", "Values for `configurable`.")] = "",
     context: Annotated[str, _option("--context", "JSON", "The run's context.")] = "",
-    env: Annotated[
-        list[str] | None,
-        _option("--env", "NAME=VALUE", "For the workflow. {receiver} is the receiver's URL."),
-    ] = None,
-    model: Annotated[str, _option("--model", "JSON", "A script for an OpenAI-style model.")] = "",
+    env: Env = None,
+    model: Model = "",
+    keep_saver: Annotated[
+        bool, typer.Option("--keep-saver", help="Test the graph with its own checkpointer.")
+    ] = False,
     offline: Annotated[
         bool, typer.Option("--offline", help="Refuse the workflow's connections and programs.")
     ] = False,
@@ -78,9 +91,7 @@ def check(
         list[str] | None, _option("--allow-program", "NAME", "Offline, but for this program.")
     ] = None,
     sets: command.Sets = None,
-    python: Annotated[
-        str, _option("--python", "PATH", "The workflow's interpreter. Default: its .venv, or ours.")
-    ] = "",
+    python: Python = "",
     hosts: command.HostsFile = None,
     dsn: command.Dsn = None,
     out: command.Out = None,
@@ -113,6 +124,7 @@ def check(
             context=context,
             env=env or (),
             model=model,
+            keep_saver=keep_saver,
             offline=offline,
             allow_host=allow_host or (),
             allow_program=allow_program or (),

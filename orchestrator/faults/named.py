@@ -61,6 +61,10 @@ def _faults_in(name: str) -> list[Fault]:
     return [step.fault for step in FAULTS.get(name, ()) if isinstance(step, Strike)]
 
 
+def needs_a_store(name: str) -> bool:
+    return any(fault.needs for fault in _faults_in(name))
+
+
 def backends_for(name: str) -> list[str]:
     needed = {fault.needs for fault in _faults_in(name) if fault.needs}
     return [backend for backend, (_, abilities) in BACKENDS.items() if needed <= abilities]

@@ -84,6 +84,10 @@ class Cell(BaseModel):
         """About how long a trial does nothing but wait. Long sleepers run side by side."""
         return 0
 
+    def may_overlap(self) -> bool:
+        """Whether nothing in a trial is timed, so that such trials may fill the cores."""
+        return False
+
     def busy_ms(self) -> float:
         """About how much processor time a trial takes."""
         return 20

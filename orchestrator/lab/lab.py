@@ -23,6 +23,7 @@ from resumebench.scenarios.subjects.interface import Unsupported
 
 # Bounds memory and database connections. The trial in progress may hold more.
 _MOST_IDLE_WORKERS = 160
+_MOST_LANES = 8
 
 T = TypeVar("T")
 
@@ -76,6 +77,11 @@ class Lab:
                 # A frozen worker's locks would keep its backend from being cleared.
                 self.scope.callback(self._dismiss_everyone)
             return self.backends[name]
+
+    def lanes(self) -> int:
+        """How many busy trials keep the cores at work. Each waits for a reply now and then."""
+        cores: int = min(connection.facts["cores"] for connection in self.fleet.connections)
+        return min(cores + 1, _MOST_LANES)
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` gave, or how it failed, the first time that this run asked for the key."""

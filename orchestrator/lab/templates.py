@@ -4,7 +4,7 @@ import dataclasses
 import threading
 from collections import defaultdict
 
-from resumebench.errors import BadInput, CallFailed, InstrumentError
+from resumebench.errors import BadInput, CallFailed, HostLost, InstrumentError, WorkerHung
 from resumebench.hosts import bundle
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.environments import interpreter
@@ -75,8 +75,13 @@ class Templates:
         )
         try:
             error = process.wait_until_ready(_IMPORT_S).get("error")
-        except InstrumentError:
+        except InstrumentError as failure:
+            slow = not process.ended and not isinstance(failure, HostLost)
             process.discard()
+            if slow:
+                raise process.failure(
+                    f"is still importing after {_IMPORT_S} s", WorkerHung
+                ) from None
             raise
         if error and error["status"] == "unsupported":
             raise Unsupported(error["message"])

@@ -84,6 +84,7 @@ class Options:
     context: _Json = ""
     env: Annotated[Sequence[str], BeforeValidator(_as_settings)] = ()
     model: _Json = ""
+    keep_saver: bool = False
     offline: bool = False
     allow_host: Annotated[Sequence[str], _ONE_OR_MORE] = ()
     allow_program: Annotated[Sequence[str], _ONE_OR_MORE] = ()
@@ -154,6 +155,7 @@ def scenario_of(options: Options) -> Scenario:
     table: dict[str, Any] = {name: json.dumps(value) for name, value in values.items()}
     table |= {"kind": "check", "target": target, "root": root, "key": options.key}
     table |= environment_of(options.env, bool(options.model))
+    table["keep_saver"] = options.keep_saver
     table["offline"] = bool(options.offline or options.allow_host or options.allow_program)
     return parse_scenario({**table, **options.set}, "check", "check", options.set)
 

@@ -40,6 +40,16 @@ def sleeps(cell: Cell) -> bool:
     return cell.isolation == "warm" and cell.asleep_ms() >= _SLEEPER_MS
 
 
+def overlapping(
+    slots: Sequence[Slot], lanes: int, run: Callable[[Slot], TrialResult]
+) -> Iterator[tuple[Slot, TrialResult]]:
+    pool = ThreadPoolExecutor(lanes)
+    try:
+        yield from zip(slots, pool.map(run, slots), strict=True)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
 def side_by_side(
     slots: Sequence[Slot],
     cores: int,

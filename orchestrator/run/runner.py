@@ -195,12 +195,15 @@ def _run_all(
         return run_trial(lab, protocol, slot.cell, slot.index, slot.rep, scenario.seed, shared)
 
     sleepers = [slot for slot in slots if schedule.sleeps(slot.cell) and not settings.serial]
-    alone = [slot for slot in slots if settings.serial or not schedule.sleeps(slot.cell)]
+    awake = [slot for slot in slots if settings.serial or not schedule.sleeps(slot.cell)]
+    untimed = [slot for slot in awake if slot.cell.may_overlap() and not settings.serial]
+    alone = [slot for slot in awake if settings.serial or not slot.cell.may_overlap()]
     cores = min(connection.facts["cores"] for connection in lab.fleet.connections)
     failures: dict[int, str] = {}
     failures_in_a_row: Counter[int] = Counter()
     for slot, result in itertools.chain(
         ((slot, run(slot)) for slot in alone if wanted(slot)),
+        schedule.overlapping(untimed, lab.lanes(), lambda slot: run(slot, True)),
         schedule.side_by_side(sleepers, cores, lambda slot: run(slot, True), wanted),
     ):
         folder.append(result.history)

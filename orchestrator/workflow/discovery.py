@@ -1,6 +1,8 @@
 """Dry runs, which find the points of a workflow and which of them race each other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from statistics import median
 
 from resumebench.analysis.history import Role, TrialHistory
@@ -14,14 +16,22 @@ from resumebench.orchestrator.workflow.interface import Place, Workflow, Workflo
 _PLAIN_RUNS = 3
 
 
-def discover(lab: Lab, arm: Cell, workflow: Workflow, name: Callable[[Place], str]) -> WorkflowMap:
+def discover(lab: Lab, arm: Cell, workflow: Workflow, name: Callable[[Place], str], lanes: int = 1) -> WorkflowMap:
     """`name` is asked for the places between requests, and for a point that comes up again."""
-    return lab.once(("map", arm), lambda: _map(lab, arm, workflow, name))
+    return lab.once(("map", arm), lambda: _map(lab, arm, workflow, name, lanes))
 
 
-def _map(lab: Lab, arm: Cell, workflow: Workflow, name: Callable[[Place], str]) -> WorkflowMap:
+def _map(lab: Lab, arm: Cell, workflow: Workflow, name: Callable[[Place], str], lanes: int) -> WorkflowMap:
     lab.progress(f"finding the points of {arm.subject} on {arm.backend}, {arm.gate}")
-    plain = [_dry_run(lab, arm, workflow) for _ in range(_PLAIN_RUNS)]
+
+    def dry_runs(holds: Sequence[Place | None]) -> list[TrialHistory]:
+        pool = ThreadPoolExecutor(lanes)
+        try:
+            return list(pool.map(partial(_dry_run, lab, arm, workflow), holds))
+        finally:
+            pool.shutdown(wait=False)  # after Ctrl-C, they end when the lab closes
+
+    plain = dry_runs([None] * _PLAIN_RUNS)
     steps = {emission.step for emission in plain[-1].emissions}
     by_request = list(zip(*map(_traces, plain), strict=False))
     requests, places = [], dict[str, Place]()
@@ -31,7 +41,7 @@ def _map(lab: Lab, arm: Cell, workflow: Workflow, name: Callable[[Place], str]) 
         ends = {
             str(p._replace(side="after")) for p in map(Point.parse, points) if p.side == "before"
         }
-        held = [_dry_run(lab, arm, workflow, Place(number, p)) for p in sorted(points - ends)]
+        held = dry_runs([Place(number, p) for p in sorted(points - ends)])
         requests.append(learn(points, [*traces, *(_traces(run)[-1] for run in held)], steps))
         for point in requests[-1].points:
             places[name(Place(number, point)) if point in places else point] = Place(number, point)

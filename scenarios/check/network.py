@@ -60,6 +60,7 @@ class Network:
 
             for kind in (psycopg.Connection, psycopg.AsyncConnection):
                 setattr(kind, "connect", self._watched(vars(kind)["connect"].__func__))  # noqa: B010
+            psycopg.connect = psycopg.Connection.connect
 
     def admit_postgres(self, conninfo: str) -> None:
         self.ours.update(f"{host}:{port}" for host, port in _servers(conninfo, {}))

@@ -3,11 +3,14 @@
 import asyncio
 import json
 import sys
+import time
 import traceback
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 import resumebench
@@ -15,11 +18,11 @@ from resumebench.scenarios.check import target
 from resumebench.scenarios.check.asking import Asking
 from resumebench.scenarios.check.callers import digest
 from resumebench.scenarios.check.lost_replies import errors_to_try
+from resumebench.scenarios.check.memory import SharedMemory
 from resumebench.scenarios.check.project import (
     Project,
     WorkflowError,
     is_users,
-    preload_libraries,
     users_traceback,
 )
 from resumebench.scenarios.check.questions import Question, Stored
@@ -29,7 +32,7 @@ from resumebench.scenarios.check.returns import Returns
 from resumebench.scenarios.check.surroundings import Surroundings
 from resumebench.scenarios.subjects.interface import Probe, Setup, State
 from resumebench.scenarios.subjects.langgraph import gate as langgraph_gate
-from resumebench.scenarios.subjects.langgraph import subject as langgraph
+from resumebench.scenarios.subjects.langgraph import savers
 from resumebench.scenarios.subjects.langgraph.adapter import LangGraph
 from resumebench.scenarios.subjects.langgraph.manners import CAN_DRAIN
 
@@ -50,17 +53,24 @@ class OwnWorkflow(LangGraph):
         self._heard: set[str] = set()  # the interrupts and breakpoints of the last reply
         self._error = ""
         resumebench._record = self._recorder.marker
+        around.late_imports.begin()
+        began_s = time.monotonic()
         async_effect = replace_effects(project, options["effects"], self._recorder.stand_in)
         self._target = target.find(project, options["name"])
         self._recorder.returns.load()
         self._is_async = async_effect or target.is_async_factory(self._target)
+        self._own_saver: Any = None
         super().__init__(setup, probe, self._build)
+        self._import_s = time.monotonic() - began_s
 
     def describe(self) -> dict[str, bool]:
         return {"gated": self._own_gate is not None, "async": self._is_async}
 
     def seen(self) -> dict[str, Any]:
-        return self._around.seen(self._project)
+        own = self._own_saver
+        saver = {"name": type(own).__name__, "in_memory": type(own) is InMemorySaver}
+        found = {"saver": own and saver, "import_s": self._import_s}
+        return self._around.seen(self._project) | found
 
     def can_try(self, raises: Sequence[str]) -> dict[str, Any]:
         return {"errors": errors_to_try(self._project, raises), "drain": CAN_DRAIN}
@@ -145,7 +155,7 @@ class OwnWorkflow(LangGraph):
         if not snapshot.tasks:
             return State("finished")
         thread = {"configurable": {"thread_id": config["configurable"]["thread_id"]}}
-        questions = Stored(self._saver.list(thread)).questions(snapshot, self._heard)
+        questions = Stored(self._checkpoints(thread)).questions(snapshot, self._heard)
         # The store does not tell a breakpoint from a crash. A call that returned there does.
         pause = _BREAKPOINT + _deepest_checkpoint(snapshot)
         if not questions and (pause in self._heard or (replying and not self._heard)):
@@ -154,12 +164,37 @@ class OwnWorkflow(LangGraph):
             questions = [Question(pause, node, f"{node}@{snapshot.metadata.get('step')}", "")]
         return _parked(questions) if questions else State("running")
 
+    def _checkpoints(self, thread: dict[str, Any]) -> Any:
+        async def listed() -> list[Any]:
+            return [checkpoint async for checkpoint in self._saver.alist(thread)]
+
+        return self._await(listed()) if self._loop else self._saver.list(thread)
+
     def _build(self, setup: Setup, probe: Probe, saver: Any) -> Any:
         wait = self._await if self._loop else asyncio.run
-        graph = target.built(self._target, setup.options["name"], saver, self._config(""), wait)
+        keep, memory = setup.options["keep_saver"], SharedMemory(setup)
+        offered = {"saver": None if keep else saver, "store": memory, "config": self._config("")}
+        graph = target.built(self._target, setup.options["name"], offered, wait)
         if hasattr(graph, "gate_options"):
             self._own_gate, graph = graph.gate_options, graph.ungated()
-        return graph.copy({"checkpointer": saver})
+        if isinstance(graph.checkpointer, BaseCheckpointSaver) and graph.checkpointer is not saver:
+            self._own_saver = graph.checkpointer
+        if keep:
+            self._saver = saver = self._kept_saver()
+        return graph.copy({"checkpointer": saver, "store": graph.store or memory})
+
+    def _kept_saver(self) -> Any:
+        if (saver := self._own_saver) is None:
+            raise WorkflowError(
+                "--keep-saver: this graph has no checkpointer of its own. Name the graph, or a "
+                "factory, that is compiled with yours."
+            )
+        kind = type(saver)
+        self._is_async |= kind.__name__.startswith("Async") or kind.put is BaseCheckpointSaver.put
+        if kind is not InMemorySaver:
+            prefix = "a" if self._loop else ""
+            saver.__class__ = savers.with_points(kind, self._setup, self._probe, prefix)
+        return saver
 
     def _gate_options(self) -> dict[str, Any]:
         options = {
@@ -210,27 +245,3 @@ def _parked(questions: Sequence[Question]) -> State:
     first = questions[0]
     detail = {"node": first.node, "place": first.place, "text": digest(first.text)}
     return State("parked", [question.id for question in questions], detail=detail)
-
-
-class Module:
-    """What a worker takes for a subject's module. The orchestrator makes one for each host."""
-
-    def __init__(self, around: dict[str, Any], **project: Any) -> None:
-        self._around = Surroundings(**around)
-        self._project = Project(**project)
-
-    def preload(self) -> None:
-        self._around.enter()
-        langgraph.preload()
-        preload_libraries(self._project)
-
-    def open(self, setup: Setup, probe: Probe) -> OwnWorkflow:
-        project = self._project
-        named = setup.options["effects"] or setup.options["routes"]
-        if not named and all(lib.split(".")[0] != "resumebench" for lib in project.libraries()):
-            raise WorkflowError(
-                "No effect is named, so the real one would run, many times. Add --effect "
-                "MODULE:FUNCTION, or mark its place with resumebench.effect()."
-            )
-        project.enter()
-        return OwnWorkflow(project, setup, probe, self._around)

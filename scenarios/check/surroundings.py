@@ -7,11 +7,13 @@ import socket
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from resumebench.scenarios.check.late_imports import LateImports
 from resumebench.scenarios.check.network import Network
 from resumebench.scenarios.check.project import Project, users_traceback
 from resumebench.scenarios.check.recorder import Recorder
 from resumebench.scenarios.check.returns import Returns
 from resumebench.scenarios.check.senders import Sender, watch_senders
+from resumebench.scenarios.receiver.improviser import Improviser
 from resumebench.scenarios.receiver.messages import Reply, Request
 from resumebench.scenarios.receiver.model import ScriptedModel
 from resumebench.scenarios.receiver.server import Mishap, Receiver
@@ -25,8 +27,9 @@ class Surroundings:
     """Each worker has a receiver of its own, so that a request is known to be that worker's."""
 
     def __init__(
-        self, env: Mapping[str, str | None], offline: bool, hosts: list[str], programs: list[str]
+        self, entry: str, env: Mapping[str, str | None], offline: bool, hosts: list[str], programs: list[str]
     ) -> None:
+        self.late_imports = LateImports(entry.partition(".")[0])
         self._env = env  # None is a secret that a replay lacks
         self._network = Network(offline, hosts, programs)
         self._scope = contextlib.ExitStack()  # as long as the worker
@@ -53,7 +56,8 @@ class Surroundings:
         if not options["receiver"]:
             return
         if options["model"]:
-            self._model = ScriptedModel(
+            kind = Improviser if options.get("improvise") else ScriptedModel
+            self._model = kind(
                 options["model"], lambda conversation: probe.tally(recorder.run, conversation)
             )
 
@@ -81,7 +85,13 @@ class Surroundings:
         self._network.ours.add(f"{_LOOPBACK}:{port}")
         self._set_env(port)
 
+    @property
+    def script(self) -> Sequence[Any]:
+        """The model's, if it was asked anything."""
+        return self._model.script if self._model and self._model.was_asked else []
+
     def seen(self, project: Project) -> dict[str, Any]:
+        self.late_imports.tell()
         contacts = [
             {**contact, "name": name, "line": contact["line"] and project.place(*contact["line"])}
             for name, contact in list(self._network.contacts.items())

@@ -4,7 +4,7 @@ import contextlib
 import difflib
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from langgraph.graph import StateGraph
@@ -35,11 +35,12 @@ def is_async_factory(target: Any) -> bool:
     return inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner)
 
 
-def built(target: Any, name: str, saver: Any, config: Any, wait: Callable[[Any], Any]) -> Any:
-    """The compiled graph, gated if the user gated it. `wait` gives a coroutine's result."""
+def built(target: Any, name: str, offered: Mapping[str, Any], wait: Callable[[Any], Any]) -> Any:
+    """The compiled graph, gated if the user gated it. A factory is `offered` a saver, a store and
+    a config. `wait` gives a coroutine's result."""
     with blamed(f"Building {name}"):
         if callable(target) and not isinstance(target, Pregel | StateGraph):
-            target = _call(target, name, saver, config)
+            target = _call(target, name, **offered)
             _entered.append(target)
             if inspect.iscoroutine(target):
                 target = wait(target)
@@ -47,6 +48,9 @@ def built(target: Any, name: str, saver: Any, config: Any, wait: Callable[[Any],
                 target = wait(target.__aenter__())
             elif isinstance(target, contextlib.AbstractContextManager):
                 target = target.__enter__()
+        if not isinstance(target, Pregel | StateGraph):  # an object may keep its graph in a field
+            held = [v for v in getattr(target, "__dict__", {}).values() if isinstance(v, Pregel)]
+            target = held[0] if len(held) == 1 else target
         if isinstance(target, StateGraph):
             target = target.compile()
     if not isinstance(target, Pregel):
@@ -54,16 +58,19 @@ def built(target: Any, name: str, saver: Any, config: Any, wait: Callable[[Any],
     return target
 
 
-def _call(factory: Any, name: str, saver: Any, config: Any) -> Any:
+def _call(factory: Any, name: str, saver: Any, store: Any, config: Any) -> Any:
     given: dict[str, Any] = {}
     unknown = []
     signature = inspect.signature(factory)
     for key, parameter in signature.parameters.items():
         if "checkpoint" in key or "saver" in key:
-            given[key] = saver
+            if saver is not None or parameter.default is parameter.empty:
+                given[key] = saver
         elif parameter.default is parameter.empty and not str(parameter).startswith("*"):
             if key == "config":
                 given[key] = config
+            elif key == "store" and len(signature.parameters) > 1:  # alone, it may mean the saver
+                given[key] = store
             else:
                 unknown.append(key)
     if len(unknown) == 1 and not any(value is saver for value in given.values()):
@@ -71,7 +78,7 @@ def _call(factory: Any, name: str, saver: Any, config: Any) -> Any:
     if unknown:
         raise WorkflowError(
             f'"{name}" needs the argument "{unknown[0]}", and a factory is given only a '
-            "checkpointer or a config. Name a function that supplies the rest."
+            "checkpointer, a store or a config. Name a function that supplies the rest."
         )
     bound = inspect.BoundArguments(signature, given)
     return factory(*bound.args, **bound.kwargs)

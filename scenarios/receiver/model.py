@@ -18,19 +18,20 @@ class ScriptedModel:
     script: Sequence[Sequence[_Json]]
     asked_before: Callable[[str], int]  # how often this run has sent the same conversation
     unvaried: set[int] = field(default_factory=set)  # turns asked again, that have one reply
+    was_asked: bool = False
 
     def serves(self, request: Request) -> bool:
         endings = ("/chat/completions", "/responses")
         return request.method == "POST" and request.path.endswith(endings)
 
     def reply(self, request: Request) -> Reply:
-        asked = request.fields()
+        asked, self.was_asked = request.fields(), True
         messages = asked.get("messages") or asked.get("input") or []
         if not isinstance(messages, list):
             messages = [{"role": "user", "content": messages}]
         position = sum(spoke for spoke, _ in itertools.groupby(map(_is_the_models, messages)))
         said = [asked.get("instructions"), messages]
-        if (turn := self._turn(position, "\n".join(_texts(said)))) is None:
+        if (turn := self._turn(position, "\n".join(texts_in(said)))) is None:
             return Reply.error(f"--model has no reply for turn {position + 1}. Add one.", 400)
         again = self.asked_before(hashlib.sha256(json.dumps(said).encode()).hexdigest())
         if again and len(self.script[turn]) == 1:
@@ -64,12 +65,12 @@ def _is_the_models(message: Any) -> bool:
     )
 
 
-def _texts(value: Any) -> Iterable[str]:
+def texts_in(value: Any) -> Iterable[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
         for part in value.values() if isinstance(value, dict) else value:
-            yield from _texts(part)
+            yield from texts_in(part)
 
 
 def _completion(asked: _Json, serial: str, text: str, calls: Mapping[str, _Json]) -> Reply:

@@ -29,6 +29,7 @@ class CheckCell(FaultKeys):
     model: str = "null"  # its script
     env: str = "{}"  # a secret's value is null here
     secret_env: Annotated[str, Field(exclude=True, repr=False)] = "{}"
+    keep_saver: bool = False
     offline: bool = False
     allow_hosts: str = "[]"
     allow_programs: str = "[]"
@@ -48,13 +49,14 @@ class CheckCell(FaultKeys):
         key = self.key or ("idempotency_key" if self.sink == "idempotent" else "")
         return {
             **super().options(),
-            **self.model_dump(include={"input", "config", "context"}),
+            **self.model_dump(include={"input", "config", "context", "keep_saver"}),
             "name": self.target.rpartition(":")[2],
             "effects": {n: r for n, r in json.loads(self.effects).items() if not ROUTE.match(n)},
             "routes": self.routes(),
             "receiver": self.has_receiver(),
             **{name: json.loads(getattr(self, name)) for name in _DECODED},
             "key": key,
+            "unsynced": True,
             "saver": "async" if self.saver == "async" else "sync",
         }
 
@@ -105,8 +107,14 @@ class CheckCell(FaultKeys):
         return self.probe == Family.CONTROL
 
     def asleep_ms(self) -> float:
+        if self.keep_saver:
+            return 0  # all trials share the user's database, so they take turns
         waits = self.gate != "none" and self.probe.startswith((Family.KILL, "client: input after"))
         return 1000 * self.lease_s if waits else super().asleep_ms()
+
+    def may_overlap(self) -> bool:
+        """Behind the gate, a lease is timed."""
+        return self.probe.startswith(Family.KILL) and self.gate == "none" and not self.keep_saver
 
     def busy_ms(self) -> float:
         return 60

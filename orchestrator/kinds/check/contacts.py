@@ -5,7 +5,10 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from resumebench.secrets import redact
+
 _MOST_LISTED = 12
+_SLOW_IMPORT_S = 2
 
 
 class Contact(BaseModel):
@@ -15,7 +18,14 @@ class Contact(BaseModel):
     line: str | None
 
 
+class Saver(BaseModel):
+    name: str
+    in_memory: bool
+
+
 class Seen(BaseModel):
+    saver: Saver | None = None  # the graph's own
+    import_s: float = 0
     contacts: list[Contact] = []
     requests: list[str] = []  # to the receiver, and no effect
     unvaried: list[int] = []  # turns of the model's script
@@ -34,6 +44,19 @@ class Seen(BaseModel):
                 "it. A real model may answer otherwise: give that turn a list of replies."
             )
 
+    def notes_on_set_up(self, keep_saver: bool) -> Iterator[str]:
+        if self.saver and not keep_saver:
+            lost = "loses every waiting run at a restart"
+            yield (
+                f"The graph's own {self.saver.name} was replaced by the check's saver. "
+                + (f"Yours {lost}." if self.saver.in_memory else "--keep-saver tests yours.")
+            )
+        if self.import_s > _SLOW_IMPORT_S:
+            yield (
+                f"Importing the workflow is slow ({self.import_s:.0f} s), and each process of the "
+                "check does it. Move slow work into the node that needs it."
+            )
+
     def _listed(self, kind: str, refused: bool) -> str:
         return _listing(
             contact.name + (f" (at {contact.line})" if contact.line else "")
@@ -45,4 +68,4 @@ class Seen(BaseModel):
 def _listing(names: Iterable[str]) -> str:
     listed = list(names)
     more = f" and {len(listed) - _MOST_LISTED} more" if listed[_MOST_LISTED:] else ""
-    return ", ".join(listed[:_MOST_LISTED]) + more
+    return redact(", ".join(listed[:_MOST_LISTED])) + more

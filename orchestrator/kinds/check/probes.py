@@ -9,7 +9,7 @@ from resumebench.analysis.kinds.check.probes import Family, Probe
 from resumebench.analysis.points import Point
 from resumebench.errors import BadInput
 from resumebench.orchestrator.faults.driver import follow
-from resumebench.orchestrator.faults.named import EVERY_FAULT, FAULTS, backends_for
+from resumebench.orchestrator.faults.named import EVERY_FAULT, FAULTS, backends_for, needs_a_store
 from resumebench.orchestrator.faults.receiver import RECEIVER_FAULTS, receiver_schedule
 from resumebench.orchestrator.faults.schedule import Recover, RunTo, Strike
 from resumebench.orchestrator.faults.workers import Kill
@@ -55,6 +55,8 @@ def control(cell: CheckCell, crew: Crew, workflow: OwnWorkflow) -> None:
         "python": host.python if host.kind == "local" else None,
     }
     untested = [*consent.untested(workflow), *clients.untested(workflow)]
+    if cell.keep_saver:
+        untested.append("Faults of the database, since --keep-saver leaves it in your hands.")
     crew.trial.measures.setdefault("untested", []).extend(untested)
     client = Client.begin(crew, workflow)
     for number in range(len(workflow.questions) + 1):
@@ -152,7 +154,8 @@ def _probes(lab: Lab, cell: CheckCell, workflow: OwnWorkflow, kills: bool) -> di
     # A new container would lack the project, and kill_winner races from the first question on.
     unfit = ("none", "container_kill", *([] if workflow.effects[1] else ["kill_winner"]))
     for name in USUAL_FAULTS if cell.fault == EVERY_FAULT else [cell.fault]:
-        if cell.backend in backends_for(name) and name not in unfit:
+        fits = not needs_a_store(name) if cell.keep_saver else cell.backend in backends_for(name)
+        if fits and name not in unfit:
             probes[Probe(Family.FAULT, name)] = fault
     for route in cell.routes() if cell.fault in (EVERY_FAULT, "none") else ():
         for name in RECEIVER_FAULTS:

@@ -49,9 +49,11 @@ print(json.dumps([name for name in sys.argv[1:] if missing(name)]))
 _MODULE = """\
 import sys
 sys.path.extend({overlay!r})
-from resumebench.scenarios.check.subject import Module
+from resumebench.scenarios.check.release import require_recent_langgraph
+require_recent_langgraph()
+from resumebench.scenarios.check.module import Module
 _module = Module(**{project!r})
-preload, open = _module.preload, _module.open
+preload, before_fork, open = _module.preload, _module.before_fork, _module.open
 """
 
 
@@ -113,7 +115,7 @@ def _project(lab: Lab, connection: Connection, cell: CheckCell) -> dict[str, obj
 def _archive(root: Path) -> bytes:
     buffer, size = io.BytesIO(), 0
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        for count, path in enumerate(_contents(root), 1):
+        for count, path in enumerate(contents(root), 1):
             size += path.stat().st_size
             if size > _MOST_BYTES or count > _MOST_FILES:
                 raise BadInput(
@@ -125,7 +127,7 @@ def _archive(root: Path) -> bytes:
     return buffer.getvalue()
 
 
-def _contents(root: Path) -> Iterator[Path]:
+def contents(root: Path) -> Iterator[Path]:
     """Hidden files stay here, because they hold secrets, and so do environments and runs."""
     for folder, folders, files in os.walk(root):
         folders[:] = [

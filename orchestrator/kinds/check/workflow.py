@@ -7,14 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from resumebench.analysis.history import Call, Due, Emission, Role, State, TrialHistory
+from resumebench.analysis.history import Call, Due, Emission, State, TrialHistory
 from resumebench.analysis.kinds.check.calls import Site, made, site_of
 from resumebench.analysis.kinds.check.checker import as_told, calls_per_site, dues_of, faulty_sites
 from resumebench.analysis.labels import counted
-from resumebench.errors import BadInput, CallFailed, WorkerDied, WorkerHung
+from resumebench.errors import BadInput, CallFailed, WorkerDied
 from resumebench.orchestrator.kinds.check.cell import CheckCell
 from resumebench.orchestrator.kinds.check.contacts import Seen
+from resumebench.orchestrator.kinds.check.opening import open_worker
 from resumebench.orchestrator.kinds.check.project import send_project
+from resumebench.orchestrator.kinds.check.unasked import require_all_asked
 from resumebench.orchestrator.lab import Cell, Crew, Lab, Trial, Worker
 from resumebench.orchestrator.lab.run_trial import run_or_raise
 from resumebench.orchestrator.workflow.client import Client
@@ -85,7 +87,8 @@ class OwnWorkflow:
         return f"{'after' if moment == 'after' else 'before'} {step}"
 
     def discover(self, lab: Lab, cell: Cell) -> WorkflowMap:
-        return discover(lab, self.arm, self, _name)
+        overlap = self.arm.model_copy(update={"probe": "kill"}).may_overlap()
+        return discover(lab, self.arm, self, _name, lab.lanes() if overlap else 1)
 
 
 Protocol = Callable[[CheckCell, Crew, OwnWorkflow], None]
@@ -123,15 +126,8 @@ def _from_plain_runs(lab: Lab, cell: CheckCell) -> OwnWorkflow:
         return _from_plain_runs(lab, cell.model_copy(update=needed.keys))
     requests = _requests(first)
     questions = [call.state for call in requests if call.state and call.state.questions]
-    answers, seen = json.loads(cell.answers), calls_per_site(first)
-    if not questions:
-        raise BadInput(
-            f"{cell.target} finished without asking anything, so there is no approval to check. "
-            "Give an --input that leads to an interrupt(), and name no function that asks as the "
-            "--effect, since that is replaced." + "".join(f"\n{n}" for n in first.measures["notes"])
-        )
-    if len(answers) > len(questions):
-        raise BadInput(f"--answer is given {len(answers)} times, for {len(questions)} questions.")
+    seen = calls_per_site(first)
+    require_all_asked(cell, first, questions)
     _check_names(cell, {site.step for site in seen}, len(questions))
     fires = json.loads(cell.fires)
     due = as_told(seen, fires)
@@ -200,7 +196,7 @@ def _points_of_effects(
 
 
 def _walk(cell: CheckCell, crew: Crew, trial: Trial) -> None:
-    worker = _open(cell, crew)
+    worker = open_worker(cell, crew)
     described = worker.call("describe").value()
     if described["gated"] and cell.gate == "none":
         raise _Reopen(gate="resumegate")
@@ -213,14 +209,20 @@ def _walk(cell: CheckCell, crew: Crew, trial: Trial) -> None:
     try:
         _answer_all(cell, crew, worker)
     except BadInput as error:
-        raise BadInput("\n".join([str(error), *_notes(worker)])) from None
-    trial.measures["notes"] = _notes(worker)
+        raise BadInput("\n".join([str(error), *_seen(worker).notes()])) from None
+    seen = _seen(worker)
+    trial.measures["notes"] = [*seen.notes(), *seen.notes_on_set_up(cell.keep_saver)]
+    if cell.keep_saver and seen.saver and seen.saver.in_memory:
+        raise BadInput(
+            "--keep-saver: InMemorySaver loses every waiting run with its process, so no other "
+            "worker could go on with one. Use a saver that stores them, or leave the option out."
+        )
 
 
-def _notes(worker: Worker) -> list[str]:
+def _seen(worker: Worker) -> Seen:
     if worker.process.ended or not (look := worker.call("seen")).ends_within(_LOOK_S):
-        return []
-    return [redact(note) for note in Seen(**look.value()).notes()]
+        return Seen()
+    return Seen(**look.value())
 
 
 def _answer_all(cell: CheckCell, crew: Crew, worker: Worker) -> None:
@@ -241,17 +243,6 @@ def _answer_all(cell: CheckCell, crew: Crew, worker: Worker) -> None:
                 f"{cell.target} still asks after {MOST_QUESTIONS} answers, which is the limit. "
                 f'Does node "{call.state.detail["node"]}" accept the last --answer?'
             )
-
-
-def _open(cell: CheckCell, crew: Crew) -> Worker:
-    try:
-        return crew.worker(Role.OWNER)
-    except CallFailed as error:
-        if error.raised == "WorkflowError":
-            raise BadInput(error.said) from None
-        raise
-    except WorkerHung as error:
-        raise BadInput(f"Importing {cell.target} hangs: {error.without_log()}") from None
 
 
 def _hang(cell: CheckCell, worker: Worker, doing: str) -> str:

@@ -22,6 +22,8 @@ STEPS = frozenset({APPROVED_STEP}.union(*STEPS_BEFORE_QUESTION.values()))
 
 _OPERATIONS = ("get_tuple", "put", "put_writes")
 _SQLITE_DEFAULT_TIMEOUT_S = 5
+# What a killed process has written survives it all the same. Only a power cut would tell.
+_UNSYNCED = "PRAGMA synchronous = OFF"
 _DRIVERS = (
     "langgraph.checkpoint.sqlite.aio",
     "langgraph.checkpoint.postgres.aio",
@@ -42,6 +44,8 @@ def open_saver(setup: Setup, probe: Probe) -> Any:
 
         stock = SqliteSaver
         connection = sqlite3.connect(setup.address, _busy_timeout_s(setup), check_same_thread=False)
+        if setup.options.get("unsynced"):
+            connection.execute(_UNSYNCED)
     else:
         import psycopg
         from langgraph.checkpoint.postgres import PostgresSaver
@@ -52,7 +56,7 @@ def open_saver(setup: Setup, probe: Probe) -> Any:
             connection = ConnectionPool(setup.address, open=True, **_pool_options(setup))
         else:
             connection = psycopg.connect(setup.address, **_connection_options(setup))
-    saver = _construct(_watched(stock, setup, probe, ""), connection, setup)
+    saver = _construct(with_points(stock, setup, probe, ""), connection, setup)
     # SQLite's setup is per connection, and would otherwise run inside the first timed call.
     if setup.first or setup.backend == "sqlite":
         saver.setup()
@@ -68,6 +72,8 @@ async def open_async_saver(setup: Setup, probe: Probe) -> Any:
 
         stock = AsyncSqliteSaver
         connection = await aiosqlite.connect(setup.address, timeout=_busy_timeout_s(setup))
+        if setup.options.get("unsynced"):
+            await connection.execute(_UNSYNCED)
     else:
         from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
         from psycopg import AsyncConnection
@@ -79,7 +85,7 @@ async def open_async_saver(setup: Setup, probe: Probe) -> Any:
             await connection.open()
         else:
             connection = await AsyncConnection.connect(setup.address, **_connection_options(setup))
-    saver = _construct(_watched(stock, setup, probe, "a"), connection, setup)
+    saver = _construct(with_points(stock, setup, probe, "a"), connection, setup)
     if setup.first or setup.backend == "sqlite":
         await saver.setup()
     return saver
@@ -161,7 +167,7 @@ def _author(writes: dict[str, Any], task_path: str) -> str:
     return "answer" if "__resume__" in writes else "start"
 
 
-def _watched(stock: type, setup: Setup, probe: Probe, prefix: str) -> type:
+def with_points(stock: type, setup: Setup, probe: Probe, prefix: str) -> type:
     """Only crashes need points, and resumegate's are in gate.py. It takes a slower path on
     a subclass, so the saver stays stock wherever it can."""
     if not setup.options.get("crashes") or setup.gate == "resumegate":

@@ -1,0 +1,35 @@
+"""The command `init`."""
+
+from typing import Annotated
+
+import typer
+
+from resumebench.orchestrator.cli import command
+from resumebench.orchestrator.cli.check import Answers, Env, Input, Model, Python
+
+_WARNING = "The workflow runs once, offline. What it does to this machine's files, it really does."
+
+
+def init(
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE.py:NAME", help="Default: the graph found here.", show_default=False
+        ),
+    ] = "",
+    input_json: Input = "",
+    answer: Answers = None,
+    env: Env = None,
+    model: Model = "",
+    python: Python = "",
+) -> None:
+    """Find your graph, run it once offline, and write its check's options to pyproject.toml."""
+    with command.explained_errors():
+        from resumebench.orchestrator.plan.check_options import Options
+        from resumebench.orchestrator.run.init import init as run_init
+
+        command.complain(_WARNING)
+        done = run_init(
+            Options(target, input_json, answer or (), env=env or (), model=model, python=python)
+        )
+        print("Added to pyproject.toml:", "", done.table, *done.advice, sep="\n")

@@ -1,0 +1,259 @@
+"""What a workflow finds around it in a check: the network, a store, a saver, and `init`."""
+
+import contextlib
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+import resumebench
+from resumebench.errors import BadInput
+from resumebench.orchestrator.plan.finding_graphs import graphs_in
+
+BANK = """\
+def charge(item):
+    print(item, file=open("really-paid", "a"))
+
+def refund(item):
+    raise NotImplementedError
+"""
+HEAD = """\
+import bank
+from langgraph.graph import START, StateGraph
+from langgraph.types import interrupt
+
+def chain(*nodes):
+    return StateGraph(dict).add_sequence(nodes).add_edge(START, nodes[0].__name__)
+
+def pay(state):
+    if interrupt("Pay?"):
+        bank.charge("mug")
+"""
+REACHING_OUT = """
+import asyncio, contextlib, psycopg, socket, subprocess
+
+def reach(state):
+    for attempt in (
+        lambda: socket.create_connection(("127.0.0.2", state["ports"][0])),
+        lambda: asyncio.run(asyncio.open_connection("127.0.0.3", state["ports"][1])),
+        lambda: psycopg.connect(host="127.0.0.4", port=state["ports"][2], connect_timeout=1),
+        lambda: subprocess.run(["touch", "started"]),
+    )[: state["attempts"]]:
+        with contextlib.suppress(OSError):
+            attempt()
+
+graph = chain(reach, pay)
+"""
+WRAPPED_TOOL = """
+from langchain_core.messages import AIMessage, ToolMessage
+from langgraph.errors import GraphBubbleUp
+from langgraph.graph import MessagesState
+from langgraph.prebuilt import ToolNode
+
+def buy():
+    "Buy a mug."
+    pay({})
+
+def forgiving(request, run):
+    try:
+        return run(request)
+    except %s:
+        raise
+    except Exception as error:
+        return ToolMessage(str(error), tool_call_id="1")
+
+def model(state):
+    return {"messages": AIMessage("", tool_calls=[{"name": "buy", "args": {}, "id": "1"}])}
+
+tools = ("tools", ToolNode([buy], wrap_tool_call=forgiving))
+graph = StateGraph(MessagesState).add_sequence([model, tools]).add_edge(START, "model")
+"""
+OWN_SAVER = """
+import json, sqlite3
+from langgraph.checkpoint.sqlite import SqliteSaver
+
+class AuditedSaver(SqliteSaver):
+    def put_writes(self, config, writes, *args, **kwargs):
+        json.dumps([value for _, value in writes], default=%s)
+        super().put_writes(config, writes, *args, **kwargs)
+
+saver = AuditedSaver(sqlite3.connect("own.db", check_same_thread=False))
+graph = chain(pay).compile(saver)
+"""
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("bank.py").write_text(BANK)
+    return lambda body: Path("app.py").write_text(HEAD + body)
+
+
+@pytest.fixture
+def check(write):
+    def run(body, effects=("bank:charge",), **options):
+        write(body)
+        return resumebench.check("app.py:graph", effects=effects, **{"probe": "control", **options})
+
+    return run
+
+
+@pytest.fixture
+def servers():
+    with contextlib.ExitStack() as scope:
+        yield [scope.enter_context(socket.create_server((f"127.0.0.{n}", 0))) for n in (2, 3, 4)]
+
+
+def was_reached(server):
+    server.setblocking(False)
+    with contextlib.suppress(BlockingIOError), server.accept()[0]:
+        return True
+    return False
+
+
+def said(checked):
+    return " ".join([*checked.summary["warnings"], *checked.summary["notes"]])
+
+
+def test_offline_lets_through_only_what_is_allowed(check, servers):
+    ports = [server.getsockname()[1] for server in servers]
+    given = {"ports": ports, "attempts": 4}
+    checked = check(REACHING_OUT, input=given, allow_hosts=[f"127.0.0.3:{ports[1]}"])
+    assert list(map(was_reached, servers)) == [False, True, False]
+    assert not Path("started").exists()
+    assert f"contacted 127.0.0.3:{ports[1]}" in said(checked)
+    assert f"refused 127.0.0.2:{ports[0]} (at app.py:16), 127.0.0.4:{ports[2]}" in said(checked)
+    assert "refused touch (at app.py:19). --allow-program" in said(checked)
+
+
+def test_a_misnamed_effect_pays_once_and_the_hosts_are_listed(check, servers):
+    port = servers[0].getsockname()[1]
+    body = REACHING_OUT + "graph = chain(reach, pay, lambda state: bank.refund('mug'))"
+    effects = ["bank:refund", "app:chain_"]
+    given = {"ports": [port], "attempts": 1}
+    checked = check(f"{body}\ndef chain_(): pass", effects, input=given, probe="all")
+    assert checked.exit_status == 3
+    assert "chain_ never fired" in repr(checked)
+    assert Path("really-paid").read_text() == "mug\n"
+    assert f"contacted 127.0.0.2:{port} (at app.py:16), for real" in said(checked)
+
+
+def test_a_store_outlives_the_process_that_wrote_to_it(check, backend):
+    body = """
+def note(state, store):
+    store.put(("limits",), "mug", {"cents": 900})
+
+async def settle(state, store):
+    assert (await store.aget(("limits",), "mug")).value == {"cents": 900}
+
+graph = chain(note, pay, settle)
+"""
+    assert check(body, backend=backend, offline=True)
+
+
+def test_a_saver_that_fails_on_questions_is_found_when_it_is_kept(check):
+    assert "own AuditedSaver was replaced" in said(check(OWN_SAVER % None))
+    with pytest.raises(BadInput, match=r"(?s)in put_writes.*Interrupt is not JSON serializable"):
+        check(OWN_SAVER % None, keep_saver=True)
+
+
+def test_a_sound_saver_is_kept_and_killed_at_its_writes(check):
+    checked = check(OWN_SAVER % "str", keep_saver=True, probe="kill: after put 1")
+    assert checked
+    assert len(checked.summary["cells"]) == 2
+    assert "replaced" not in said(checked)
+
+
+def test_a_swallowed_interrupt_is_named_and_its_twin_passes(check):
+    with pytest.raises(BadInput, match=r'app.py:9: interrupt\(\) .* "tools" and swallowed'):
+        check(WRAPPED_TOOL % "()", input={"messages": []})
+    assert check(WRAPPED_TOOL % "GraphBubbleUp", input={"messages": []})
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "told"),
+    [
+        ("graph = chain(pay)", {"answers": [True, True]}, "answer 2 is never asked for"),
+        ("import time; time.sleep(600)", {"timeout_s": 1}, "Importing .* is slow.*timeout_s"),
+        (
+            "def quiet(state):\n  try: interrupt('Mail?')\n  except Exception: pass\n"
+            "graph = chain(quiet, pay)",
+            {},
+            '"quiet" and swallowed',
+        ),
+    ],
+)
+def test_bad_input_has_its_own_message(check, body, options, told):
+    with pytest.raises(BadInput, match=told):
+        check(body, **options)
+
+
+@pytest.mark.parametrize(
+    ("release", "gate", "told"),
+    [
+        ("0.5.4", "none", "needs LangGraph 0.6 or later"),
+        ("1.1.6", "resumegate", "needs LangGraph 1.2.9"),
+    ],
+)
+def test_a_langgraph_that_is_too_old_is_named(check, tmp_path, monkeypatch, release, gate, told):
+    (record := tmp_path / "site" / f"langgraph-{release}.dist-info").mkdir(parents=True)
+    (record / "METADATA").write_text(f"Name: langgraph\nVersion: {release}\n")
+    monkeypatch.setenv("PYTHONPATH", str(record.parent))
+    with pytest.raises(BadInput, match=f"{told}.*{release}"):
+        check("graph = chain(pay)", gate=gate, python=sys.executable)
+
+
+def test_a_locked_store_lands_on_an_async_workflow(check):
+    body = "async def apay(state): pay(state)\ngraph = chain(apay)"
+    checked = check(body, probe="fault: sqlite_locked", gate=["none", "resumegate"])
+    assert not checked.failures
+    assert "inconclusive" not in {cell["verdict"] for cell in checked.summary["cells"]}
+
+
+def test_init_writes_options_that_check_runs_on(write, cli):
+    write("def undo(state): bank.refund('mug')\ngraph = chain(pay, undo).compile()")
+    Path("pyproject.toml").write_text('[project]\nname = "shop"')
+    done = cli("init")
+    assert done.returncode == 0, done.stderr
+    kept = Path("pyproject.toml").read_text()
+    assert kept.startswith(
+        '[project]\nname = "shop"\n\n[tool.resumebench]\ntarget = "app.py:graph"'
+    )
+    assert "# pay asks: Pay?\n    true," in kept
+    assert '    "bank:charge",' in kept and '    "bank:refund",' in kept
+    assert resumebench.check(probe="control")
+    assert "already" in cli("init").stderr
+
+
+def test_init_scripts_an_agents_model_and_runs_none_of_its_tools(write, cli):
+    write("""
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_openai import ChatOpenAI
+
+def buy(item: str, count: int):
+    "Buy something."
+    bank.charge(item)
+
+agent = create_agent(ChatOpenAI(), [buy], middleware=[HumanInTheLoopMiddleware({"buy": True})])
+""")
+    done = cli("init")
+    assert done.returncode == 0, done.stderr
+    assert """'{"decisions": [{"type": "approve"}]}',""" in done.stdout
+    assert '"args": {"item": "example", "count": 1}' in done.stdout
+    assert '    "app:buy",' in done.stdout
+    assert not Path("really-paid").exists()
+
+
+def test_the_graph_that_asks_is_found_first(tmp_path):
+    for name, source in {
+        "pattern.py": "import re\nword = re.compile('interrupt')",
+        "plain.py": "graph = builder.compile()",
+        "broken.py": "graph = compile(",
+        "tests/test_it.py": "graph = builder.compile(interrupt_before=['pay'])",
+        "shop/flow.py": "interrupt\ndef build(): return StateGraph(S).compile()\napp = build()",
+    }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(source)
+    assert graphs_in(tmp_path)[:3] == ["shop/flow.py:app", "shop/flow.py:build", "plain.py:graph"]
