@@ -55,11 +55,11 @@ def main() -> None:
         processor[name] = median(cost.processor_s / cost.probes for cost in rounds)
         print(
             f"{name}: {rounds[0].probes} probes in {median(c.wall_s for c in rounds):.1f} s. Each "
-            f"takes {wall[name] * 1000:.0f} ms, and {processor[name] * 1000:.0f} ms of processor time"
+            f"takes {wall[name] * 1000:.0f} ms, and {processor[name] * 1000:.0f} ms of CPU time"
         )
     print(
         f"a probe takes {wall['this'] / wall['earlier']:.2f} of the time (target: at most 0.5), "
-        f"and {processor['this'] / processor['earlier']:.2f} of the processor time"
+        f"and {processor['this'] / processor['earlier']:.2f} of the CPU time"
     )
 
 

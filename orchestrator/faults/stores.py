@@ -9,6 +9,7 @@ from typing import Any, cast
 from resumebench.hosts.backends import Crashable, Relayable
 from resumebench.hosts.backends.pgbouncer import find_pgbouncer, open_bouncer
 from resumebench.orchestrator.faults.fault import Aim, Fault, Site
+from resumebench.orchestrator.lab import Missed
 from resumebench.scenarios.subjects.interface import Unsupported
 
 
@@ -105,7 +106,9 @@ class LockStore(Fault):
 
     @contextmanager
     def strike(self, aim: Aim) -> Iterator[None]:
-        if not _ask(aim, "lock_sqlite"):
+        if (locking := aim.site.saboteur.call("lock_sqlite")).wait().status == "failed":
+            raise Missed(f"SQLite could not be locked: {locking.wait().error}")
+        if not locking.value():
             raise Unsupported("the subject keeps no SQLite database at the store's address")
         aim.landed(on="sqlite")
         yield

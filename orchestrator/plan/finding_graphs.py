@@ -46,12 +46,13 @@ def _graphs(source: bytes) -> Iterator[tuple[int, int, str]]:
         return
     factories = set(_COMPILERS)
     for node in ast.parse(source).body:
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             if any(_called(decorator) == "entrypoint" for decorator in node.decorator_list):
                 yield 0, node.lineno, node.name
             elif any(_called(inner) in (*_COMPILERS, "StateGraph") for inner in ast.walk(node)):
                 factories.add(node.name)
-                if any(isinstance(inner, ast.Return | ast.Yield) for inner in ast.walk(node)):
+                gives = ast.Return | ast.Yield | ast.ClassDef
+                if any(isinstance(inner, gives) for inner in ast.walk(node)):
                     yield 1, node.lineno, node.name
         elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             called = set(map(_called, ast.walk(node.value)))

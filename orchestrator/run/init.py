@@ -45,10 +45,11 @@ def init(options: Options) -> Initialised:
         how = f"failed before its first question.\n{found.failure}" if found.failure else "ended."
         advice = "Give it an --input, or a --model, that leads to an interrupt()."
         head = f"{options.target} asked nothing on the input {json.dumps(found.input)[:300]}: it"
-        raise BadInput("\n".join([f"{head} {how}", *found.notes(), advice, *others]))
+        said = [f"Its model said: {_script(found)}"] if found.script else []
+        raise BadInput(redact("\n".join([f"{head} {how}", *found.notes(), *said, advice, *others])))
     table = "\n".join(["[tool.resumebench]", *_lines(options, cell, found), ""])
     _append(table)
-    return Initialised(table, [*_advice(found), *others])
+    return Initialised(table, [*_left_out(cell), *_advice(found), *others])
 
 
 def _lines(options: Options, cell: CheckCell, found: Surveyed) -> Iterator[str]:
@@ -67,7 +68,7 @@ def _lines(options: Options, cell: CheckCell, found: Surveyed) -> Iterator[str]:
         yield f"model = {_text(options.model)}"
     elif found.script:
         yield "# Made up from the tools and forms that the model was offered."
-        yield f"model = {_json([_short(turn[0]) for turn in found.script])}"
+        yield f"model = {_text(_script(found))}"
     yield "answer = ["
     for question in found.questions:
         yield f"    {_comment(f'{question.node} asks: {question.text}')}"
@@ -78,6 +79,11 @@ def _lines(options: Options, cell: CheckCell, found: Surveyed) -> Iterator[str]:
         off = "" if candidate in found.likeliest() else "# "
         yield f"    {off}{_text(candidate.reference)},  # {REASONS[candidate.reason]}"
     yield "]"
+
+
+def _left_out(cell: CheckCell) -> Iterator[str]:
+    if secrets := json.loads(cell.secret_env):
+        yield f"Not written, as it may be secret: {', '.join(secrets)}. Export it, or give --env."
 
 
 def _advice(found: Surveyed) -> Iterator[str]:
@@ -91,6 +97,18 @@ def _advice(found: Surveyed) -> Iterator[str]:
             'its client at the receiver, and name the request: effect = ["POST /path"].'
         )
     yield "Make sure that `effect` has every call that must not happen. Then: resumebench check"
+
+
+def _script(found: Surveyed) -> str:
+    """Without the tools that are no effect, which a check would run on made-up arguments."""
+    unnamed = {
+        c.reference.rpartition(":")[2] for c in found.candidates if c not in found.likeliest()
+    }
+    lines = [
+        {**line, "tool_calls": [c for c in line["tool_calls"] if c["name"] not in unnamed]}
+        for line, *_ in found.script
+    ]
+    return json.dumps([_short(line) for line in lines if any(line.values())], ensure_ascii=False)
 
 
 def _short(line: Mapping[str, Any]) -> Any:

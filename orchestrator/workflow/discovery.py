@@ -16,12 +16,16 @@ from resumebench.orchestrator.workflow.interface import Place, Workflow, Workflo
 _PLAIN_RUNS = 3
 
 
-def discover(lab: Lab, arm: Cell, workflow: Workflow, name: Callable[[Place], str], lanes: int = 1) -> WorkflowMap:
+def discover(
+    lab: Lab, arm: Cell, workflow: Workflow, name: Callable[[Place], str], lanes: int = 1
+) -> WorkflowMap:
     """`name` is asked for the places between requests, and for a point that comes up again."""
     return lab.once(("map", arm), lambda: _map(lab, arm, workflow, name, lanes))
 
 
-def _map(lab: Lab, arm: Cell, workflow: Workflow, name: Callable[[Place], str], lanes: int) -> WorkflowMap:
+def _map(
+    lab: Lab, arm: Cell, workflow: Workflow, name: Callable[[Place], str], lanes: int
+) -> WorkflowMap:
     lab.progress(f"finding the points of {arm.subject} on {arm.backend}, {arm.gate}")
 
     def dry_runs(holds: Sequence[Place | None]) -> list[TrialHistory]:

@@ -2,7 +2,12 @@
 
 from typing import Any
 
-from resumebench.scenarios.check.project import Project, WorkflowError, preload_libraries
+from resumebench.scenarios.check.project import (
+    Project,
+    WorkflowError,
+    count_as_libraries,
+    preload_libraries,
+)
 from resumebench.scenarios.check.subject import OwnWorkflow
 from resumebench.scenarios.check.surroundings import Surroundings
 from resumebench.scenarios.check.survey import Survey
@@ -11,7 +16,8 @@ from resumebench.scenarios.subjects.langgraph import subject as langgraph
 
 
 class Module:
-    def __init__(self, around: dict[str, Any], **project: Any) -> None:
+    def __init__(self, overlay: list[str], around: dict[str, Any], **project: Any) -> None:
+        count_as_libraries(overlay)
         self._around = Surroundings(project["entry"], **around)
         self._project = Project(**project)
 

@@ -17,7 +17,7 @@ from types import ModuleType
 import resumebench
 
 _OURS = Path(resumebench.__file__).parents[1]
-_NOT_THE_USERS = (f"{_OURS}{os.sep}", f"{sysconfig.get_path('stdlib')}{os.sep}", "<")
+_not_the_users = [f"{_OURS}{os.sep}", f"{sysconfig.get_path('stdlib')}{os.sep}", "<"]
 _MOST_FILES = 2000
 
 
@@ -138,9 +138,13 @@ def preload_libraries(project: Project) -> None:
                 importlib.import_module(name)
 
 
+def count_as_libraries(folders: Iterable[str]) -> None:
+    _not_the_users.extend(f"{folder}{os.sep}" for folder in folders)
+
+
 def is_users(file: str) -> bool:
     installed = "site-packages" in file or "dist-packages" in file
-    return not installed and not file.startswith(_NOT_THE_USERS)
+    return not installed and not file.startswith(tuple(_not_the_users))
 
 
 def users_line() -> tuple[str, int] | None:

@@ -27,7 +27,12 @@ class Surroundings:
     """Each worker has a receiver of its own, so that a request is known to be that worker's."""
 
     def __init__(
-        self, entry: str, env: Mapping[str, str | None], offline: bool, hosts: list[str], programs: list[str]
+        self,
+        entry: str,
+        env: Mapping[str, str | None],
+        offline: bool,
+        hosts: list[str],
+        programs: list[str],
     ) -> None:
         self.late_imports = LateImports(entry.partition(".")[0])
         self._env = env  # None is a secret that a replay lacks

@@ -80,10 +80,10 @@ class Survey(OwnWorkflow):
         callers = [f.f_code for f, _ in traceback.walk_stack(frame) if f.f_code in self._names]
         if code.co_name == "interrupt":
             self._askers.update(callers)
-        elif (
-            self._name(code, frame.f_globals) and self._questions and len({*callers} - {code}) == 1
-        ):
-            self._reasons.setdefault(code, "called")
+        elif self._name(code, frame.f_globals) and self._questions:
+            by_a_node = len({*callers} - {code}) == 1
+            if by_a_node and not code.co_name.startswith("_"):
+                self._reasons.setdefault(code, "called")
 
     def _name(self, code: CodeType, namespace: dict[str, Any]) -> bool:
         """Note what --effect would call it, if it can be named."""

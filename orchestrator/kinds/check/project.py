@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from packaging.version import Version
+
 from resumebench.errors import BadInput
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.environments import Environment, interpreter
@@ -26,6 +28,8 @@ _SAVERS = {
     "sqlite": {
         "langgraph.checkpoint.sqlite": "langgraph-checkpoint-sqlite",
         "aiosqlite": "aiosqlite",
+        "sqlite_vec": "sqlite-vec",  # this and orjson are for the `store`
+        "orjson": "orjson",
     },
     "postgres": {
         "langgraph.checkpoint.postgres": "langgraph-checkpoint-postgres",
@@ -36,14 +40,16 @@ _SAVERS = {
     },
 }
 _WHAT_IS_MISSING = """\
-import importlib.util, json, sys
+import importlib.metadata, importlib.util, json, sys
 def missing(name):
     try:
         return importlib.util.find_spec(name) is None
     except ImportError:
         return True
 sys.path[:] = filter(None, sys.path)
-print(json.dumps([name for name in sys.argv[1:] if missing(name)]))
+lacking = [name for name in sys.argv[1:] if missing(name)]
+base = "0" if "langgraph" in lacking else importlib.metadata.version("langgraph-checkpoint")
+print(json.dumps([lacking, base]))
 """
 # langgraph is a namespace package, so the savers are found beside it once they are on the path.
 _MODULE = """\
@@ -52,7 +58,7 @@ sys.path.extend({overlay!r})
 from resumebench.scenarios.check.release import require_recent_langgraph
 require_recent_langgraph()
 from resumebench.scenarios.check.module import Module
-_module = Module(**{project!r})
+_module = Module({overlay!r}, **{project!r})
 preload, before_fork, open = _module.preload, _module.before_fork, _module.open
 """
 
@@ -141,6 +147,15 @@ def contents(root: Path) -> Iterator[Path]:
         yield from (path for path in paths if path.is_file() or path.is_dir())
 
 
+def _fitting(distribution: str, base: Version) -> str:
+    """Our own release of it, unless the project's langgraph-checkpoint is too old for that."""
+    if distribution.startswith("langgraph") and base < Version("4.1"):
+        return f"{distribution}<{3 if base.major < 3 else 3.1}"
+    if distribution == "aiosqlite" and base.major < 3:
+        return "aiosqlite<0.22"
+    return f"{distribution}=={importlib.metadata.version(distribution)}"
+
+
 def _overlay(lab: Lab, connection: Connection, backend: str) -> list[str]:
     if not (python := connection.host.python):
         return []
@@ -150,7 +165,7 @@ def _overlay(lab: Lab, connection: Connection, backend: str) -> list[str]:
     )
     if process.wait(_STEP_S) != 0:
         raise BadInput(str(process.failure(f"could not run {python}.")))
-    missing = json.loads(process.lines[-1])
+    missing, base = json.loads(process.lines[-1])
     if "langgraph" in missing:
         raise BadInput(
             f'host "{connection.host.name}": {python} has no LangGraph. '
@@ -160,6 +175,6 @@ def _overlay(lab: Lab, connection: Connection, backend: str) -> list[str]:
         missing.remove("psycopg_binary")  # it would have to match their psycopg exactly
     if not missing:
         return []
-    wanted = tuple(f"{savers[m]}=={importlib.metadata.version(savers[m])}" for m in missing)
+    wanted = tuple(_fitting(savers[module], Version(base)) for module in missing)
     lab.progress(f"laying {', '.join(savers[m] for m in missing)} beside {python}")
     return list(interpreter(connection, Environment(overlay=wanted)).paths)

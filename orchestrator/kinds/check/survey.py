@@ -22,7 +22,6 @@ REASONS = {
     "called": "called after an answer",
     "early tool": "a tool that ran before any answer",
 }
-_BY_LIKELIHOOD = (("connects", "raised", "tool", "called"), ("unasked tool",))
 
 
 class Asked(BaseModel):
@@ -44,8 +43,10 @@ class Surveyed(Seen):
     failure: str
 
     def likeliest(self) -> list[Candidate]:
-        ranks = ([c for c in self.candidates if c.reason in reasons] for reasons in _BY_LIKELIHOOD)
-        return next(filter(None, ranks), [])
+        """An agent acts through its tools, so there its other functions are left out."""
+        seen = {candidate.reason for candidate in self.candidates}
+        acts = next((reason for reason in ("tool", "unasked tool") if reason in seen), "called")
+        return [c for c in self.candidates if c.reason in ("connects", "raised", acts)]
 
 
 def survey(

@@ -28,7 +28,11 @@ from resumebench.spelling import unknown
 
 MOST_QUESTIONS = 20
 BREAKPOINT = "breakpoint "  # begins the id of a question that is one
-_NEEDS_ASYNC = ("No synchronous function provided", "does not support sync invocation")
+_NEEDS_ASYNC = (
+    "No synchronous function provided",
+    "does not support sync invocation",
+    "Synchronous implementation of",
+)
 _LOOK_S = 5
 
 

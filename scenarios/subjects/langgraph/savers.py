@@ -71,7 +71,11 @@ async def open_async_saver(setup: Setup, probe: Probe) -> Any:
         from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
         stock = AsyncSqliteSaver
-        connection = await aiosqlite.connect(setup.address, timeout=_busy_timeout_s(setup))
+        # A step that is held on the loop would keep a write from its commit, and so keep the lock
+        # from the fault that is to take it.
+        commits: Any = {"isolation_level": None} if "store_timeout_s" in setup.options else {}
+        timeout_s = _busy_timeout_s(setup)
+        connection = await aiosqlite.connect(setup.address, timeout=timeout_s, **commits)
         if setup.options.get("unsynced"):
             await connection.execute(_UNSYNCED)
     else:

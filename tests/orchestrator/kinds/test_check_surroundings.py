@@ -69,6 +69,25 @@ def model(state):
 tools = ("tools", ToolNode([buy], wrap_tool_call=forgiving))
 graph = StateGraph(MessagesState).add_sequence([model, tools]).add_edge(START, "model")
 """
+BLOCKS_ITS_LOOP = """
+import aiosqlite, asyncio
+
+def ask(state):
+    return {"yes": interrupt("Pay?")}
+
+async def settle(state):
+    committing.clear()
+    await asyncio.wait([asyncio.ensure_future(committing.wait())], timeout=0.3)
+    bank.charge("mug")
+
+async def commit(connection, commit=aiosqlite.Connection.commit):
+    committing.set()
+    await asyncio.sleep(0.02)
+    await commit(connection)
+
+committing, aiosqlite.Connection.commit = asyncio.Event(), commit
+graph = chain(ask, settle)
+"""
 OWN_SAVER = """
 import json, sqlite3
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -205,8 +224,8 @@ def test_a_langgraph_that_is_too_old_is_named(check, tmp_path, monkeypatch, rele
 
 
 def test_a_locked_store_lands_on_an_async_workflow(check):
-    body = "async def apay(state): pay(state)\ngraph = chain(apay)"
-    checked = check(body, probe="fault: sqlite_locked", gate=["none", "resumegate"])
+    """The payment blocks the event loop, at a moment when a write awaits its commit there."""
+    checked = check(BLOCKS_ITS_LOOP, probe="fault: sqlite_locked", saver="async")
     assert not checked.failures
     assert "inconclusive" not in {cell["verdict"] for cell in checked.summary["cells"]}
 
