@@ -40,9 +40,15 @@ def _as_json(value: Any, info: ValidationInfo) -> str:
             return f"@{Path(str(info.context), value[1:])}"
         if value.lstrip().startswith(("{", "[", '"')) or value in ("true", "false", "null"):
             return value
-        if info.field_name == "returns" and (_NAMED.match(value) or _FACTORY.fullmatch(value)):
+        if info.field_name == "returns" and (_NAMED.match(value) or _is_a_factory(value, info)):
             return value
     return json.dumps(value, default=str)
+
+
+def _is_a_factory(text: str, info: ValidationInfo) -> bool:
+    """Other text that has a colon is a value."""
+    module = text.rpartition(":")[0].removesuffix(".py").replace(".", "/")
+    return bool(_FACTORY.fullmatch(text)) and Path(str(info.context), f"{module}.py").is_file()
 
 
 def _as_path(text: str, info: ValidationInfo) -> str:

@@ -190,6 +190,8 @@ def expand(cells: Sequence[CheckCell], lab: Lab) -> list[CheckCell]:
             keys = {"probe": str(probe), "gate": workflow.arm.gate, "saver": workflow.arm.saver}
             keys["fault"] = probe.case if probe.case in FAULTS else "none"
             expanded.append(cell.model_copy(update=keys))
+        if workflow.silent:
+            break  # another arm's plain run could pay for real again
     return list(dict.fromkeys(expanded))
 
 

@@ -151,7 +151,13 @@ def test_a_misnamed_effect_pays_once_and_the_hosts_are_listed(check, servers):
     body = REACHING_OUT + "graph = chain(reach, pay, lambda state: bank.refund('mug'))"
     effects = ["bank:refund", "app:chain_"]
     given = {"ports": [port], "attempts": 1}
-    checked = check(f"{body}\ndef chain_(): pass", effects, input=given, probe="all")
+    checked = check(
+        f"{body}\ndef chain_(): pass",
+        effects,
+        input=given,
+        probe="all",
+        gate=["none", "resumegate"],
+    )
     assert checked.exit_status == 3
     assert "chain_ never fired" in repr(checked)
     assert Path("really-paid").read_text() == "mug\n"
