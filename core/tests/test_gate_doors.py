@@ -5,11 +5,13 @@ import gc
 import sqlite3
 from contextlib import closing, suppress
 
+import gate_agents as agents
 import gate_workflows as shapes
 import pytest
 from gate_rig import CONFIG, Client
 from gate_servers import wait_until
 from gate_workflows import Bank, State, chain
+from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphDrained, GraphRecursionError
 from langgraph.graph import START, StateGraph
@@ -17,6 +19,7 @@ from langgraph.runtime import RunControl, get_runtime
 from langgraph.types import Command, Send, interrupt
 
 from resumegate import AlreadyAnswered, Unsupported, WrongState, gated, once
+from resumegate.langchain import OnceMiddleware
 
 echoing = shapes.one_node(lambda question, answer: answer)
 
@@ -283,3 +286,27 @@ def test_two_tasks_cannot_share_one_subgraphs_state(sqlite):
     builder.add_conditional_edges(START, lambda state: [Send("sub", state)] * 2)
     with sqlite.open(builder.compile) as client, pytest.raises(Unsupported, match="together"):
         client.start()
+
+
+@pytest.mark.parametrize("trusted", [(), ("tools",)])
+def test_the_middleware_does_not_vouch_for_a_subagent_without_it(sqlite, trusted):
+    wire = agents.refund_tool(sqlite, after=agents.fails_once(sqlite, TimeoutError()))
+    inner = [create_agent(agents.Model(), [wire])]
+
+    def billing():
+        """Hand over to the billing agent."""
+        return agents.reply(inner[0].invoke(agents.refunds(1)))
+
+    def mail():
+        """Send a mail."""
+
+    def supervisor(saver):
+        middleware = [OnceMiddleware(["mail"])]
+        return create_agent(
+            agents.Model(), [billing, mail], middleware=middleware, checkpointer=saver
+        )
+
+    with sqlite.open(supervisor, replay_safe=trusted) as client:
+        with pytest.raises(TimeoutError):
+            client.invoke(agents.say('[["billing", {}]]'), CONFIG)
+        assert client.state() == ("interrupted" if trusted else "in_doubt")

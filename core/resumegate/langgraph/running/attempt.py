@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +35,8 @@ class Attempt:
     earlier: list[str] = field(default_factory=list)
     holder: Attempt | None = None
     """The planned task that answers for it, which may be itself. None for a subgraph."""
+    distrust: Callable[[], Awaitable[None]] | None = None
+    """If only the middleware makes it replay-safe: stores that it is not, after all."""
     outcome: str | None = None
     """returned, parked, rejected (it could not take its answer), raised or cancelled."""
     lost_a_reply: bool = False

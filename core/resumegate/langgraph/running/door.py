@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphInterrupt
 
+from resumegate.engine.calls import current_call
 from resumegate.engine.errors import Refused, Unsupported
 from resumegate.engine.failures import is_lost_reply
 from resumegate.langgraph.internals import (
@@ -83,6 +85,10 @@ class Door:
         parent = journal.attempts[self._caller] if self._caller else visit.parent
         if planned and visit.keeps_checkpoints:
             await visit.let_in(planned, self._safe, self._replaces)
+        holder = visit.holder
+        # The middleware cannot vouch for a graph that lacks it, unless that runs inside `once`.
+        if holder and holder.distrust and not (visit.is_guarded() or current_call()):
+            await holder.distrust()
         run.check_lease()
         attempt = Attempt(
             run,
@@ -99,6 +105,8 @@ class Door:
         if visit.call_number and not self._caller:
             attempt.seat = f"{visit.call_number}|{attempt.seat}"
         attempt.holder = (parent and parent.holder) or (None if nests else attempt)
+        if planned and attempt.holder is attempt and visit.is_vouched_for(self._name):
+            attempt.distrust = partial(visit.let_in, planned, False, self._replaces)
         attempt.take_over(self._scratchpad, config["configurable"][CONFIG_KEY_SCRATCHPAD])
         journal.began(attempt)
         return attempt

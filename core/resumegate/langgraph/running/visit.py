@@ -16,6 +16,7 @@ from resumegate.langgraph.internals import (
     CONFIG_KEY_RESUMING,
     prepare_next_tasks,
 )
+from resumegate.langgraph.replay_safe import GUARDED
 from resumegate.langgraph.running.attempt import Attempt
 from resumegate.langgraph.running.door import Door, is_handler
 from resumegate.langgraph.stored.adoption import stops_at
@@ -51,6 +52,14 @@ class Visit:
         if self.parent and (self.parent.safe or self.holder):
             return self.parent.safe
         return self.run.gate.settings.replay_safe.covers([*self._path, name], self.loop.specs)
+
+    def is_guarded(self) -> bool:
+        return GUARDED in self.loop.specs
+
+    def is_vouched_for(self, name: str) -> bool:
+        """Whether the middleware, and not the user, calls this node replay-safe."""
+        covers = self.run.gate.settings.replay_safe.covers
+        return self.is_guarded() and not covers([*self._path, name], {})
 
     def enter(self) -> None:
         """Before the loop loads its checkpoint: say whether it goes on from there."""
