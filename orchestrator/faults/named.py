@@ -61,6 +61,10 @@ def _faults_in(name: str) -> list[Fault]:
     return [step.fault for step in FAULTS.get(name, ()) if isinstance(step, Strike)]
 
 
+def hits_other_trials(name: str) -> bool:
+    return any(fault.alone for fault in _faults_in(name))
+
+
 def needs_a_store(name: str) -> bool:
     return any(fault.needs for fault in _faults_in(name))
 
@@ -84,7 +88,7 @@ class FaultKeys(CrashKeys):
     def asleep_ms(self) -> float:
         faults = _faults_in(self.fault)
         waits = any(fault.slow or self.gate != "none" for fault in faults)
-        return 1000 * self.lease_s if waits and not any(fault.alone for fault in faults) else 0
+        return 1000 * self.lease_s if waits and not hits_other_trials(self.fault) else 0
 
     def schedule(self) -> Schedule:
         usual, chosen = Strike(stores.Delay()), Strike(stores.Delay(self.delay_ms))

@@ -40,6 +40,17 @@ def sleeps(cell: Cell) -> bool:
     return cell.isolation == "warm" and cell.asleep_ms() >= _SLEEPER_MS
 
 
+def by_company(slots: Sequence[Slot]) -> tuple[list[Slot], list[Slot], list[Slot]]:
+    """Those that run alone, `overlapping`, and `side_by_side`."""
+    untimed = [slot for slot in slots if slot.cell.may_overlap()]
+    timed = [slot for slot in slots if not slot.cell.may_overlap()]
+    return (
+        [slot for slot in timed if not sleeps(slot.cell)],
+        untimed,
+        [slot for slot in timed if sleeps(slot.cell)],
+    )
+
+
 def overlapping(
     slots: Sequence[Slot], lanes: int, run: Callable[[Slot], TrialResult]
 ) -> Iterator[tuple[Slot, TrialResult]]:

@@ -194,10 +194,7 @@ def _run_all(
     def run(slot: Slot, shared: bool = False) -> TrialResult:
         return run_trial(lab, protocol, slot.cell, slot.index, slot.rep, scenario.seed, shared)
 
-    sleepers = [slot for slot in slots if schedule.sleeps(slot.cell) and not settings.serial]
-    awake = [slot for slot in slots if settings.serial or not schedule.sleeps(slot.cell)]
-    untimed = [slot for slot in awake if slot.cell.may_overlap() and not settings.serial]
-    alone = [slot for slot in awake if settings.serial or not slot.cell.may_overlap()]
+    alone, untimed, sleepers = (slots, [], []) if settings.serial else schedule.by_company(slots)
     cores = min(connection.facts["cores"] for connection in lab.fleet.connections)
     failures: dict[int, str] = {}
     failures_in_a_row: Counter[int] = Counter()

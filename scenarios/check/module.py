@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from resumebench.scenarios.check.around.surroundings import Surroundings
 from resumebench.scenarios.check.project import (
     Project,
     WorkflowError,
@@ -9,7 +10,6 @@ from resumebench.scenarios.check.project import (
     preload_libraries,
 )
 from resumebench.scenarios.check.subject import OwnWorkflow
-from resumebench.scenarios.check.surroundings import Surroundings
 from resumebench.scenarios.check.survey import Survey
 from resumebench.scenarios.subjects.interface import Probe, Setup
 from resumebench.scenarios.subjects.langgraph import subject as langgraph

@@ -15,10 +15,11 @@ from langgraph.types import Command
 
 import resumebench
 from resumebench.scenarios.check import target
+from resumebench.scenarios.check.around.memory import SharedMemory
+from resumebench.scenarios.check.around.surroundings import Surroundings
 from resumebench.scenarios.check.asking import Asking
 from resumebench.scenarios.check.callers import digest
 from resumebench.scenarios.check.lost_replies import errors_to_try
-from resumebench.scenarios.check.memory import SharedMemory
 from resumebench.scenarios.check.project import (
     Project,
     WorkflowError,
@@ -29,7 +30,6 @@ from resumebench.scenarios.check.questions import Question, Stored
 from resumebench.scenarios.check.recorder import Known, Recorder
 from resumebench.scenarios.check.replacement import replace_effects
 from resumebench.scenarios.check.returns import Returns
-from resumebench.scenarios.check.surroundings import Surroundings
 from resumebench.scenarios.subjects.interface import Probe, Setup, State
 from resumebench.scenarios.subjects.langgraph import gate as langgraph_gate
 from resumebench.scenarios.subjects.langgraph import savers

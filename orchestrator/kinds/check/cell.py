@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from resumebench.analysis.kinds.check.probes import Family
-from resumebench.orchestrator.faults.named import FaultKeys
+from resumebench.orchestrator.faults.named import FaultKeys, hits_other_trials
 from resumebench.orchestrator.lab.cell import MOST_RACERS
 from resumebench.orchestrator.lab.subjects import parse_subject
 from resumebench.scenarios.receiver.messages import ROUTE
@@ -114,7 +114,8 @@ class CheckCell(FaultKeys):
 
     def may_overlap(self) -> bool:
         """Behind the gate, a lease is timed."""
-        return self.probe.startswith(Family.KILL) and self.gate == "none" and not self.keep_saver
+        alone = self.runs_first() or self.keep_saver or hits_other_trials(self.fault)
+        return self.needs_own_store() and self.gate == "none" and not alone
 
     def busy_ms(self) -> float:
         return 60

@@ -1,4 +1,4 @@
-"""What the user's code finds around it in a worker: its environment, the network, the receiver."""
+"""Sets up a worker's environment, its network guard and its receiver."""
 
 import contextlib
 import functools
@@ -7,12 +7,12 @@ import socket
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from resumebench.scenarios.check.late_imports import LateImports
-from resumebench.scenarios.check.network import Network
+from resumebench.scenarios.check.around.late_imports import LateImports
+from resumebench.scenarios.check.around.network import Network
+from resumebench.scenarios.check.around.senders import Sender, watch_senders
 from resumebench.scenarios.check.project import Project, users_traceback
 from resumebench.scenarios.check.recorder import Recorder
 from resumebench.scenarios.check.returns import Returns
-from resumebench.scenarios.check.senders import Sender, watch_senders
 from resumebench.scenarios.receiver.improviser import Improviser
 from resumebench.scenarios.receiver.messages import Reply, Request
 from resumebench.scenarios.receiver.model import ScriptedModel

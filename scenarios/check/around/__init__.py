@@ -1,0 +1,1 @@
+"""What the user's code finds around it in a worker."""
