@@ -21,7 +21,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import AsyncIterator, Coroutine
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Annotated, Any, Literal
 from uuid import uuid4
 
@@ -244,14 +244,13 @@ async def decide(
     ticket: Annotated[str, Body(pattern="^[0-9a-f]{32}$")],
     decisions: list[Decision],
 ) -> StreamingResponse:
+    """An accepted answer stays accepted even if the agent cannot use it, so it is checked first."""
+    for question in (await agent.astatus(config(chat))).questions:
+        wanted = len(question.value["action_requests"])
+        if question.ticket == ticket and len(decisions) != wanted:
+            raise HTTPException(422, f"send one decision for each of the {wanted} actions")
     answer = {"decisions": [decision.model_dump(exclude_none=True) for decision in decisions]}
-    try:
-        return await streamed(chat, Command(resume={ticket: answer}))
-    except ValueError as error:  # Too few decisions, or too many.
-        with suppress(Refused):
-            await agent.awithdraw(config(chat), ticket)
-            raise HTTPException(422, f"{error} The question is open again.") from error
-        raise
+    return await streamed(chat, Command(resume={ticket: answer}))
 
 
 # For operators

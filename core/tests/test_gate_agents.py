@@ -1,5 +1,6 @@
 """`OnceMiddleware` on real agents: whatever goes wrong around a tool, it pays once."""
 
+import asyncio
 import inspect
 import itertools
 import re
@@ -40,7 +41,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel, ValidationError, field_validator
 
-from resumegate import AlreadyAnswered, InDoubt, WrongState, ask, gated
+from resumegate import AlreadyAnswered, InDoubt, UnknownTicket, Unsupported, WrongState, ask, gated
 from resumegate.langchain import OnceMiddleware
 from resumegate.testing import ungated_calls
 
@@ -398,7 +399,7 @@ def test_new_input_while_parked_drops_the_question(each_mode):
     with each_mode.open(agent(refund_tool(each_mode))) as client:
         ticket = ask_for(client, 1)
         assert "has no result" in reply(client.invoke(say("Never mind."), CONFIG))
-        with pytest.raises(Exception, match="no question has the ticket"):
+        with pytest.raises(UnknownTicket):
             decide(client, ticket, APPROVE)
         assert (client.pending(), paid(each_mode)) == ([], [])
 
@@ -488,6 +489,65 @@ def test_an_agent_within_another_graph(each_mode, nesting):
             output = client.retry(CONFIG, key=doubts.pop("billing"))
         assert (reply(output), doubts) == ("found", {})
     assert paid(site) == [1]
+
+
+def test_a_subagent_without_the_middleware_cannot_call_a_named_tool(each_mode):
+    site, refund = each_mode, refund_tool(each_mode)
+
+    def delegating(arrange):
+        inner = agent(refund, arrange=arrange)()
+
+        @tool
+        def billing(order: int) -> str:
+            """Hand over to the billing agent."""
+            return reply(inner.invoke(refunds(order)))
+
+        async def hand_over(order):
+            return reply(await inner.ainvoke(refunds(order)))
+
+        billing.coroutine = hand_over
+        middleware = [CatchAll(), OnceMiddleware([refund])]
+        return lambda saver: create_agent(
+            Model(), [billing, refund], middleware=middleware, checkpointer=saver
+        )
+
+    with site.open(delegating(lambda approval, _: [approval, CatchAll()])) as client:
+        ticket = client.invoke(say('[["billing", {"order": 1}]]'), CONFIG)["__interrupt__"][0].id
+        with pytest.raises(Unsupported, match="give that agent the middleware"):
+            decide(client, ticket, APPROVE)
+        assert (client.state(), paid(site)) == ("interrupted", [])
+    with site.open(delegating(lambda *both: both)) as client:
+        assert "caught Unsupported" in reply(client.recover(CONFIG))
+        ticket = client.invoke(say('[["billing", {"order": 1}]]'), CONFIG)["__interrupt__"][0].id
+        assert reply(decide(client, ticket, APPROVE)).endswith("refunded 1")
+    assert paid(site) == [1]
+
+
+@pytest.mark.parametrize("once_first", [True, False])
+def test_a_call_that_a_middleware_cuts_short_stops_the_run(make_site, once_first):
+    site, began = make_site("sqlite-async"), asyncio.Event()
+
+    @tool
+    async def refund(order: int) -> str:
+        """Refund an order."""
+        began.set()
+        await asyncio.sleep(60)
+
+    @wrap_tool_call
+    async def impatient(request, handler):
+        if began.is_set():
+            return await handler(request)
+        call = asyncio.ensure_future(handler(request))
+        await began.wait()
+        return await asyncio.wait_for(call, 0)
+
+    def arrange(approval, once):
+        return [approval, CatchAll(), *([once, impatient] if once_first else [impatient, once])]
+
+    with site.open(agent(refund, arrange=arrange)) as client:
+        with pytest.raises(InDoubt):
+            approved(client, 1)
+        assert reply(client.resolve(CONFIG, "found")) == "found"
 
 
 def test_a_run_parked_before_the_gate_was_deployed(site):

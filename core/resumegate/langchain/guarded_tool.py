@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import copy
 from collections.abc import Sequence
 from typing import Any
@@ -62,6 +63,9 @@ class _Guard:
             return terms
         try:
             result = await acall_once(self._tool.name, make, terms)
+        except asyncio.CancelledError:
+            self._halt_after(TimeoutError("the call was cut short"), terms)  # As by `wait_for`.
+            raise
         except Exception as error:
             return self._failed(error, call, terms)
         return self._succeeded(result, call)
@@ -88,36 +92,38 @@ class _Guard:
         return result if is_fresh else as_output(result, call, self._tool.response_format)
 
     def _failed(self, error: Exception, call: Any, terms: Terms) -> ToolMessage:
-        """A call that is left open stops the run, whatever a layer above makes of its error."""
-        if attempt := current_attempt():
-            name, run = self._tool.name, attempt.run
-            key = identity_key(run.thread_id, name, terms.identity)
-            if isinstance(error, InDoubt):
-                attempt.refusal = ToolInDoubt(str(error), error.status)
-                raise attempt.refusal from error
-            if not isinstance(error, Refused) and (status := run.calls.doubt(key)):
-                if terms.idempotent:
-                    attempt.halt = error  # Unless a retry under the same key succeeds.
-                    raise error
-                attempt.refusal = ToolInDoubt(
+        if halt := self._halt_after(error, terms):
+            raise halt
+        if isinstance(error, ToolException) and self._tool.handle_tool_error:
+            return _handled(self._tool.handle_tool_error, error, call)
+        # `no_effect` may name a class so wide that it takes in a question.
+        if isinstance(error, terms.no_effect or ()) and not isinstance(error, GraphBubbleUp):
+            return error_message(describe(error), call)
+        raise error
+
+    def _halt_after(self, error: Exception, terms: Terms) -> Exception | None:
+        """A refusal or an open call stops the run, whatever a layer above makes of its error."""
+        if (attempt := current_attempt()) is None:
+            return None
+        name, run = self._tool.name, attempt.run
+        key = identity_key(run.thread_id, name, terms.identity)
+        halt = error
+        if isinstance(error, InDoubt):
+            halt = ToolInDoubt(str(error), error.status)
+        elif not isinstance(error, Refused):
+            if not (status := run.calls.doubt(key)):
+                return None
+            if not terms.idempotent:  # Otherwise a retry under the same key may yet lift the halt.
+                halt = ToolInDoubt(
                     f"thread {run.thread_id!r}: the tool {name!r} (key {key}) raised "
                     f"{describe(error)}, and may or may not have had its effect. Find out, then "
                     "call retry, resolve or cancel",
                     status,
                 )
-                raise attempt.refusal from error
-            if isinstance(error, Refused):
-                attempt.refusal = error
-        if isinstance(error, ToolException) and self._tool.handle_tool_error:
-            return _handled(self._tool.handle_tool_error, error, call)
-        if isinstance(error, terms.no_effect or ()) and not _is_the_gates(error):
-            return error_message(describe(error), call)
-        raise error
-
-
-def _is_the_gates(error: Exception) -> bool:
-    """`no_effect` may name a class as wide as RuntimeError."""
-    return isinstance(error, (Refused, GraphBubbleUp))
+        attempt.halt = halt
+        if isinstance(halt, Refused):
+            attempt.refusal = halt
+        return halt
 
 
 def _handled(handling: Any, error: Exception, call: Any) -> ToolMessage:

@@ -11,6 +11,7 @@ from langchain.agents.middleware.types import AgentMiddleware, PrivateStateAttr,
 from langchain_core.tools import BaseTool
 from typing_extensions import NotRequired, TypedDict
 
+from resumegate.langchain.bypasses import refusing_bypasses
 from resumegate.langchain.guarded_tool import guarded
 from resumegate.langchain.messages import with_missing_results
 from resumegate.langchain.terms import Identity, NamedTools
@@ -50,11 +51,11 @@ class OnceMiddleware(AgentMiddleware[Any, Any]):
         self.state_schema = TypedDict("Guarded", dict.fromkeys(marks, unused))  # type: ignore
 
     def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
-        with _halting_on_refusal():
+        with self._watching():
             return handler(self._guarded(request))
 
     async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
-        with _halting_on_refusal():
+        with self._watching():
             return await handler(self._guarded(request))
 
     def wrap_model_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
@@ -67,6 +68,18 @@ class OnceMiddleware(AgentMiddleware[Any, Any]):
         if attempt := current_attempt():
             request = await with_missing_results(request, self._named, attempt.run)
         return await handler(request)
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        if (attempt := current_attempt()) is None:
+            yield
+            return
+        try:
+            with refusing_bypasses(attempt, self._named.names):
+                yield
+        finally:
+            # A model that reads a refusal as the tool's result would only ask again.
+            attempt.halt = attempt.refusal or attempt.halt
 
     def _guarded(self, request: ToolCallRequest) -> ToolCallRequest:
         given = {field.name: getattr(request, field.name) for field in fields(ToolCallRequest)}
@@ -85,16 +98,6 @@ class _GuardedRequest(ToolCallRequest):
     def __post_init__(self) -> None:
         if self.tool and self.tool.name in self.named.names:
             vars(self)["tool"] = guarded(self.tool, self.named, self.state["messages"])
-
-
-@contextmanager
-def _halting_on_refusal() -> Iterator[None]:
-    """A model that reads a refusal as the tool's result would only ask again."""
-    try:
-        yield
-    finally:
-        if (attempt := current_attempt()) and attempt.refusal:
-            attempt.halt = attempt.refusal
 
 
 def _names_of(tools: Any) -> frozenset[str]:
