@@ -55,3 +55,9 @@ def any_site(request, make_site):
 @pytest.fixture
 def sqlite(make_site):
     return make_site("sqlite")
+
+
+@pytest.fixture(params=["sqlite", "sqlite-async"])
+def each_mode(request, make_site):
+    """Sync and async."""
+    return make_site(request.param)

@@ -9,6 +9,7 @@ import sys
 from contextlib import closing
 
 import pytest
+from gate_agents import agent, ask_for, refund_tool
 from gate_rig import CONFIG
 from gate_workflows import one_node
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -150,6 +151,14 @@ def test_pending_comes_in_pages(command):
     assert (seen, len(lines)) == (['"it\'s"', "'b'", "'c'"], 2)
     assert len(json.loads(command("pending", "--json")[1])["pending"]) == 3
     assert command("pending", "--limit", 0)[0] == command("pending", "--after", "x")[0] == 2
+
+
+def test_an_agents_question_is_shown_as_its_actions(sqlite, monkeypatch, run):
+    with sqlite.open(agent(refund_tool(sqlite))) as client:
+        ask_for(client, 1, 2)
+        monkeypatch.setitem(globals(), "APP", client.graph)
+        lines = run("pending", f"{__name__}:APP")[1].splitlines()
+    assert [line.strip() for line in lines[2:]] == ["refund {'order': 1}", "refund {'order': 2}"]
 
 
 @pytest.fixture

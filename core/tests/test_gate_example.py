@@ -157,6 +157,7 @@ def test_an_operator_settles_a_doubt(replicas, bank, order, verdict):
 
 
 def test_a_run_outlives_its_client_and_a_deploy_waits_for_it(replicas, bank):
+    """This ends a replica, so it comes last."""
     one, other = replicas
     one.approve_and_hang_up("slow", bank)
     assert other.chat("slow")["state"] == "running"

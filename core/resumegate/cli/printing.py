@@ -53,15 +53,23 @@ def pending(page: Sequence[Pending], cursor: str | None) -> str:
 
 
 def _question(question: Question | Pending) -> list[str]:
-    what = "breakpoint" if question.breakpoint else repr(question.value)
+    what = "breakpoint" if question.breakpoint else _gist(question.value)
     lines = [_field("question", f"{question.ticket} at {question.node}: {what}")]
     if question.expires_at:
         lines.append(_field("  expires", f"{question.expires_at:%Y-%m-%d %H:%M:%S}Z"))
     return lines
 
 
+def _gist(value: Any) -> str:
+    """LangChain's approval middleware says each action three times over."""
+    try:
+        return "".join(f"\n{each['name']} {each['args']!r}" for each in value["action_requests"])
+    except (TypeError, LookupError):
+        return repr(value)
+
+
 def _field(label: str, text: str) -> str:
-    return f"  {label:<9} {text}".replace("\n", "\n" + " " * 12)
+    return ("\n" + " " * 12).join(map(str.rstrip, f"  {label:<9} {text}".split("\n")))
 
 
 def _age(seconds: float) -> str:
