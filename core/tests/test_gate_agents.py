@@ -346,9 +346,9 @@ def test_a_subagent_without_the_middleware_cannot_call_a_named_tool(each_mode):
         ticket = client.invoke(say('[["billing", {"order": 1}]]'), CONFIG)["__interrupt__"][0].id
         with pytest.raises(Unsupported, match="give that agent the middleware"):
             decide(client, ticket, APPROVE)
-        assert (client.state(), paid(site)) == ("interrupted", [])
+        assert (client.state(), paid(site)) == ("in_doubt", [])
     with site.open(delegating(lambda *both: both)) as client:
-        assert "caught Unsupported" in reply(client.recover(CONFIG))
+        assert "caught Unsupported" in reply(client.retry(CONFIG))
         ticket = client.invoke(say('[["billing", {"order": 1}]]'), CONFIG)["__interrupt__"][0].id
         assert reply(decide(client, ticket, APPROVE)).endswith("refunded 1")
     assert paid(site) == [1]

@@ -1,7 +1,7 @@
 """Refuses a call of a named tool that would go round `once`.
 
 A tool may run another agent, as Deep Agents' `task` does, which has the same tools and none of the
-middleware. The outer tool counts as replay-safe, so a recovery would repeat that agent's effect.
+middleware. There a retry would repeat the effect, and no identity would hold.
 """
 
 from __future__ import annotations
