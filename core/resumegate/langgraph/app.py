@@ -94,14 +94,20 @@ class Gated(AdmittingGraph):
     async def arecover(self, config: RunnableConfig, **options: Any) -> Any:
         return await self._ago_on(self._request("recover", config), config, options)
 
-    def retry(self, config: RunnableConfig, *, key: str | None = None, **options: Any) -> Any:
-        """Say that what is in doubt, or just the call with this key, had no effect; and go on."""
-        return self._go_on(self._verdict("retry", config, key), config, options)
+    def retry(
+        self, config: RunnableConfig, *, key: str | None = None, go_on: bool = True, **options: Any
+    ) -> Any:
+        """Say that what is in doubt, or just the call with this key, had no effect.
+
+        A call's node runs again from its top, unless `go_on` is False.
+        """
+        return self._go_on(self._verdict("retry", config, key, goes_on=go_on), config, options)
 
     async def aretry(
-        self, config: RunnableConfig, *, key: str | None = None, **options: Any
+        self, config: RunnableConfig, *, key: str | None = None, go_on: bool = True, **options: Any
     ) -> Any:
-        return await self._ago_on(self._verdict("retry", config, key), config, options)
+        request = self._verdict("retry", config, key, goes_on=go_on)
+        return await self._ago_on(request, config, options)
 
     def resolve(
         self,

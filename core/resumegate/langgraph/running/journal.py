@@ -94,8 +94,17 @@ class Journal:
         at_rest = ("parked", "rejected") if parks else ("rejected",)
         if any(attempt.outcome not in at_rest for attempt in self.unfinished()):
             return False
-        cancelled = (a for a in list(self.attempts.values()) if a.outcome in ("cancelled", None))
-        return all(a.is_superseded() for a in cancelled) and (clean or not self._inherited)
+        cut_short = filter(self._is_cut_short, list(self.attempts.values()))
+        return all(a.is_superseded() for a in cut_short) and (clean or not self._inherited)
+
+    def _is_cut_short(self, attempt: Attempt) -> bool:
+        """Or it lost a reply, and the question of a task beside it has hidden that error."""
+        if attempt.outcome in ("cancelled", None):
+            return True
+        if not attempt.lost_a_reply or attempt.safe or attempt.reported == "handled":
+            return False
+        caught = any(caller.ns in self.asked for caller in attempt.lineage())
+        return not caught and attempt.holder is not None and attempt.holder.outcome == "parked"
 
     def questions(self, parks: bool) -> list[Asked]:
         """A task that has parked has said all that it waits for. Any other keeps what it had."""
@@ -112,7 +121,7 @@ class Journal:
         busy = {
             attempt.holder.task_id
             for attempt in attempts.values()
-            if attempt.holder and attempt.outcome in ("cancelled", None)
+            if attempt.holder and self._is_cut_short(attempt)
         }
         questions = {
             asked.ticket: replace(asked, opaque=True) if asked.holder in busy else asked

@@ -6,6 +6,7 @@ covers subgraphs, and graphs that a node's code calls. Every other loop stays as
 
 from __future__ import annotations
 
+import asyncio
 import functools
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -96,6 +97,11 @@ class _Gated(_Loop):  # type: ignore[misc]
                 configurable[CONFIG_KEY_STREAM] = self._holdback.before(outlet)
             if not self._source:
                 self._visit.hold_at_breakpoint()
+                # LangGraph marks only the channels that it has, and would stop here for ever
+                # once a deploy has removed one.
+                self.checkpoint["versions_seen"].setdefault(INTERRUPT, {}).update(
+                    self.checkpoint["channel_versions"]
+                )
         goes_on: bool = super().tick()
         self._visit.guard_tasks()
         return goes_on
@@ -159,6 +165,12 @@ class _GatedAsync(_Gated, AsyncPregelLoop):  # type: ignore[misc]
     async def __aenter__(self) -> Any:
         self._begin()
         return await super().__aenter__()
+
+    def _write(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """A subgraph that is cancelled for a sibling's error must not cut its write short."""
+        write = asyncio.shield(self._executor(function, *args, **kwargs))
+        write.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return write
 
     async def aaccept_push(self, task: Any, *call: Any) -> Any:
         return self._visit.guard(await super().aaccept_push(task, *call), task.id)

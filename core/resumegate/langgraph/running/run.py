@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import weakref
 from collections.abc import Callable, Sequence
@@ -192,7 +193,12 @@ class Run:
             change()
             return self.journal.record(ns, step)
 
-        await self.gate.store.on_loop(self._in_turn(None, changed, None))
+        async def store() -> None:
+            # The task may be cancelled meanwhile, and a write that is cut short ends the run.
+            write = self._in_turn(None, changed, None)
+            await (asyncio.shield(write) if self.gate.store.loop else write)
+
+        await self.gate.store.on_loop(store())
 
     def reject(self, attempt: Attempt, error: BaseException) -> bool:
         """Reopen the question whose `response_schema` raised `error`, if that is known."""
@@ -313,7 +319,8 @@ class Run:
             also += tables.withdraw_answer(self.thread_id, logged, actor)
         progress = journal.progress
         progress.questions = journal.questions(parks)
-        self._at_rest = clean and journal.is_at_rest(progress.questions)
+        settled = clean and journal.is_settled(clean, parks)
+        self._at_rest = settled and journal.is_at_rest(progress.questions)
         if error is not None:
             cut_short = isinstance(error, GeneratorExit) or not isinstance(error, Exception)
             text = "its caller went away" if cut_short else describe(error)
