@@ -85,6 +85,10 @@ class Gate:
             head_id = head.checkpoint["id"] if head else ""
             log = await self.tables.log(thread_id, row.thread.since, head_id, tickets)
         frontier = Frontier(self, thread_id, row, log)
+        step = frontier.progress.step
+        if row.logged and frontier.progress.nested and step and any(t.earlier for t in step.tasks):
+            # A subgraph with its own checkpointer outlives an edit, and so must its answers.
+            log.update(await self.tables.log(thread_id, 0, "", tickets))
         if looks and not head and frontier.progress.step:
             await self.tables.commit("prune", *tables.forget(thread_id, row.thread))
             return await self.read(thread_id, tickets, despite_lease=despite_lease)

@@ -131,3 +131,20 @@ def test_a_subgraph_that_is_cancelled_in_a_write_does_not_end_the_run():
     verdict = under_faults(Case(0, line(Node("n9", graph=both, retry="transient")), is_async=True))
     assert not verdict.findings
     assert not [entry for entry in verdict.entries if entry.what == "raised"]
+
+
+def test_a_breakpoint_stays_passed_in_a_subgraph_that_outlives_an_edit():
+    inner = replace(line(Node("n2", (Question("q3"),), pause="before")), name="g4", saver="own")
+    verdict = under_faults(Case(0, line(Node("n5", graph=inner)), (Fault("edit", after=1),)))
+    assert verdict.struck and not verdict.findings
+
+
+def test_a_rename_does_not_lose_a_join_that_is_half_reached():
+    branches = (Node("n2", (Question("q3"),)), Node("n4")), (Node("n5"),)
+    workflow = Graph("g1", (Stage(branches, barrier=True),))
+    renamed = set()
+    for seed in range(8):
+        verdict = under_faults(Case(seed, workflow, (Fault("deploy: rename"),)))
+        assert not verdict.findings
+        renamed.add(next(e.release["renamed"] for e in verdict.entries if e.what == "deploy"))
+    assert renamed - {"n2"}

@@ -219,7 +219,13 @@ class Frontier:
         """LangGraph would skip a node that is gone, and all that was to follow it."""
         nodes = graph.nodes if graph else {}
         names = [(task.handler or task).name for task in step.tasks]
-        written = (write[1] for write in saved.pending_writes or ())
+        written = [write[1] for write in saved.pending_writes or ()]
+        held = [
+            key for key, value in saved.checkpoint["channel_values"].items() if _is_reached(value)
+        ]
+        for key in (*written, *held) if step.tasks else ():
+            if key.startswith("join:") and graph and key not in graph.channels:
+                self.misfit = f"it is halfway through {key!r}, which this graph does not have"
         names += [key.removeprefix(BRANCH) for key in written if key.startswith(BRANCH)]
         for name in names:
             if name not in nodes and not self.misfit:
@@ -239,6 +245,11 @@ class Frontier:
                 owners = [task for task in current if task.contains(receipt.task_ns)]
             for task in owners[:1]:
                 task.receipts.append(receipt)
+
+
+def _is_reached(value: object) -> bool:
+    """A join holds the names of the nodes that have reached it."""
+    return isinstance(value, set) and bool(value)
 
 
 def _is_trigger(channel: str) -> bool:
