@@ -223,7 +223,8 @@ class Frontier:
         held = [
             key for key, value in saved.checkpoint["channel_values"].items() if _is_reached(value)
         ]
-        for key in (*written, *held) if step.tasks else ():
+        fired = {trigger for task in step.tasks for trigger in task.triggers}
+        for key in {*written, *held} - fired if step.tasks else ():
             if key.startswith("join:") and graph and key not in graph.channels:
                 self.misfit = f"it is halfway through {key!r}, which this graph does not have"
         names += [key.removeprefix(BRANCH) for key in written if key.startswith(BRANCH)]
