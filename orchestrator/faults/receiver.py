@@ -29,7 +29,8 @@ class Mishandle(Fault):
         yield
 
 
-def receiver_schedule(name: str, route: str) -> Schedule:
+def receiver_schedule(name: str, effect: str) -> Schedule:
+    """`effect` is a route, or "ROUTE #2" for its second request."""
     mishap = RECEIVER_FAULTS[name]
-    stop = StopAt("before" if mishap == Mishap.REFUSED else "after", effect=route)
+    stop = StopAt("before" if mishap == Mishap.REFUSED else "after", effect=effect)
     return stop, Strike(Mishandle(mishap)), Recover()

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from resumebench.secrets import redact
 
 _MOST_LISTED = 12
-_SLOW_IMPORT_S = 2
+_SLOW_IMPORT_S = 3
 
 
 class Contact(BaseModel):

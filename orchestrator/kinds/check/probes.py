@@ -11,7 +11,7 @@ from resumebench.errors import BadInput
 from resumebench.orchestrator.faults.driver import follow
 from resumebench.orchestrator.faults.named import EVERY_FAULT, FAULTS, backends_for, needs_a_store
 from resumebench.orchestrator.faults.receiver import RECEIVER_FAULTS, receiver_schedule
-from resumebench.orchestrator.faults.schedule import Recover, RunTo, Strike
+from resumebench.orchestrator.faults.schedule import Recover, RunTo, Send, Strike
 from resumebench.orchestrator.faults.workers import Kill
 from resumebench.orchestrator.kinds.check import clients, consent
 from resumebench.orchestrator.kinds.check.cell import EVERY_PROBE, CheckCell
@@ -110,8 +110,10 @@ def fault(cell: CheckCell, crew: Crew, workflow: OwnWorkflow) -> None:
     follow(cell.schedule(), crew, workflow, cell.fault)
 
 
-def mishap(name: str, route: str, cell: CheckCell, crew: Crew, workflow: OwnWorkflow) -> None:
-    follow(receiver_schedule(name, route), crew, workflow, name)
+def mishap(name: str, call: str, cell: CheckCell, crew: Crew, workflow: OwnWorkflow) -> None:
+    request, effect = workflow.calls[call]
+    there = [Send(request)] if request else []
+    follow((*there, *receiver_schedule(name, effect)), crew, workflow, name)
 
 
 def _kills(lab: Lab, workflow: OwnWorkflow) -> Iterator[tuple[str, RunTo]]:
@@ -157,9 +159,9 @@ def _probes(lab: Lab, cell: CheckCell, workflow: OwnWorkflow, kills: bool) -> di
         fits = not needs_a_store(name) if cell.keep_saver else cell.backend in backends_for(name)
         if fits and name not in unfit:
             probes[Probe(Family.FAULT, name)] = fault
-    for route in cell.routes() if cell.fault in (EVERY_FAULT, "none") else ():
-        for name in RECEIVER_FAULTS:
-            probes[Probe(Family.FAULT, f"{name} at {route}")] = partial(mishap, name, route)
+    for call in workflow.calls if cell.fault in (EVERY_FAULT, "none") else ():
+        for name in RECEIVER_FAULTS if call.startswith(tuple(cell.routes())) else ():
+            probes[Probe(Family.FAULT, f"{name} at {call}")] = partial(mishap, name, call)
     return probes | clients.probes(workflow) | consent.probes(workflow)
 
 

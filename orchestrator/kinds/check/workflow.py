@@ -137,7 +137,7 @@ def _from_plain_runs(lab: Lab, cell: CheckCell) -> OwnWorkflow:
     due = as_told(seen, fires)
     expected = [name for name in json.loads(cell.effects) if fires.get(name) != 0]
     silent = [name for name in expected if all(site.step != name for site in seen)]
-    doubt = ""
+    doubt, latest = "", first
     if silent or not seen:
         silent = silent or ["the marker"]
         doubt = (
@@ -145,7 +145,7 @@ def _from_plain_runs(lab: Lab, cell: CheckCell) -> OwnWorkflow:
             "name is wrong, the real effect ran. Is it right, and do --input and --answer "
             "lead to it?"
         )
-    elif _outline(run_or_raise(lab, _walk, cell)) != _outline(first):
+    elif _outline(latest := run_or_raise(lab, _walk, cell)) != _outline(first):
         doubt = (
             "two plain runs differ in their effects or questions. Script the model, and if the "
             "code remembers what it has paid, put {thread_id} in the ids of --input"
@@ -161,7 +161,7 @@ def _from_plain_runs(lab: Lab, cell: CheckCell) -> OwnWorkflow:
         fired,
         doubt,
         silent,
-        first.measures["notes"],
+        latest.measures["notes"],  # only the first is slowed by libraries that load late
         faulty,
         calls,
         errors,

@@ -68,7 +68,7 @@ class Network:
     def _watched(self, connect: Callable[..., Any]) -> Any:
         def watched(kind: Any, /, conninfo: str = "", **kwargs: Any) -> Any:
             for host, port in _servers(conninfo, kwargs):
-                self._contact([host], port)
+                self._contact([*self._names.get(host, ()), host], port)
             return connect(kind, conninfo, **kwargs)
 
         return classmethod(watched)

@@ -125,6 +125,20 @@ def test_a_late_reply_meets_the_clients_own_timeout_however_long(check, style):
     assert [finding["source"] for finding in checked.findings] == ["app.py:14"]
 
 
+def test_each_line_that_sends_a_route_meets_the_faults(check):
+    body = """
+import requests
+def pay(state):
+    interrupt("Pay?")
+    requests.post(f"{URL}/pay", json="deposit")
+    while not requests.post(f"{URL}/pay", json="balance").ok:
+        pass
+graph = chain(pay)
+"""
+    probe = "fault: receiver_500 at POST /pay at app.py:14"
+    assert counts(check(body, "POST /pay", probe=probe))[probe] == (3, 3)
+
+
 def test_an_unedited_agent_runs_on_the_scripted_model(check):
     checked = check(
         AGENT,
