@@ -133,7 +133,7 @@ class Connection:
         process = Process(self, f"{label} {next(self._numbers)}")
         self._processes[process.name] = process
         try:
-            self.request(op, name=process.name, **args)
+            process.pid = self.request(op, name=process.name, **args)
         except InstrumentError:
             self._processes.pop(process.name, None)
             raise

@@ -20,6 +20,7 @@ class Process:
     def __init__(self, connection: "Connection", name: str) -> None:
         self.connection = connection
         self.name = name
+        self.pid: int | None = None  # on its host; None for a forked worker
         self.ended = False
         self.status: int | None = None  # the wait status; None if it was lost with its supervisor
         self.ready: Message | None = None

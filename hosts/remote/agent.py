@@ -179,14 +179,14 @@ class Agent:
         parent.forking.append(child)
         self._children[name] = child
 
-    def _signal(self, name: str, signal_name: str) -> int | None:
+    def _signal(self, name: str, signal_name: str, group: bool = False) -> int | None:
         """The instant at which the signal was sent, or None if the process had already ended."""
         child = self._children.get(name)
         if child is None or child.pid is None:
             return None
         sent_ns = time.monotonic_ns()
         try:
-            os.kill(child.pid, signal.Signals[signal_name])
+            (os.killpg if group else os.kill)(child.pid, signal.Signals[signal_name])
         except ProcessLookupError:
             return None
         return sent_ns

@@ -5,44 +5,80 @@ import re
 import socket
 import threading
 import time
+from collections.abc import Callable
 
 _CONNECT_S = 10
-_WRITES = re.compile(rb"\b(INSERT\s+INTO|DELETE\s+FROM|UPDATE\s+\S+\s+(\w+\s+){0,2}SET)\b", re.I)
+_WRITES = re.compile(
+    rb"\b(?:INSERT\s+INTO|DELETE\s+FROM|UPDATE(?=\s+\S+\s+(?:\w+\s+){0,2}SET\b))"
+    rb"\s*([^\s(;]+)",
+    re.I,
+)
+_BOUNDS = re.compile(rb"(?:^|;)\s*(BEGIN|START|COMMIT|END(?=\s*;|\s*$)|ROLLBACK(?!\s+TO))\b", re.I)
 # In Postgres's wire protocol: an error or a rollback, and being outside any transaction.
 _UNDONE = re.compile(rb"C\0\0\0.ROLLBACK\0|SERROR\0", re.DOTALL)
 _IDLE = b"Z\0\0\0\x05I"
 _TLS_RECORD = 0x16
 
 
+def _deeds(text: bytes) -> list[tuple[str, str]]:
+    """In order: each write with its table, and each word that begins or ends a transaction."""
+    found = [(m.start(1), m[1].decode().upper(), "") for m in _BOUNDS.finditer(text)]
+    for write in _WRITES.finditer(text):
+        table = write[1].decode(errors="replace").replace('"', "").rpartition(".")[2]
+        found.append((write.start(), "", table[:63] or "a table"))
+    return [(deed, table) for _, deed, table in sorted(found)]
+
+
 class CommitWatch:
-    """Follows one Postgres connection, to tell which reply confirms a committed write. It reads
-    the statements, because the server reports a write inside WITH as a SELECT."""
+    """Follows one Postgres connection, to tell which request commits a write and which reply
+    confirms it. It reads statements, because the server reports a write inside WITH as a SELECT."""
 
     def __init__(self) -> None:
         self._unread = self._since_idle = b""
-        self._prepared: dict[bytes, bool] = {}  # by name: whether it writes
+        self.table = ""  # the first that the latest commit wrote to
+        self._prepared: dict[bytes, list[tuple[str, str]]] = {}  # by name: what it does
+        self._uncommitted = ""  # likewise, of the transaction that is open
+        self._in_transaction = False
         self._writing = False
         self._encrypted = False
 
-    def note_request(self, chunk: bytes) -> None:
+    def note_request(self, chunk: bytes) -> bool:
+        """Whether the server will commit a write once it has this."""
+        commits = False
         self._unread += chunk
         while len(self._unread) > 4 and not self._encrypted:
             self._encrypted = self._unread[0] == _TLS_RECORD
             start = 1 if self._unread[0] else 0  # the opening messages have no type
             end = start + max(4, int.from_bytes(self._unread[start : start + 4], "big"))
             if len(self._unread) < end:
-                return
+                break
             kind, body = self._unread[:start], self._unread[start + 4 : end]
             self._unread = self._unread[end:]
             first, second, *_ = [*body.split(b"\0", 2), b""]
             if kind == b"P":
-                self._prepared[first] = bool(_WRITES.search(second))
+                self._prepared[first] = _deeds(second)
             elif kind == b"B":
-                self._writing |= self._prepared.get(second, False)
+                commits |= self._follow(self._prepared.get(second, []))
             elif kind == b"Q":
-                self._writing |= bool(_WRITES.search(first))
+                commits |= self._follow(_deeds(first))
+            if kind in (b"Q", b"S") and not self._in_transaction:
+                commits |= self._follow([("COMMIT", "")])
         if self._encrypted:
             self._unread = b""
+        return commits
+
+    def _follow(self, deeds: list[tuple[str, str]]) -> bool:
+        commits = False
+        for deed, table in deeds:
+            if table:
+                self._writing, self._uncommitted = True, self._uncommitted or table
+                continue
+            self._in_transaction = deed in ("BEGIN", "START")
+            if self._uncommitted and deed in ("COMMIT", "END"):
+                commits, self.table = True, self._uncommitted
+            if not self._in_transaction:
+                self._uncommitted = ""
+        return commits
 
     def confirms_commit(self, chunk: bytes) -> bool:
         if self._encrypted:
@@ -50,13 +86,24 @@ class CommitWatch:
         *ended, self._since_idle = (self._since_idle + chunk).split(_IDLE)
         # Preparing a statement is answered too, with nothing completed.
         ended = [said for said in ended if b"C\0\0\0" in said or _UNDONE.search(said)]
-        confirmed = self._writing and any(not _UNDONE.search(said) for said in ended)
+        # Only the last word counts: a rollback to a savepoint may come before a commit.
+        lasts = [said[max(0, said.rfind(b"C\0\0\0")) :] for said in ended]
+        confirmed = self._writing and any(not _UNDONE.search(last) for last in lasts)
         self._writing &= not ended
         return confirmed
 
 
 class Link:
-    def __init__(self, host: str, port: int) -> None:
+    def __init__(
+        self,
+        host: str,
+        port: int,
+        address: str = "127.0.0.1",
+        at_commit: Callable[[str, str], bool] = lambda side, table: True,
+    ) -> None:
+        """`at_commit` is called "before" a commit is passed on, and "after" it, before its reply
+        is. It may block. If it returns False, the connection ends instead."""
+        self._at_commit = at_commit
         self.delay_s = 0.0  # in each direction
         self.delayed = 0
         self.flowing = threading.Event()
@@ -65,7 +112,7 @@ class Link:
         self.swallowed_ns: int | None = None
         self._upstream = host, port
         self._pairs: set[tuple[socket.socket, socket.socket]] = set()
-        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener = socket.create_server((address, 0))
         self.port: int = self._listener.getsockname()[1]
         self.flowing.set()
         threading.Thread(target=self._accept, daemon=True).start()
@@ -118,11 +165,15 @@ class Link:
                     self.delayed += 1
                     time.sleep(self.delay_s)
                 if source is pair[0]:
-                    watch.note_request(chunk)
-                elif watch.confirms_commit(chunk) and self.swallowing:
-                    self.swallowing = False
-                    self.swallowed_ns = time.monotonic_ns()
-                    break
+                    if watch.note_request(chunk) and not self._at_commit("before", watch.table):
+                        break
+                elif watch.confirms_commit(chunk):
+                    if self.swallowing:
+                        self.swallowing = False
+                        self.swallowed_ns = time.monotonic_ns()
+                        break
+                    if not self._at_commit("after", watch.table):
+                        break
                 target.sendall(chunk)
         self._end(pair)
 

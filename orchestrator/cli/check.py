@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from resumebench.orchestrator.run.runner import Result
 
 _WARNING = "The effects are replaced. All other code of the workflow runs for real, many times."
+_FOR_A_SERVICE = (
+    "The service runs for real, many times. Only what it sends to the receiver is safe."
+)
 
 
 def _option(name: str, metavar: str, help_text: str) -> Any:
@@ -39,7 +42,7 @@ def check(
         str,
         typer.Argument(
             metavar="FILE.py:NAME",
-            help="A graph, builder, entrypoint or factory; or langgraph.json:NAME.",
+            help="A graph, builder, entrypoint or factory; langgraph.json:NAME; or service.toml.",
             show_default=False,
         ),
     ] = "",
@@ -99,13 +102,14 @@ def check(
     markdown: Annotated[str, _option("--markdown", "FILE", "Also write a summary here.")] = "",
     as_json: command.Json = False,
 ) -> None:
-    """Find out whether a LangGraph workflow of your own can pay twice, or without a yes.
+    """Find out whether a LangGraph workflow or a service can pay twice, or without a yes.
 
     Each --effect is replaced by a recorder. All other code runs for real, many times. Options can
     be kept in pyproject.toml, under [tool.resumebench].
     """
     with command.explained_errors():
         from resumebench.orchestrator.cli import terminal
+        from resumebench.orchestrator.lab.subjects import names_a_service
         from resumebench.orchestrator.plan.check_options import (
             Options,
             settings_of,
@@ -139,7 +143,7 @@ def check(
             raises=raises or (),
         )
         options = with_kept(given)
-        command.complain(_WARNING)
+        command.complain(_FOR_A_SERVICE if names_a_service(options.target) else _WARNING)
         with terminal.progress() as watcher:
             result = run_check(options, out, dsn, watcher)
         if as_json:

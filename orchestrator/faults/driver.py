@@ -9,7 +9,7 @@ from resumebench.analysis.history import Role
 from resumebench.analysis.points import Point
 from resumebench.orchestrator.faults import schedule as steps
 from resumebench.orchestrator.faults.fault import Aim, Site
-from resumebench.orchestrator.faults.targets import Workers
+from resumebench.orchestrator.faults.targets import target_of
 from resumebench.orchestrator.lab import Crew, Missed, Worker
 from resumebench.orchestrator.lab.calls import Hold, Pending
 from resumebench.orchestrator.workflow.answers import Racer, answer_at_once
@@ -158,7 +158,7 @@ class _Driver:
         self.site.hold, self.site.held_back = hold, others
 
     def _strike(self, step: steps.Strike) -> None:
-        target, at_ns, detail = Workers(self.owner), None, self.detail
+        target, at_ns, detail = target_of(self.owner), None, self.detail
         if step.at_ms is not None:
             self.start_ns = self.start_ns or self.crew.next_instant(2) + _LEAD_NS
             at_ns, detail = self.start_ns + int(step.at_ms * 1e6), {"at_ms": step.at_ms}
@@ -187,6 +187,7 @@ class _Driver:
             waiting = None if self.rival.call.ends_within(self.patience_s) else self.rival.call
         if self.takeover:
             self.takeover.result()
+        time.sleep(step.after_s)
         workers = self.successors or self._successors(step)
         if step.resubmit:
             client.look(workers[0], Role.WITNESS)

@@ -77,6 +77,7 @@ class Recover:
     workers: int = 1
     resubmit: bool = False  # first send the input again, whatever is stored
     always: bool = False  # ask the framework to go on even with a finished run
+    after_s: float = 0  # for a service to recover by itself, before any client acts
 
 
 Step = Send | StopAt | RunTo | Strike | GoOn | TakeOver | SendInput | Heal | Recover

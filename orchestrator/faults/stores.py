@@ -19,7 +19,7 @@ class LinkFault(Fault):
     needs = "relay"
 
     def prepare(self, site: Site) -> None:
-        if site.address is None:
+        if site.address is None and not site.crew.cell.is_service():  # that has relays already
             store, relay = cast(Relayable, site.crew.store.store), site.saboteur
             host, port = store.server(relay.process.connection)
             port = relay.call("relay", host=host, port=port).value()

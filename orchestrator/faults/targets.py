@@ -1,10 +1,14 @@
 """What a fault can kill or pause."""
 
+import contextlib
 import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from resumebench.errors import InstrumentError
 from resumebench.orchestrator.lab import Lab, Missed, Worker
+from resumebench.orchestrator.lab.service.crew import Caller
+from resumebench.orchestrator.lab.service.replicas import Replica
 from resumebench.scenarios.subjects.interface import Unsupported
 
 # Waits until what was ordered has happened, and says when. Raises Missed if it has not.
@@ -91,3 +95,66 @@ class Container:
         raise Unsupported("a paused container would lose its agent")
 
     unpause = pause
+
+
+class ServiceReplica:
+    """The replica that has come to the point where a caller's request is held, or else the one that
+    the caller talks to. Once it is seen to be dead, it is started again."""
+
+    def __init__(self, caller: Caller) -> None:
+        self._deployment, self._number = caller.deployment, caller.replica
+        self._holds = [h for h in caller.holds if h.ack is not None and not h.waived]
+        for hold in self._holds[-1:]:
+            where = {"point": hold.point, "replica": caller.replica}
+            self._number = self._deployment.ask("standing_at", **where)
+        self.name = f"replica {self._number + 1}"
+
+    def kill(self, at_ns: int | None) -> Proof:
+        killed_ns = self._prove(self._take_away(at_ns).kill(), "kill")
+        self._deployment.ask("forget", replica=self._number)
+        for hold in self._holds:
+            hold.release(fail=True)  # what the receiver or the relay held back never arrives
+
+        def proof() -> int:
+            self._deployment.start([self._number])
+            return killed_ns
+
+        return proof
+
+    def pause(self, at_ns: int | None) -> Proof:
+        stopped = self._take_away(at_ns).pause(lambda p: self._deployment.ask("await_stop", pid=p))
+        paused_ns = self._prove(stopped, "freeze")
+        return lambda: paused_ns
+
+    def unpause(self, at_ns: int | None) -> Proof:
+        replica = self._take_away(at_ns)
+        thawed_ns, replica.away = self._prove(replica.unpause(), "thaw"), False
+        return lambda: thawed_ns
+
+    def terminate(self) -> bool:
+        return self._take_away(None).signal("SIGTERM")
+
+    def replace_after(self, grace_s: float) -> None:
+        replica = self._take_away(None)
+        assert replica.process
+        with contextlib.suppress(InstrumentError):
+            replica.process.wait(grace_s)
+        replica.kill()
+        self._deployment.ask("forget", replica=self._number)
+        self._deployment.start([self._number])
+
+    def _take_away(self, at_ns: int | None) -> Replica:
+        if at_ns or not self._deployment.replicas:
+            raise Unsupported("only a replica that was started for the run can be hit, at a point")
+        replica = self._deployment.replicas[self._number]
+        replica.away = True
+        return replica
+
+    def _prove(self, landed: bool, what: str) -> int:
+        if not landed:
+            raise Missed(f"the {what} of {self.name} did not land")
+        return time.monotonic_ns()
+
+
+def target_of(worker: Worker) -> Target:
+    return ServiceReplica(worker) if isinstance(worker, Caller) else Workers(worker)

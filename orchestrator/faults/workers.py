@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from resumebench.hosts.backends import BACKENDS
 from resumebench.orchestrator.faults.fault import Aim, Fault, Site
-from resumebench.orchestrator.faults.targets import Container
+from resumebench.orchestrator.faults.targets import Container, Workers
 from resumebench.orchestrator.lab import Missed
 from resumebench.scenarios.subjects.interface import Unsupported
 
@@ -73,7 +73,8 @@ class Freeze(Fault):
         thawed_at = self.for_ms and target.unpause(stopped_ns + int(self.for_ms * 1e6))
         try:
             # A worker that stands at a point has told its id, so the kernel can be asked too.
-            stopped = not site.hold or site.saboteur.call("await_stop", pid=site.hold.pid).value()
+            pid = site.hold.pid if site.hold and isinstance(target, Workers) else None
+            stopped = not pid or site.saboteur.call("await_stop", pid=pid).value()
             aim.landed(stopped, f"SIGSTOP did not stop {target.name}", at_ns=stopped_ns)
             yield
         finally:

@@ -64,6 +64,9 @@ class Cell(BaseModel):
         """What the subject's `open` is told. Cells that agree on it share warm workers."""
         return {"workflow": "approval", "lease_s": self.lease_s}
 
+    def is_service(self) -> bool:
+        return parse_subject(self.subject).service is not None
+
     def module(self) -> str | None:
         """The module that this cell's workers hold, if it is not the subject's own."""
         return None

@@ -64,10 +64,13 @@ class Crew:
         else:
             workers = list(map(take, range(count)))
         for worker in workers:
-            self._counts[role] += 1
-            name = f"{role} {self._counts[role]}"
-            worker.assign(self.trial, name, cell.node_ms, cell.timeout_s + cell.node_ms / 1000)
+            self._name(worker, role)
         return workers
+
+    def _name(self, worker: Worker, role: str) -> None:
+        self._counts[role] += 1
+        cell, name = self.cell, f"{role} {self._counts[role]}"
+        worker.assign(self.trial, name, cell.node_ms, cell.timeout_s + cell.node_ms / 1000)
 
     def retire_on(self, host: str) -> None:
         for worker in self._workers:
@@ -104,8 +107,8 @@ class Crew:
 
 
 @contextlib.contextmanager
-def open_crew(lab: Lab, cell: Cell, trial: Trial) -> Iterator[Crew]:
-    crew, sound = Crew(lab, cell, trial), False
+def open_crew(lab: Lab, cell: Cell, trial: Trial, kind: type[Crew] = Crew) -> Iterator[Crew]:
+    crew, sound = kind(lab, cell, trial), False
     try:
         yield crew
         crew.control_failed_reads()

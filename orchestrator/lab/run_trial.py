@@ -9,6 +9,7 @@ from resumebench.errors import InstrumentError
 from resumebench.orchestrator.lab.cell import Cell
 from resumebench.orchestrator.lab.crew import Crew, open_crew
 from resumebench.orchestrator.lab.lab import Lab
+from resumebench.orchestrator.lab.service.crew import ServiceCrew
 from resumebench.orchestrator.lab.trial import Missed, Trial
 from resumebench.scenarios.subjects.interface import Unsupported
 
@@ -34,7 +35,7 @@ def run_trial(
     ending: dict[str, Any] = {"side_by_side": side_by_side}
     failure = None
     try:
-        with open_crew(lab, cell, trial) as crew:
+        with open_crew(lab, cell, trial, ServiceCrew if cell.is_service() else Crew) as crew:
             try:
                 protocol(cell, crew, trial)
             finally:

@@ -4,6 +4,7 @@ langgraph                     the installed one, or else the paper's versions
 langgraph==1.2.9              a cached environment; `==latest` is the newest release
 langgraph==1.2.9 psycopg==3.3.4     with companions pinned too
 path/to/subject.py httpx==0.28.1    a subject of the user's own, and what it needs
+path/to/service.toml          a whole service, over HTTP
 NAME                          one that an installed package offers by an entry point
 """
 
@@ -23,6 +24,7 @@ from resumebench.scenarios.subjects.catalog import GATES, SUBJECTS, Entry
 from resumebench.spelling import choose
 
 ENTRY_POINT_GROUP = "resumebench.subjects"
+_FOR_A_SERVICE = ("files", "postgres")
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,19 @@ class SubjectSpec:
     environment: Environment
     pins: Mapping[str, str]  # the versions that the user asked for
     file: Path | None = None  # sent to each host, if the subject is not bundled
+    service: Path | None = None  # its file, if the subject is one
+
+
+def names_a_service(text: str) -> bool:
+    return text.lower().endswith(".toml")
 
 
 @functools.cache
 def parse_subject(text: str) -> SubjectSpec:
     """Raises ValueError, with a message for the user."""
+    if names_a_service(text):
+        entry = Entry("a service", "resumebench.scenarios.service.front", backends=_FOR_A_SERVICE)
+        return SubjectSpec(text, entry, Environment(), {}, service=Path(text))
     head, suffix, tail = text.strip().partition(".py")
     if suffix and (not tail or tail[0].isspace()):
         return _own_subject(Path(head + suffix), tail.split())

@@ -14,22 +14,25 @@ _call_ids = itertools.count()
 
 
 class Worker:
-    def __init__(self, process: Process, ledger: Ledger) -> None:
+    def __init__(self, process: Process, ledger: Ledger, listens: bool = True) -> None:
         self.process = process
         self.host = process.connection.host.name
         self.methods: frozenset[str] = frozenset()  # what its subject offers
         self.pending: dict[int, Pending] = {}
+        self.sent: set[int] = set()  # the calls of this trial
         self.retired = False
         self.warmed = False  # by waves that are not timed, where a kind runs those
         self._ledger = ledger
         self._holds: list[Hold] = []
         self.assign(None)
-        process.on_event = self._receive
+        if listens:
+            process.on_event = self.receive
 
     def assign(
         self, trial: Trial | None, name: str = "", node_ms: float = 0, timeout_s: float = 60
     ) -> None:
         self.trial = trial
+        self.sent.clear()
         self.name = name or self.process.name  # as the history calls it
         self.role = name.rstrip("0123456789 ")
         self.node_ms = node_ms
@@ -62,6 +65,8 @@ class Worker:
             "args": {name: value for name, value in args.items() if name != "run"},
         }
         pending = self.pending[asked["id"]] = Pending(self, asked, at_ns)
+        if self.trial:
+            self.sent.add(pending.id)
         holds, self._holds = self._holds, []
         for hold in holds:
             hold.call, pending.holds[hold.point] = pending, hold
@@ -96,7 +101,7 @@ class Worker:
                 return
             pending.end(status, time.monotonic_ns(), error=why)
 
-    def _receive(self, event: Message) -> None:
+    def receive(self, event: Message) -> None:
         pending = self.pending.get(event.get("call", -1))
         clock = self.process.connection.clock
         match event["event"]:

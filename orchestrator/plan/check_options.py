@@ -12,7 +12,9 @@ from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationErr
 
 from resumebench.errors import BadInput
 from resumebench.orchestrator.kinds.check.project import root_of
+from resumebench.orchestrator.lab.subjects import names_a_service
 from resumebench.orchestrator.plan.scenario import Scenario, explain, parse_scenario, parse_setting
+from resumebench.orchestrator.plan.service_options import service_scenario
 from resumebench.orchestrator.plan.surroundings import environment_of, hosts_of, script_of
 from resumebench.scenarios.receiver.messages import ROUTE
 from resumebench.spelling import unknown
@@ -107,6 +109,8 @@ class Options:
 
 def with_kept(given: Options) -> Options:
     """Fills in from the nearest [tool.resumebench] above the workflow, or else above here."""
+    if names_a_service(given.target):
+        return given
     named = Path(given.target.rpartition(":")[0] or given.target or "langgraph.json").resolve()
     for folder in (*named.parents, Path.cwd(), *Path.cwd().parents):
         if (path := folder / "pyproject.toml").is_file():
@@ -134,6 +138,8 @@ def _kept(table: Any, path: Path) -> Options:
 
 
 def scenario_of(options: Options) -> Scenario:
+    if names_a_service(options.target):
+        return service_scenario(options)
     target, root = _target(options.target)
     effects = _effects(options.effect)
     config = _json("--config", options.config or "null")
@@ -168,6 +174,8 @@ def scenario_of(options: Options) -> Scenario:
 
 def project_python(options: Options) -> str | None:
     """The interpreter of the project's own environment, unless another is asked for."""
+    if names_a_service(options.target):
+        return None
     if options.python or options.hosts or "subject" in options.set:
         return options.python or None
     root = root_of(*_target(options.target))

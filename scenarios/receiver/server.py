@@ -49,9 +49,9 @@ class Receiver:
     while_late: Callable[[Request], None] = lambda request: None  # called again and again
 
     @contextlib.contextmanager
-    def listening(self, address: str = "127.0.0.1") -> Iterator[int]:
-        """Serves on a free port, which it gives."""
-        with _Server((address, 0), _Handler) as server:
+    def listening(self, address: str = "127.0.0.1", port: int = 0) -> Iterator[int]:
+        """Gives the port, which by default is any free one."""
+        with _Server((address, port), _Handler) as server:
             server.receiver = self
             threading.Thread(target=server.serve_forever, daemon=True).start()
             try:
@@ -63,7 +63,7 @@ class Receiver:
 class _Server(socketserver.ThreadingTCPServer):
     """Not an HTTPServer, which looks up its own name."""
 
-    daemon_threads = True
+    allow_reuse_address = daemon_threads = True
     request_queue_size = 1024
     receiver: Receiver
 

@@ -82,7 +82,11 @@ def _under_a_probe(trial: TrialHistory, calls: Sequence[Emission], due: int) -> 
     family = checker.probe_of(trial).family
     if family == Family.CLIENT and not trial.faults:
         return Cause.CHECKPOINT
-    if checker.new_input(trial):
+    # A service may ignore new input, and repeat the call only when it is asked to recover the run.
+    recovers = {call.id for call in trial.calls if call.method == "recover"}
+    if checker.new_input(trial) and not (
+        "requests" in trial.measures and calls[-1].call in recovers
+    ):
         return Cause.NEW_INPUT
     if checker.effect_failed(trial):
         in_one_request = Counter(e.call for e in calls if e.applied).values()

@@ -130,7 +130,16 @@ def misapplied_repeat(trial: TrialHistory) -> str | None:
                 return str(before.detail["node"])
         elif call.state:
             before = call.state
-    return None
+    return "" if _passed_a_question(trial) else None
+
+
+def _passed_a_question(trial: TrialHistory) -> bool:
+    """A service did all that a plain run does, with an answer to fewer of its questions. A queue
+    can give a racer's or a redelivered answer to the next one, with no sign in any reply."""
+    answered = {call.args.get("question") for call in trial.calls if call.method == "resume"}
+    state = trial.last_state(trial.runs[0]) if trial.runs else None
+    done = state and state.status == "finished" and applied_per_site(trial) >= due_per_site(trial)
+    return bool(done) and len(answered) < trial.measures.get("questions", 0)
 
 
 def judge(trial: TrialHistory) -> Judgement:
@@ -169,9 +178,8 @@ def _judge_consent(trial: TrialHistory) -> Judgement:
 
 def _wrong_answers(trial: TrialHistory) -> Iterator[Judgement]:
     if (node := misapplied_repeat(trial)) is not None:
-        yield Judgement(
-            Outcome.WRONG_ANSWER, f'a repeated request answered the question of "{node}"'
-        )
+        question = f'the question of "{node}"' if node else "the next question"
+        yield Judgement(Outcome.WRONG_ANSWER, f"a repeated request answered {question}")
     due = due_per_site(trial)
     for site in applied_per_site(trial):
         if not due[site] and not error_was_handled(trial):

@@ -5,8 +5,9 @@ from collections import Counter
 from resumebench.analysis.drawing.section import Entry, Section, Table
 from resumebench.analysis.history import group_by
 from resumebench.analysis.kinds.check.findings import ARM
-from resumebench.analysis.kinds.check.probes import Family, steps_of
+from resumebench.analysis.kinds.check.probes import Family
 from resumebench.analysis.kinds.check.results import CheckRow, CheckSummary
+from resumebench.analysis.kinds.check.services import steps_in
 from resumebench.analysis.outcomes import Outcome, Verdict
 
 _TRIES = {
@@ -59,7 +60,7 @@ def _probes(summary: CheckSummary) -> Table:
         [
             Entry(cell.verdict, cell.number, cell.verdict),
             *(str(cell.keys[key]) for key in keys),
-            Entry(str(cell.probe), note=steps_of(cell.probe, cell.racers)),
+            Entry(str(cell.probe), note=steps_in(cell)),
             _result(summary, cell),
         ]
         for cell in _failures_first(summary)

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from resumebench.analysis.history import TrialHistory, group_by
-from resumebench.analysis.kinds.check import checker
+from resumebench.analysis.kinds.check import checker, services
 from resumebench.analysis.kinds.check.calls import Made, made
 from resumebench.analysis.kinds.check.causes import Breach, breaches
-from resumebench.analysis.kinds.check.probes import Family, Probe, steps_of
+from resumebench.analysis.kinds.check.probes import Family, Probe
 from resumebench.analysis.kinds.check.remedies import Cause, Code, remedies
 from resumebench.analysis.kinds.check.results import CheckRow, Finding, Rule
 from resumebench.analysis.labels import counted
@@ -76,7 +76,8 @@ def _finding(sightings: Sequence[_Sighting]) -> Finding:
     where = f' in node "{site.node}"' if site.node else ""
     if cause == Cause.OTHER_REQUEST and not site.step:
         message = "the question{where} is answered by a request that was not meant for it"
-    keyed = bool(emission and emission.key)
+    code = Code(site.step, call, question, cell.gate != "none", bool(emission and emission.key))
+    service = services.is_service(cell)
     return Finding(
         rule=rule,
         message=message.format(
@@ -90,7 +91,7 @@ def _finding(sightings: Sequence[_Sighting]) -> Finding:
         ),
         effect=site.step,
         node=site.node,
-        source=call.source or cell.target.rpartition(":")[0],
+        source=cell.target if service else call.source or cell.target.rpartition(":")[0],
         fired=fired,
         due=due,
         gate=cell.gate,
@@ -98,8 +99,9 @@ def _finding(sightings: Sequence[_Sighting]) -> Finding:
         cells=list(dict.fromkeys(s.cell.number for s in (first, *sightings))),
         probe=cell.probe,
         trial=trial.id,
-        steps=steps_of(cell.probe, cell.racers),
-        remedies=remedies(cause, Code(site.step, call, question, cell.gate != "none", keyed)),
+        steps=services.steps_in(cell),
+        remedies=services.remedies(cause) if service else remedies(cause, code),
+        requests=services.requests_of(trial),
         lines={line.source: line.code for line in (question, call) if line and line.code},
     )
 
@@ -122,9 +124,11 @@ def as_text(finding: Finding, folder: Path, replay_options: str = "") -> str:
         f"{finding.source}: {finding.rule}: {finding.headline}",
         *(f"    {source:<{width}} | {code}" for source, code in finding.lines.items()),
         f"  to see it  {finding.steps}",
+        *(f"             {request}" for request in finding.requests),
         f"             resumebench replay {shlex.quote(str(folder))} {finding.trial}"
         + replay_options,
-        f"  seen in    {counted(len(finding.cells), 'probe')} on {finding.backend}",
+        f"  seen in    {counted(len(finding.cells), 'probe')}"
+        + ("" if finding.requests else f" on {finding.backend}"),
     ]
     for place, remedy in enumerate(finding.remedies):
         lines.append(f"  {'or' if place else 'remedy':<9}  {remedy}")

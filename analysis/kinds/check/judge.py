@@ -12,6 +12,7 @@ from resumebench.analysis.kinds.check.comparison import progress_since
 from resumebench.analysis.kinds.check.findings import findings_of
 from resumebench.analysis.kinds.check.probes import Family, Probe
 from resumebench.analysis.kinds.check.results import CheckRow, CheckSummary, Finding
+from resumebench.analysis.kinds.check.services import is_service
 from resumebench.analysis.labels import counted, gate_phrase
 from resumebench.analysis.outcomes import Outcome, Verdict
 from resumebench.analysis.reading import Reading, Row, Summary, count
@@ -84,7 +85,7 @@ def _conclusion(summary: CheckSummary) -> str:
 
 
 def _sentence(gate: str, cells: Sequence[CheckRow], findings: Sequence[Finding]) -> str:
-    arm = f"{cells[0].target}, {gate_phrase(gate)},"
+    arm = cells[0].target + ("" if is_service(cells[0]) else f", {gate_phrase(gate)},")
     verdicts = group_by(cells, lambda cell: cell.verdict)
     if violated := verdicts.get(Verdict.VIOLATED):
         found = counted(sum(finding.gate == gate for finding in findings), "finding")

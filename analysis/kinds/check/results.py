@@ -43,6 +43,7 @@ class Finding(Record):
     steps: str
     remedies: list[str]
     lines: dict[str, str] = {}  # the code of the question and of the call, by FILE:LINE
+    requests: list[str] = []  # to a service, as curl commands, with comments between them
 
     @property
     def headline(self) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from resumebench.analysis.kinds.check import checker, consent, shown
+from resumebench.analysis.kinds.check import checker, consent, services, shown
 from resumebench.analysis.kinds.check.probes import AS_SHOWN, NO_TO_ALL, Family
 from resumebench.analysis.kinds.check.results import CheckRow
 from resumebench.analysis.outcomes import Verdict
@@ -19,12 +19,14 @@ def not_tested(manifest: Manifest, cells: Sequence[CheckRow]) -> Iterator[str]:
         for trial in cell.valid if cell.family == Family.CONTROL else ():
             yield from trial.measures.get("untested", ())
     if keys := {cell.keys.get("key") for cell in cells} - {"", None}:
-        yield f"Whether the receiver drops repeats of {keys.pop()}: --key is your word for that."
+        yield f"Whether the receiver drops repeats of {keys.pop()}: that is taken on your word."
+    yield "Other inputs and answers, and effects that were not named."
+    if any(map(services.is_service, cells)):
+        return
     if all(cell.backend != "postgres" for cell in cells):
         yield "Postgres, and connections that break. --set backend=postgres tries them."
-    yield "Other inputs and answers, and effects that were not named."
     yield "The code inside a replaced effect, with any retries there."
-    yield "The service around the graph."
+    yield "The service around the graph. `resumebench check service.toml` tries that."
 
 
 def notes(cells: Sequence[CheckRow]) -> Iterator[str]:
@@ -32,7 +34,9 @@ def notes(cells: Sequence[CheckRow]) -> Iterator[str]:
         for trial in cell.valid:
             for step, node in trial.measures.get("faulty", ()):
                 yield (
-                    f'{step} in node "{node}" is wrong in a plain run already, so no other probe '
+                    step
+                    + (f' in node "{node}"' if node else "")
+                    + " is wrong in a plain run already, so no other probe "
                     "judged it. Check again when that is mended."
                 )
             if cell.probe == AS_SHOWN:

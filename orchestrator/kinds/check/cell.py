@@ -76,12 +76,16 @@ class CheckCell(FaultKeys):
             "programs": json.loads(self.allow_programs),
         }
 
-    def module(self) -> str:
+    def module(self) -> str | None:
         """Made for each host, which has the project in a place of its own."""
+        if self.is_service():
+            return None
         made_of = f"{self.root} {self.target} {self.backend} {self.env} {self.offline}"
         return f"resumebench_check_{hashlib.sha256(made_of.encode()).hexdigest()[:12]}"
 
     def unsupported(self) -> str | None:
+        if self.is_service():
+            return super().unsupported()
         if parse_subject(self.subject).entry is not SUBJECTS["langgraph"]:
             return "only LangGraph workflows can be checked"
         if self.gate not in ("none", "resumegate"):
@@ -101,14 +105,14 @@ class CheckCell(FaultKeys):
 
     def needs_own_store(self) -> bool:
         """No worker serves twice, because the user's modules would remember."""
-        return True
+        return not self.is_service()
 
     def runs_first(self) -> bool:
         return self.probe == Family.CONTROL
 
     def asleep_ms(self) -> float:
-        if self.keep_saver:
-            return 0  # all trials share the user's database, so they take turns
+        if self.keep_saver or self.is_service():
+            return 0  # all trials share the user's database or replicas, so they take turns
         waits = self.gate != "none" and self.probe.startswith((Family.KILL, "client: input after"))
         return 1000 * self.lease_s if waits else super().asleep_ms()
 

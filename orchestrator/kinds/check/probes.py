@@ -13,8 +13,9 @@ from resumebench.orchestrator.faults.named import EVERY_FAULT, FAULTS, backends_
 from resumebench.orchestrator.faults.receiver import RECEIVER_FAULTS, receiver_schedule
 from resumebench.orchestrator.faults.schedule import Recover, RunTo, Send, Strike
 from resumebench.orchestrator.faults.workers import Kill
-from resumebench.orchestrator.kinds.check import clients, consent
+from resumebench.orchestrator.kinds.check import clients, consent, service_faults
 from resumebench.orchestrator.kinds.check.cell import EVERY_PROBE, CheckCell
+from resumebench.orchestrator.kinds.check.service import ServiceWorkflow, service_workflow
 from resumebench.orchestrator.kinds.check.workflow import (
     BREAKPOINT,
     OwnWorkflow,
@@ -54,7 +55,11 @@ def control(cell: CheckCell, crew: Crew, workflow: OwnWorkflow) -> None:
         "fires": json.loads(cell.fires),
         "python": host.python if host.kind == "local" else None,
     }
-    untested = [*consent.untested(workflow), *clients.untested(workflow)]
+    untested = list(consent.untested(workflow))
+    if isinstance(workflow, ServiceWorkflow):
+        untested += service_faults.untested(workflow)
+    else:
+        untested += clients.untested(workflow)
     if cell.keep_saver:
         untested.append("Faults of the database, since --keep-saver leaves it in your hands.")
     crew.trial.measures.setdefault("untested", []).extend(untested)
@@ -66,15 +71,15 @@ def control(cell: CheckCell, crew: Crew, workflow: OwnWorkflow) -> None:
     client.finish([worker])
 
 
-def race(number: int, cell: CheckCell, crew: Crew, workflow: OwnWorkflow) -> None:
-    """The racers meet at the effect, where a slow receiver would hold them."""
+def race(number: int, cell: CheckCell, crew: Crew, workflow: OwnWorkflow, at: str = "") -> None:
+    """The racers meet `at` a point, or at the effect, where a slow receiver would hold them."""
     client, parker = Client.begin(crew, workflow), crew.worker("parker")
     racers = list(map(answers.Racer, crew.workers(Role.RACER, cell.racers)))
     *_, asked = (request.state() for request in client.walk(parker, number + 1))
     if not asked.questions:
         raise Missed(f"the run never came to question {number + 1}")
     effects, by_ticket = workflow.effects[number + 1], cell.answer_by == "ticket"
-    point = f"before {effects[0]}" if effects else "answering"
+    point = at or (f"before {effects[0]}" if effects else "answering")
     answers.race(client, parker, asked, racers, point, by_ticket=by_ticket, meet=not effects)
 
 
@@ -82,14 +87,16 @@ def duplicate(late: bool, cell: CheckCell, crew: Crew, workflow: OwnWorkflow) ->
     """After each request, send its answer again or else a stray `invoke(None)`."""
     client, worker = Client.begin(crew, workflow), crew.worker(Role.OWNER)
     state, by_ticket = next(client.walk(worker)).state(), cell.answer_by == "ticket"
+    # A replica may remember an answer that the others know nothing of.
+    repeater = crew.worker(Role.REPEAT, 1) if cell.is_service() else worker
     for _ in range(len(workflow.questions) + 1):
         # At a breakpoint, invoke(None) is the answer.
         if not late and not any(question.startswith(BREAKPOINT) for question in state.questions):
-            worker.recover(client.run, role=Role.REPEAT).wait()
+            repeater.recover(client.run, role=Role.REPEAT).wait()
         if not state.questions or not _still_asks(client.look(worker), state):
             break
         if late:
-            reply = answers.repeat(client, state, worker, worker, ..., by_ticket, Role.REPEAT)
+            reply = answers.repeat(client, state, worker, repeater, ..., by_ticket, Role.REPEAT)
         else:
             reply = client.answer(worker, state, by_ticket=by_ticket).wait().state
         if not reply:
@@ -149,6 +156,12 @@ def _probes(lab: Lab, cell: CheckCell, workflow: OwnWorkflow, kills: bool) -> di
         probes[Probe(Family.RACE, f"question {number + 1}")] = partial(race, number)
     probes[Probe(Family.DUPLICATE, "late")] = partial(duplicate, True)
     probes[Probe(Family.DUPLICATE, "stray")] = partial(duplicate, False)
+    if isinstance(workflow, ServiceWorkflow):
+        for number, point in service_faults.first_commits(workflow).items():
+            probe = Probe(Family.RACE, f"question {number + 1}, {point}")
+            probes[probe] = partial(race, number, at=point)
+        probes |= service_faults.probes(workflow) | consent.probes(workflow)
+        return {p: protocol for p, protocol in probes.items() if service_faults.fits(p, workflow)}
     for name, step in (
         lab.once(("kills", workflow.arm), lambda: list(_kills(lab, workflow))) if kills else ()
     ):
@@ -165,12 +178,18 @@ def _probes(lab: Lab, cell: CheckCell, workflow: OwnWorkflow, kills: bool) -> di
     return probes | clients.probes(workflow) | consent.probes(workflow)
 
 
+def _workflow(lab: Lab, cell: CheckCell) -> OwnWorkflow:
+    return service_workflow(lab, cell) if cell.is_service() else own_workflow(lab, cell)
+
+
 def check(cell: CheckCell, crew: Crew, trial: Trial) -> None:
-    workflow, probe = own_workflow(crew.lab, cell), Probe.parse(cell.probe)
+    workflow, probe = _workflow(crew.lab, cell), Probe.parse(cell.probe)
     protocol = _probes(crew.lab, cell, workflow, probe.family == Family.KILL).get(probe)
     if protocol is None:
         raise Unsupported(f'the workflow no longer has the probe "{cell.probe}"')
     trial.measures["probe"] = cell.probe
+    if cell.is_service():
+        trial.measures["questions"] = len(workflow.questions)
     if workflow.faulty and probe.family != Family.CONTROL:
         trial.measures["excused"] = workflow.faulty
     protocol(cell, crew, workflow)
@@ -182,7 +201,7 @@ def expand(cells: Sequence[CheckCell], lab: Lab) -> list[CheckCell]:
     for cell in cells:
         if reason := cell.unsupported():
             raise BadInput(f"{reason}.")
-        workflow, asked = own_workflow(lab, cell), cell.probe.strip().casefold()
+        workflow, asked = _workflow(lab, cell), cell.probe.strip().casefold()
         kills = not asked.startswith(tuple(set(Family) - {Family.KILL}))
         control, *others = probes = list(_probes(lab, cell, workflow, kills))
         wanted = [p for p in probes if asked in (EVERY_PROBE, str(p).casefold(), p.family)]

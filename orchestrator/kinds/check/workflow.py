@@ -128,7 +128,7 @@ def _from_plain_runs(lab: Lab, cell: CheckCell) -> OwnWorkflow:
         raise BadInput(str(lack)) from None
     except _Reopen as needed:
         return _from_plain_runs(lab, cell.model_copy(update=needed.keys))
-    requests = _requests(first)
+    requests = requests_in(first)
     questions = [call.state for call in requests if call.state and call.state.questions]
     seen = calls_per_site(first)
     require_all_asked(cell, first, questions)
@@ -145,13 +145,13 @@ def _from_plain_runs(lab: Lab, cell: CheckCell) -> OwnWorkflow:
             "name is wrong, the real effect ran. Is it right, and do --input and --answer "
             "lead to it?"
         )
-    elif _outline(latest := run_or_raise(lab, _walk, cell)) != _outline(first):
+    elif outline(latest := run_or_raise(lab, _walk, cell)) != outline(first):
         doubt = (
             "two plain runs differ in their effects or questions. Script the model, and if the "
             "code remembers what it has paid, put {thread_id} in the ids of --input"
         )
     faulty = faulty_sites(first, due)
-    fired, calls = _points_of_effects(first, faulty)
+    fired, calls = points_of_effects(first, faulty)
     arm = cell.model_copy(update={"saver": cell.options()["saver"]})
     errors, can_drain = first.measures["errors"], first.measures["drain"]
     return OwnWorkflow(
@@ -178,13 +178,13 @@ def _check_names(cell: CheckCell, fired: set[str], questions: int) -> None:
             raise BadInput(f"{option}: {unknown('effect', strange[0], known)}")
 
 
-def _points_of_effects(
+def points_of_effects(
     run: TrialHistory, faulty: Sequence[Site]
 ) -> tuple[list[list[str]], dict[str, tuple[int, str]]]:
     """`OwnWorkflow.effects` and `calls`. A request's second call of pay is named "pay #2"."""
     effects: list[list[str]] = []
     lines: dict[tuple[str, str], tuple[int, str]] = {}
-    for number, request in enumerate(_requests(run)):
+    for number, request in enumerate(requests_in(run)):
         effects.append([])
         counts = Counter[str]()
         for emission in (e for e in run.emissions if e.call == request.id):
@@ -271,9 +271,9 @@ def _failure(cell: CheckCell, worker: Worker, call: Call, doing: str) -> Excepti
     return BadInput(redact(f"{cell.target} failed on {doing}, in a plain run.\n{account}{hint}"))
 
 
-def _outline(run: TrialHistory) -> tuple[object, int]:
-    return calls_per_site(run), len(_requests(run))
+def outline(run: TrialHistory) -> tuple[object, int]:
+    return calls_per_site(run), len(requests_in(run))
 
 
-def _requests(run: TrialHistory) -> list[Call]:
+def requests_in(run: TrialHistory) -> list[Call]:
     return [call for call in run.calls if call.method in ("start", "resume")]

@@ -66,6 +66,10 @@ class Client:
         known = self._run(run, notes)
         return _state(self._look(self._web.at(url), known), known, notes)
 
+    def waiting(self, wait_s: float) -> "Client":
+        """The same client, but for how long it polls."""
+        return Client(self._api, self._web, self._secrets, wait_s, self._settle_s)
+
     def close(self) -> None:
         self._web.close()
 

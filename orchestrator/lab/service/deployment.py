@@ -1,0 +1,147 @@
+"""A service as a lab runs it: started once, and restarted only where a replica was killed."""
+
+import json
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from resumebench.errors import BadInput, CallFailed
+from resumebench.hosts.backends.postgres import Postgres
+from resumebench.hosts.remote.wire import Message
+from resumebench.orchestrator.lab.cell import Cell
+from resumebench.orchestrator.lab.lab import Lab
+from resumebench.orchestrator.lab.service.compose import ContainerReplica, open_project
+from resumebench.orchestrator.lab.service.replicas import Replica
+from resumebench.orchestrator.lab.subjects import parse_subject
+from resumebench.orchestrator.lab.worker import Worker
+from resumebench.scenarios.service.file import read_service
+from resumebench.secrets import redact
+
+_LOOPBACK = "127.0.0.1"
+_LOOK_S = 0.03
+
+
+class Deployment:
+    def __init__(self, lab: Lab, cell: Cell, file: Path) -> None:
+        self.file, self.service = file, read_service(file)
+        if [connection.host.kind for connection in lab.fleet.connections] != ["local"]:
+            raise BadInput(f"{file}: a service runs on this machine only. Leave out --hosts.")
+        self.front = lab.open_worker(lab.recipe(cell, 0), cell.timeout_s)
+        self.callers: list[Worker] = []  # of the trials under way; they share the front's process
+        self.replicas: list[Replica] = []  # none, if they were already running
+        self._lab, self._progress = lab, lab.progress
+        self._own_events: Callable[[Message], None] = self.front.process.on_event
+        self.front.process.on_event = self._receive
+        self._surround(cell)
+
+    @classmethod
+    def of(cls, lab: Lab, cell: Cell) -> "Deployment":
+        file = parse_subject(cell.subject).service
+        assert file
+        return lab.once(("deployment", file), lambda: cls(lab, cell, file))
+
+    def ask(self, method: str, **args: Any) -> Any:
+        """A call on the front that is no part of any trial."""
+        return self.front.call(method, **args).value()
+
+    def reachable(self, replica: int) -> int:
+        """That replica, or the next one that is in service, as a load balancer would choose."""
+        count = self.service.replicas
+        turns = [(replica + n) % count for n in range(count)]
+        return next((n for n in turns if self.replicas and not self.replicas[n].away), turns[0])
+
+    def start(self, numbers: Sequence[int]) -> None:
+        for number in numbers:
+            self.replicas[number].start()
+        for number in numbers:
+            self._await_ready(number)
+            self.replicas[number].away = False
+
+    def ended_unasked(self) -> list[int]:
+        return [
+            number
+            for number, replica in enumerate(self.replicas)
+            if replica.process and replica.process.ended and not replica.away
+        ]
+
+    def obituary(self, number: int) -> str:
+        replica = self.replicas[number]
+        assert replica.process
+        return f"{replica.name} {replica.process.how_it_ended()}.{replica.last_lines()}"
+
+    def _surround(self, cell: Cell) -> None:
+        lab, service, connection = self._lab, self.service, self.front.process.connection
+        project = None
+        if service.compose:
+            project = lab.scope.enter_context(open_project(self.file.parent / service.compose))
+        address = project.gateway if project else _LOOPBACK
+        server, database = self._new_database(address) if service.uses("postgres") else (None, "")
+        try:
+            ports = self.ask(
+                "surround",
+                service=service.model_dump(mode="json"),
+                folder=str(self.file.resolve().parent),
+                allow_hosts=json.loads(getattr(cell, "allow_hosts", "[]")),
+                address=address,
+                postgres=server,
+            )
+        except CallFailed as error:
+            where = (
+                f"the receiver cannot listen on {address}: " if error.raised == "OSError" else ""
+            )
+            raise BadInput(f"{self.file}: {where}{error.said}") from None
+        if service.urls:
+            for number in range(service.replicas):
+                self._await_ready(number)
+            return
+        folder = connection.folder()
+        for number, own in enumerate(ports, 1):
+            values = {"replica": str(number), "port": str(own["port"]), "folder": folder}
+            values["receiver"] = f"http://{address}:{own['receiver']}"
+            values["postgres"] = database.format(port=own.get("relay"))
+            made = (connection, service, self.file, values)
+            self.replicas.append(ContainerReplica(*made, project) if project else Replica(*made))
+        self._progress(f"starting the replicas of {self.file}")
+        self.start([0])  # alone, as it may make the tables
+        self.start(range(1, service.replicas))
+
+    def _new_database(self, address: str) -> tuple[tuple[str, int], str]:
+        """The server, and the database's URL with {port} for that of a relay. It is a database
+        and not a schema, since not every driver takes a search path."""
+        backend = self._lab.backend("postgres")
+        assert isinstance(backend, Postgres)
+        if not (server := backend.server):
+            raise BadInput(f"{self.file}: {{postgres}} is a throwaway server. Leave out --dsn.")
+        name = f"service_{secrets.token_hex(4)}"
+        with backend.session() as session:
+            session.execute(f"CREATE DATABASE {name}".encode())
+        url = f"postgresql://{server.user}:{server.password}@{address}:{{port}}/{name}"
+        return server.endpoint, url
+
+    def _await_ready(self, number: int) -> None:
+        replica = self.replicas[number] if self.replicas else None
+        limit_s = self.service.ready_s
+        deadline_s = time.monotonic() + limit_s
+        while why := self.ask("why_not_ready", replica=number):
+            if replica and replica.process and replica.process.ended:
+                raise BadInput(f"{self.file}: before it was ready, {self.obituary(number)}")
+            if time.monotonic() > deadline_s:
+                raise BadInput(
+                    f"{self.file}: replica {number + 1} is not ready after {limit_s:g} s "
+                    f"({redact(why)}). Does it listen there, and is `ready` right? `ready_s` "
+                    f"allows longer.{replica.last_lines() if replica else ''}"
+                )
+            time.sleep(_LOOK_S)
+
+    def _receive(self, event: Message) -> None:
+        """An effect may come after its request has ended, and is still that caller's."""
+        callers = list(self.callers)
+        if event["event"] == "exit":
+            for caller in callers:
+                caller.receive(event)
+        elif sender := next((c for c in callers if event.get("call") in c.sent), None):
+            sender.receive(event)
+            return
+        self._own_events(event)

@@ -1,0 +1,228 @@
+"""The one worker that surrounds a service: its client, its receiver, and its way to Postgres.
+
+Each replica has a port of the receiver and a relay to itself, so it is known which one stands at a
+point. That need not be the one that was asked: a queue may lie between them.
+"""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import secrets
+import socket
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from resumebench.hosts.remote import activity
+from resumebench.hosts.remote.link import Link
+from resumebench.scenarios.check.words import words_of
+from resumebench.scenarios.receiver.messages import Reply, Request
+from resumebench.scenarios.receiver.server import Mishap, Receiver
+from resumebench.scenarios.service.clients import open_client
+from resumebench.scenarios.service.description import Service
+from resumebench.scenarios.service.traffic import Traffic
+from resumebench.scenarios.service.web import check_host
+from resumebench.scenarios.subjects.interface import Probe, Setup, State, Unsupported
+
+_LOOPBACK = "127.0.0.1"
+_PROOF_S = 10
+_READY_S = 2
+_LONGEST_QUIETING_S = 10
+_MOST_LISTED = 12
+
+
+class Front:
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._traffic = Traffic()
+        self._scope = contextlib.ExitStack()  # as long as the process
+        self._salt = secrets.token_hex(16)
+        self._links: list[Link] = []
+        self._others: dict[str, None] = {}  # requests to the receiver that are no effect
+        self._seen: Counter[tuple[str, str, str]] = Counter()
+        self._linger_s = self._slowest_start_s = 0.0
+        self._relays: list[Link] = []  # between the client and each replica, in one probe
+
+    def surround(
+        self,
+        service: dict[str, Any],
+        folder: str,
+        allow_hosts: list[str],
+        address: str,
+        postgres: tuple[str, int] | None,
+    ) -> list[dict[str, int]]:
+        """For each replica: the ports of its receiver and relay at `address`, and a free one."""
+        self._service = found = Service.model_validate(service)
+        for url in found.urls:
+            check_host(url, allow_hosts)
+        self._client = open_client(found, Path(folder), allow_hosts, record=self._traffic.note_sent)
+        self._http = httpx.Client(timeout=_READY_S, trust_env=False)
+        ports = []
+        with contextlib.ExitStack() as reserved:
+            for replica in range(1 if found.urls else found.replicas):
+                late_s = max(found.recover_s, Receiver.late_s)
+                receiver = Receiver(
+                    found.effect, partial(self._record, replica), self._reply, late_s
+                )
+                listening = receiver.listening(address, found.receiver_port or 0)
+                ports.append({"receiver": self._scope.enter_context(listening)})
+                if postgres:
+                    self._links.append(Link(*postgres, address, partial(self._commit, replica)))
+                    ports[-1]["relay"] = self._links[-1].port
+                free = reserved.enter_context(socket.create_server((_LOOPBACK, 0)))
+                ports[-1]["port"] = free.getsockname()[1]
+        self._ports = [one["port"] for one in ports]
+        self._urls = list(found.urls) or [f"http://{_LOOPBACK}:{one['port']}" for one in ports]
+        return ports
+
+    def why_not_ready(self, replica: int) -> str:
+        url = self._urls[replica] + self._service.ready
+        try:
+            with self._http.stream("GET", url) as reply:
+                status = reply.status_code
+        except httpx.HTTPError as error:
+            return f"GET {url}: {error or type(error).__name__}"
+        # Few services serve "/", and any answer there shows that they are up.
+        ready = status < (500 if self._service.ready == "/" else 400)
+        return "" if ready else f"GET {url} gave {status}"
+
+    def start(self, run: str, replica: int) -> State:
+        client, began_s = self._client, time.monotonic()
+        if self._traffic.run(run).notes.get("started"):
+            # If it is ignored, the run stays where the probe holds it, and polling is in vain.
+            client = client.waiting(min(self._service.wait_s, 1 + 3 * self._slowest_start_s))
+            return self._request(client.start, run, replica)
+        state = self._request(client.start, run, replica)
+        self._slowest_start_s = max(self._slowest_start_s, time.monotonic() - began_s)
+        return state
+
+    def resume(
+        self, run: str, question: str | None, answer: Any, replica: int, meet: bool = False
+    ) -> State:
+        if meet:
+            self._probe.point(run, "answering")
+        return self._request(self._client.answer, run, replica, question, answer)
+
+    def recover(self, run: str, replica: int) -> State:
+        return self._request(self._client.recover, run, replica)
+
+    def inspect(self, run: str, replica: int) -> State:
+        return self._ask(self._client.status, run, replica)
+
+    def linger(self, seconds: float) -> None:
+        """From now on a request lasts this much longer, for effects that follow its reply."""
+        self._linger_s = seconds
+
+    def settle(self, quiet_s: float) -> dict[str, Any]:
+        """Ends a trial, once no effect has come for a while. Says what was sent and received."""
+        for link in self._links:
+            link.swallowing, link.swallowed_ns = False, None
+        self._relays = []
+        began_s = time.monotonic()
+        while time.monotonic() - began_s < _LONGEST_QUIETING_S:
+            left_s = max(began_s, self._traffic.heard_s) + quiet_s - time.monotonic()
+            if left_s <= 0:
+                break
+            time.sleep(left_s)
+        return {"sent": self._traffic.take_sent(), "others": list(self._others)[:_MOST_LISTED]}
+
+    def standing_at(self, point: str, replica: int) -> int:
+        return self._traffic.standing_at(point, replica)
+
+    def await_stop(self, pid: int) -> bool:
+        deadline_s = time.monotonic() + _PROOF_S
+        while not (stopped := activity.is_stopped(pid)) and time.monotonic() < deadline_s:
+            time.sleep(0.002)
+        return stopped
+
+    def forget(self, replica: int) -> None:
+        """It is dead, and Postgres must hear of that even if the relay is holding its commit."""
+        for link in self._links[replica : replica + 1]:
+            link.drop()
+
+    def relay_clients(self) -> None:
+        self._relays = [Link(_LOOPBACK, port) for port in self._ports]
+
+    def hang_up(self) -> int:
+        return sum(relay.drop() for relay in self._relays)
+
+    def drop_connections(self) -> int:
+        if not (dropped := sum(link.drop() for link in self._links)):
+            raise Unsupported("the service has no connection to Postgres during its effect")
+        return dropped
+
+    def swallow_next_commit_reply(self) -> None:
+        self._links[self._traffic.last_to_act].swallowing = True
+
+    def swallowed_at(self) -> int | None:
+        return next((link.swallowed_ns for link in self._links if link.swallowed_ns), None)
+
+    def _request(self, send: Callable[..., State], run: str, replica: int, *more: Any) -> State:
+        with self._traffic.request(run, replica) as request:
+            state = self._ask(send, run, replica, *more)
+            request.replied = True
+            time.sleep(self._linger_s)
+            if self._probe.tracing(run):
+                self._traffic.await_steps(request)
+            return state
+
+    def _ask(self, send: Callable[..., State], run: str, replica: int, *more: Any) -> State:
+        known, relays = self._traffic.run(run), self._relays
+        url = f"http://{_LOOPBACK}:{relays[replica].port}" if relays else self._urls[replica]
+        state = send(url, known.name, *more, dict(known.notes))
+        known.notes.update(state.detail.get("notes", {}))
+        # The notes may hold a session's token, and so stay out of the history.
+        detail = {"node": "", "text": "", "why": state.detail.get("why", "")}
+        return dataclasses.replace(state, detail=detail)
+
+    def _record(self, replica: int, route: str, request: Request) -> Mishap | None:
+        arguments = {"path": request.path, **request.fields()}
+        text = json.dumps(arguments, sort_keys=True)
+        digest = hashlib.sha256(f"{self._salt} {text}".encode()).hexdigest()[:12]
+        named = self._traffic.run_named_in(f"{text} {list(request.headers.values())}")
+        key = request.key(self._service.key) if self._service.key else None
+        with self._traffic.acting(replica, route, named) as cause:
+            # Two like requests are one effect made twice, unless the file says how many are due.
+            self._seen[alike := (cause.run, route, digest)] += 1
+            item = f"{digest} {self._seen[alike]}" if route in self._service.fires else digest
+            made = {"node": "", "source": "", "arguments": digest, "named": bool(named)}
+            made |= {"words": words_of(arguments, self._salt), "late": cause.replied}
+            try:
+                cause.within(self._probe.work)
+                cause.within(self._probe.emit, route, made, item=item, key=self._hidden(key))
+            except Exception as error:
+                return Mishap.behind(error)
+        return None
+
+    def _hidden(self, key: Any) -> str | None:
+        if key is None:
+            return None
+        return hashlib.sha256(f"{self._salt} {key}".encode()).hexdigest()[:16]
+
+    def _reply(self, request: Request) -> Reply:
+        if not request.route_among(self._service.effect):
+            self._others[str(request)] = None
+        route = request.route_among(self._service.returns)
+        return Reply.of(self._service.returns[route] if route else {})
+
+    def _commit(self, replica: int, side: str, table: str) -> bool:
+        """Whether the relay is to pass the commit, or its reply, on."""
+        if not self._traffic.is_busy():
+            return True
+        with self._traffic.acting(replica, name := f"commit to {table}") as cause:
+            self._traffic.note_commit(side)
+            try:
+                cause.within(self._probe.point, f"{side} {name}")
+            except Exception as error:
+                return not Mishap.behind(error)
+        return True
+
+
+def open(setup: Setup, probe: Probe) -> Front:
+    return Front(probe)
