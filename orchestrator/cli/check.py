@@ -27,6 +27,14 @@ Answers = Annotated[
     list[str] | None,
     _option("--answer", "JSON", "One per question; the last serves the rest. Default: true."),
 ]
+Effects = Annotated[
+    list[str] | None,
+    _option(
+        "--effect",
+        "MODULE:FUNCTION",
+        'What must happen once; or a request to the receiver, "POST /path". Repeatable.',
+    ),
+]
 Env = Annotated[
     list[str] | None,
     _option("--env", "NAME=VALUE", "For the workflow. {receiver} is the receiver's URL."),
@@ -51,14 +59,7 @@ def check(
     reject: Annotated[
         list[str] | None, _option("--reject", "JSON", "The answer that means no, like --answer.")
     ] = None,
-    effect: Annotated[
-        list[str] | None,
-        _option(
-            "--effect",
-            "MODULE:FUNCTION",
-            'What must happen once; or a request to the receiver, "POST /path". Repeatable.',
-        ),
-    ] = None,
+    effect: Effects = None,
     always: Annotated[
         list[str] | None, _option("--always", "EFFECT", "It is meant to fire whatever the answer.")
     ] = None,

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from resumebench.orchestrator.cli import command
-from resumebench.orchestrator.cli.check import Answers, Env, Input, Model, Python
+from resumebench.orchestrator.cli.check import Answers, Effects, Env, Input, Model, Python
 
 _WARNING = "The workflow runs once, offline. What it does to this machine's files, it really does."
 
@@ -19,6 +19,7 @@ def init(
     ] = "",
     input_json: Input = "",
     answer: Answers = None,
+    effect: Effects = None,
     env: Env = None,
     model: Model = "",
     python: Python = "",
@@ -30,6 +31,14 @@ def init(
 
         command.complain(_WARNING)
         done = run_init(
-            Options(target, input_json, answer or (), env=env or (), model=model, python=python)
+            Options(
+                target,
+                input_json,
+                answer or (),
+                effect or (),
+                env=env or (),
+                model=model,
+                python=python,
+            )
         )
         print("Added to pyproject.toml:", "", done.table, *done.advice, sep="\n")

@@ -44,12 +44,14 @@ def init(options: Options) -> Initialised:
     if not found.questions:
         how = f"failed before its first question.\n{found.failure}" if found.failure else "ended."
         advice = "Give it an --input, or a --model, that leads to an interrupt()."
+        for candidate in found.likeliest()[:1]:
+            advice += f" If it stopped at an effect, add --effect {candidate.reference}."
         head = f"{options.target} asked nothing on the input {json.dumps(found.input)[:300]}: it"
         said = [f"Its model said: {_script(found)}"] if found.script else []
         raise BadInput(redact("\n".join([f"{head} {how}", *found.notes(), *said, advice, *others])))
     table = "\n".join(["[tool.resumebench]", *_lines(options, cell, found), ""])
     _append(table)
-    return Initialised(table, [*_left_out(cell), *_advice(found), *others])
+    return Initialised(table, [*_left_out(cell), *_advice(options, found), *others])
 
 
 def _lines(options: Options, cell: CheckCell, found: Surveyed) -> Iterator[str]:
@@ -75,6 +77,7 @@ def _lines(options: Options, cell: CheckCell, found: Surveyed) -> Iterator[str]:
         yield f"    {_json(question.answer)},"
     yield "]"
     yield "effect = ["
+    yield from (f"    {_text(effect)}," for effect in options.effect)
     for candidate in found.candidates:
         off = "" if candidate in found.likeliest() else "# "
         yield f"    {off}{_text(candidate.reference)},  # {REASONS[candidate.reason]}"
@@ -86,12 +89,13 @@ def _left_out(cell: CheckCell) -> Iterator[str]:
         yield f"Not written, as it may be secret: {', '.join(secrets)}. Export it, or give --env."
 
 
-def _advice(found: Surveyed) -> Iterator[str]:
+def _advice(options: Options, found: Surveyed) -> Iterator[str]:
     yield from found.notes()
     if found.failure:
-        last = redact(found.failure).rpartition("\n")[2]
-        yield f"The run stopped at an error, so later questions and effects are missing: {last}"
-    if not found.likeliest():
+        lines = redact(found.failure).splitlines()
+        error = next((line for line in lines if not line.startswith((" ", "Traceback"))), "")
+        yield f"The run stopped at an error, so later questions and effects are missing: {error}"
+    if not (found.likeliest() or options.effect):
         yield (
             "No effect was seen. Does the answer mean yes? If the node that asks pays too, point "
             'its client at the receiver, and name the request: effect = ["POST /path"].'

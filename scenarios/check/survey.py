@@ -21,7 +21,7 @@ _MOST_QUESTIONS = 20
 
 
 class Survey(OwnWorkflow):
-    """Nothing is replaced, but a tool that does not ask is skipped: its arguments are made up."""
+    """A tool that does not itself ask is skipped after an answer, or if its call is made up."""
 
     def survey(self, run: str, has_input: bool, answers: Sequence[Any]) -> dict[str, Any]:
         self._questions: list[dict[str, Any]] = []
@@ -45,7 +45,7 @@ class Survey(OwnWorkflow):
             failure = users_traceback(error)
             frames = traceback.walk_tb(error.__traceback__)
             own = [frame.f_code for frame, _ in frames if frame.f_code in self._names]
-            if own and self._questions:
+            if own[1:] or (own and self._questions):  # a lone node's error is bad input
                 self._reasons[own[-1]] = "raised"
         return {
             "input": given,
@@ -95,6 +95,8 @@ class Survey(OwnWorkflow):
 
     def _skipping(self, method: Callable[..., Any]) -> Callable[..., Any]:
         def skips(tool: Any) -> bool:
+            if not (self._questions or (self._setup.options["improvise"] and self._around.script)):
+                return False
             function = inspect.unwrap(tool.func or tool.coroutine)
             if not (code := getattr(function, "__code__", None)):
                 return True

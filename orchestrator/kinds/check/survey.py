@@ -16,7 +16,7 @@ from resumebench.scenarios.subjects.interface import Unsupported
 
 REASONS = {
     "connects": "reached for the network",
-    "raised": "raised an error after an answer",
+    "raised": "raised an error",
     "tool": "a tool that a question names",
     "unasked tool": "a tool that ran after an answer",
     "called": "called after an answer",
