@@ -14,6 +14,7 @@ _WRITES = re.compile(
     re.I,
 )
 _BOUNDS = re.compile(rb"(?:^|;)\s*(BEGIN|START|COMMIT|END(?=\s*;|\s*$)|ROLLBACK(?!\s+TO))\b", re.I)
+_QUOTED = re.compile(rb"(\$(?:[A-Za-z_]\w*)?\$).*?\1|'[^']*'|--[^\n]*|/\*.*?\*/", re.DOTALL)
 # In Postgres's wire protocol: an error or a rollback, and being outside any transaction.
 _UNDONE = re.compile(rb"C\0\0\0.ROLLBACK\0|SERROR\0", re.DOTALL)
 _IDLE = b"Z\0\0\0\x05I"
@@ -22,7 +23,8 @@ _TLS_RECORD = 0x16
 
 def _deeds(text: bytes) -> list[tuple[str, str]]:
     """In order: each write with its table, and each word that begins or ends a transaction."""
-    found = [(m.start(1), m[1].decode().upper(), "") for m in _BOUNDS.finditer(text)]
+    bare = _QUOTED.sub(lambda quoted: b" " * len(quoted[0]), text)  # a function has a BEGIN too
+    found = [(m.start(1), m[1].decode().upper(), "") for m in _BOUNDS.finditer(bare)]
     for write in _WRITES.finditer(text):
         table = write[1].decode(errors="replace").replace('"', "").rpartition(".")[2]
         found.append((write.start(), "", table[:63] or "a table"))

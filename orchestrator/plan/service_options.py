@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from resumebench.errors import BadInput
 from resumebench.orchestrator.plan.scenario import Scenario, parse_scenario
+from resumebench.orchestrator.plan.surroundings import script_of
 from resumebench.scenarios.service.file import read_service
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ def service_scenario(options: "Options") -> Scenario:
         "effects": {route: route for route in service.effect},
         "always": service.always,
         "fires": service.fires,
+        "model": script_of(service.model) if service.model else None,
         "allow_hosts": list(options.allow_host),
     }
     table: dict[str, Any] = {name: json.dumps(value) for name, value in values.items()}

@@ -111,6 +111,8 @@ def record(
             _note_setting(lab, folder)
         if strays := folder.manifest.strays:
             failures.append(f"{strays[0]} fired when no trial was under way to count it.")
+            if cells[0].is_service():
+                failures[-1] += " The service acts later than `recover_s` allows for. Raise that."
     return path, tuple(dict.fromkeys([*folder.manifest.failed.values(), *failures]))
 
 

@@ -204,6 +204,7 @@ class Service(_Table):
     fires: dict[str, Annotated[int, Field(ge=0)]] = {}
     key: str = ""
     returns: dict[str, JsonValue] = {}
+    model: list[JsonValue] = []
 
     ready_s: Annotated[Seconds, Field(gt=0)] = 60
     wait_s: Annotated[Seconds, Field(gt=0)] = 20

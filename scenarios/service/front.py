@@ -23,6 +23,7 @@ from resumebench.hosts.remote import activity
 from resumebench.hosts.remote.link import Link
 from resumebench.scenarios.check.words import words_of
 from resumebench.scenarios.receiver.messages import Reply, Request
+from resumebench.scenarios.receiver.model import ScriptedModel
 from resumebench.scenarios.receiver.server import Mishap, Receiver
 from resumebench.scenarios.service.clients import open_client
 from resumebench.scenarios.service.description import Service
@@ -44,6 +45,7 @@ class Front:
         self._scope = contextlib.ExitStack()  # as long as the process
         self._salt = secrets.token_hex(16)
         self._links: list[Link] = []
+        self._model: ScriptedModel | None = None
         self._others: dict[str, None] = {}  # requests to the receiver that are no effect
         self._seen: Counter[tuple[str, str, str]] = Counter()
         self._linger_s = self._slowest_start_s = 0.0
@@ -114,6 +116,9 @@ class Front:
 
     def inspect(self, run: str, replica: int) -> State:
         return self._ask(self._client.status, run, replica)
+
+    def play_model(self, script: list[Any]) -> None:
+        self._model = ScriptedModel(script, self._traffic.tally)
 
     def linger(self, seconds: float) -> None:
         """From now on a request lasts this much longer, for effects that follow its reply."""
@@ -206,6 +211,8 @@ class Front:
         return hashlib.sha256(f"{self._salt} {key}".encode()).hexdigest()[:16]
 
     def _reply(self, request: Request) -> Reply:
+        if self._model and self._model.serves(request):
+            return self._model.reply(request)
         if not request.route_among(self._service.effect):
             self._others[str(request)] = None
         route = request.route_among(self._service.returns)

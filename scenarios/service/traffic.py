@@ -6,7 +6,7 @@ import re
 import secrets
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -40,6 +40,7 @@ class Run:
     latest: Asked
     notes: dict[str, Any] = field(default_factory=dict)
     under_way: list[Asked] = field(default_factory=list)
+    tallies: Counter[str] = field(default_factory=Counter)
 
 
 class Traffic:
@@ -61,6 +62,12 @@ class Traffic:
 
     def run_named_in(self, text: str) -> Run | None:
         return next(filter(None, map(self._by_name.get, self._names.findall(text))), None)
+
+    def tally(self, name: str) -> int:
+        """How often the latest run has come to this before."""
+        with self._lock:
+            self._latest.tallies[name] += 1
+            return self._latest.tallies[name] - 1
 
     def is_busy(self) -> bool:
         return bool(self._latest.under_way)

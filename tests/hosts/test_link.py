@@ -36,6 +36,11 @@ def in_one_text(session):
     session.execute('begin; with a as (insert into public."paid"(n) values (1)) select 1; commit')
 
 
+def after_a_block(session):
+    session.execute("DO $x$ DECLARE n int; BEGIN n := 1; END $x$; SELECT '; BEGIN'")
+    session.execute(WRITE, [1])
+
+
 def never(session):
     session.execute("SELECT * FROM paid FOR UPDATE")
     with session.transaction(force_rollback=True):
@@ -49,7 +54,7 @@ def backend(postgres):
 
 
 @pytest.mark.parametrize(
-    "write", [alone, prepared, in_a_transaction, in_a_pipeline, in_one_text, never]
+    "write", [alone, prepared, in_a_transaction, in_a_pipeline, in_one_text, after_a_block, never]
 )
 def test_a_commit_is_unseen_before_its_point_and_seen_after(backend, write):
     def at_commit(side, table):

@@ -56,6 +56,8 @@ def _from_plain_runs(lab: Lab, cell: CheckCell) -> ServiceWorkflow:
     deployment = Deployment.of(lab, cell)
     service, notes = deployment.service, []
     lab.progress(f"running {cell.target} plainly")
+    if script := json.loads(cell.model):
+        deployment.ask("play_model", script=script)
     deployment.ask("linger", seconds=QUIET_S)
     first = run_or_raise(lab, partial(_walk, max(QUIET_S, service.recover_s)), cell)
     late = [emission.step for emission in first.emissions if emission.answer["late"]]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -21,6 +22,7 @@ from resumebench.orchestrator.run.runner import Settings, Watcher, record
 
 HERE = Path(__file__).parent
 EXAMPLE = HERE.parents[2] / "examples" / "refund_service"
+SIDES = ("before", "after")
 REQUESTS = """
 [requests.start]
 send = "PUT /{run}"
@@ -112,6 +114,29 @@ def test_racers_meet_before_a_claim_that_is_not_atomic(write, check, postgres):
     env = {"DATABASE_URL": "{postgres}", "READS_FIRST": "yes"}
     summary = check(write(command=["node", str(HERE / "orders.js")], more_env=env), "race")
     assert "race: question 1, before commit to orders" in failed(summary)
+
+
+def test_the_twin_on_postgres_outlasts_faults_at_its_commits(check, postgres, tmp_path):
+    shutil.copytree(EXAMPLE, folder := tmp_path / "twin")
+    saver = "saver = PostgresSaver(ConnectionPool(os.environ['DATABASE'], min_size=2, open=True, "
+    saver += "check=ConnectionPool.check_connection, kwargs={'autocommit': True})); saver.setup()"
+    code = re.sub("saver = .*", saver, (folder / "refunds.py").read_text(), count=1)
+    imports = "from langgraph.checkpoint.postgres import PostgresSaver\n"
+    imports += "from psycopg_pool import ConnectionPool\n"
+    (folder / "refunds.py").write_text(imports + code)
+    text = (folder / "gated.toml").read_text().replace("{folder}/refunds.db", "{postgres}")
+    (folder / "gated.toml").write_text(text.replace('"python ', f'"{sys.executable} '))
+    probes = ["fault: drop_after_effect", "fault: reply_lost_after_effect"]
+    probes += [f"fault: freeze {s} commit to resumegate_threads #2 on answer 1" for s in SIDES]
+    probes.append("race")
+    summary = check(folder / "gated.toml", probes)
+    assert verdicts(summary) == dict.fromkeys(verdicts(summary), "held")
+    assert len(summary.cells) == 7
+
+
+def test_a_scripted_model_answers_the_service(write, check):
+    summary = check(write("asks a model", model=["Pay it."]), "control")
+    assert not failed(summary) and not any("also got" in line for line in summary.warnings)
 
 
 def test_a_late_repeat_that_answers_the_next_question_is_found(write, check):

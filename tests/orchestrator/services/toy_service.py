@@ -22,6 +22,9 @@ def sql(text, *values):
 def pay(run, step):
     if FLAW == "pays late":
         time.sleep(0.3)
+    if FLAW == "asks a model":
+        said = urlopen(f"{os.environ['BANK']}/v1/chat/completions", b'{"messages": []}', 60)
+        assert json.load(said)["choices"][0]["message"]["content"] == "Pay it."
     if FLAW != "never pays":
         body, key = json.dumps([run, step]).encode(), {"Key": f"{run} {step}"}
         urlopen(Request(f"{os.environ['BANK']}/pay", body, key), timeout=60).close()
