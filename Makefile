@@ -58,6 +58,12 @@ $(UV):
 	$(INSTALL) --group pins --reinstall-package resumebench --editable .
 	@touch $@
 
+# A real server for tests/servers: .venv/ag-ui/.ready, or .venv/aegra/.ready with PYTHON=python3.12.
+.venv/%/.ready: pyproject.toml | $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
+	$(UV) pip install --quiet --compile-bytecode --python $(@D)/bin/python --group $*
+	@touch $@
+
 .venv/.ready-dev: .venv/.ready
 	$(INSTALL) --group pins --group dev
 	@touch $@

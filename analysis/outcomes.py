@@ -60,6 +60,7 @@ def judge(trial: TrialHistory) -> Judgement:
         *_repeats(fired),
         *(found for run in trial.runs for found in _ending(run, states)),
         *(found for due in trial.dues for found in _delivery(due, fired, states.get(due.run))),
+        *_passed_questions(trial),
         *_operator_calls(trial),
         Judgement(Outcome.ONCE, "the run finished, and each due effect fired once"),
     )
@@ -112,6 +113,13 @@ def _delivery(
             yield Judgement(
                 Outcome.WRONG_ANSWER, f"the state says {stored} for {name}, which got {expected}"
             )
+
+
+def _passed_questions(trial: TrialHistory) -> Iterator[Judgement]:
+    if any(run in trial.measures.get("unanswered_questions", ()) for run in trial.runs):
+        yield Judgement(
+            Outcome.WRONG_ANSWER, "the run finished, and one of its questions was never answered"
+        )
 
 
 def _operator_calls(trial: TrialHistory) -> Iterator[Judgement]:

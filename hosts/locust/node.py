@@ -22,6 +22,7 @@ from locust import runners
 from locust.env import Environment
 
 from resumebench.hosts.locust.orders import Sender
+from resumebench.hosts.locust.service_orders import ServiceSender
 from resumebench.hosts.remote.wire import Channel
 
 _ASSEMBLY_S = 120
@@ -37,7 +38,8 @@ def _environment(number: int, plans: Any) -> Any:
         @locust.task
         def send_plan(self) -> None:
             try:
-                report = Sender(self, plans.get()).send()
+                plan = plans.get()
+                report = (ServiceSender if "customer" in plan else Sender)(self, plan).send()
             except Exception:
                 report = {"failure": traceback.format_exc()}
             self.environment.runner.send_message("report", {"number": number, **report})

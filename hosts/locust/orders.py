@@ -17,7 +17,7 @@ from locust.contrib.fasthttp import FastHttpSession
 
 from resumebench.hosts.remote.wire import Message
 
-_LONGEST_ERROR = 200
+LONGEST_ERROR = 200
 _KINDS_OF_ERROR = 20
 
 
@@ -63,7 +63,8 @@ class Sender:
         began_s, cpu_s = time.monotonic(), time.process_time()
         due = Queue()
         self._greenlets.spawn(self._keep_time, due)
-        self._greenlets.spawn(self._feed, due).join(max(0, self._end_us - self._now_us()) / 1e6)
+        self._feeder = self._greenlets.spawn(self._feed, due)
+        self._feeder.join(max(0, self._end_us - self._now_us()) / 1e6)
         cpu_share = (time.process_time() - cpu_s) / (time.monotonic() - began_s)
         columns = ("stage", "late_us", "answered_us", "approval_us", "service_us")
         report = {
@@ -74,11 +75,14 @@ class Sender:
             "errors": dict(self._errors.most_common(_KINDS_OF_ERROR)),
             "cpu_share": cpu_share,
         }
+        self._stop()
+        return report
+
+    def _stop(self) -> None:
         # All at once, so that no order moves on from the stage just reported.
         gevent.killall([*self._greenlets, *self._in_flight])
         for session in self._sessions:
             session.client.close()
-        return report
 
     def _keep_time(self, due: Any) -> None:
         for order in self._orders:
@@ -129,7 +133,7 @@ class Sender:
         if response.status_code == 409:
             self._refusals += 1
         elif response.status_code:
-            self._errors[response.json()["error"][:_LONGEST_ERROR]] += 1
+            self._errors[response.json()["error"][:LONGEST_ERROR]] += 1
         else:
             self._errors[f"no reply ({type(response.error).__name__})"] += 1
         return None

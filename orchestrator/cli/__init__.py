@@ -42,6 +42,12 @@ def run(
     serial: Annotated[
         bool, typer.Option("--serial", help="Run even sleeping trials one at a time.")
     ] = False,
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--allow-host", metavar="HOST[:PORT]", help="Let a service's client go there."
+        ),
+    ] = None,
 ) -> None:
     """Run a scenario and write its report."""
     with command.explained_errors():
@@ -52,7 +58,7 @@ def run(
 
         loaded = load_scenario(scenario, sets or [])
         listed = read_hosts(hosts or bundled_hosts(scenario), python)
-        settings = Settings(out, listed, dsn, continuing, serial)
+        settings = Settings(out, listed, dsn, continuing, serial, allow_host or ())
         with terminal.progress() as watcher:
             result = run_scenario(loaded, settings, watcher)
         command.conclude(result, as_json, strict)

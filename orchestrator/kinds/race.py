@@ -8,7 +8,8 @@ from pydantic import Field
 from resumebench.analysis.history import Role
 from resumebench.analysis.stats.window_model import offsets_ms
 from resumebench.orchestrator.kinds.kind import Kind
-from resumebench.orchestrator.lab import Cell, Crew, Trial, Worker
+from resumebench.orchestrator.kinds.measured_service import MeasuredService, TakesAService
+from resumebench.orchestrator.lab import Crew, Trial, Worker
 from resumebench.orchestrator.lab.cell import MOST_RACERS, Milliseconds
 from resumebench.orchestrator.lab.subjects import parse_subject
 from resumebench.orchestrator.workflow import answers
@@ -21,7 +22,9 @@ _STEADY_NODE_MS = 50
 _RESUME_MS = 4  # a rough figure, used only to plan
 
 
-class RaceCell(Cell):
+class RaceCell(TakesAService):
+    not_for_a_service = ("answers", "racers_as", "answer_by", "saver")
+
     jitter_ms: Milliseconds = 0
     racers: Annotated[int, Field(ge=1, le=MOST_RACERS)] = 4
     answers: Literal["same", "conflicting"] = "same"
@@ -38,6 +41,8 @@ class RaceCell(Cell):
         return super().unsupported()
 
     def asleep_ms(self) -> float:
+        if self.is_service():
+            return 0  # its trials share the replicas, and so never run side by side
         return self.node_ms + self.jitter_ms / 2 if self.node_ms >= _STEADY_NODE_MS else 0
 
     def busy_ms(self) -> float:
@@ -56,7 +61,10 @@ def race(cell: RaceCell, crew: Crew, trial: Trial) -> None:
     given = [REJECT if conflicting and n % 2 else APPROVE for n in range(cell.racers)]
     offsets = offsets_ms(trial.seed, trial.rep, cell.racers, cell.jitter_ms)
     racers = list(map(answers.Racer, workers, given, offsets))
-    race_new_run(crew, parker, racers, cell.answer_by == "ticket")
+    if cell.is_service():
+        MeasuredService.of(crew).race(parker, racers)
+    else:
+        race_new_run(crew, parker, racers, cell.answer_by == "ticket")
 
 
 def race_new_run(

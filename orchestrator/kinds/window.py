@@ -3,8 +3,9 @@ still emit. One trial is one whole search."""
 
 from resumebench.analysis.history import Role
 from resumebench.orchestrator.kinds.kind import Kind
+from resumebench.orchestrator.kinds.measured_service import MeasuredService, TakesAService
 from resumebench.orchestrator.kinds.race import race_new_run
-from resumebench.orchestrator.lab import Cell, Crew, Trial
+from resumebench.orchestrator.lab import Crew, Trial
 from resumebench.orchestrator.workflow.answers import Racer
 from resumebench.orchestrator.workflow.bundled import APPROVE
 from resumebench.scenarios.subjects.interface import APPROVED_STEP
@@ -15,16 +16,23 @@ _MOST_RACES = 24
 _TRIES_AT_NO_GAP = 3
 
 
-class WindowCell(Cell):
+class WindowCell(TakesAService):
     def busy_ms(self) -> float:
         return 8 * (self.node_ms + 15)
 
 
 def window(cell: WindowCell, crew: Crew, trial: Trial) -> None:
     parker, (first, second) = crew.worker("parker"), crew.workers(Role.RACER, 2)
+    service = MeasuredService.of(crew) if cell.is_service() else None
 
     def both_emit(gap_ms: float) -> bool:
-        run = race_new_run(crew, parker, [Racer(first, APPROVE), Racer(second, APPROVE, gap_ms)])
+        racers = [Racer(first, APPROVE), Racer(second, APPROVE, gap_ms)]
+        if service:
+            run = service.race(parker, racers)
+            return [(e.step, e.item) for e in trial.emissions if e.run == run].count(
+                service.approved
+            ) > 1
+        run = race_new_run(crew, parker, racers)
         return trial.fired(run).count(APPROVED_STEP) > 1
 
     if not any(both_emit(0) for _ in range(_TRIES_AT_NO_GAP)):

@@ -1,6 +1,6 @@
 """A cell: one point of a scenario's grid. Each kind adds its own keys to these."""
 
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -37,6 +37,8 @@ class Cell(BaseModel):
         frozen=True, extra="forbid", strict=True, allow_inf_nan=False, validate_default=True
     )
 
+    takes_a_service: ClassVar[bool] = False
+
     subject: Annotated[str, AfterValidator(lambda text: parse_subject(text).text)] = "langgraph"
     backend: Annotated[str, AfterValidator(_backend)] = "auto"
     gate: Annotated[str, AfterValidator(lambda typed: choose("gate", typed, GATES))] = "none"
@@ -53,6 +55,13 @@ class Cell(BaseModel):
             return choose(info.field_name or "", value, get_args(annotation))
         return value
 
+    @field_validator("subject")
+    @classmethod
+    def _a_service_only_where_it_fits(cls, subject: str) -> str:
+        if parse_subject(subject).service and not cls.takes_a_service:
+            raise ValueError("a service is for `resumebench check`, and for race, window and load.")
+        return subject
+
     @field_validator("lease_s")
     @classmethod
     def _a_lease_that_the_gate_takes(cls, lease_s: float, info: ValidationInfo) -> float:
@@ -66,6 +75,10 @@ class Cell(BaseModel):
 
     def is_service(self) -> bool:
         return parse_subject(self.subject).service is not None
+
+    def measures_a_service(self) -> bool:
+        """Whether it times a service, and holds it at no commit. Then it can run on any hosts."""
+        return False
 
     def module(self) -> str | None:
         """The module that this cell's workers hold, if it is not the subject's own."""

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 from resumebench.errors import HostLost, InstrumentError
 from resumebench.hosts.backends import Backend, Store, open_backend
+from resumebench.hosts.backends.files import FileStore
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.fleet import Fleet, Listed, Progress, open_fleet
 from resumebench.orchestrator.lab.cell import Cell
@@ -56,6 +57,7 @@ class Lab:
     ) -> None:
         self.fleet = fleet
         self.dsn = dsn
+        self.allow_hosts: Sequence[str] = ()  # beyond loopback, for the client of a service
         self.ledger = Ledger()
         self.templates = Templates(progress)
         self.backends: dict[str, Backend] = {}
@@ -104,6 +106,8 @@ class Lab:
             return self._stores[arm]
 
     def new_store(self, cell: Cell) -> SharedStore:
+        if cell.measures_a_service():
+            return SharedStore(FileStore(""))  # its deployment makes what it needs
         return SharedStore(self.backend(cell.backend).new_store())
 
     def recipe(

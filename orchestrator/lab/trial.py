@@ -4,6 +4,7 @@ import itertools
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from resumebench.analysis.history import (
@@ -47,6 +48,8 @@ class Trial:
         self.marks: list[Mark] = []
         self.faults: list[Fault] = []
         self.measures: dict[str, Any] = {}
+        # Given an emission's fields and whether it is applied, those that are to be recorded.
+        self.rename: Callable[[dict[str, Any], bool], dict[str, Any]] = lambda fields, _: fields
         self._ledger = ledger
         self._idempotent = idempotent
         self._runs: list[str] = []
@@ -88,6 +91,7 @@ class Trial:
             applied = not (self._idempotent and key in self._keys)
             if key is not None:
                 self._keys.add(key)
+            fields = self.rename(fields, applied)
             self.emissions.append(Emission(at_ns=at_ns - self.began_ns, applied=applied, **fields))
 
     def tally(self, run: str, name: str) -> int:

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from resumebench.orchestrator.kinds.check.project import contents
+from resumebench.orchestrator.lab.project_copy import contents
 
 _COMPILERS = ("compile", "gated", "create_agent", "create_react_agent", "create_deep_agent")
 _ASKS = (b"interrupt", b"HumanInTheLoop")

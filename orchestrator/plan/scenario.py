@@ -15,6 +15,7 @@ from resumebench import scenarios
 from resumebench.errors import BadInput
 from resumebench.orchestrator.kinds.table import KINDS, kind_named
 from resumebench.orchestrator.lab import Cell
+from resumebench.orchestrator.lab.subjects import names_a_service
 from resumebench.orchestrator.plan.fitting import fitted
 from resumebench.spelling import canonical, choose, unknown
 from resumebench.toml_file import read_toml
@@ -146,6 +147,8 @@ def _as_list(value: Any) -> list[Any]:
 
 def _beside(scenario: Path, subject: Any) -> Any:
     """A subject file is looked for beside the scenario first."""
+    if isinstance(subject, str) and names_a_service(subject):
+        return str(file) if (file := scenario.parent / subject).is_file() else subject
     if isinstance(subject, str) and ".py" in subject:
         head, suffix, tail = subject.partition(".py")
         if (file := scenario.parent / (head + suffix)).is_file():

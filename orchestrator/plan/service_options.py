@@ -3,9 +3,10 @@
 import json
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from resumebench.errors import BadInput
+from resumebench.orchestrator.kinds.check.service import keys_of
 from resumebench.orchestrator.plan.scenario import Scenario, parse_scenario
 from resumebench.orchestrator.plan.surroundings import script_of
 from resumebench.scenarios.service.file import read_service
@@ -28,28 +29,9 @@ def service_scenario(options: "Options") -> Scenario:
     if strange := [key for key in options.set if key not in _SETTABLE]:
         raise BadInput(f'--set: a service takes {", ".join(_SETTABLE)}, but not "{strange[0]}".')
     service = read_service(Path(path))
-    if service.urls and not service.receiver_port:
-        raise BadInput(
-            f"{path}: with `urls`, give `receiver_port`, and start the service so that its effects "
-            "go to http://127.0.0.1 at that port."
-        )
-    if not service.urls and not service.uses("receiver"):
-        raise BadInput(
-            f"{path}: nothing points the service at the receiver, so {service.effect[0]} would go "
-            'to the real one. Add env = { BANK_URL = "{receiver}" }, with its own variable.'
-        )
-    values = {
-        "answers": service.answer,
-        "rejects": service.reject,
-        "effects": {route: route for route in service.effect},
-        "always": service.always,
-        "fires": service.fires,
-        "model": script_of(service.model) if service.model else None,
-        "allow_hosts": list(options.allow_host),
-    }
-    table: dict[str, Any] = {name: json.dumps(value) for name, value in values.items()}
-    table |= {"kind": "check", "subject": path, "target": path, "key": service.key}
-    table["backend"] = "postgres" if service.uses("postgres") else "files"
+    table = {"kind": "check", **keys_of(Path(path), service)}
+    table["allow_hosts"] = json.dumps(list(options.allow_host))
+    table["model"] = json.dumps(script_of(service.model) if service.model else None)
     # A request may be waited for, polled for, and then lingered after.
     table["timeout_s"] = min(3600, 2 * service.wait_s + 4 * service.recover_s + _SPARE_S)
     return parse_scenario({**table, **options.set}, "check", "check", options.set)

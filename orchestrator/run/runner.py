@@ -60,6 +60,7 @@ class Settings:
     dsn: str | None = field(default=None, repr=False)
     continuing: bool = False
     serial: bool = False
+    allow_hosts: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,7 @@ def record(
         open_run_folder(path, wanted, settings.continuing) as folder,
         open_lab(settings.hosts, path / "logs", settings.dsn, watcher.status) as lab,
     ):
+        lab.allow_hosts = settings.allow_hosts
         cells = _prepare(scenario, lab, folder)
         copy_published(kind_named(scenario.kind).cites, path)
         try:

@@ -51,6 +51,8 @@ def _words(command: Any) -> Any:
     if not isinstance(command, str):
         return command
     words = shlex.split(command)
+    if words and "\N{NO-BREAK SPACE}" in words[0]:
+        raise ValueError("it has a no-break space, as text from a web page may. Type it anew.")
     if words and re.match(r"\w+=", words[0]):
         raise ValueError(f"no shell runs it, so set {words[0].partition('=')[0]} under `env`.")
     if operator := next((w for w in words if w in ("&&", "||", "|", ";", "&", ">", "<")), None):

@@ -83,6 +83,23 @@ class Front:
         self._urls = list(found.urls) or [f"http://{_LOOPBACK}:{one['port']}" for one in ports]
         return ports
 
+    def find_at(self, replica: int, url: str) -> None:
+        """For one on another host."""
+        self._urls[replica] = url
+
+    def expect(self, runs: list[str], hold_ms: float) -> dict[str, list[str]]:
+        """Runs that a load generator will make. Says under which names, and where."""
+        known = [self._traffic.run(run) for run in runs]
+        for run in known:
+            run.hold_s = hold_ms / 1000
+        return {"names": [run.name for run in known], "urls": self._urls}
+
+    def learn(self, notes: dict[str, dict[str, Any]]) -> None:
+        """The load is over, and this is what its client has noted of each run."""
+        for run, noted in notes.items():
+            known = self._traffic.run(run)
+            known.notes, known.hold_s = noted, 0
+
     def why_not_ready(self, replica: int) -> str:
         url = self._urls[replica] + self._service.ready
         try:
@@ -199,6 +216,8 @@ class Front:
             made = {"node": "", "source": "", "arguments": digest, "named": bool(named)}
             made |= {"words": words_of(arguments, self._salt), "late": cause.replied}
             try:
+                if named and named.hold_s:
+                    time.sleep(named.hold_s)
                 cause.within(self._probe.work)
                 cause.within(self._probe.emit, route, made, item=item, key=self._hidden(key))
             except Exception as error:

@@ -41,6 +41,7 @@ class Run:
     notes: dict[str, Any] = field(default_factory=dict)
     under_way: list[Asked] = field(default_factory=list)
     tallies: Counter[str] = field(default_factory=Counter)
+    hold_s: float = 0  # how long its effects take, where a load generator makes its requests
 
 
 class Traffic:

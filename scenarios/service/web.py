@@ -5,8 +5,8 @@ import ipaddress
 import ssl
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any, cast
 
 import httpx
 from httpx_sse import EventSource
@@ -52,16 +52,24 @@ class Refused(Refusal):
 
 def check_host(url: httpx.URL | str, allow_hosts: Collection[str]) -> None:
     """No name is looked up, since it could give another address when the request is sent."""
-    host = httpx.URL(url).host
-    try:
-        here = ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        here = host == "localhost"
-    if not here and host not in {name.lower().strip("[]") for name in allow_hosts}:
+    url = httpx.URL(url)
+    host, port = url.host, url.port or (443 if url.scheme == "https" else 80)
+    if not (
+        _is_here(host)
+        or {host, f"{host}:{port}"} & {name.lower().strip("[]") for name in allow_hosts}
+    ):
         raise HostRefused(
-            f"{shown_url(httpx.URL(url))} is not on this machine's loopback, so nothing was sent "
+            f"{shown_url(url)} is not on this machine's loopback, so nothing was sent "
             f"there. If it is a test system of yours, add --allow-host {host}."
         )
+
+
+@functools.lru_cache
+def _is_here(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 class Web:
@@ -89,7 +97,7 @@ class Web:
             if url not in self._clients:
                 limits = httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_S)
                 inner = self._transport or httpx.HTTPTransport(verify=_trust(), limits=limits)
-                self._clients[url] = httpx.Client(
+                self._clients[url] = _Client(
                     base_url=url,
                     headers=as_headers(self._headers),
                     transport=_Bounded(inner, self._allow_hosts, self._timeout_s, self._note),
@@ -107,8 +115,36 @@ class Web:
                 self._clients.popitem()[1].close()
 
     def _note(self, request: httpx.Request, status: int | None) -> None:
-        if self._record and not getattr(self.local, "polling", False):
+        polling = getattr(self.local, "polling", False) or "poll" in request.extensions
+        if self._record and not polling:
             self._record(as_curl(request), status)
+
+
+class _Client(httpx.Client):
+    """Leaves out work that a load generator could not spare."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._jar, self._base = _Jar(), str(self.base_url).rstrip("/")
+
+    @property
+    def cookies(self) -> httpx.Cookies:
+        return self._jar
+
+    @cookies.setter
+    def cookies(self, cookies: Any) -> None:
+        self._jar = _Jar(cookies)
+
+    def build_request(self, method: str, url: httpx.URL | str, **options: Any) -> httpx.Request:
+        if isinstance(url, str) and url.startswith("/"):
+            url = self._base + url  # httpx would parse it three times
+        return super().build_request(method, url, **options)
+
+
+class _Jar(httpx.Cookies):
+    def extract_cookies(self, response: httpx.Response) -> None:
+        if "set-cookie" in response.headers:
+            super().extract_cookies(response)
 
 
 class _Bounded(httpx.BaseTransport):
@@ -154,7 +190,8 @@ class _Bounded(httpx.BaseTransport):
         request: httpx.Request, response: httpx.Response, until_s: float
     ) -> Iterator[bytes]:
         size = 0
-        for chunk in response.iter_bytes():
+        packed = "content-encoding" in response.headers
+        for chunk in response.iter_bytes() if packed else cast(Iterable[bytes], response.stream):
             if (size := size + len(chunk)) > LARGEST_REPLY_BYTES:
                 raise Unreadable(
                     f"the reply to {_line(request)} is larger than the limit of "

@@ -18,6 +18,8 @@ _DECODED = ("returns", "factories", "statuses", "model")
 
 
 class CheckCell(FaultKeys):
+    takes_a_service = True
+
     target: str  # FILE.py:NAME or MODULE:NAME
     root: str = ""  # the project's folder, if a langgraph.json says so
     input: str = "{}"

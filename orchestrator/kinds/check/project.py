@@ -1,12 +1,8 @@
 """Brings the user's project to each host, with the savers that its environment lacks."""
 
 import importlib.metadata
-import io
 import json
-import os
 import secrets
-import zipfile
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -17,11 +13,9 @@ from resumebench.hosts.connection import Connection
 from resumebench.hosts.environments import Environment, interpreter
 from resumebench.orchestrator.kinds.check.cell import CheckCell
 from resumebench.orchestrator.lab import Lab
+from resumebench.orchestrator.lab.project_copy import send_folder
 
 _ROOT_MARKS = ("pyproject.toml", "langgraph.json", "setup.py", "requirements.txt")
-_LEFT_BEHIND = frozenset({"__pycache__", "node_modules", "results"})
-_MOST_BYTES = 100_000_000
-_MOST_FILES = 20_000
 _STEP_S = 120
 # By backend: the distribution that has each module.
 _SAVERS = {
@@ -104,47 +98,12 @@ def _project(lab: Lab, connection: Connection, cell: CheckCell) -> dict[str, obj
         return {"folder": str(here), "paths": list(map(str, paths)), "entry": entry}
     if file and not file.is_relative_to(root):
         raise BadInput(f"{entry} lies outside its project, {root}, so no other host can have it.")
-    lab.progress(f"sending {root.name} to {connection.host.name}")
-    folder = connection.folder()
-    connection.upload(f"{folder}/project.zip", _archive(root))
-    unpack = [connection.python, "-m", "zipfile", "-e", "project.zip", "project"]
-    if (process := connection.spawn("unpack", unpack, cwd=folder)).wait(_STEP_S) != 0:
-        raise process.failure("could not unpack the project")
-    copy = Path(folder, "project")
+    copy = send_folder(lab, connection, root)
     return {
         "folder": str(copy / here.relative_to(root) if here.is_relative_to(root) else copy),
         "paths": [str(copy / p.relative_to(root)) for p in paths if p.is_relative_to(root)],
         "entry": str(copy / file.relative_to(root)) if file else entry,
     }
-
-
-def _archive(root: Path) -> bytes:
-    buffer, size = io.BytesIO(), 0
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        for count, path in enumerate(contents(root), 1):
-            size += path.stat().st_size
-            if size > _MOST_BYTES or count > _MOST_FILES:
-                raise BadInput(
-                    f"{root} is too large to send to a host: the limits are {_MOST_FILES:,} files "
-                    f"and {_MOST_BYTES // 10**6} MB. A pyproject.toml nearer to the workflow "
-                    "makes its folder the project."
-                )
-            archive.write(path, path.relative_to(root))
-    return buffer.getvalue()
-
-
-def contents(root: Path) -> Iterator[Path]:
-    """Hidden files stay here, because they hold secrets, and so do environments and runs."""
-    for folder, folders, files in os.walk(root):
-        folders[:] = [
-            name
-            for name in folders
-            if not name.startswith(".")
-            and not Path(folder, name, "pyvenv.cfg").exists()
-            and (name not in _LEFT_BEHIND or Path(folder, name, "__init__.py").exists())
-        ]
-        paths = [Path(folder, name) for name in [*folders, *files] if not name.startswith(".")]
-        yield from (path for path in paths if path.is_file() or path.is_dir())
 
 
 def _fitting(distribution: str, base: Version) -> str:

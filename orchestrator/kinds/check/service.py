@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from resumebench.analysis.history import Call, Role, TrialHistory
@@ -44,6 +45,31 @@ class ServiceWorkflow(OwnWorkflow):
     def discover(self, lab: Lab, cell: Cell) -> WorkflowMap:
         """The order of a service's writes is not forced, so its requests need no map."""
         return WorkflowMap((), self.places, 0)
+
+
+def keys_of(path: Path, service: Service) -> dict[str, Any]:
+    """The keys of a check that a service's file sets. Raises BadInput if it is not safe to run."""
+    if service.urls and not service.receiver_port:
+        raise BadInput(
+            f"{path}: with `urls`, give `receiver_port`, and start the service so that its effects "
+            "go to http://127.0.0.1 at that port."
+        )
+    if not service.urls and not service.uses("receiver"):
+        raise BadInput(
+            f"{path}: nothing points the service at the receiver, so {service.effect[0]} would go "
+            'to the real one. Add env = { BANK_URL = "{receiver}" }, with its own variable.'
+        )
+    values = {
+        "answers": service.answer,
+        "rejects": service.reject,
+        "effects": {route: route for route in service.effect},
+        "always": service.always,
+        "fires": service.fires,
+    }
+    table: dict[str, Any] = {name: json.dumps(value) for name, value in values.items()}
+    table |= {"subject": str(path), "target": str(path), "key": service.key}
+    table["backend"] = "postgres" if service.uses("postgres") else "files"
+    return table
 
 
 def service_workflow(lab: Lab, cell: CheckCell) -> ServiceWorkflow:

@@ -22,13 +22,15 @@ _LOOK_FOR_DEATHS_S = 0.5
 class Generators:
     """Kept from trial to trial, since Locust is slow to start. They end with the agents."""
 
-    def __init__(self, lab: Lab, per_host: int) -> None:
-        self.places = lab.fleet.connections * per_host  # where each generator runs
+    def __init__(
+        self, lab: Lab, places: Sequence[Connection], environment: Environment = LOCUST
+    ) -> None:
+        self.places = places  # where each generator runs
         self._processes: list[Process] = []
         self._pythons = {}
-        for connection in lab.fleet.connections:
+        for connection in dict.fromkeys(places):
             lab.progress(f"preparing Locust on {connection.host.name}")
-            self._pythons[connection] = interpreter(connection, LOCUST).python
+            self._pythons[connection] = interpreter(connection, environment).python
 
     def start(self, lab: Lab) -> None:
         """Unless all are running."""

@@ -29,6 +29,7 @@ class Caller(Worker):
         if method in _REQUESTS:
             self._crew.revive()
             how["replica"] = self.replica = self.deployment.reachable(self.replica)
+            self.host = self.deployment.host_of(self.replica).host.name
         return super().call(method, **how)
 
     def hold(self, point: str, *, settle: bool = False) -> Hold:

@@ -4,18 +4,23 @@ import json
 import secrets
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from resumebench.errors import BadInput, CallFailed
 from resumebench.hosts.backends.postgres import Postgres
+from resumebench.hosts.backends.postgres_server import ThrowawayServer
+from resumebench.hosts.connection import Connection
 from resumebench.hosts.remote.wire import Message
 from resumebench.orchestrator.lab.cell import Cell
 from resumebench.orchestrator.lab.lab import Lab
 from resumebench.orchestrator.lab.service.compose import ContainerReplica, open_project
+from resumebench.orchestrator.lab.service.far_replicas import FarReplica
 from resumebench.orchestrator.lab.service.replicas import Replica
 from resumebench.orchestrator.lab.subjects import parse_subject
 from resumebench.orchestrator.lab.worker import Worker
+from resumebench.scenarios.service.description import Service
 from resumebench.scenarios.service.file import read_service
 from resumebench.secrets import redact
 
@@ -26,9 +31,10 @@ _LOOK_S = 0.03
 class Deployment:
     def __init__(self, lab: Lab, cell: Cell, file: Path) -> None:
         self.file, self.service = file, read_service(file)
-        if [connection.host.kind for connection in lab.fleet.connections] != ["local"]:
-            raise BadInput(f"{file}: a service runs on this machine only. Leave out --hosts.")
-        self.front = lab.open_worker(lab.recipe(cell, 0), cell.timeout_s)
+        if why := _why_only_here(lab, cell, self.service):
+            raise BadInput(f"{file}: {why}. Leave out --hosts.")
+        here = replace(lab.recipe(cell, 0), connection=lab.fleet.local_agent())
+        self.front = lab.open_worker(here, cell.timeout_s)
         self.callers: list[Worker] = []  # of the trials under way; they share the front's process
         self.replicas: list[Replica] = []  # none, if they were already running
         self._lab, self._progress = lab, lab.progress
@@ -52,6 +58,11 @@ class Deployment:
         turns = [(replica + n) % count for n in range(count)]
         return next((n for n in turns if self.replicas and not self.replicas[n].away), turns[0])
 
+    def host_of(self, replica: int) -> Connection:
+        """Replicas are dealt to the hosts in turn."""
+        connections = self._lab.fleet.connections
+        return connections[replica % self.service.replicas % len(connections)]
+
     def start(self, numbers: Sequence[int]) -> None:
         for number in numbers:
             self.replicas[number].start()
@@ -72,20 +83,22 @@ class Deployment:
         return f"{replica.name} {replica.process.how_it_ended()}.{replica.last_lines()}"
 
     def _surround(self, cell: Cell) -> None:
-        lab, service, connection = self._lab, self.service, self.front.process.connection
+        lab, service = self._lab, self.service
         project = None
         if service.compose:
             project = lab.scope.enter_context(open_project(self.file.parent / service.compose))
         address = project.gateway if project else _LOOPBACK
-        server, database = self._new_database(address) if service.uses("postgres") else (None, "")
+        server, database = self._new_database() if service.uses("postgres") else (None, "")
+        # The relay would slow what is being timed. Containers have no other way to the server.
+        relayed = project or not cell.measures_a_service()
         try:
             ports = self.ask(
                 "surround",
                 service=service.model_dump(mode="json"),
                 folder=str(self.file.resolve().parent),
-                allow_hosts=json.loads(getattr(cell, "allow_hosts", "[]")),
+                allow_hosts=[*json.loads(getattr(cell, "allow_hosts", "[]")), *lab.allow_hosts],
                 address=address,
-                postgres=server,
+                postgres=server.endpoint if server and relayed else None,
             )
         except CallFailed as error:
             where = (
@@ -96,19 +109,28 @@ class Deployment:
             for number in range(service.replicas):
                 self._await_ready(number)
             return
-        folder = connection.folder()
-        for number, own in enumerate(ports, 1):
-            values = {"replica": str(number), "port": str(own["port"]), "folder": folder}
+        folder = lab.fleet.connections[0].folder()
+        for number, own in enumerate(ports):
+            connection = self.host_of(number)
+            values = {"replica": str(number + 1), "port": str(own["port"]), "folder": folder}
             values["receiver"] = f"http://{address}:{own['receiver']}"
-            values["postgres"] = database.format(port=own.get("relay"))
+            if server:
+                way = (address, own["relay"]) if relayed else server.endpoint_for(connection)
+                values["postgres"] = database.format(*way)
             made = (connection, service, self.file, values)
-            self.replicas.append(ContainerReplica(*made, project) if project else Replica(*made))
+            if connection.host.kind != "local":
+                self.replicas.append(far := FarReplica(lab, *made, own["receiver"]))
+                self.ask("find_at", replica=number, url=far.url)
+            else:
+                self.replicas.append(
+                    ContainerReplica(*made, project) if project else Replica(*made)
+                )
         self._progress(f"starting the replicas of {self.file}")
         self.start([0])  # alone, as it may make the tables
         self.start(range(1, service.replicas))
 
-    def _new_database(self, address: str) -> tuple[tuple[str, int], str]:
-        """The server, and the database's URL with {port} for that of a relay. It is a database
+    def _new_database(self) -> tuple[ThrowawayServer, str]:
+        """The server, and the database's URL with {}:{} for the way to it. It is a database
         and not a schema, since not every driver takes a search path."""
         backend = self._lab.backend("postgres")
         assert isinstance(backend, Postgres)
@@ -117,8 +139,7 @@ class Deployment:
         name = f"service_{secrets.token_hex(4)}"
         with backend.session() as session:
             session.execute(f"CREATE DATABASE {name}".encode())
-        url = f"postgresql://{server.user}:{server.password}@{address}:{{port}}/{name}"
-        return server.endpoint, url
+        return server, f"postgresql://{server.user}:{server.password}@{{}}:{{}}/{name}"
 
     def _await_ready(self, number: int) -> None:
         replica = self.replicas[number] if self.replicas else None
@@ -145,3 +166,16 @@ class Deployment:
             sender.receive(event)
             return
         self._own_events(event)
+
+
+def _why_only_here(lab: Lab, cell: Cell, service: Service) -> str:
+    kinds = [connection.host.kind for connection in lab.fleet.connections]
+    if kinds == ["local"]:
+        return ""
+    if not cell.measures_a_service():
+        return "only race, window and load run a service on other hosts"
+    if not service.command:
+        return "only a service with a `command` can be started on other hosts"
+    if service.uses("folder") and kinds[1:] and set(kinds) != {"local"}:
+        return "its replicas share {folder}, and these hosts share no files"
+    return ""

@@ -27,14 +27,13 @@ class Replica:
         self.away = False  # killed or frozen on purpose
         self._connection, self._service = connection, service
         self._file, self._values = file, values
+        self._folder = str(file.resolve().parent)
 
     def start(self) -> None:
-        own = _own_programs(self._file)
-        path = [*own, os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)]
         # A proxy would have the effects, and could not reach this machine's loopback.
         unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
         env = dict.fromkeys(("no_proxy", "NO_PROXY"), f"{unproxied},127.0.0.1".lstrip(","))
-        env |= {"PATH": os.pathsep.join(path), "PYTHONUNBUFFERED": "1"}
+        env |= {"PATH": os.pathsep.join(self._search_path()), "PYTHONUNBUFFERED": "1"}
         self._spawn(self._service.argv(self._values), env)
 
     def signal(self, signal_name: str) -> bool:
@@ -66,9 +65,13 @@ class Replica:
             redact("\n  ".join([" Its last lines:", *lines])) if lines else " It printed nothing."
         )
 
+    def _search_path(self) -> list[str]:
+        own = _own_programs(self._file)
+        return [*own, os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)]
+
     def _spawn(self, argv: list[str], env: Mapping[str, str]) -> None:
         given = {**NO_TELEMETRY, **env, **self._service.environment(self._values)}
-        folder = str(self._file.resolve().parent)
+        folder = self._folder
         try:
             self.process = self._connection.spawn(self.name, argv, env=given, cwd=folder)
         except HostLost:

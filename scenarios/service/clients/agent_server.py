@@ -25,14 +25,14 @@ class AgentServer:
         return self._run(http, run, command={"resume": answer if bare else {question: answer}})
 
     def status(self, http: httpx.Client, run: Run) -> Seen:
-        thread = http.get(f"/threads/{run.uuid}")
+        thread = _read(http, run)
         if _field(thread, "status") == "busy":
             return Seen(why=lambda: shown_reply(thread))
         return _stored(http, run)
 
     def recover(self, http: httpx.Client, run: Run) -> Seen | None:
         """A run without input goes on from the last checkpoint. A busy thread is the server's."""
-        if _field(http.get(f"/threads/{run.uuid}"), "status") == "busy":
+        if _field(_read(http, run), "status") == "busy":
             return None
         stored = _stored(http, run)
         if stored.finished or stored.questions or stored.unknown:
@@ -46,7 +46,7 @@ class AgentServer:
         # The status line is sent before the run ends, so an error comes inside a 200.
         if any(isinstance(reply, dict) and "__error__" in reply for reply in documents(response)):
             raise ServiceError(shown_reply(response))
-        thread = http.get(f"/threads/{run.uuid}")
+        thread = _read(http, run)
         status = _field(thread, "status")
         if status == "error":
             raise ServiceError(f"the run failed. {shown_reply(thread)}")
@@ -57,8 +57,12 @@ class AgentServer:
         return Seen(stored.questions, stored.finished, settled=settled, why=stored.why)
 
 
+def _read(http: httpx.Client, run: Run, part: str = "") -> httpx.Response:
+    return http.get(f"/threads/{run.uuid}{part}", extensions={"poll": True})
+
+
 def _stored(http: httpx.Client, run: Run) -> Seen:
-    state = http.get(f"/threads/{run.uuid}/state")
+    state = _read(http, run, "/state")
     try:
         tasks = _field(state, "tasks")
         questions = [asked["id"] for task in tasks for asked in task.get("interrupts") or ()]

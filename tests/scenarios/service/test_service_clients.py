@@ -151,6 +151,18 @@ def test_no_request_goes_to_another_machine_unless_it_is_allowed(far):
     assert allowing.start(URL, "r").questions == ["a"]
 
 
+def test_a_host_can_be_allowed_at_one_port():
+    web.check_host("https://far.test/a", ["far.test:443"])
+    with pytest.raises(HostRefused):
+        web.check_host("http://far.test/a", ["far.test:443"])
+
+
+def test_cookies_and_the_path_of_a_replicas_url_are_kept():
+    client, sent = scripted(Response(202, headers={"set-cookie": "s=1; Path=/"}), {"ticket": "a"})
+    client.start(f"{URL}/api", "r")
+    assert (sent[1].url.path, sent[1].headers["cookie"]) == ("/api/orders/r", "s=1")
+
+
 def test_a_value_cannot_add_a_header():
     client, sent = scripted({}, answer={"headers": {"X-Ticket": "{question}"}})
     with pytest.raises(Unreadable, match="X-Ticket"):

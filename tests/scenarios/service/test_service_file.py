@@ -60,6 +60,7 @@ def test_the_manual_names_every_key():
         ("{port}", "{prot}", 'Did you mean "port"?'),
         ("{receiver}", "{env.NOT_SET_HERE}", "needs the environment variable NOT_SET_HERE"),
         ('"uvicorn', '"cd app && uvicorn', '"&&" needs one'),
+        ("uvicorn app", "uvicorn\N{NO-BREAK SPACE}app", "no-break space"),
         ('"uvicorn', '"A=1 uvicorn', "set A under `env`"),
         ('"uvicorn', "\"'uvicorn", "No closing quotation"),
         ("command =", "urls = ['http://a']\ncommand =", "exactly one of `command`"),

@@ -1,0 +1,98 @@
+"""`race`, `window` and `load` on a service whose flaws are known."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from resumebench.errors import BadInput
+
+FILE = """
+command = "python3 order_service.py"
+effect = ["POST /pay"]
+recover_s = 0
+settle_s = 0.1
+%(keys)s
+[env]
+PORT = "{port}"
+BANK_URL = "{receiver}"
+FLAW = "%(flaw)s"
+FOLDER = "%(folder)s"
+[requests]
+start = { send = "PUT /", json = { order = "{run}" }, keep = { id = "id" }, question = "tickets" }
+answer = { send = "POST /{id}", json = { ticket = "{question}" } }
+status = { send = "GET /{id}", question = "tickets", finished = "done" }
+"""
+LOAD = {"kind": "load", "reps": 1, "rate_per_s": 10, "duration_s": 1, "grace_s": 30}
+
+
+@pytest.fixture
+def service(tmp_path):
+    shutil.copy(Path(__file__).with_name("order_service.py"), tmp_path)
+
+    def write(flaw, keys="", folder="{folder}"):
+        path = tmp_path / f"{flaw}{len(keys)}.toml"
+        path.write_text(FILE % {"flaw": flaw, "keys": keys, "folder": folder})
+        return str(path)
+
+    return write
+
+
+def test_a_race_counts_the_payments_of_the_raced_question(measure, service):
+    subjects = [service("unlocked"), service("none"), service("unlocked", "key='Idempotency-Key'")]
+    found = measure(kind="race", reps=1, subject=subjects, racers=3, node_ms=1000)
+    assert [(cell["verdict"], cell["emissions"]) for cell in found["cells"]] == (
+        [("violated", [3]), ("held", [1]), ("held", [1])]
+    )
+
+
+def test_a_racer_that_settles_the_next_question_is_no_pass(measure, service):
+    keys = {"racers": 2, "jitter_ms": 3000, "seed": 1}
+    (cell,) = measure(kind="race", reps=1, subject=service("unaddressed"), **keys)["cells"]
+    assert cell["outcomes"] == {"wrong_answer": 1}
+
+
+def test_the_window_is_about_as_wide_as_the_effect_is_slow(measure, service):
+    subjects = [service("unlocked"), service("none")]
+    unlocked, locked = measure(kind="window", reps=1, subject=subjects, node_ms=150)["cells"]
+    assert unlocked["window_ms"] > 75
+    assert (locked["verdict"], locked["window_ms"]) == ("held", 0)
+
+
+def test_under_load_the_ledger_counts_each_order_that_was_paid_twice(measure, service):
+    subjects = [service("unlocked"), service("none")]
+    found = measure(**LOAD, subject=subjects, duplicate_share=0.3, node_ms=700, generators=2)
+    unlocked, locked = found["cells"]
+    assert (unlocked["verdict"], unlocked["duplicated_runs"]) == ("violated", 3)
+    assert (locked["verdict"], locked["refusals"], locked["errors"]) == ("held", 6, {})
+    assert locked["unanswered"] == 0 and locked["p50_ms"] > 1400
+
+
+def test_a_replica_that_is_killed_under_load_strands_what_it_had_claimed(measure, service):
+    keys = {"rate_per_s": 2, "duration_s": 3, "kills": 1, "node_ms": 2000, "lease_s": 0.1}
+    (cell,) = measure(**LOAD | keys, subject=service("none", "replicas = 1"))["cells"]
+    assert cell["killed_workers"] == 1
+    assert cell["verdict"] == "violated" and cell["run_outcomes"]["stranded"]
+
+
+def test_load_needs_effects_that_name_their_order(measure, service):
+    with pytest.raises(BadInput, match="POST /pay has neither"):
+        measure(**LOAD, subject=service("anonymous"))
+
+
+def test_keys_that_a_service_would_ignore_are_unsupported(measure, service):
+    found = measure(kind="race", subject=service("none"), answers="conflicting")
+    assert [cell["verdict"] for cell in found["cells"]] == ["unsupported"]
+    with pytest.raises(BadInput, match="a service is for"):
+        measure(kind="kill", subject=service("none"))
+
+
+@pytest.mark.parametrize("kind", ["docker", "ssh"])
+def test_a_service_on_another_host(measure, service, request, kind):
+    hosts = request.getfixturevalue(f"{kind}_hosts")
+    with pytest.raises(BadInput, match="share no files"):
+        measure({"hosts": hosts}, kind="race", subject=service("unlocked"))
+    keys = {"subject": service("unlocked"), "duplicate_share": 0.3, "node_ms": 700}
+    found = measure({"hosts": hosts[1:]}, **LOAD, **keys)
+    assert found["cells"][0]["duplicated_runs"] == 3
+    assert {call.host for call in found["run"].history[0].calls} == {f"{kind}-2"}
