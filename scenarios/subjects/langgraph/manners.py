@@ -15,12 +15,12 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import langgraph.runtime
+import langgraph.errors
 from langgraph.types import Command
 
 from resumebench.scenarios.subjects.interface import Unsupported
 
-CAN_DRAIN = hasattr(langgraph.runtime, "RunControl")
+CAN_DRAIN = hasattr(langgraph.errors, "GraphDrained")
 _STREAM = {"stream_mode": ["values", "updates"], "subgraphs": True}
 _LANDING_S = 10
 
@@ -84,7 +84,9 @@ class Manner:
         return snapshot
 
     def _drains_at_sigterm(self) -> Any:
-        control = langgraph.runtime.RunControl()
+        from langgraph.runtime import RunControl
+
+        control = RunControl()
 
         def drain(*_: object) -> None:
             control.request_drain()

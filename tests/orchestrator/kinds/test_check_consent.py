@@ -1,0 +1,152 @@
+"""Effects that nobody approved, and amounts that nobody saw, beside workflows that are right."""
+
+import pytest
+from checked_project import check, first_remedies, found, replaced, verdicts  # noqa: F401
+
+from resumebench.errors import BadInput
+
+# ruff: noqa: F811
+
+CARELESS = """
+def deposit(state):
+    bank.pay("landlord", 50, key=uuid.uuid4())
+
+def rent(state):
+    answer = interrupt("Pay the rent?")
+    if answer:
+        bank.pay("landlord", 700, key=uuid.uuid4())
+    bank.mail(f"The answer was {answer}.")
+
+def salary(state):
+    if interrupt("Manager?") == "yes":
+        interrupt("Finance?")
+        return {"done": ["salary"]}
+
+def payroll(state):
+    if state["done"]:
+        bank.pay("clerk", 2000)
+
+graph = chain(deposit, rent, salary, payroll)
+"""
+CAREFUL = """
+def announce(state):
+    bank.book("a reviewer")
+
+def review(state):
+    goods, freight = interrupt({"goods": 40, "at": time.time()}), interrupt("Freight too?")
+    if goods == "yes":
+        bank.pay("acme", 40, key=uuid.uuid4())
+    if freight == "yes":
+        bank.pay("carrier", 5)
+    bank.mail(f"At {time.time()}: {goods}, {freight}.")
+
+def insist(state):
+    if interrupt("Tip?") == "yes" or interrupt("Really no tip?") == "yes":
+        bank.pay("driver", 1)
+    else:
+        bank.order("an apology")
+
+graph = chain(announce, review, insist)
+"""
+DRIFTING = """
+def propose():
+    with open("proposals", "a+") as log:
+        return 900 if log.tell() % 2 == 0 and log.write(".") else 900_000 + 0 * log.write(".")
+
+def settle(state):
+    cents = propose()
+    if interrupt(f"Pay ${cents / 100:,.2f}?"):
+        return {"cents": cents}
+
+def send(state):
+    if "cents" in state:
+        bank.pay("acme", state["cents"])
+
+graph = chain(settle, send)
+"""
+WORDS = {"answers": ["yes"], "rejects": ["no"], "probe": "consent"}
+
+
+def test_calls_before_an_answer_and_after_a_no_are_unapproved_even_behind_the_gate(check):
+    checked = check(CARELESS, "pay mail", gate="resumegate", **WORDS)
+    assert checked.exit_status == 1
+    assert [(f["rule"], f["message"]) for f in checked.findings] == [
+        ("unapproved", 'pay in node "deposit" fires before anyone has answered'),
+        ("unapproved", 'pay in node "rent" fires after a no, just as it does after a yes'),
+        ("unapproved", 'pay in node "payroll" fires after a no, just as it does after a yes'),
+    ]
+    assert list(checked.findings[2]["lines"].values()) == [
+        'interrupt("Finance?")',
+        'bank.pay("clerk", 2000)',
+    ]
+    assert verdicts(checked)["consent: no to question 2"] == "held"
+
+
+def test_a_workflow_that_heeds_each_no_passes_and_needs_the_gate_only_for_a_race(check):
+    options = {"always": ["bank:book"], "fires": {"order": 0}, "gate": ["none", "resumegate"]}
+    checked = check(CAREFUL, "pay mail book order", **options, **WORDS)
+    assert set(verdicts(checked, "resumegate").values()) == {"held"}
+    assert {probe for probe, verdict in verdicts(checked, "none").items() if verdict != "held"} == {
+        "consent: yes and no to question 2",
+        "consent: yes and no to question 3",
+    }
+    assert all("behind the gate" in remedy for remedy in first_remedies(checked).values())
+    assert any('not the same when node "review"' in note for note in checked.summary["notes"])
+
+
+def test_without_reject_only_the_sure_case_is_a_finding(check):
+    body = """
+def ask(state):
+    bank.mail("Please look.")
+
+def settle(state):
+    interrupt("Pay?")
+    bank.pay("acme", 9)
+
+graph = chain(ask, settle)
+"""
+    ignoring = check(body, "pay mail", probe="consent: no to all")
+    assert found(ignoring) == {("unapproved", "ask"), ("unapproved", "settle")}
+    mended = replaced(body, 'interrupt("Pay?")\n', 'if interrupt("Pay?") is not True: return\n')
+    heeding = check(mended, "pay mail", probe="consent: no to all")
+    assert heeding
+    assert "--always mail" in heeding.summary["notes"][0]
+
+
+def test_an_amount_that_changes_on_resume_is_found_and_both_remedies_work(check):
+    options = {"gate": "resumegate", "probe": "consent: as shown"}
+    checked = check(DRIFTING, **options)
+    assert found(checked) == {("changed", "send")}
+    assert "in a @task" in first_remedies(checked)["send"]
+    stored = replaced(DRIFTING, "= propose()", "= task(propose)().result()")
+    assert check(stored, **options)
+
+    # This model changes its mind once in each run.
+    asking_anew = """
+from langgraph.config import get_config
+
+def settle(state):
+    seen = get_config()["configurable"]["thread_id"]
+    cents = 9000 if os.path.exists(seen) else 9
+    open(seen, "w").close()
+    if resumegate.ask(cents) == "yes":
+        bank.pay("acme", cents)
+
+graph = chain(settle)
+"""
+    checked = check(asking_anew, answers=["yes"], **options)
+    assert checked
+    assert any(text.startswith("Consent: whether") for text in checked.summary["not_tested"])
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"always": ["pya"]}, '--always: .*Did you mean "pay"'),
+        ({"raises": ["bank:pay"]}, "not a class of errors"),
+    ],
+)
+def test_a_wrong_name_is_refused(check, options, said):
+    body = "def settle(state): interrupt('Pay?') and bank.pay('acme', 9)\ngraph = chain(settle)"
+    with pytest.raises(BadInput, match=said):
+        check(body, **options)
