@@ -46,7 +46,13 @@ def ship(parcel):
     really()
 
 def remotely(function):
-    return functools.wraps(function)(lambda *args: really())
+    @functools.wraps(function)
+    def stub(*args):
+        try:
+            really()
+        except OSError:
+            print(function.__name__, "failed")
+    return stub
 
 @remotely
 def order(part):

@@ -53,7 +53,8 @@ class Checked:
 
     def __repr__(self) -> str:
         findings = [as_text(Finding(**f), self.folder, self.replay_options) for f in self.findings]
-        return "\n\n".join([self.summary["finding"], *findings, *self.failures])
+        gaps = ["\n- ".join(["Not tested:", *self.summary.get("not_tested", ())])] if self else []
+        return "\n\n".join([self.summary["finding"], *findings, *self.failures, *gaps])
 
 
 def check(

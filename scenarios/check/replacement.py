@@ -144,7 +144,11 @@ def _beneath_retries(
     beneath = dict.fromkeys(functions, False)
     for function in functions:
         inner = getattr(function, "__wrapped__", None) or enclosed(function, name)
-        if function not in replaced and (rest := list(_functions(inner))) and retries(function):
+        if (
+            function not in replaced
+            and (rest := list(_functions(inner)))
+            and retries(function, inner)
+        ):
             beneath = {f: was for f, was in beneath.items() if function not in _functions(f)}
             beneath |= dict.fromkeys(rest, True)
     return beneath

@@ -78,6 +78,7 @@ def _finding(sightings: Sequence[_Sighting]) -> Finding:
         message = "the question{where} is answered by a request that was not meant for it"
     code = Code(site.step, call, question, cell.gate != "none", bool(emission and emission.key))
     service = services.is_service(cell)
+    shown = {line.source: line.code for line in (question, call) if line and line.code}
     return Finding(
         rule=rule,
         message=message.format(
@@ -102,7 +103,7 @@ def _finding(sightings: Sequence[_Sighting]) -> Finding:
         steps=services.steps_in(cell),
         remedies=services.remedies(cause) if service else remedies(cause, code),
         requests=services.requests_of(trial),
-        lines={line.source: line.code for line in (question, call) if line and line.code},
+        lines=dict(sorted(shown.items(), key=lambda line: (len(line[0]), line[0]))),
     )
 
 

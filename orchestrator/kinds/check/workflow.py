@@ -139,11 +139,11 @@ def _from_plain_runs(lab: Lab, cell: CheckCell) -> OwnWorkflow:
     silent = [name for name in expected if all(site.step != name for site in seen)]
     doubt, latest = "", first
     if silent or not seen:
-        silent = silent or ["the marker"]
+        silent = silent or list(fires) or ["the marker"]
         doubt = (
             f"{', '.join(silent)} never fired in a plain run, so the check stopped there: if the "
             "name is wrong, the real effect ran. Is it right, and do --input and --answer "
-            "lead to it?"
+            "lead to it? --answer is the yes, and a no goes in --reject."
         )
     elif outline(latest := run_or_raise(lab, _walk, cell)) != outline(first):
         doubt = (

@@ -50,8 +50,9 @@ graph = chain(announce, review, insist)
 """
 DRIFTING = """
 def propose():
-    with open("proposals", "a+") as log:
-        return 900 if log.tell() % 2 == 0 and log.write(".") else 900_000 + 0 * log.write(".")
+    with open("proposals", "a") as log:
+        log.write(".")
+        return 900 if log.tell() % 2 else 900_000
 
 def settle(state):
     cents = propose()
@@ -80,6 +81,13 @@ def test_calls_before_an_answer_and_after_a_no_are_unapproved_even_behind_the_ga
         'bank.pay("clerk", 2000)',
     ]
     assert verdicts(checked)["consent: no to question 2"] == "held"
+
+    remedy, deposit = first_remedies(checked), 'bank.pay("landlord", 50, key=uuid.uuid4())'
+    assert remedy["deposit"].startswith("Make the call only after the interrupt()")
+    body = replaced(CARELESS, deposit, "pass")
+    body = replaced(body, "if answer:", f'if answer == "yes":\n        {deposit}')
+    body = replaced(body, 'interrupt("Finance?")\n', 'if interrupt("Finance?") != "yes": return\n')
+    assert check(body, "pay mail", gate="resumegate", **WORDS)
 
 
 def test_a_workflow_that_heeds_each_no_passes_and_needs_the_gate_only_for_a_race(check):

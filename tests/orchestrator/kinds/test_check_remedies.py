@@ -145,6 +145,25 @@ def test_retries_of_a_lost_reply_are_found_behind_the_gate_and_mended(check, tmp
     assert check(body, effects, probe=violated, **options)
 
 
+def test_behind_the_gate_the_remedy_knows_whether_once_is_there(check):
+    body = """
+def bare(state):
+    if interrupt("Pay?"):
+        bank.pay("acme", 1)
+
+def trusting(state):
+    resumegate.once("mail", lambda key: bank.mail("paid"), idempotent=True)
+
+def graph(checkpointer):
+    return resumegate.gated(chain(bare, trusting).compile(checkpointer), replay_safe=True)
+"""
+    options = {"raises": ["TimeoutError"], "probe": "fault", "fault": "none"}
+    remedy = first_remedies(check(body, "pay mail", **options))
+    assert "in once() already" in remedy["trusting"]
+    body = replaced(body, 'bank.pay("acme", 1)', code_in(remedy["bare"]))
+    assert check(replaced(body, ", idempotent=True", ""), "pay mail", **options)
+
+
 def test_the_users_own_error_can_be_named_and_a_key_mends_its_retry(check):
     body = """
 def settle(state):
