@@ -29,9 +29,8 @@ def retries(wrapper: FunctionType, inner: Any) -> bool:
     used = {ast.unparse(p) for n in nodes if isinstance(n, ast.Call) for p in (n.func, *n.args)}
     if not any(held is inner and free in used for free, held in _closure(wrapper).items()):
         return False
-    return any(isinstance(n, ast.ExceptHandler) for n in nodes) or bool(
-        _NAMED.search(name + source)
-    )
+    catches = any(isinstance(node, ast.ExceptHandler) for node in nodes)
+    return catches or bool(_NAMED.search(name + source))
 
 
 def enclosed(wrapper: FunctionType, name: str) -> FunctionType | None:

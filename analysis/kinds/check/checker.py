@@ -81,11 +81,24 @@ def what_counts(trial: TrialHistory) -> TrialHistory:
         step = Point.parse(trial.faults[0].detail["point"]).name
         old = [e for e in emissions if (e.call or 0) < again.id]
         cut = [e for e in old if e.step == step and e.at_ns <= trial.faults[0].at_ns][-1:]
+        cut = [] if _came_to_rest(trial, again) else cut
         ignored |= due_per_site(trial).keys() - set(map(site_of, cut))
         new = [e for e in emissions if e not in old and site_of(e) in map(site_of, cut)]
         emissions = cut + new
     dues = [due for due in trial.dues if _site_of_due(due) not in ignored]
     return trial.model_copy(update={"emissions": tuple(emissions), "dues": tuple(dues)})
+
+
+def _came_to_rest(trial: TrialHistory, again: Call) -> bool:
+    """Whether the step was stored after all, as when a cancel waits for a parallel task."""
+    before = [call for call in trial.calls if call.id < again.id]
+    answered = {str(call.args.get("question")).partition("#")[0] for call in before}
+    return any(
+        state.status in ("parked", "finished")
+        and answered.isdisjoint(question.partition("#")[0] for question in state.questions)
+        for call in before
+        if call.role == Role.WITNESS and (state := call.state)
+    )
 
 
 def _site_of_due(due: Due) -> Site:

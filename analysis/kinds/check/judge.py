@@ -13,6 +13,7 @@ from resumebench.analysis.kinds.check.findings import findings_of
 from resumebench.analysis.kinds.check.probes import Family, Probe
 from resumebench.analysis.kinds.check.results import CheckRow, CheckSummary, Finding
 from resumebench.analysis.kinds.check.services import is_service
+from resumebench.analysis.kinds.check.timeline import as_shown
 from resumebench.analysis.labels import counted, gate_phrase
 from resumebench.analysis.outcomes import Outcome, Verdict
 from resumebench.analysis.reading import Reading, Row, Summary, count
@@ -39,21 +40,6 @@ def _counted(trial: TrialHistory) -> TrialHistory:
     trial = checker.what_counts(trial)
     runs = [walk.run for walk in consent.walks_of(trial, "no")] or trial.runs[:1]
     return trial.model_copy(update={"emissions": [e for e in trial.emissions if e.run in runs]})
-
-
-def _as_shown(trial: TrialHistory) -> TrialHistory:
-    """For a timeline: processes by number, and each call of an effect by its line."""
-    workers = dict.fromkeys(call.worker for call in trial.calls)
-    names = {name: f"process {number}" for number, name in enumerate(workers, 1)}
-    numbered = iter(checker.matched_to_dues(trial).emissions)
-    emissions = []
-    for place, emission in enumerate(trial.emissions):
-        due = next(numbered).item if emission.applied and trial.dues else f"#{place + 1}"
-        item = f"at {emission.answer.get('source')} ({due})"
-        emissions.append(emission.model_copy(update={"item": item, "answer": None}))
-    calls = [call.model_copy(update={"worker": names[call.worker]}) for call in trial.calls]
-    faults = [f.model_copy(update={"target": names.get(f.target, f.target)}) for f in trial.faults]
-    return trial.model_copy(update={"emissions": emissions, "calls": calls, "faults": faults})
 
 
 def _across(summary: Summary[CheckRow]) -> CheckSummary:
@@ -130,7 +116,7 @@ READING = Reading[CheckRow, CheckSummary](
     row=_row,
     across=_across,
     continuable=False,
-    as_shown=_as_shown,
+    as_shown=as_shown,
     conclusion=_conclusion,
     columns={"fired": lambda cell: firings(cell) or "as due"},
 )

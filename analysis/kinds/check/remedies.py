@@ -85,6 +85,8 @@ def remedies(cause: Cause, code: Code) -> list[str]:
         case Cause.CRASHED:
             held = f"{_GATE} It holds such a run for an operator."
             return [_behind_the_gate(code) if code.gated else held, key]
+        case Cause.NEW_INPUT if code.call.once:
+            return [_with_identity(code), key]
         case Cause.NEW_INPUT:
             refused = f"{_GATE} It refuses new input while a call is unaccounted for."
             return [_behind_the_gate(code) if code.gated else refused, key]

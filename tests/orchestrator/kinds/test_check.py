@@ -216,9 +216,10 @@ def test_the_example_fails_and_its_twin_passes(tmp_path, monkeypatch):
         ("raced", "refund", "claim/pay"),
     } <= found
     assert outcomes(flawed)["control"] == "duplicated"
-    mended = resumebench.check("mended.py:build", probe="kill: after refund", out=tmp_path / "twin")
+    probes = ["kill: after refund", "client: input after a cancel", "consent: no to question 2"]
+    mended = resumebench.check("mended.py:build", probe=probes, out=tmp_path / "twin")
     assert mended
-    assert outcomes(mended, "resumegate") == {"control": "once", "kill: after refund": "once"}
+    assert outcomes(mended, "resumegate") == dict.fromkeys(["control", *probes], "once")
 
 
 def test_the_projects_environment_needs_no_saver_and_gets_none(check, tmp_path):
