@@ -160,7 +160,8 @@ def test_the_report_puts_failures_first_in_the_users_words(tmp_path):
         pytest.skip("needs Chromium")
     run = read_run(RECORDED)
     used = [t.model_copy(update={"measures": t.measures | {"python": "/p y"}}) for t in run.history]
-    summary = summarize(replace(run, history=tuple(used)))
+    void = TrialHistory(cell=1, rep=0, void="the second of all, and the only one not violated")
+    summary = summarize(replace(run, history=(*used, void)))
     summary.findings[0].lines["app.py:1"] = "<img src=x>"
     troubles = []
     with sync_playwright() as playwright:
@@ -172,7 +173,7 @@ def test_the_report_puts_failures_first_in_the_users_words(tmp_path):
         page.wait_for_selector("dialog .plot .point")
         expect(page.locator("dialog code")).to_contain_text("--python '/p y'")
         text = page.inner_text("body")
-    assert (troubles, verdicts[0], verdicts[-1]) == ([], "violated", "held")
+    assert (troubles, verdicts[0], verdicts[-1]) == ([], "violated", "inconclusive")
     assert "<img src=x>" in text
     assert not re.findall(r"(?i)\b(?:cells?|arms?|parker|emissions?|rate below)\b", text)
     for export in (
