@@ -1,5 +1,6 @@
 """Judges consent: whether an effect that a yes leads to fires without one."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -103,7 +104,7 @@ def notes_on_all_noes(trial: TrialHistory) -> Iterator[str]:
         if trial.measures["derived"]:
             yield (
                 f"{step} fired although every answer was no. If it is meant to, say so with "
-                f"--always {step}. With --reject it would be judged."
+                f"--always {shlex.quote(step)}. With --reject it would be judged."
             )
         else:
             yield f"{step} fired after a no too, with other arguments than after a yes."

@@ -1,6 +1,7 @@
 """What to do about a finding, in terms of the code that has it. The surest remedy comes first."""
 
 import ast
+import shlex
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import assert_never
@@ -130,7 +131,7 @@ def remedies(cause: Cause, code: Code) -> list[str]:
 
 
 def _always(code: Code) -> str:
-    return f"If it is meant to fire whatever the answer, say so: --always {code.step}."
+    return f"If it is meant to fire whatever the answer, say so: --always {shlex.quote(code.step)}."
 
 
 def _for_a_retry(code: Code, key: str) -> list[str]:
