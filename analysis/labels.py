@@ -41,6 +41,11 @@ def gate_phrase(gate: str) -> str:
     return "without a gate" if gate == "none" else f"behind {gate}"
 
 
+def is_service(cell: Row) -> bool:
+    """Whatever guards a user's service is its own, so the key `gate` says nothing of it."""
+    return str(cell.keys["subject"]).lower().endswith(".toml")
+
+
 def outcomes_label(outcomes: Mapping[Outcome, int]) -> str:
     """Such as "8 duplicated, 2 once"."""
     return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in outcomes.items())

@@ -1,5 +1,6 @@
 """What a service file says. docs/service-reference.md explains each key."""
 
+import functools
 import os
 import re
 import shlex
@@ -151,6 +152,10 @@ class Request(_Table):
 
     def templates(self) -> list[Any]:
         return [self.send, self.body, self.form, self.headers]
+
+    @functools.cached_property
+    def placeholders(self) -> list[str]:
+        return list(names(self.templates()))
 
 
 class Requests(_Table):

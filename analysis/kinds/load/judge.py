@@ -9,7 +9,7 @@ import numpy as np
 
 from resumebench.analysis import outcomes
 from resumebench.analysis.history import TrialHistory, group_by
-from resumebench.analysis.labels import arm_label, counted
+from resumebench.analysis.labels import arm_label, counted, is_service
 from resumebench.analysis.outcomes import VIOLATIONS, Judgement, Outcome, Verdict, tally
 from resumebench.analysis.reading import Key, Reading, Row, Summary, grouped, with_verdict
 from resumebench.analysis.stats import latency
@@ -180,7 +180,10 @@ def series(summary: Summary[LoadRow]) -> list[tuple[str, list[LoadRow]]]:
     """Each set of cells that differ only in their rate, named, and from the lowest rate up."""
     keys = summary.axes_but("rate_per_s")
     return [
-        (arm_label(cells[0], keys or ["gate"]), sorted(cells, key=lambda c: c.rate_per_s))
+        (
+            arm_label(cells[0], keys or ["subject" if is_service(cells[0]) else "gate"]),
+            sorted(cells, key=lambda c: c.rate_per_s),
+        )
         for cells in grouped(summary.measured, keys).values()
     ]
 

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from resumebench.analysis.history import Role, TrialHistory
 from resumebench.analysis.kinds.race.results import RaceRow, RaceSummary, with_models
-from resumebench.analysis.labels import gate_phrase
+from resumebench.analysis.labels import gate_phrase, is_service
 from resumebench.analysis.outcomes import VIOLATIONS, Verdict
 from resumebench.analysis.reading import Reading, Row, count, grouped, with_verdict
 from resumebench.analysis.stats.intervals import bounded_mean_interval, median_of
@@ -100,6 +100,8 @@ def _conclusion(summary: RaceSummary) -> str:
 
 def _sentence(subject: str, gate: str, cells: Sequence[RaceRow]) -> str:
     arm = f"{subject}{gate_phrase(gate)}" if subject else gate_phrase(gate).capitalize()
+    if is_service(cells[0]):
+        arm = f"With {cells[0].subject}"
     trials = sum(len(cell.emissions) for cell in cells)
     repeated = sum(times > 1 for cell in cells for times in cell.emissions)
     if repeated:

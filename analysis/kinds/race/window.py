@@ -5,7 +5,7 @@ from typing import Any
 
 from resumebench.analysis.history import Role, TrialHistory
 from resumebench.analysis.kinds.race.judge import NO_OVERLAP, overlapped
-from resumebench.analysis.labels import gate_phrase, settings_label
+from resumebench.analysis.labels import gate_phrase, is_service, settings_label
 from resumebench.analysis.reading import Reading, Row, Summary, grouped
 from resumebench.analysis.stats.intervals import Interval, fit_line, median_of
 from resumebench.analysis.stats.window_model import Arrival
@@ -78,7 +78,7 @@ def _conclusion(summary: WindowSummary) -> str:
     found = [cell for cell in summary.measured if cell.window_ms is not None]
     for (gate,), cells in grouped(found, ["gate"]).items():
         widest_ms = max(window for cell in cells for window in cell.windows_ms)
-        arm = gate_phrase(gate).capitalize()
+        arm = "In the service" if is_service(cells[0]) else gate_phrase(gate).capitalize()
         if not widest_ms:
             sentences.append(f"{arm} there was no gap at which both paid.")
         elif not summary.fits:

@@ -1,5 +1,6 @@
 """What differs from one kind of API to the next: its requests, and how its replies are read."""
 
+import functools
 import json
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import Any, Protocol
 import httpx
 
 
+@functools.lru_cache(4096)
 def uuid_of(run: str) -> str:
     """Many services take only a UUID for a name. This one has the form of a random one."""
     return str(uuid.UUID(bytes=uuid.uuid5(uuid.NAMESPACE_URL, run).bytes, version=4))

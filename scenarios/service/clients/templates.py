@@ -14,7 +14,6 @@ from resumebench.scenarios.service.placeholders import (
     fill_json,
     fill_path,
     fill_text,
-    names,
 )
 from resumebench.scenarios.service.web import ServiceError, Unreadable, as_headers, documents
 
@@ -43,7 +42,7 @@ class Templates:
 
 
 def _lacking(request: Request, values: Mapping[str, Any]) -> str:
-    name = next((name for name in names(request.templates()) if name not in values), None)
+    name = next((name for name in request.placeholders if name not in values), None)
     return f'"{request.send}" needs {{{name}}}, which no reply has had yet.' if name else ""
 
 

@@ -44,6 +44,7 @@ def test_a_race_counts_the_payments_of_the_raced_question(measure, service):
     assert [(cell["verdict"], cell["emissions"]) for cell in found["cells"]] == (
         [("violated", [3]), ("held", [1]), ("held", [1])]
     )
+    assert found["finding"].startswith(f"With {subjects[0]}, 3 racing approvals paid up to 3")
 
 
 def test_a_racer_that_settles_the_next_question_is_no_pass(measure, service):
