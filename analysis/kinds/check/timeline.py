@@ -17,7 +17,7 @@ def as_shown(trial: TrialHistory) -> TrialHistory:
         e.model_copy(update={"item": f"(call {numbers[id(first)]}) {where}", "answer": None})
         for e in trial.emissions
         for first in [originals.get(id(e), e)]
-        for where in [f"at {made(first).source}"]
+        for where in [f"at {made(first).source}" if made(first).source else ""]
     ]
     return trial.model_copy(update={"emissions": emissions, "calls": calls, "faults": faults})
 
