@@ -46,7 +46,7 @@ class Toy:
 
     def abilities(self):
         return Abilities(
-            workflows=list(WORKFLOWS),
+            workflows=[name for name in WORKFLOWS if name != "changing_question"],
             documented={"reruns_above_question": "the toy's manual"},
             options=["api", "durability", "saver", "pool_size"],
         )
@@ -57,6 +57,8 @@ class Toy:
             if saved is None or FLAW == "starts_anew":
                 saved = {"done": [], "given": {}, "notes": [], "intent": None}
                 self._save(run, saved | {"fields": ORDERS.get(self.schema)})
+            elif saved["intent"] and FLAW != "unguarded":
+                raise Refusal("in doubt")
             return self._go_on(run)
 
     def resume(self, run, question, answer):
@@ -84,7 +86,7 @@ class Toy:
             raise Refusal("no such question")
         if FLAW == "reruns_above" and "ask" in self.plan:
             self.probe.emit(run, "ask")
-        saved["given"][question] = answer
+        saved["given"][question] = True if FLAW == "takes_no_for_yes" else answer
         if FLAW != "unguarded":  # which leaves the question open for as long as its step works
             self._save(run, saved)
         return self._go_on(run, saved)

@@ -10,6 +10,16 @@ RACES = ["race", "race-threads", "race-async", "race-pool", "race-breakpoint", "
 RESENDS = ["crash-resubmit", "resubmit-control", "tasks-crash-resubmit", "tasks-resubmit-control"]
 LATE = ["late-duplicate", "late-duplicate-bare", "late-duplicate-one-step"]
 CLAIMED = ["kill-before-effect", "node-error", "status-read"]
+# The toy has no proposals, cancels, drains or subgraphs. test_check_clients.py runs these for real.
+BEYOND_THE_TOY = [
+    "changed-question",
+    "input-after-cancel",
+    "cancel-in-effect",
+    "stream-dropped",
+    "drain",
+    "answer-with-checkpoint",
+    "replay-in-subgraph",
+]
 
 
 def all_are(outcome, *probes):
@@ -19,11 +29,12 @@ def all_are(outcome, *probes):
 CAUGHT = {
     "unguarded": {
         **all_are("duplicated", *RACES, "conflicting-answers", "frozen-owner"),
+        "input-while-running": "duplicated",
         "parallel-questions": "duplicated",
     },
     "forgets": {"cold-restart": "lost", "interrupt": "lost"},
     "restarts": all_are("duplicated", "crash-prefix", "crash-continue", "tasks-crash-continue"),
-    "starts_anew": all_are("duplicated", *RESENDS),
+    "starts_anew": all_are("duplicated", *RESENDS, "input-after-crash"),
     "reruns_above": {"code-above-question": "duplicated"},
     "no_intent": {"kill-after-effect": "duplicated"},
     "claims_for_good": all_are("stranded", *CLAIMED, "two-questions", "two-questions-one-step"),
@@ -36,6 +47,7 @@ CAUGHT = {
     "misroutes": all_are("wrong_answer", *LATE, "unknown-id"),
     "ignores_strays": {"unknown-id": "lost"},
     "reuses_answer": {"answer-then-continue": "wrong_answer"},
+    "takes_no_for_yes": {"rejection": "wrong_answer"},
     "flatters": {"conflicting-answers": "wrong_answer"},
     "moody": {"twin-recoveries": "property_violated"},
 }
@@ -54,12 +66,13 @@ def probe(measure, tmp_path):
 
 def test_every_probe_has_a_protocol_and_a_flaw_that_it_catches():
     failing = {name for found in CAUGHT.values() for name in found if found[name] != "once"}
-    assert failing == set(PROBES) == set(PROTOCOLS)
+    assert failing | set(BEYOND_THE_TOY) == set(PROBES) == set(PROTOCOLS)
 
 
 def test_a_sound_subject_holds_every_probe(probe):
     cells = probe("none", "all", reps=2)
-    assert {name: cell["verdict"] for name, cell in cells.items()} == all_are("held", *PROBES)
+    expected = all_are("held", *PROBES) | all_are("unsupported", *BEYOND_THE_TOY)
+    assert {name: cell["verdict"] for name, cell in cells.items()} == expected
     assert cells["kill-after-effect"]["outcomes"] == {"in_doubt": 2}
 
 

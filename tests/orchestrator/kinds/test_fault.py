@@ -8,6 +8,7 @@ from resumebench.analysis.kinds.fault.judge import DESCRIPTIONS
 from resumebench.hosts.backends.pgbouncer import find_pgbouncer
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.faults.named import FAULTS
+from resumebench.orchestrator.faults.receiver import RECEIVER_FAULTS
 from resumebench.orchestrator.lab.lab import open_lab
 
 SHORT = {"kind": "fault", "workflow": "approval", "lease_s": 0.3, "reps": 1}
@@ -74,7 +75,7 @@ def test_the_table_leads_to_timelines_and_says_how_the_gate_was_used(every_fault
     assert "once()" in section.caption and "replay_safe" in section.caption
     linked = {getattr(entry, "cell", None) for row in section.table.rows for entry in row}
     assert linked - {None} == {cell["cell"] for cell in summary["cells"] if cell["trials"]}
-    assert list(DESCRIPTIONS) == list(FAULTS)
+    assert list(DESCRIPTIONS) == [*FAULTS, *RECEIVER_FAULTS]
 
 
 def test_a_permanent_claim_strands_a_run_that_raised(measure):
