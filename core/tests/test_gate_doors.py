@@ -14,6 +14,7 @@ from gate_workflows import Bank, State, chain
 from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphDrained, GraphRecursionError
+from langgraph.func import task
 from langgraph.graph import START, StateGraph
 from langgraph.runtime import RunControl, get_runtime
 from langgraph.types import Command, Send, interrupt
@@ -310,3 +311,19 @@ def test_the_middleware_does_not_vouch_for_a_subagent_without_it(sqlite, trusted
         with pytest.raises(TimeoutError):
             client.invoke(agents.say('[["billing", {}]]'), CONFIG)
         assert client.state() == ("interrupted" if trusted else "in_doubt")
+
+
+def test_a_tasks_error_that_a_question_beside_it_hides_is_in_doubt(sqlite):
+    @task
+    def pay():
+        sqlite.emit("paid")
+        raise KeyError
+
+    def node(state):
+        paying, asking = pay(), task(lambda: interrupt("q1"))()
+        paying.exception()
+        return {"log": [asking.result(), paying.result()]}
+
+    with sqlite.open(chain(node).compile) as client:
+        client.start()
+        assert client.stalled()["order-1"].state == "in_doubt"

@@ -98,10 +98,10 @@ class Journal:
         return all(a.is_superseded() for a in cut_short) and (clean or not self._inherited)
 
     def _is_cut_short(self, attempt: Attempt) -> bool:
-        """Or it lost a reply, and the question of a task beside it has hidden that error."""
+        """Or it raised, and the question of a task beside it has hidden that error."""
         if attempt.outcome in ("cancelled", None):
             return True
-        if not attempt.lost_a_reply or attempt.safe or attempt.reported == "handled":
+        if attempt.outcome != "raised" or attempt.safe or attempt.is_superseded():
             return False
         caught = any(caller.ns in self.asked for caller in attempt.lineage())
         return not caught and attempt.holder is not None and attempt.holder.outcome == "parked"
