@@ -186,6 +186,8 @@ def _place_of_unlogged(gate: Gate, saved: CheckpointTuple, ticket: str) -> str |
 
 
 def _fingerprint(value: Any) -> str:
+    """Not the engine's `fingerprint`: stored forks are named by this one, so it cannot change."""
+
     def ordered(part: Any) -> Any:
         if isinstance(part, Mapping):
             return {key: ordered(part[key]) for key in sorted(part, key=repr)}
