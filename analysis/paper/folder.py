@@ -3,8 +3,6 @@
 import json
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from resumebench.analysis.history import Record
 from resumebench.analysis.outcomes import Verdict
 from resumebench.analysis.outputs import replace_file, write_summary
@@ -14,21 +12,17 @@ from resumebench.analysis.reading import Row, Summary
 from resumebench.analysis.report.chapter import chapter_of
 from resumebench.analysis.report.export import export
 from resumebench.analysis.report.pages import write_page, write_report
-from resumebench.analysis.run import FORMAT, MANIFEST, UnreadableRun, read_published, read_run
+from resumebench.analysis.run import FORMAT, MANIFEST, read_published, read_run
+from resumebench.analysis.series import SeriesIndex
 from resumebench.analysis.summary import summarize
 
-INDEX = "paper.json"
 CLAIMS = "claims.json"
 
 
-class Index(Record):
-    """What `paper` did, beside the run folders themselves."""
+class Index(SeriesIndex):
+    command = "paper"
 
-    format: int = FORMAT
     quick: bool
-    experiments: list[str]
-    missing: dict[str, str] = {}  # why an experiment did not run, or not to its end
-    took_s: dict[str, float] = {}
     model: ModelCheck | None = None
 
 
@@ -41,19 +35,9 @@ class PaperSummary(Record):
     warnings: list[str]
 
 
-def read_index(folder: Path) -> Index:
-    try:
-        index = Index.model_validate_json((folder / INDEX).read_bytes())
-    except (OSError, ValidationError):
-        raise UnreadableRun(f"{folder} has no readable {INDEX}: `paper` did not make it.") from None
-    if index.format > FORMAT:
-        raise UnreadableRun(f"{folder} has format {index.format}. Upgrade resumebench.")
-    return index
-
-
 def derive_paper(folder: Path) -> PaperSummary:
     """Judge every run in the folder, hold the results against the claims, and write it all."""
-    index, published = read_index(folder), read_published(folder)
+    index, published = Index.read(folder), read_published(folder)
     chapters = []
     for name in index.experiments:
         if (folder / name / MANIFEST).exists() and (run := read_run(folder / name)).history:

@@ -76,13 +76,13 @@ def report(
 ) -> None:
     """Judge a run's history again, and rewrite its summary and report."""
     with command.explained_errors():
-        from resumebench.analysis.paper.folder import INDEX
+        from resumebench.analysis.paper.folder import Index
         from resumebench.analysis.report.export import export_run
         from resumebench.orchestrator.run.folder import judging, writing
         from resumebench.orchestrator.run.runner import Result, derive
 
         with judging(folder):
-            if (folder / INDEX).exists():
+            if Index.path(folder).exists():
                 paper.report_paper(folder, as_json)
                 return
             summary = derive(folder)

@@ -1,13 +1,11 @@
 """The command `paper`."""
 
 import json
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from resumebench.errors import BadInput
 from resumebench.orchestrator.cli import command
 from resumebench.orchestrator.run.exit_status import Exit
 
@@ -42,25 +40,16 @@ def paper(
     with command.explained_errors():
         from resumebench.orchestrator.cli import terminal
         from resumebench.orchestrator.run.paper import PaperOptions, reproduce
+        from resumebench.orchestrator.run.series import default_folder
 
         options = PaperOptions(
-            out or _folder(continuing), only or (), hosts, dsn, quick, continuing
+            out or default_folder("paper", continuing), only or (), hosts, dsn, quick, continuing
         )
         failures = reproduce(options, terminal.progress)
         report_paper(options.out, as_json)
         for failure in failures:
             command.complain(failure)
         raise typer.Exit(Exit.INSTRUMENT_FAILED if failures else Exit.DONE)
-
-
-def _folder(continuing: bool) -> Path:
-    from resumebench.orchestrator.run.folder import RESULTS
-
-    if not continuing:
-        return RESULTS / f"paper-{time.strftime('%Y%m%d-%H%M%S')}"
-    if earlier := sorted(RESULTS.glob("paper-*")):
-        return earlier[-1]
-    raise BadInput(f"--continue: {RESULTS}/ has no run of `paper`. Name one with --out.")
 
 
 def report_paper(folder: Path, as_json: bool) -> None:

@@ -3,25 +3,22 @@
 import dataclasses
 import json
 import shutil
-import time
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from resumebench import scenarios
-from resumebench.analysis.outputs import replace_file
 from resumebench.analysis.paper.claims import CONTRACT, ModelCheck
-from resumebench.analysis.paper.folder import INDEX, Index, read_index
+from resumebench.analysis.paper.folder import Index
 from resumebench.analysis.run import PUBLISHED
 from resumebench.errors import BadInput, InstrumentError
 from resumebench.hosts.connection import connect
 from resumebench.hosts.fleet import read_hosts
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.plan.scenario import bundled_hosts, load_scenario
-from resumebench.orchestrator.run.folder import copy_published, writing
+from resumebench.orchestrator.run.folder import copy_published
 from resumebench.orchestrator.run.runner import Settings, Watcher, record
-from resumebench.secrets import redact
+from resumebench.orchestrator.run.series import Series, Watch
 from resumebench.spelling import choose
 
 # Each is scenarios/paper/NAME.toml, with what --quick changes in it.
@@ -50,31 +47,19 @@ class PaperOptions:
     continuing: bool = False
 
 
-def reproduce(
-    options: PaperOptions, watch: Callable[[str], AbstractContextManager[Watcher]]
-) -> list[str]:
+def reproduce(options: PaperOptions, watch: Watch) -> list[str]:
     """Record the experiments in `options.out`. Returns how the instrument failed in mid-run."""
     names = _chosen(options.only)
     read_hosts(options.hosts)  # a wrong file is refused before anything starts
-    index, failures = _open(options), []
-    for place, name in enumerate(names, 1):
-        index.missing[name], began_s = "it was interrupted", time.monotonic()
-        _save(options.out, index)
-        try:
-            with watch(f"{name} ({place} of {len(names)})") as watcher:
-                if name == CONTRACT:
-                    index = index.model_copy(update={"model": _check_contract(watcher)})
-                elif failed := _run(name, options, watcher):
-                    failures += [f"{name}: {failure}" for failure in failed]
-                    raise InstrumentError(failed[0])
-            del index.missing[name]
-        except InstrumentError as error:
-            index.missing[name] = redact(error.without_log())
-        except BadInput as error:
-            index.missing[name] = redact(str(error))
-        index.took_s[name] = round(index.took_s.get(name, 0) + time.monotonic() - began_s, 1)
-        _save(options.out, index)
-    return failures
+    series = _open(options)
+
+    def experiment(name: str, watcher: Watcher) -> Sequence[str]:
+        if name != CONTRACT:
+            return _run(name, options, watcher)
+        series.amend(model=_check_contract(watcher))
+        return ()
+
+    return series.run(names, experiment, watch)
 
 
 def _chosen(only: Sequence[str]) -> list[str]:
@@ -87,28 +72,16 @@ def _chosen(only: Sequence[str]) -> list[str]:
     return [name for name in known if name in chosen or not chosen]
 
 
-def _open(options: PaperOptions) -> Index:
-    out = options.out
-    with writing(out):
-        if out.exists() and any(out.iterdir()):
-            if not options.continuing:
-                raise BadInput(
-                    f"{out} already exists, and is never overwritten. "
-                    "Choose another --out, or add --continue to complete the run in it."
-                )
-            if (index := read_index(out)).quick != options.quick:
-                raise BadInput(f"{out} was begun with{'' if index.quick else 'out'} --quick.")
-            return index
-        out.mkdir(parents=True, exist_ok=True)
-        tables = (_SCENARIOS / "paper" / PUBLISHED).glob("*.csv")
-        copy_published([table.stem for table in tables], out)
+def _open(options: PaperOptions) -> Series[Index]:
     missing = dict.fromkeys([*EXPERIMENTS, CONTRACT], "it was not asked for, or not reached")
-    return Index(quick=options.quick, experiments=list(EXPERIMENTS), missing=missing)
-
-
-def _save(out: Path, index: Index) -> None:
-    with writing(out):
-        replace_file(out / INDEX, index.model_dump_json(indent=1) + "\n")
+    fresh = Index(quick=options.quick, experiments=list(EXPERIMENTS), missing=missing)
+    series = Series(options.out, fresh, options.continuing)
+    if (quick := series.index.quick) != options.quick:
+        raise BadInput(f"{options.out} was begun with{'' if quick else 'out'} --quick.")
+    if series.is_new:
+        tables = (_SCENARIOS / "paper" / PUBLISHED).glob("*.csv")
+        copy_published([table.stem for table in tables], options.out)
+    return series
 
 
 def _run(name: str, options: PaperOptions, watcher: Watcher) -> Sequence[str]:

@@ -18,7 +18,7 @@ from resumebench.analysis.kinds.check import exports
 from resumebench.analysis.outputs import csv_text
 from resumebench.analysis.paper.claims import CONTRACT, assess
 from resumebench.analysis.paper.figures import overlays
-from resumebench.analysis.paper.folder import read_index
+from resumebench.analysis.paper.folder import Index
 from resumebench.analysis.report.chapter import chapter_of
 from resumebench.analysis.run import read_published, read_run
 from resumebench.analysis.summary import summarize
@@ -72,7 +72,7 @@ def test_the_summary_is_the_stored_one(summaries, name):
 
 
 def test_the_claims_are_the_stored_ones(summaries):
-    index = read_index(REFERENCE)
+    index = Index.read(REFERENCE)
     claims = assess(read_published(REFERENCE), {**summaries, CONTRACT: index.model}, index.missing)
     stored = json.loads((REFERENCE / "claims.json").read_text())["claims"]
     assert [vars(claim) for claim in claims] == stored
