@@ -70,7 +70,7 @@ def _name(effect: Effect) -> str:
     return effect.step + (f" ({effect.item})" if effect.item else "")
 
 
-def _text(answer: Any) -> str:
+def as_text(answer: Any) -> str:
     """Answers are compared as JSON, where true and 1 differ."""
     return json.dumps(answer, sort_keys=True, ensure_ascii=False)
 
@@ -101,13 +101,13 @@ def _delivery(
         yield Judgement(Outcome.LOST, f"the run finished, and {name} never fired")
     if due.answers is None:
         return
-    given = {_text(answer) for answer in due.answers}
-    carried = {_text(emission.answer) for emission in emissions}
+    given = {as_text(answer) for answer in due.answers}
+    carried = {as_text(emission.answer) for emission in emissions}
     if strange := sorted(carried - given):
         yield Judgement(Outcome.WRONG_ANSWER, f"{name} fired with {strange[0]}, not given to it")
     # A state describes the main line only, not its forks.
     elif state and not due.branch and due.step in state.answers:
-        stored = _text(state.answers[due.step])
+        stored = as_text(state.answers[due.step])
         if stored not in (carried or given):
             expected = " or ".join(sorted(carried or given)) or "nothing"
             yield Judgement(

@@ -26,6 +26,7 @@ KINDS = {
     "window": Parts("race.window", "race.window_figures"),
     "kill": Parts("kill.judge", "kill.figures"),
     "fault": Parts("fault.judge", "fault.figures"),
+    "chaos": Parts("chaos.judge", "chaos.figures"),
     "overhead": Parts("overhead.judge", "overhead.figures"),
     "load": Parts("load.judge", "load.figures"),
     "growth": Parts("growth.judge", "growth.figures"),

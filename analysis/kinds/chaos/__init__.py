@@ -1,0 +1,1 @@
+"""Kind `chaos`: faults together, searched and shrunk."""

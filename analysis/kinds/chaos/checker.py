@@ -1,0 +1,176 @@
+"""Judges a history of many runs, one run at a time, so that the time it takes grows linearly."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from resumebench.analysis import outcomes
+from resumebench.analysis.history import Call, Due, Emission, Role, TrialHistory, group_by
+from resumebench.analysis.kinds.chaos.records import RIVAL
+from resumebench.analysis.outcomes import Judgement, Outcome, gravest
+
+Judge = Callable[[TrialHistory], Judgement]
+
+_REQUESTS = ("start", "resume")
+_BEGIN_ANEW = ("start", "fork")  # after which a finished run may rightly ask again
+
+
+def judge(trial: TrialHistory) -> Judgement:
+    return judge_all(trial, judge_run)
+
+
+def judge_all(trial: TrialHistory, judge_one: Judge) -> Judgement:
+    """The judgement of the first run that fared worst."""
+    if trial.void or not trial.runs:
+        return Judgement(Outcome.VOID, trial.void or "no run was begun")
+    return gravest(*map(judge_one, by_run(trial)))
+
+
+def by_run(trial: TrialHistory) -> Iterator[TrialHistory]:
+    """A history of each run, in order, with no marks or faults."""
+    calls = group_by(trial.calls, lambda call: call.run)
+    emissions = group_by(trial.emissions, lambda emission: emission.run)
+    dues = group_by(trial.dues, lambda due: due.run)
+    measures = measures_for_a_run(trial.measures)
+    for run in trial.runs:
+        yield of_one_run(
+            run, calls.get(run, ()), emissions.get(run, ()), dues.get(run, ()), measures
+        )
+
+
+def measures_for_a_run(measures: dict[str, Any]) -> dict[str, Any]:
+    taken = [one for one in measures.get("taken", ()) if one.get("ends_leases")]
+    return {**measures, "taken": taken}
+
+
+def of_one_run(
+    run: str,
+    calls: Sequence[Call],
+    emissions: Sequence[Emission],
+    dues: Sequence[Due],
+    measures: dict[str, Any],
+) -> TrialHistory:
+    return TrialHistory.model_construct(
+        cell=0,
+        rep=0,
+        runs=(run,),
+        calls=tuple(sorted(calls, key=lambda call: call.id)),
+        emissions=tuple(sorted(emissions, key=lambda emission: emission.at_ns)),
+        dues=tuple(dues),
+        measures=measures,
+    )
+
+
+def judge_run(run: TrialHistory) -> Judgement:
+    """The common checker, told what the client's misbehaviour allows, and the rules that only
+    requests which overlap can break."""
+    allowed = {"emissions": _by_input(run), "dues": _contested(run), "calls": _main_line(run)}
+    found = outcomes.judge(run.model_copy(update=allowed))
+    state = run.last_state(run.runs[0])
+    if found.outcome == Outcome.STRANDED and state and state.status == "in_doubt":
+        if not run.calls_as(Role.OPERATOR):
+            found = Judgement(Outcome.IN_DOUBT, "the run is visibly in doubt")
+    elif state and state.status == "unknown" and not run.emissions and not _acknowledged(run):
+        found = Judgement(Outcome.STRANDED, "the input was sent again, and was never stored")
+    return gravest(found, *_misrouted(run), *_undone(run), *_displaced(run))
+
+
+def _acknowledged(run: TrialHistory) -> list[Call]:
+    return [call for call in run.calls if call.method in _REQUESTS and call.status == "ok"]
+
+
+def _by_input(run: TrialHistory) -> tuple[Emission, ...]:
+    """New input begins the workflow anew, so what was complete before it may fire once more.
+    What was in flight may not: nobody knows that it has happened."""
+    emissions = list(run.emissions)
+    replied = {call.id: call.ended_ns for call in _acknowledged(run)}
+    for sent in run.calls_as(Role.REPEAT):
+        if sent.method != "start" or sent.status == "refused":
+            continue
+        states = [c.state for c in run.calls if c.state and c.id < sent.id]
+        done = {step for state in states for step in state.done}
+        latest = {(e.step, e.item): e for e in emissions if e.at_ns < sent.began_ns}
+        complete = {
+            effect
+            for effect, last in latest.items()
+            if last.step in done or replied.get(last.call or -1, sent.ended_ns) < sent.ended_ns
+        }
+        emissions = [
+            e.model_copy(update={"branch": f"{e.branch} after call {sent.id}"})
+            if e.at_ns >= sent.began_ns and (e.step, e.item) in complete
+            else e
+            for e in emissions
+        ]
+    return tuple(emissions)
+
+
+def _contested(run: TrialHistory) -> tuple[Due, ...]:
+    """Either of two conflicting answers may win."""
+    others = tuple(c.args["answer"] for c in run.calls if c.role == RIVAL and c.status != "refused")
+    return tuple(
+        due.model_copy(update={"answers": (*due.answers, *others)})
+        if others and due.answers is not None
+        else due
+        for due in run.dues
+    )
+
+
+def _main_line(run: TrialHistory) -> tuple[Call, ...]:
+    """After a fork the state has the fork's answers, which say nothing of the first branch."""
+    if not any(call.method == "fork" for call in run.calls):
+        return run.calls
+    return tuple(
+        c.model_copy(update={"state": c.state.model_copy(update={"answers": {}})}) if c.state else c
+        for c in run.calls
+    )
+
+
+def _misrouted(run: TrialHistory) -> Iterator[Judgement]:
+    """A caller who is not refused believes that what its request did was on its own answer."""
+    fired = group_by(run.approved_emissions(), lambda emission: emission.call)
+    for call in _acknowledged(run):
+        own = [e for e in fired.get(call.id, ()) if call.began_ns <= e.at_ns <= call.ended_ns]
+        if call.method == "resume" and own and all(e.answer != call.args["answer"] for e in own):
+            sent, carried = map(outcomes.as_text, (call.args["answer"], own[0].answer))
+            yield Judgement(
+                Outcome.WRONG_ANSWER,
+                f"a request that answered {sent} was accepted, and fired {own[0].step} "
+                f"with {carried}",
+            )
+
+
+def _undone(run: TrialHistory) -> Iterator[Judgement]:
+    """What a reply has acknowledged stays so. A caller who got none was promised nothing."""
+    looks = [call for call in run.calls if call.method == "inspect" and call.state]
+    anew = [c for c in run.calls if c.method in _BEGIN_ANEW and c.status != "refused"]
+    for request in _acknowledged(run):
+        assert request.state
+        question = request.args.get("question")
+        consumed = question and question not in request.state.questions
+        until_ns = min((c.began_ns for c in anew if c.id > request.id), default=float("inf"))
+        for look in looks:
+            assert look.state
+            if look.began_ns < request.ended_ns:
+                continue
+            if look.state.status == "unknown":
+                yield Judgement(Outcome.LOST, "the run had been acknowledged, and then vanished")
+            elif look.ended_ns > until_ns:
+                continue
+            elif consumed and question in look.state.questions:
+                yield Judgement(Outcome.LOST, "an acknowledged answer vanished: it was asked again")
+            elif request.state.status == "finished" and look.state.status == "parked":
+                yield Judgement(Outcome.LOST, "the run had finished, and then asked again")
+
+
+def _displaced(run: TrialHistory) -> Iterator[Judgement]:
+    """No lease runs out within a call that is shorter than a lease, however slow the machine."""
+    lease_ms = 1000 * run.measures.get("lease_s", 0)
+    for call in run.calls:
+        if call.error.startswith("LeaseLost") and call.took_ms < lease_ms:
+            excuses = run.measures.get("taken", ())
+            if not any(
+                one["from_ns"] <= call.ended_ns and call.began_ns <= one["until_ns"]
+                for one in excuses
+            ):
+                yield Judgement(
+                    Outcome.PROPERTY_VIOLATED, "a live worker lost its run before its lease ran out"
+                )

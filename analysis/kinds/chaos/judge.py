@@ -1,0 +1,86 @@
+"""Reads a search: how many runs met which faults, what went wrong, and how small that became."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from resumebench.analysis.history import TrialHistory
+from resumebench.analysis.kinds.chaos import checker
+from resumebench.analysis.kinds.chaos.records import Shrunk, shrunk_of, taken_in
+from resumebench.analysis.labels import arm_label, counted
+from resumebench.analysis.outcomes import VIOLATIONS, Outcome, Verdict, tally
+from resumebench.analysis.reading import Key, Reading, Row, Summary, with_verdict
+
+
+@dataclass(frozen=True)
+class ChaosRow(Row):
+    search = Key[str]()
+    faults_landed: int  # over all trials, each with its proof
+    shrunk_steps: int | None  # of the smallest schedule that still fails
+    interleavings: int | None  # the distinct orders that an exhaustive search ran
+    landed: dict[str, int]  # by fault
+    landed_in_recovery: int
+    left_out: dict[str, str]  # the faults of "all" that do not fit, each with the reason
+    run_outcomes: dict[Outcome, int]  # gravest first
+    shrunk_file: str | None
+
+    @property
+    def shrunk(self) -> Shrunk | None:
+        return _smallest(self)
+
+
+def _smallest(cell: Row) -> Shrunk | None:
+    found = [shrunk for trial in cell.valid if (shrunk := shrunk_of(trial))]
+    return min(found, key=lambda shrunk: shrunk.schedule.steps, default=None)
+
+
+def _row(cell: Row) -> ChaosRow:
+    landed = [taken for trial in cell.valid for taken in taken_in(trial) if not taken.missed]
+    runs = (run for trial in cell.valid for run in checker.by_run(trial))
+    shrunk = _smallest(cell)
+    return ChaosRow(
+        **vars(cell),
+        faults_landed=len(landed),
+        shrunk_steps=shrunk.schedule.steps if shrunk else None,
+        interleavings=None,
+        landed=dict(Counter(taken.name for taken in landed).most_common()),
+        landed_in_recovery=sum(taken.in_recovery for taken in landed),
+        left_out={k: v for t in cell.valid for k, v in t.measures.get("left_out", {}).items()},
+        run_outcomes=dict(tally(checker.judge_run(run).outcome for run in runs)),
+        shrunk_file=shrunk.file if shrunk else None,
+    )
+
+
+def _tested(trial: TrialHistory) -> bool:
+    return any(not taken.missed for taken in taken_in(trial))
+
+
+def _conclusion(summary: Summary[ChaosRow]) -> str:
+    keys = summary.axes or ["subject", "gate"]
+    sentences = [
+        f"{arm_label(cell, keys)}: {cell.evidence}"
+        + ("." if cell.shrunk_steps is None else f", in {counted(cell.shrunk_steps, 'step')}.")
+        for cell in with_verdict(summary.measured, Verdict.VIOLATED)[:3]
+    ]
+    if sound := [c for c in summary.measured if not VIOLATIONS & c.run_outcomes.keys()]:
+        runs = counted(sum(sum(cell.run_outcomes.values()) for cell in sound), "run")
+        faults = counted(sum(cell.faults_landed for cell in sound), "fault")
+        held = sum(cell.run_outcomes.get(Outcome.IN_DOUBT, 0) for cell in sound)
+        sentences.append(
+            f"{'Elsewhere, in' if sentences else 'In'} {runs} under {faults}, nothing was "
+            "repeated, lost or stranded" + (f"; {held:,} had been held in doubt." if held else ".")
+        )
+    return " ".join(sentences)
+
+
+READING = Reading[ChaosRow, Summary[ChaosRow]](
+    tested=_tested,
+    untested="no fault landed",
+    judge=checker.judge,
+    row=_row,
+    conclusion=_conclusion,
+    columns={
+        "runs": lambda cell: f"{sum(cell.run_outcomes.values()):,}",
+        "faults": lambda cell: f"{cell.faults_landed:,}",
+        "shrunk to": lambda c: "" if c.shrunk_steps is None else counted(c.shrunk_steps, "step"),
+    },
+)
