@@ -43,7 +43,7 @@ def chapter_of(summary: Summary[Row], folder: str = "", first: Sequence[Section]
     """`first` are sections to show before the kind's own."""
     own = figures_of(summary.run.manifest.kind)(summary)
     sections = [*first, *own, *hosts_figures.sections(summary)]
-    cells, samples = _cell_table(summary), _samples(summary)
+    cells, samples = _cell_table(summary), samples_of(summary)
     return Chapter(folder, summary, sections, cells, samples, _featured(summary))
 
 
@@ -77,7 +77,7 @@ def _evidence(cell: Row) -> str:
     return bound if set(cell.outcomes) == {"once"} else f"{cell.evidence}; {bound}"
 
 
-def _samples(summary: Summary[Row]) -> list[dict[str, Any]]:
+def samples_of(summary: Summary[Row]) -> list[dict[str, Any]]:
     most_events = min(_MOST_EVENTS, _EVENTS_PER_CHAPTER // max(1, len(summary.cells)))
     samples = []
     for cell in summary.cells:

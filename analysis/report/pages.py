@@ -39,8 +39,10 @@ def write_page(
     chapters: Sequence[Chapter],
     overview: Sequence[Section] = (),
     template: str = "report.html",
+    **more: Any,
 ) -> Path:
-    """One page over any number of runs. `overview` stands before them and links to no cell."""
+    """One page over any number of runs. `overview` stands before them and links to no cell.
+    `more` is for a template that shows something else."""
     page = _templates().get_template(template)
     headline, *rest = re.split(r"(?<=[a-z0-9)]\.) (?=[A-Z])", conclusion, maxsplit=1)
     text = page.render(
@@ -51,6 +53,7 @@ def write_page(
         chapters=chapters,
         overview=overview,
         plotly=_plotly(),
+        **more,
     )
     replace_file(path, text)
     return path

@@ -14,6 +14,7 @@ from resumebench.orchestrator.cli import (
     listing,
     paper,
     replay,
+    scoreboard,
 )
 
 app = typer.Typer(
@@ -78,12 +79,16 @@ def report(
     with command.explained_errors():
         from resumebench.analysis.paper.folder import Index
         from resumebench.analysis.report.export import export_run
+        from resumebench.analysis.scoreboard.board import Index as ScoreboardIndex
         from resumebench.orchestrator.run.folder import judging, writing
         from resumebench.orchestrator.run.runner import Result, derive
 
         with judging(folder):
             if Index.path(folder).exists():
                 paper.report_paper(folder, as_json)
+                return
+            if ScoreboardIndex.path(folder).exists():
+                scoreboard.report_scoreboard(folder, as_json)
                 return
             summary = derive(folder)
             with writing(folder):
@@ -94,6 +99,7 @@ def report(
 
 app.command()(init.init)
 app.command()(check.check)
+app.command()(scoreboard.scoreboard)
 app.command()(paper.paper)
 app.command()(compare.compare)
 app.command()(replay.replay)

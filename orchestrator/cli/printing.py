@@ -11,7 +11,13 @@ from rich.text import Text
 from resumebench.analysis.drawing.section import Entry, Table
 from resumebench.analysis.labels import setting_label
 
-_TONES = {"violated": "bold red", "held": "green", "inconclusive": "yellow", "unsupported": "dim"}
+_TONES = {
+    "violated": "bold red",
+    "held": "green",
+    "inconclusive": "yellow",
+    "unsupported": "dim",
+    "in_doubt": "cyan",
+}
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _GAP = 2  # between two columns
 _PIPED_WIDTH = 400  # so that a row stays one line for grep

@@ -1,0 +1,1 @@
+"""The scoreboard: plain questions, answered for each framework with and without the gate."""

@@ -1,0 +1,111 @@
+"""What a scoreboard is made of: the trials of one row, and the answers read from them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from resumebench.analysis.history import Record, TrialHistory
+from resumebench.analysis.outcomes import Verdict
+from resumebench.analysis.reading import Row, Summary
+
+RACE, ANSWERS, KILL, COST = "race", "answers", "kill", "cost"
+
+
+class Finding(StrEnum):
+    YES = "yes"
+    NO = "no"
+    HELD = "held"  # for an operator, who then finished the run
+    MEASURED = "measured"
+    UNTESTED = "untested"
+    UNSUPPORTED = "unsupported"
+
+
+class Evidence(Record):
+    experiment: str  # the run folder
+    cell: int
+    trial: str
+
+
+class Answer(Record):
+    finding: Finding
+    text: str  # the few words in the table
+    detail: str  # what the trial shows, or why there is none
+    tally: str = ""
+    evidence: Evidence | None = None
+    documented: str | None = None  # where the framework describes this behaviour
+
+
+@dataclass(frozen=True)
+class Seen:
+    """A valid trial."""
+
+    experiment: str
+    cell: Row
+    trial: TrialHistory
+    tested: bool  # by the rule of its kind, such as that the racers overlapped
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(experiment=self.experiment, cell=self.cell.number, trial=self.trial.id)
+
+
+@dataclass(frozen=True)
+class Trials:
+    """What a question rests on."""
+
+    seen: Sequence[Seen] = ()
+    gap: Answer | None = None  # why they cannot support a "no"
+
+
+def untested(why: str) -> Answer:
+    return Answer(finding=Finding.UNTESTED, text="untested", detail=why)
+
+
+def unsupported(why: str) -> Answer:
+    return Answer(finding=Finding.UNSUPPORTED, text="unsupported", detail=why)
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One subject with one gate, in every experiment."""
+
+    subject: str
+    gate: str
+    summaries: Mapping[str, Summary[Row]]
+    missing: Mapping[str, str]  # why an experiment did not run, or not to its end
+
+    def trials(self, experiment: str, wanted: Callable[[Row], bool] = lambda cell: True) -> Trials:
+        summary = self.summaries.get(experiment)
+        cells = [
+            cell
+            for cell in (summary.cells if summary else ())
+            if (cell.subject, cell.gate) == (self.subject, self.gate) and wanted(cell)
+        ]
+        if not (summary and cells):
+            return Trials(gap=untested(self.missing.get(experiment, "it was not run")))
+        seen = [
+            Seen(experiment, cell, trial, summary.reading.tested(trial))
+            for cell in cells
+            for trial in cell.valid
+        ]
+        return Trials(seen, _gap(summary, cells))
+
+    def documented(self, behaviour: str) -> str | None:
+        """A framework's documentation speaks of the framework, and does not excuse the gate."""
+        declared = (s.trial.measures.get("documented", {}) for s in self.trials(ANSWERS).seen)
+        source: str | None = next(declared, {}).get(behaviour)
+        return source if self.gate == "none" else None
+
+
+def _gap(summary: Summary[Row], cells: Sequence[Row]) -> Answer | None:
+    manifest = summary.run.manifest
+    if not (runnable := [cell for cell in cells if cell.verdict != Verdict.UNSUPPORTED]):
+        return unsupported(cells[0].evidence)
+    if manifest.strays:
+        return untested("an effect fired when no trial was under way to count it")
+    for cell in runnable:
+        if cell.verdict == Verdict.INCONCLUSIVE:
+            return untested(cell.evidence)
+        if len(cell.valid) < manifest.reps:
+            return untested("some of its trials were void or not run; --continue repeats them")
+    return None

@@ -1,0 +1,129 @@
+"""Judges a scoreboard: a pure function from its runs to its rows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from resumebench.analysis.history import Record, group_by
+from resumebench.analysis.labels import counted
+from resumebench.analysis.outcomes import VIOLATIONS
+from resumebench.analysis.reading import Row, Summary
+from resumebench.analysis.run import FORMAT
+from resumebench.analysis.scoreboard import questions
+from resumebench.analysis.scoreboard.answers import (
+    ANSWERS,
+    KILL,
+    RACE,
+    Answer,
+    Arm,
+    Finding,
+    Seen,
+    unsupported,
+)
+from resumebench.analysis.scoreboard.questions import QUESTIONS
+from resumebench.analysis.series import SeriesIndex
+
+GATE = "resumegate"
+OPEN = (Finding.UNTESTED, Finding.UNSUPPORTED)
+
+
+class Entrant(Record):
+    subject: str
+    package: str  # the one whose version is the release
+    gates: list[str]
+
+
+class Index(SeriesIndex):
+    command = "scoreboard"
+
+    entrants: list[Entrant]
+
+
+class Line(Record):
+    subject: str
+    version: str | None  # as its workers loaded it
+    gate: str
+    answers: dict[str, Answer]  # by question
+    also_seen: list[Answer]  # what went wrong that no question asks about
+
+    @property
+    def release(self) -> str:
+        first, *companions = self.subject.split()
+        name = first.rpartition("/")[2]
+        named = [name.partition("==")[0], self.version] if self.version else [name]
+        return " ".join([*named, *companions])
+
+    @property
+    def label(self) -> str:
+        return self.release + ("" if self.gate == "none" else f" + {self.gate}")
+
+    def has(self, *findings: Finding) -> bool:
+        return any(answer.finding in findings for answer in self.answers.values())
+
+
+class Board(Record):
+    """What answers.json holds."""
+
+    format: int = FORMAT
+    finding: str
+    rows: list[Line]
+
+
+def judge_board(index: Index, summaries: Mapping[str, Summary[Row]]) -> Board:
+    lines = []
+    for entrant in index.entrants:
+        for gate in entrant.gates:
+            arm = Arm(entrant.subject, gate, summaries, index.missing)
+            answers = {name: question.answer(arm) for name, question in QUESTIONS.items()}
+            if GATE not in entrant.gates:
+                answers["cost"] = unsupported(f"{GATE} has no adapter for it")
+            line = Line(
+                subject=entrant.subject,
+                version=next(_versions(entrant, summaries), None),
+                gate=gate,
+                answers=answers,
+                also_seen=list(_also_seen(arm)),
+            )
+            lines.append(line)
+    return Board(finding=_conclusion(lines), rows=lines)
+
+
+def _versions(entrant: Entrant, summaries: Mapping[str, Summary[Row]]) -> Iterator[str]:
+    for summary in summaries.values():
+        for environment, found in summary.run.manifest.packages.items():
+            if environment.rpartition(" on ")[0] == entrant.subject and entrant.package in found:
+                yield found[entrant.package]
+
+
+def _also_seen(arm: Arm) -> Iterator[Answer]:
+    def outcome(seen: Seen) -> str:
+        return arm.summaries[seen.experiment].reading.judge(seen.trial).outcome
+
+    for experiment in (RACE, ANSWERS, KILL):
+        trials = arm.trials(experiment).seen
+        others = [
+            s for s in trials if outcome(s) in VIOLATIONS and not questions.is_covered(s.trial)
+        ]
+        for name, alike in group_by(others, outcome).items():
+            yield Answer(
+                finding=Finding.YES,
+                text=name.replace("_", " "),
+                detail=arm.summaries[experiment].reading.judge(alike[0].trial).evidence,
+                tally=f"{len(alike)} of {counted(len(trials), f'{experiment} trial')}",
+                evidence=alike[0].evidence,
+            )
+
+
+def _conclusion(lines: Sequence[Line]) -> str:
+    sentences = []
+    for gate, where in (("none", "Without the gate"), (GATE, "Behind the gate")):
+        parts = []
+        for name, what in (("race", "racing approvals"), ("kill", "a kill")):
+            found = [line.answers[name].finding for line in lines if line.gate == gate]
+            if tested := [finding for finding in found if finding not in OPEN]:
+                among = counted(len(tested), "framework")
+                parts.append(f"{what} paid twice in {tested.count(Finding.YES)} of {among}")
+        if parts:
+            sentences.append(f"{where}, {', and '.join(parts)}.")
+    answers = [answer for line in lines for answer in line.answers.values()]
+    if gaps := sum(answer.finding == Finding.UNTESTED for answer in answers):
+        sentences.append(f"Untested: {gaps} of {counted(len(answers), 'answer')}.")
+    return " ".join(sentences) or "Nothing could be tested."

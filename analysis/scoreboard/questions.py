@@ -1,0 +1,246 @@
+"""The scoreboard's questions. Each is a pure function of one row's trials.
+
+One trial that goes wrong makes a "yes". A "no" needs every planned trial, and proof that some of
+them put the question to the test.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import cast
+
+from resumebench.analysis.history import Role, TrialHistory
+from resumebench.analysis.kinds import crashes
+from resumebench.analysis.kinds.conformance.rules import firings
+from resumebench.analysis.kinds.kill.judge import CONTROL, landing
+from resumebench.analysis.kinds.overhead.judge import OverheadRow
+from resumebench.analysis.kinds.race.judge import NO_OVERLAP
+from resumebench.analysis.labels import counted
+from resumebench.analysis.outcomes import Verdict
+from resumebench.analysis.scoreboard.answers import (
+    ANSWERS,
+    COST,
+    KILL,
+    RACE,
+    Answer,
+    Arm,
+    Finding,
+    Seen,
+    Trials,
+    untested,
+)
+from resumebench.analysis.stats.latency import show_ms, show_ratio
+
+_BY_ID = "late-duplicate"
+
+
+def paid_twice(trial: TrialHistory) -> bool:
+    """A rejected call is recorded with the answer False, and is no payment."""
+    return sum(e.step == "pay" and e.answer is not False for e in trial.emissions) > 1
+
+
+def answered_next(trial: TrialHistory) -> bool:
+    """The second question is always rejected, and never by the duplicate."""
+    duplicates = {call.id for call in trial.calls_as(Role.DUPLICATE)}
+    shipped = [emission for emission in trial.emissions if emission.step == "ship"]
+    return any(e.answer is not False or e.call in duplicates for e in shipped)
+
+
+def ran_though_rejected(trial: TrialHistory) -> bool:
+    """A rejection that lost a race does not count if its sender was told so."""
+    answers = [call for call in trial.calls if call.method == "resume"]
+    rejections = [call for call in answers if call.args.get("answer") is False]
+    stood = len(rejections) == len(answers) or any(
+        call.state and call.state.answers.get("pay") is not True for call in rejections
+    )
+    ran = any(e.step == "pay" and e.answer is not False for e in trial.emissions)
+    return bool(rejections) and stood and ran
+
+
+def never_finished(trial: TrialHistory) -> bool:
+    return any(not (s := trial.last_state(run)) or s.status != "finished" for run in trial.runs)
+
+
+def _story(trial: TrialHistory, *more: str) -> str:
+    killed = f'killed at "{place}", then ' if (place := landing(trial)) else ""
+    return killed + "; ".join([*more, f"the ledger has {firings(trial)}"])
+
+
+def _answer(
+    trials: Trials, went_wrong: Callable[[TrialHistory], bool], noun: str, lack: str, wrong: str
+) -> tuple[Answer, list[Seen]]:
+    """With the trials that went wrong. `lack` says why none was a test; `wrong`, what happened."""
+    bad = [seen for seen in trials.seen if went_wrong(seen.trial)]
+    tests = [seen for seen in trials.seen if seen.tested]
+    if not bad and (trials.gap or not tests):
+        return trials.gap or untested(lack), []
+    shown, finding = (bad[0], Finding.YES) if bad else (tests[0], Finding.NO)
+    answer = Answer(
+        finding=finding,
+        text=finding.value,
+        detail=_story(shown.trial, *([wrong] if bad else [])),
+        tally=f"{len(bad)} of {counted(len(trials.seen if bad else tests), noun)}",
+        evidence=shown.evidence,
+    )
+    return answer, bad
+
+
+def _with(answer: Answer, **changes: str | None) -> Answer:
+    return answer.model_copy(update=changes)
+
+
+def race(arm: Arm) -> Answer:
+    trials = arm.trials(RACE, lambda cell: cell.keys["answers"] == "same")
+    answer, bad = _answer(trials, paid_twice, "race", NO_OVERLAP, "several racers paid")
+    return _with(answer, documented=arm.documented("restores_repeatedly")) if bad else answer
+
+
+def _kills(arm: Arm) -> Trials:
+    """Those that came after the payment stand first, since only they can lead to a second."""
+    trials = arm.trials(KILL, lambda cell: cell.keys["point"] != CONTROL)
+    if not trials.seen and (control := arm.trials(KILL).gap):
+        return Trials(gap=control)
+    return replace(trials, seen=sorted(trials.seen, key=lambda seen: not _had_paid(seen.trial)))
+
+
+def _had_paid(trial: TrialHistory) -> bool:
+    return any(e.at_ns <= kill.at_ns for kill in trial.faults for e in trial.approved_emissions())
+
+
+def kill(arm: Arm) -> Answer:
+    trials = _kills(arm)
+    if not (trials.gap or any(_had_paid(seen.trial) for seen in trials.seen)):
+        trials = replace(trials, gap=untested("no kill came after the payment"))
+    answer, bad = _answer(trials, paid_twice, "kill", "no recovery was tried", "it paid again")
+    sources = [
+        arm.documented("repeats_step_in_flight" if "pay" in in_flight else "restarts_from_the_top")
+        for _, in_flight in (crashes.repeats(seen.trial) for seen in bad)
+    ]
+    return _with(answer, documented=sources[0]) if sources and all(sources) else answer
+
+
+def late_duplicate(arm: Arm) -> Answer:
+    trials = arm.trials(ANSWERS, lambda cell: cell.keys["probe"].startswith(_BY_ID))
+    wrong = "the duplicate answered the second question"
+    answer, bad = _answer(trials, answered_next, "duplicate", "no second question was open", wrong)
+    by_id = [seen for seen in trials.seen if seen.tested and seen.cell.keys["probe"] == _BY_ID]
+    if bad and by_id and not any(answered_next(seen.trial) for seen in by_id):
+        return _with(answer, text="yes, without an id")
+    return answer
+
+
+def rejected_call(arm: Arm) -> Answer:
+    alone = arm.trials(ANSWERS, lambda cell: cell.keys["probe"] == "rejection")
+    raced = arm.trials(RACE, lambda cell: cell.keys["answers"] == "conflicting")
+    trials = Trials([*raced.seen, *alone.seen], alone.gap or raced.gap)
+    if not (trials.gap or any(seen.tested for seen in raced.seen)):
+        trials = replace(trials, gap=untested(NO_OVERLAP))
+    wrong = "a rejection was accepted, and the call ran"
+    answer, bad = _answer(trials, ran_though_rejected, "trial", "no rejection was taken", wrong)
+    if bad and all(seen.experiment == RACE for seen in bad):
+        return _with(
+            answer, text="yes, in a race", documented=arm.documented("restores_repeatedly")
+        )
+    return answer
+
+
+def stuck(arm: Arm) -> Answer:
+    kills = _kills(arm)
+    seen = [*kills.seen, *arm.trials(RACE).seen, *arm.trials(ANSWERS).seen]
+    wrong = "no documented call finished the run"
+    answer, _ = _answer(Trials(seen, kills.gap), never_finished, "run", "nothing was killed", wrong)
+    held = [one for one in seen if one.trial.calls_as(Role.OPERATOR)]
+    if answer.finding != Finding.NO or not held:
+        return answer
+    return Answer(
+        finding=Finding.HELD,
+        text="held for an operator",
+        detail=_story(held[0].trial, "the run was held visibly, and an operator finished it"),
+        tally=f"{len(held)} of {counted(len(seen), 'run')}",
+        evidence=held[0].evidence,
+    )
+
+
+def cost(arm: Arm) -> Answer:
+    """Both rows come from the gated cell, in which the two arms take turns."""
+    trials = replace(arm, gate="resumegate").trials(COST)
+    if trials.gap:
+        return trials.gap
+    first = trials.seen[0]
+    cell = cast(OverheadRow, first.cell)
+    if cell.verdict == Verdict.VIOLATED or cell.failed_resumes:
+        why = cell.evidence if cell.verdict == Verdict.VIOLATED else "some ended in an error"
+        return untested(f"the timed resumes went wrong: {why}")
+    stock = f"{show_ms(cell.stock_p50_ms)} ms"
+    added = f"{'−' if cell.added_p50_ms < 0 else '+'}{abs(cell.added_p50_ms):.1f} ms"
+    ratio = show_ratio(cell.p50.ratio, cell.p50.ratio_ci)
+    return Answer(
+        finding=Finding.MEASURED,
+        text=f"{stock} without" if arm.gate == "none" else added,
+        detail=f"the median resume took {show_ms(cell.p50.ms)} ms with the gate, {stock} without",
+        tally=counted(cell.samples, "resume") if arm.gate == "none" else f"× {ratio}",
+        evidence=first.evidence,
+    )
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    short: str  # for a terminal
+    method: str
+    answer: Callable[[Arm], Answer]
+
+
+QUESTIONS = {
+    "race": Question(
+        "Do racing approvals pay twice?",
+        "race pays twice",
+        "Four processes approve one parked payment, at once and staggered while the step works.",
+        race,
+    ),
+    "kill": Question(
+        "Does a kill pay twice?",
+        "kill pays twice",
+        "The worker gets a SIGKILL at each point of the run in turn. A new process goes on with "
+        "documented calls, and approves again if it is asked again.",
+        kill,
+    ),
+    "late_duplicate": Question(
+        "Does a late duplicate answer the next question?",
+        "duplicate answers next",
+        "The first approval arrives again once a second question is open: with the first "
+        "question's id, and with no id, as far as the framework takes each.",
+        late_duplicate,
+    ),
+    "rejected_call": Question(
+        "Can a rejected call run?",
+        "rejected call runs",
+        "A rejection is sent alone, and in a race with approvals. It counts unless its sender "
+        "gets an error, or a reply that shows the approval.",
+        rejected_call,
+    ),
+    "stuck": Question(
+        "Can a run get stuck?",
+        "gets stuck",
+        "After each kill, race and answer, a client tries every documented call. A run that is "
+        "held for an operator is not stuck: it is listed, and one call finishes it.",
+        stuck,
+    ),
+    "cost": Question(
+        "What does the gate cost?",
+        "gate's cost",
+        "The median time of a resume, with and without the gate, measured in turns.",
+        cost,
+    ),
+}
+
+_ASKED: Sequence[Callable[[TrialHistory], bool]] = (
+    paid_twice,
+    answered_next,
+    ran_though_rejected,
+    never_finished,
+)
+
+
+def is_covered(trial: TrialHistory) -> bool:
+    """Whether some question already tells of what went wrong in the trial."""
+    return any(went_wrong(trial) for went_wrong in _ASKED)
