@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from resumebench.hosts.connection import Connection, connect
-from resumebench.hosts.remote import provision
+from resumebench.hosts.remote import provision, pythons
 from resumebench.hosts.transports.local import LocalHost
 
 _INSTALL_S = 1200
+_SEARCH_S = 120
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,11 @@ class Environment:
     overlay: tuple[str, ...] = ()
     # A tool's own, made even where the user named an interpreter for subjects.
     apart: bool = False
+    last_minor: int | None = None  # of the newest Python 3 that these packages run on
+
+
+class NoFittingPython(Exception):
+    """The host has none that the packages run on. The message says what to do."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,8 @@ def interpreter(connection: Connection, environment: Environment) -> Interpreter
     host = connection.host
     if host.python and not environment.apart:
         python = host.python
+    elif other := _other_python(connection, environment):
+        python = f"{_provision(connection, other, 'venv', environment.requirements)}/bin/python"
     elif not environment.requirements or (environment.installed and host.kind == "local"):
         python = connection.python
     else:
@@ -49,6 +57,22 @@ def interpreter(connection: Connection, environment: Environment) -> Interpreter
     if not environment.overlay:
         return Interpreter(python)
     return Interpreter(python, (_provision(connection, python, "overlay", environment.overlay),))
+
+
+def _other_python(connection: Connection, environment: Environment) -> str | None:
+    """None if the agent's own will do."""
+    own, last = connection.facts["python"], environment.last_minor
+    if last is None or int(own.split(".")[1]) <= last:
+        return None
+    search = connection.spawn_module("search", pythons.__name__, str(last))
+    if search.wait(_SEARCH_S) != 0:
+        raise search.failure("could not look for another Python")
+    if found := json.loads(search.lines[-1]):
+        return str(found)
+    raise NoFittingPython(
+        f'it needs Python 3.{last} or older, and host "{connection.host.name}" has only {own}. '
+        f"Put python3.{last} on its PATH"
+    )
 
 
 def _provision(connection: Connection, python: str, form: str, requirements: Sequence[str]) -> str:

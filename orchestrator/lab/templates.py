@@ -7,7 +7,7 @@ from collections import defaultdict
 from resumebench.errors import BadInput, CallFailed, HostLost, InstrumentError, WorkerHung
 from resumebench.hosts import bundle
 from resumebench.hosts.connection import Connection
-from resumebench.hosts.environments import interpreter
+from resumebench.hosts.environments import NoFittingPython, interpreter
 from resumebench.hosts.fleet import Progress
 from resumebench.hosts.process import Process
 from resumebench.hosts.remote.provision import NEWEST
@@ -110,7 +110,12 @@ class Templates:
 def _prepare(
     connection: Connection, subject: SubjectSpec, overlay: tuple[str, ...]
 ) -> tuple[str, list[str]]:
-    found = interpreter(connection, dataclasses.replace(subject.environment, overlay=overlay))
+    last_minor = subject.entry.last_python_minor
+    wanted = dataclasses.replace(subject.environment, overlay=overlay, last_minor=last_minor)
+    try:
+        found = interpreter(connection, wanted)
+    except NoFittingPython as error:
+        raise Unsupported(str(error)) from None
     paths = list(found.paths)
     if subject.file:
         paths.append(folder := connection.folder())

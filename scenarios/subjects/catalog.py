@@ -35,6 +35,7 @@ class Entry:
     env: Mapping[str, str | None] = field(default_factory=dict)
     question_ids: bool = True  # whether an answer can name its question
     chat: str = ""  # the module with the chat that kind `growth` runs, if one is written
+    last_python_minor: int | None = None  # 13 if it does not run on Python 3.14
 
 
 _CREWAI_ENV: Mapping[str, str | None] = {
@@ -81,6 +82,7 @@ SUBJECTS: Mapping[str, Entry] = {
         paper_pins={"crewai": "1.15.2"},
         backends=("sqlite",),
         env=_CREWAI_ENV,
+        last_python_minor=13,
         question_ids=False,
     ),
     "crewai-checkpoint": Entry(
@@ -90,6 +92,7 @@ SUBJECTS: Mapping[str, Entry] = {
         paper_pins={"crewai": "1.15.2"},
         backends=("files",),
         env=_CREWAI_ENV,
+        last_python_minor=13,
         question_ids=False,
     ),
     "llamaindex": Entry(

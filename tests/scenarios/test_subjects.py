@@ -76,6 +76,8 @@ def trial(lab):
         cell = experiment.cell(subject=subject, **{"lease_s": 0.2, "timeout_s": 120, **keys})
         history = run_trial(lab, experiment.protocol, cell).history
         assert not history.void
+        if "needs Python" in (history.unsupported or ""):
+            pytest.skip(f"{subject}: {history.unsupported}")
         return history
 
     return run
