@@ -20,6 +20,7 @@ from typing import Any
 
 from resumebench.scenarios.check.project import Project, WorkflowError, blamed
 from resumebench.scenarios.check.retries import enclosed, retries
+from resumebench.scenarios.check.signatures import signature_of
 
 _STAND_IN = "the stand-in goes here"
 _HOOK = f"__import__('sys').modules[{__name__!r}].replace_defined(globals())"
@@ -56,9 +57,7 @@ def replace_effects(project: Project, effects: Mapping[str, str], stand_in: Stan
                 chain = list(_functions(function))
                 is_async = any(map(inspect.iscoroutinefunction, chain))
                 code = chain[-1].__code__
-                replaced[function] = Replaced(
-                    name, inspect.signature(function), code, is_async, retried
-                )
+                replaced[function] = Replaced(name, signature_of(function), code, is_async, retried)
                 swap(function, replaced[function], stand_in(replaced[function]))
 
     def replace_if_defined(name: str, namespace: Mapping[str, Any]) -> None:

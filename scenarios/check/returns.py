@@ -2,11 +2,11 @@
 
 import copy
 import functools
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from resumebench.scenarios.check.project import Project, WorkflowError, blamed
+from resumebench.scenarios.check.signatures import signature_of
 
 _OTHERS = ""  # the name that stands for every effect that has no entry
 
@@ -50,4 +50,4 @@ class Returns:
 
 def _takes_arguments(factory: Callable[..., Any]) -> bool:
     """A class is made bare: its arguments are not the effect's."""
-    return not isinstance(factory, type) and bool(inspect.signature(factory).parameters)
+    return not isinstance(factory, type) and bool(signature_of(factory).parameters)

@@ -11,6 +11,7 @@ from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
 from resumebench.scenarios.check.project import Project, WorkflowError, blamed
+from resumebench.scenarios.check.signatures import signature_of
 
 _WANTED = "a compiled graph, a StateGraph, an entrypoint, or a function that returns one"
 
@@ -61,7 +62,7 @@ def built(target: Any, name: str, offered: Mapping[str, Any], wait: Callable[[An
 def _call(factory: Any, name: str, saver: Any, store: Any, config: Any) -> Any:
     given: dict[str, Any] = {}
     unknown = []
-    signature = inspect.signature(factory)
+    signature = signature_of(factory)
     for key, parameter in signature.parameters.items():
         if "checkpoint" in key or "saver" in key:
             if saver is not None or parameter.default is parameter.empty:

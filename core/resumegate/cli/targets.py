@@ -87,8 +87,17 @@ async def built(target: Any, spec: str, saver: Any, config: Any, stack: AsyncExi
     return target
 
 
+def _signature(factory: Any) -> inspect.Signature:
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        # Or an annotation whose name is imported only for type checkers would raise.
+        return inspect.signature(factory, annotation_format=Format.FORWARDREF)
+    return inspect.signature(factory)
+
+
 def _call(factory: Any, spec: str, saver: Any, config: Any) -> Any:
-    signature, given, unknown = inspect.signature(factory), {}, []
+    signature, given, unknown = _signature(factory), {}, []
     for key, parameter in signature.parameters.items():
         is_needed = parameter.default is parameter.empty and not str(parameter).startswith("*")
         is_saver = "checkpoint" in key or "saver" in key
