@@ -2,8 +2,9 @@
 
 import base64
 import functools
-import importlib.util
+import importlib.machinery
 import io
+import sys
 import zipfile
 from pathlib import Path
 
@@ -27,7 +28,7 @@ if os.path.isdir(chosen) and os.access(chosen, os.W_OK):
     tempfile.tempdir = os.path.abspath(chosen)  # or a full one would be passed over in silence
 try:
     home = tempfile.mkdtemp(prefix="resumebench-%d-" % os.getpid())
-    bundle.extractall(home + "/code")
+    bundle.extractall(home)
 except OSError as error:
     shutil.rmtree(home, ignore_errors=True)
     said = "cannot write in %s: %s. Free some space there, or set TMPDIR to another folder."
@@ -39,26 +40,35 @@ signal.alarm(0)
 agent.main(home)
 """
 
+# The gate that was sent goes last: code is tested with its environment's own gate, if it has one.
 _ENTER = (
-    "import sys; sys.path[:] = [sys.argv.pop(1), *filter(None, sys.path)]; "
+    "import sys; home = sys.argv.pop(1); "
+    "sys.path[:] = [home + '/code', *filter(None, sys.path), home + '/gate']; "
     "import importlib; importlib.import_module(sys.argv.pop(1)).main()"
 )
 
 
 def module_command(python: str, home: str, module: str) -> list[str]:
     """The command that runs a bundled module's `main()` in any interpreter of the host."""
-    return [python, "-u", "-c", _ENTER, f"{home}/code", module]
+    return [python, "-u", "-c", _ENTER, home, module]
+
+
+def gate_folder() -> Path:
+    """The gate that `import resumegate` gives here: one installed separately, or else our copy."""
+    # After `pip install --target`, nothing has put our copy on the path.
+    path = [*sys.path, str(Path(resumebench.__file__).with_name("_carried"))]
+    gate = importlib.machinery.PathFinder.find_spec("resumegate", path)
+    assert gate and gate.origin
+    return Path(gate.origin).parent
 
 
 @functools.cache
 def packed() -> bytes:
     ours = Path(resumebench.__file__).parent
-    gate = importlib.util.find_spec("resumegate")
-    assert gate and gate.origin
     folders = {
-        "resumebench/hosts": ours / "hosts",
-        "resumebench/scenarios": ours / "scenarios",
-        "resumegate": Path(gate.origin).parent,
+        "code/resumebench/hosts": ours / "hosts",
+        "code/resumebench/scenarios": ours / "scenarios",
+        "gate/resumegate": gate_folder(),
     }
     buffer = io.BytesIO()
     # Packagers may give files dates before 1980, which the zip format lacks.
@@ -66,7 +76,7 @@ def packed() -> bytes:
         buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
     ) as archive:
         for path in sorted(ours.glob("*.py")):
-            archive.write(path, f"resumebench/{path.name}")
+            archive.write(path, f"code/resumebench/{path.name}")
         for name, folder in folders.items():
             for path in sorted([*folder.rglob("*.py"), *folder.glob("*.so")]):
                 archive.write(path, f"{name}/{path.relative_to(folder)}")

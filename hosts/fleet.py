@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from resumebench.errors import BadInput, HostLost, InstrumentError
 from resumebench.hosts.connection import Connection, connect
+from resumebench.hosts.gate_wheels import fit_gate
 from resumebench.hosts.host import Endpoint, Host
 from resumebench.hosts.hosts_file import MOST_HOSTS, Container, Listed, read_hosts
-from resumebench.hosts.remote import gate_fit
 from resumebench.hosts.routes import Routes
 from resumebench.hosts.transports.local import LocalHost
 
@@ -23,7 +23,6 @@ __all__ = ["Fleet", "Listed", "Progress", "open_fleet", "read_hosts"]
 Progress = Callable[[str], None]
 
 _AT_ONCE = 8  # sshd, a jump host's included, drops some logins when ten are under way
-_CHECK_S = 60
 
 
 class Fleet:
@@ -52,7 +51,7 @@ class Fleet:
         with contextlib.ExitStack() as scope:
             connection = scope.enter_context(connect(host, self._logs))
             if host.kind != "local":
-                connection.spawn_module("gate check", gate_fit.__name__).wait(_CHECK_S)
+                fit_gate(connection)
             self._scopes[connection] = scope.pop_all()
         return connection
 

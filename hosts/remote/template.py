@@ -17,7 +17,7 @@ import traceback
 from types import ModuleType
 from typing import NoReturn
 
-from resumebench.hosts.remote import shortage, worker
+from resumebench.hosts.remote import gate_fit, shortage, worker
 from resumebench.hosts.remote.wire import Channel, Message
 
 
@@ -40,6 +40,8 @@ def _versions() -> dict[str, str]:
     # Reversed, so that of two copies the one that imports win.
     found = reversed(list(importlib.metadata.distributions()))
     versions = {name.lower().replace("_", "-"): d.version for d in found if (name := d.name)}
+    if gate := gate_fit.gate_version():
+        versions["resumegate"] = gate
     return {"python": platform.python_version(), **dict(sorted(versions.items()))}
 
 

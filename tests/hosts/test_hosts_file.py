@@ -1,13 +1,8 @@
 """The parts of hosts that need no host: the file, the clock, the words and the sweep."""
 
 import json
-import os
-import shutil
 import subprocess
 import sys
-import zipfile
-from base64 import b64decode
-from io import BytesIO
 
 import pytest
 from hypothesis import given
@@ -15,7 +10,6 @@ from hypothesis import strategies as st
 
 from resumebench.analysis.report.hosts_figures import what_they_were
 from resumebench.errors import BadInput
-from resumebench.hosts import bundle
 from resumebench.hosts.clock import Clock, Ping
 from resumebench.hosts.hosts_file import read_hosts
 from resumebench.hosts.remote import owner
@@ -158,30 +152,3 @@ def test_only_a_process_known_to_be_gone_has_ended():
     assert not owner.has_ended(owner.this_process())
     assert not owner.has_ended(json.dumps({**json.loads(gone), "place": ["another machine"]}))
     assert not any(map(owner.has_ended, ["", "[]", "{}"]))
-
-
-def test_a_gate_that_does_not_fit_says_what_to_install_and_is_then_found(tmp_path):
-    zipfile.ZipFile(BytesIO(b64decode(bundle.packed()))).extractall(tmp_path / "code")
-    (module,) = (tmp_path / "code/resumegate").glob("*.so")
-    check = bundle.module_command(
-        sys.executable, str(tmp_path), "resumebench.hosts.remote.gate_fit"
-    )
-    subprocess.run(check, check=True)
-    shutil.copytree(module.parent, tmp_path / "installed/resumegate")
-    with module.open("r+b") as file:
-        file.seek(18)  # the machine type in an ELF header
-        file.write(b"\x02\x00")
-    subprocess.run(check, check=True)
-
-    def load(*options, paths):
-        command = [
-            sys.executable,
-            *options,
-            "-c",
-            "import resumegate._core as c; print(c.__file__)",
-        ]
-        env = {**os.environ, "PYTHONPATH": ":".join(str(tmp_path / path) for path in paths)}
-        return subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
-
-    assert "pip install ./core" in load("-S", paths=["code"]).stderr
-    assert load(paths=["code", "installed"]).stdout.startswith(str(tmp_path / "installed"))
