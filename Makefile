@@ -2,9 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := .venv/uv/bin/uv
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python
-BUILT_FROM := pyproject.toml hatch_build.py core/Cargo.toml $(shell find core/src -name '*.rs')
+BUILT_FROM := core/pyproject.toml core/Cargo.toml $(shell find core/src -name '*.rs')
 
-.PHONY: setup demo cross-host test test-newest lint rust model-check reference
+.PHONY: setup demo cross-host test test-newest test-3.14 test-lowest lint lint-workflows rust model-check reference dist
 
 setup: .venv/.ready
 
@@ -20,11 +20,23 @@ test: .venv/.ready-dev
 test-newest: .venv/.ready-dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" core/tests/newest.sh
 
+# Quick slices of the tests, each in an environment that lasts as long as it does.
+PYTHON_3_14 ?= python3.14
+test-3.14: setup
+	UV=$(UV) scripts/test_slice.sh $(PYTHON_3_14) pinned
+
+test-lowest: setup
+	UV=$(UV) scripts/test_slice.sh $(BIN)/python lowest
+
 lint: .venv/.ready-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+ACTIONLINT ?= actionlint
+lint-workflows:
+	$(ACTIONLINT)
 
 rust:
 	for crate in core core/model; do (cd $$crate && cargo fmt --check \
@@ -46,6 +58,11 @@ reference: setup
 	$(BIN)/resumebench paper --out $(REFERENCE)
 	scripts/pack_reference.sh $(REFERENCE)
 
+# Sdists and wheels of both distributions. docs/install.md says what a Rust target takes.
+ARCHITECTURES ?= x86_64 aarch64
+dist: .venv/dist/.ready
+	PATH="$(CURDIR)/.venv/dist/bin:$(CURDIR)/$(dir $(UV)):$$PATH" scripts/dist.sh $(ARCHITECTURES)
+
 # Debian's python3 has no ensurepip without python3-venv, but may well have pip.
 $(UV):
 	@$(PYTHON) -m venv .venv 2>/dev/null || $(PYTHON) -m venv --without-pip .venv
@@ -53,12 +70,19 @@ $(UV):
 		|| $(PYTHON) -m pip install --quiet --target .venv/uv uv \
 		|| { echo "make setup needs pip. On Debian: apt install python3-venv" >&2; exit 1; }
 
-.venv/.ready: $(BUILT_FROM) | $(UV)
-	@echo "Installing into .venv and compiling the gate; the first time takes a few minutes."
-	$(INSTALL) --group pins --reinstall-package resumebench --editable .
+# The build hook would compile the gate, which the next rule does as it installs the gate's command.
+.venv/.packages: pyproject.toml | $(UV)
+	@echo "Installing into .venv."
+	HATCH_BUILD_NO_HOOKS=1 $(INSTALL) --group pins --reinstall-package resumebench --editable .
 	@touch $@
 
-# A real server for tests/servers: .venv/ag-ui/.ready, or .venv/aegra/.ready with PYTHON=python3.12.
+.venv/.ready: .venv/.packages $(BUILT_FROM)
+	@echo "Compiling the gate; the first time takes a few minutes."
+	$(INSTALL) --reinstall-package resumegate --editable core
+	@touch $@
+
+# A dependency group in an environment of its own, such as a real server for tests/servers:
+# .venv/ag-ui/.ready, or .venv/aegra/.ready with PYTHON=python3.12.
 .venv/%/.ready: pyproject.toml | $(UV)
 	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
 	$(UV) pip install --quiet --compile-bytecode --python $(@D)/bin/python --group $*

@@ -1,4 +1,4 @@
-"""The package as a user gets it: built from the sdist, and installed away from the checkout."""
+"""The two distributions as a user gets them: built from sdists, and installed elsewhere."""
 
 import json
 import os
@@ -7,29 +7,116 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+import tomllib
+from packaging.requirements import Requirement
 from uv import find_uv_bin
 
+import resumegate
+
 ROOT = Path(__file__).parent.parent
+UV = find_uv_bin()
+NAMES = ("resumebench", "resumegate")
 
 
-def test_a_wheel_built_from_the_sdist_runs_a_race(tmp_path):
-    def run(*argv):
-        # The checkout's compiled crates save a minute; the gate itself is compiled anew.
-        env = {**os.environ, "CARGO_TARGET_DIR": str(ROOT / "core" / "target")}
-        result = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True)
-        assert result.returncode == 0, result.stderr
-        return result.stdout
+def run(*argv, cwd, **env):
+    # The checkout's compiled crates save a minute; the gate itself is compiled anew.
+    env = {"CARGO_TARGET_DIR": str(ROOT / "core" / "target"), **os.environ, **env}
+    result = subprocess.run(argv, cwd=cwd, env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
 
-    uv = find_uv_bin()
-    run(uv, "build", "--python", sys.executable, "--out-dir", "dist", ROOT)
-    [wheel] = (tmp_path / "dist").glob("*-abi3-*.whl")
-    tops = {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist()}
-    assert {top for top in tops if "dist-info" not in top} == {"resumebench", "resumegate"}
 
-    run(uv, "venv", "--python", sys.executable, "env")
-    run(uv, "pip", "install", "--python", "env", wheel)
+@pytest.fixture(scope="module")
+def wheels(tmp_path_factory):
+    dist = tmp_path_factory.mktemp("dist")
+    build = [UV, "build", "--python", sys.executable, "--out-dir", dist]
+    run(*build, ROOT / "core", cwd=dist)
+    [gate] = dist.glob("resumegate-*-abi3-*.whl")
+    run(*build, ROOT, cwd=dist, RESUMEBENCH_GATE_WHEEL=str(gate))
+    [bench] = dist.glob("resumebench-*-abi3-*.whl")
+    return {"resumebench": bench, "resumegate": gate}
+
+
+def gate_in(folder):
+    """The folder that the environment imports the gate from, and whether it has the command."""
+    code = (
+        "import importlib.machinery as m; find = m.PathFinder.find_spec\n"
+        "gate = find('resumegate')\n"
+        "if gate and gate.origin:\n"
+        "    compiled = find('_core', gate.submodule_search_locations)\n"
+        "    print(compiled.origin.partition('site-packages/')[2].rpartition('/')[0], end='')"
+    )
+    return run("env/bin/python", "-c", code, cwd=folder), (folder / "env/bin/resumegate").exists()
+
+
+def test_the_versions_agree_and_neither_distribution_asks_for_the_other():
+    for folder in (ROOT, ROOT / "core"):
+        project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+        assert project["version"] == resumegate.__version__
+        lists = [project["dependencies"], *project.get("optional-dependencies", {}).values()]
+        assert not {Requirement(text).name for texts in lists for text in texts} & set(NAMES)
+
+
+def test_no_file_has_two_owners(wheels):
+    bench, gate = ({n.split("/")[0] for n in zipfile.ZipFile(wheels[w]).namelist()} for w in NAMES)
+    assert {top for top in bench if "dist-info" not in top} == {"resumebench", "zz-resumebench.pth"}
+    assert {top for top in gate if "dist-info" not in top} == {"resumegate"}
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_they_are_installed_and_removed_in_any_order(wheels, installer, tmp_path):
+    run(UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
+    if installer == "pip":
+        run(UV, "pip", "install", "--compile-bytecode", "--python", "env", "pip", cwd=tmp_path)
+        install = ["env/bin/pip", "install", "--no-deps", "--no-index", "--no-compile"]
+        remove = ["env/bin/pip", "uninstall", "--yes"]
+    else:
+        install = [UV, "pip", "install", "--python", "env", "--no-deps"]
+        remove = [UV, "pip", "uninstall", "--python", "env"]
+    bench, gate = NAMES
+    installed = set()
+    # Each is added to the other, and each is taken from the other.
+    for name in (bench, gate, bench, bench, gate, bench):
+        run(*([*remove, name] if name in installed else [*install, wheels[name]]), cwd=tmp_path)
+        installed ^= {name}
+        carried = "resumebench/_carried/resumegate" if installed else ""
+        assert gate_in(tmp_path) == ((gate, True) if gate in installed else (carried, False))
+
+
+def test_a_sync_without_the_development_group_leaves_the_gate_whole(wheels, tmp_path):
+    # With their metadata given, uv fetches none of what they depend on.
+    (tmp_path / "pyproject.toml").write_text(f"""
+        project = {{ name = "shop", version = "1", dependencies = ["resumegate"] }}
+        dependency-groups = {{ dev = ["resumebench"] }}
+        [tool.uv]
+        dependency-metadata = [{{ name = "resumebench" }}, {{ name = "resumegate" }}]
+        no-index = true
+        find-links = ["{wheels["resumegate"].parent}"]
+    """)
+    for options in ([], ["--no-dev"]):
+        sync = [UV, "sync", "--python", sys.executable, *options]
+        run(*sync, cwd=tmp_path, UV_PROJECT_ENVIRONMENT="env")
+        assert (tmp_path / "env/bin/resumebench").exists() == (not options)
+        assert gate_in(tmp_path) == ("resumegate", True)
+
+
+def test_the_gate_alone_needs_no_framework_and_says_what_gated_needs(wheels, tmp_path):
+    run(UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
+    run(UV, "pip", "install", "--python", "env", wheels["resumegate"], cwd=tmp_path)
+    assert "CREATE TABLE" in run("env/bin/resumegate", "ddl", "sqlite", cwd=tmp_path)
+    code = "import resumegate as g\ntry: g.gated\nexcept g.Unsupported as error: print(error)"
+    assert "pip install 'langgraph>=" in run("env/bin/python", "-c", code, cwd=tmp_path)
+
+
+def test_resumebench_alone_runs_a_race(wheels, tmp_path):
+    run(UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
+    run(UV, "pip", "install", "--python", "env", wheels["resumebench"], cwd=tmp_path)
     small = ["--set=racers=2", "--set=jitter_ms=0", "--set=node_ms=600", "--set=reps=1"]
-    summary = json.loads(run("env/bin/resumebench", "run", "race", *small, "--json"))
+    summary = json.loads(run("env/bin/resumebench", "run", "race", *small, "--json", cwd=tmp_path))
     assert [cell["emissions"] for cell in summary["cells"]] == [[2], [1]]
-    assert len(list(tmp_path.glob("results/race-*/report.html"))) == 1
-    assert "status" in run("env/bin/resumegate", "--help")
+    [folder] = tmp_path.glob("results/race-*")
+    assert (folder / "report.html").exists()
+    [versions] = json.loads((folder / "manifest.json").read_text())["packages"].values()
+    assert versions["resumegate"] == resumegate.__version__
+    assert "status" in run("env/bin/python", "-m", "resumegate", "--help", cwd=tmp_path)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from resumegate.langgraph.effects import aonce, ask, once
     from resumegate.langgraph.gating import gated
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AlreadyAnswered",

@@ -23,6 +23,7 @@ def doctor() -> None:
         reinstall = "Reinstall resumebench (in a checkout: make setup)."
         checks = [
             ("gate module", _gate, True, reinstall),
+            ("separate gate", _separate_gate, True, "Install it again, with --force-reinstall."),
             ("LangGraph", lambda: version("langgraph"), True, reinstall),
             ("self-test", _self_test, True, "`resumebench run race` keeps full logs."),
             ("uv", _uv, False, "Pinned subjects need it: pip install uv."),
@@ -48,11 +49,23 @@ def doctor() -> None:
 
 def _gate() -> str:
     # In a process of its own, since the orchestrator imports no framework.
-    argv = [sys.executable, "-c", "import resumegate._core; print(resumegate.__version__)"]
-    done = subprocess.run(argv, capture_output=True, text=True, timeout=120)
+    code = "import resumegate._core; print(resumegate.__version__, 'in', *resumegate.__path__)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
     if done.returncode:
         raise ImportError(done.stderr.strip().rpartition("\n")[2])
     return f"resumegate {done.stdout.strip()}"
+
+
+def _separate_gate() -> str:
+    from importlib.metadata import distributions
+
+    for gate in distributions(name="resumegate"):
+        # `files` leaves out those that are missing.
+        recorded = "resumegate/__init__.py," in (gate.read_text("RECORD") or "")
+        if recorded and not gate.locate_file("resumegate/__init__.py").exists():
+            raise FileNotFoundError("resumegate is listed as installed, but its files are gone")
+        return f"resumegate {gate.version} is installed separately"
+    return "none; resumebench's own copy is used"
 
 
 def _self_test() -> str:

@@ -1,0 +1,38 @@
+"""Makes the cached environment of every bundled subject, so that no test has to wait for one."""
+
+import dataclasses
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from resumebench.errors import BadInput, InstrumentError
+from resumebench.hosts.connection import connect
+from resumebench.hosts.environments import Environment, interpreter
+from resumebench.hosts.transports.local import LocalHost
+from resumebench.orchestrator.lab.subjects import parse_subject
+from resumebench.scenarios.subjects.catalog import GATES, SUBJECTS
+
+_AT_ONCE = 3
+
+
+def main() -> None:
+    wanted = {
+        dataclasses.replace(parse_subject(name).environment, overlay=GATES[gate]): name
+        for name, entry in SUBJECTS.items()
+        for gate in entry.gates
+    }
+    with tempfile.TemporaryDirectory() as logs, connect(LocalHost(), Path(logs)) as connection:
+
+        def make(environment: Environment) -> None:
+            try:
+                interpreter(connection, environment)
+            except (BadInput, InstrumentError) as error:
+                # The subject's own tests will fail, and the others can still run.
+                print(f"{wanted[environment]}: {error}")
+
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            list(pool.map(make, wanted))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Runs a quick slice of the tests in an environment of its own, on the gate that `make setup` built.
+#
+#   test_slice.sh PYTHON pinned|lowest [PYTEST ARGUMENT...]
+#
+# `lowest` takes the oldest release that each dependency's bound allows. Arguments replace the slice.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+python=$1 versions=$2
+shift 2
+uv=${UV:-uv}
+environment=$(mktemp -d)
+trap 'rm -rf "$environment"' EXIT
+
+case $versions in
+pinned) choice=(--group pins) ;;
+lowest) choice=(--resolution lowest-direct) ;;
+*) echo "Unknown versions \"$versions\". There are pinned and lowest." >&2 && exit 2 ;;
+esac
+"$uv" venv --quiet --python "$python" "$environment"
+mapfile -t tools < <(grep -oE '(pytest|pytest-timeout|hypothesis)==[0-9.]+' pyproject.toml)
+HATCH_BUILD_NO_HOOKS=1 "$uv" pip install --quiet --python "$environment" "${choice[@]}" \
+  --editable . "${tools[@]}"
+
+# Between them these use every dependency: a race and its report, a check, each saver, and hosts.
+[ $# -gt 0 ] || set -- --no-skips \
+  tests/analysis/test_report.py
+"$environment/bin/python" -m pytest -q -p no:cacheprovider "$@"
