@@ -12,15 +12,23 @@ if TYPE_CHECKING:
 
 # What faults can do with a backend's stores. "relay" and "crash" promise the protocols below,
 # "lock" a SQLite file, "pool" a Postgres schema, and "remote" a store that outlives a host.
-Ability = Literal["relay", "crash", "lock", "pool", "remote"]
+# "replica" and "clock" promise a Postgres server, and "disk" either database.
+Ability = Literal["relay", "crash", "lock", "pool", "remote", "replica", "clock", "disk"]
 
 # By name: the function of this package that opens it, and its abilities.
 BACKENDS: dict[str, tuple[str, set[Ability]]] = {
-    "sqlite": ("files:open_sqlite", {"lock"}),
-    "postgres": ("postgres:open_postgres", {"relay", "crash", "pool", "remote"}),
+    "sqlite": ("files:open_sqlite", {"lock", "disk"}),
+    "postgres": (
+        "postgres:open_postgres",
+        {"relay", "crash", "pool", "remote", "replica", "clock", "disk"},
+    ),
     "files": ("files:open_folders", set()),
     "temporal": ("temporal:open_temporal", {"remote"}),
 }
+
+
+class Unavailable(Exception):
+    """A host or a server lacks what a fault needs. The message says what."""
 
 
 class Store(Protocol):

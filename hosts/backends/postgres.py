@@ -67,9 +67,13 @@ def drop_abandoned(dsn: str) -> Iterator[str]:
 class Schema(Relayable, Crashable):
     backend: "Postgres"
     name: str
+    tablespace: str = ""
 
     def address(self, connection: Connection) -> str:
-        return make_conninfo(**_in_schema(self.backend.parts_for(connection), self.name))
+        parts = _in_schema(self.backend.parts_for(connection), self.name)
+        if self.tablespace:
+            parts["options"] += f" -c default_tablespace={self.tablespace}"
+        return make_conninfo(**parts)
 
     def server(self, connection: Connection) -> Endpoint:
         parts = self.backend.parts_for(connection)
@@ -97,15 +101,18 @@ class Schema(Relayable, Crashable):
             with self.backend.session() as session:
                 return session.execute("SELECT pg_postmaster_start_time()").fetchall()
 
-        server, before = self.backend.server, started_at()
+        server = self.backend.server
         assert server
-        try:
+        with server.steering:
+            before = server.is_down or started_at()
             server.crash()
+        try:
             yield
         finally:
-            server.start()
-        if started_at() == before:
-            raise InstrumentError("Postgres did not restart")
+            with server.steering:
+                server.start()
+                if not server.is_down and started_at() == before:
+                    raise InstrumentError("Postgres did not restart")
 
 
 def _in_schema(parts: dict[str, Any], name: str) -> dict[str, Any]:
@@ -182,8 +189,12 @@ class Postgres:
     def describe(self) -> dict[str, str]:
         return {"server": "throwaway" if self.server else "given by --dsn", **self._settings}
 
-    def session(self) -> contextlib.AbstractContextManager[psycopg.Connection[Any]]:
-        return _session({"tcp_user_timeout": _STATEMENT_MS, **self._parts})
+    def session(
+        self, at: Endpoint | None = None
+    ) -> contextlib.AbstractContextManager[psycopg.Connection[Any]]:
+        """`at` is where a replica listens."""
+        where = {"host": at.address, "port": at.port} if at else {}
+        return _session({"tcp_user_timeout": _STATEMENT_MS, **self._parts, **where})
 
     def drop_schemas(self) -> None:
         if self.server or not self._schemas:

@@ -23,6 +23,7 @@ class Server:
 
     def __init__(self, fleet: Fleet, spawn: Callable[[int], Process], ready_line: str) -> None:
         self._fleet, self._spawn, self._ready_line = fleet, spawn, ready_line
+        self.writes_refused = 0  # by a full disk, as its log tells
         # Another program may take the port between our choosing it and the server's binding it.
         for tries_left in reversed(range(_PORT_TRIES)):
             self.port = free_port()
@@ -45,7 +46,12 @@ class Server:
 
     def _await_ready(self) -> None:
         self.process.wait_for_line(self._ready_line, _START_S)
-        self.process.on_event = self._stop_the_run
+        self.process.on_event = self._hear
+
+    def _hear(self, event: Message) -> None:
+        if event["event"] == "output":
+            self.writes_refused += event["text"].count("No space left on device")
+        self._stop_the_run(event)
 
     def _stop_the_run(self, event: Message) -> None:
         """If the server ends unasked, the errors that follow are not the subject's."""

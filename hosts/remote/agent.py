@@ -62,6 +62,7 @@ class Agent:
             "ping": time.monotonic_ns,
             "folder": self._folder,
             "write": self._write,
+            "replace": self._replace,
             "spawn": self._spawn,
             "fork": self._fork,
             "signal": self._signal,
@@ -132,6 +133,13 @@ class Agent:
         with Path(path).open("ab") as file:
             os.fchmod(file.fileno(), mode)
             file.write(base64.b64decode(data))
+
+    def _replace(self, path: str, text: str) -> None:
+        """A reader sees the old text or the new, and never a part."""
+        draft = Path(f"{path}.new")
+        draft.write_text(text)
+        draft.chmod(0o644)
+        draft.replace(path)
 
     def _spawn(
         self,

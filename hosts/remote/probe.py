@@ -27,6 +27,18 @@ class InjectedFault(RuntimeError):
         self.point, self.how = point, how
 
 
+class ReplyLost(InjectedFault, ConnectionResetError):
+    pass
+
+
+class ReplyTimedOut(InjectedFault, TimeoutError):
+    pass
+
+
+# What a client library raises when its receiver hangs up or is silent. Retry policies go by class.
+_AS_A_CLIENT_SEES_IT = {"lost": ReplyLost, "late": ReplyTimedOut}
+
+
 @dataclass
 class Script:
     """What the experiment wants of one call."""
@@ -118,10 +130,16 @@ class Probe:
         if name not in script.holds:
             self._channel.send(mark)
         elif how := self._ask({**mark, "pid": os.getpid()}).get("fail"):
-            raise InjectedFault(name, how)
+            raise _AS_A_CLIENT_SEES_IT.get(how, InjectedFault)(name, how)
 
     def tally(self, run: str, name: str) -> int:
         return int(self._ask({"event": "tally", "run": run, "name": name})["before"])
+
+    def claim(self, name: str) -> bool:
+        return bool(self._ask({"event": "claim", "name": name})["granted"])
+
+    def let_go(self, name: str, *, for_good: bool = False) -> None:
+        self._ask({"event": "let go", "name": name, "for_good": for_good})
 
     def _settle(self, script: Script) -> None:
         """Wait until the other threads have done all that they can do without this one."""

@@ -5,6 +5,7 @@ All that it holds ends with its process, so its faults are undone however a tria
 
 import sqlite3
 import time
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,20 @@ class Saboteur:
 
     def unlock_sqlite(self) -> None:
         self._database.close()
+
+    def clock_lead_s(self) -> float:
+        """How far the time of day is ahead of the monotonic clock. Only a jump changes that."""
+        return time.time() - time.monotonic()
+
+    def empty_sqlite_log(self) -> bool:
+        """Give the write-ahead log's space back, so that the next write needs new blocks.
+        False if the subject keeps no database at its address."""
+        if not Path(self._address).is_file():
+            return False
+        # A writer that is frozen, or a disk that is full already, leaves the log as it is.
+        with closing(sqlite3.connect(self._address, 1)) as database, suppress(sqlite3.Error):
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return True
 
     def await_stop(self, pid: int) -> bool:
         deadline_s = time.monotonic() + _PROOF_S

@@ -22,19 +22,22 @@ _SQLITE = {7: errno.ENOMEM, 10: errno.EIO, 13: errno.ENOSPC}
 _POSTGRES = {"53100": errno.ENOSPC, "53200": errno.ENOMEM, "58030": errno.EIO}
 
 
-def behind(error: BaseException | None, depth: int = 20) -> str | None:
-    """The shortage that led to an error, however a framework has wrapped it."""
+def behind(error: BaseException | None, depth: int = 20, *, small_disk: bool = False) -> str | None:
+    """The shortage that led to an error, however a framework has wrapped it. A database on a
+    `small_disk` is full because a fault filled it; the machine's own disks are watched apart."""
     if error is None or not depth:
         return None
     said = f"{type(error).__name__}: {error}".strip(": \n")[:300]
     if isinstance(error, MemoryError) or said == "RuntimeError: can't start new thread":
         return f"out of memory ({said}). {MORE_MEMORY}"
     number = error.errno if isinstance(error, OSError) else None
-    number = number or _SQLITE.get((getattr(error, "sqlite_errorcode", 0) or 0) & 0xFF)
-    number = number or _POSTGRES.get(str(getattr(error, "sqlstate", "")))
+    coded = _SQLITE.get((getattr(error, "sqlite_errorcode", 0) or 0) & 0xFF)
+    coded = coded or _POSTGRES.get(str(getattr(error, "sqlstate", "")))
+    if not (small_disk and coded in (errno.ENOSPC, errno.EIO)):
+        number = number or coded
     if number in _REMEDIES:
         return f"{said}. {_REMEDIES[number]}"
-    return behind(error.__cause__ or error.__context__, depth - 1)
+    return behind(error.__cause__ or error.__context__, depth - 1, small_disk=small_disk)
 
 
 def in_folder(folder: str, spare_bytes: int) -> str | None:

@@ -17,7 +17,7 @@ import traceback
 from types import ModuleType
 from typing import NoReturn
 
-from resumebench.hosts.remote import gate_fit, shortage, worker
+from resumebench.hosts.remote import faketime, gate_fit, shortage, worker
 from resumebench.hosts.remote.wire import Channel, Message
 
 
@@ -92,6 +92,7 @@ def _fork_on_request(agent: Channel, module: ModuleType) -> None:
 
 
 def main() -> None:
+    faketime.settle_in()
     agent = Channel(int(sys.argv.pop()))
     setup = next(iter(agent))
     try:

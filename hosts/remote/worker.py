@@ -1,17 +1,21 @@
 """A worker: a process that holds one subject and calls it at scheduled instants.
 
 The first call is `open`, on the module; every later one is a method of what that returned.
+At SIGTERM it does what a web server does: it takes no more calls, ends those under way, and exits.
 """
 
+import itertools
 import os
 import queue
+import signal
 import threading
 import time
 import traceback
+from collections.abc import Iterator
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from resumebench.hosts.remote import shortage
+from resumebench.hosts.remote import shortage, small_disk
 from resumebench.hosts.remote.probe import Probe
 from resumebench.hosts.remote.wire import Channel, Message
 
@@ -39,29 +43,65 @@ class Worker:
         self._subject: Any = None
         self._for_main_thread: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._main_thread_busy = threading.Lock()
+        self._on_small_disk = False
+        self._under_way: set[int] = set()
+        self._draining = False
 
     def serve(self) -> None:
         """Calls run on the main thread, as in a script; those that overlap get a thread each."""
-        threading.Thread(target=self._listen, daemon=True).start()
+        messages = iter(self._channel)
+        if (opening := next(messages, None)) is None:
+            return
+        if address := opening["args"].get("address"):
+            self._on_small_disk = small_disk.holds(address)
+            opening["args"]["address"] = small_disk.enter(address)
+        self._drain_at_sigterm()
+        messages = itertools.chain([opening], messages)
+        threading.Thread(target=self._listen, args=[messages], daemon=True).start()
         while True:
-            reply = self._perform(self._for_main_thread.get())
+            reply = self._perform(call := self._for_main_thread.get())
             self._main_thread_busy.release()
-            self._channel.send(reply)
+            self._reply(call, reply)
 
-    def _listen(self) -> None:
+    def _listen(self, messages: Iterator[Message]) -> None:
         try:
-            for message in self._channel:
+            for message in messages:
                 if "ack" in message:
                     self._probe.acknowledge(message)
-                elif self._main_thread_busy.acquire(blocking=False):
-                    self._for_main_thread.put(message)
-                else:
-                    threading.Thread(target=self._answer, args=[message], daemon=True).start()
+                elif not self._draining:
+                    self._take(message)
         finally:
             os._exit(0)
 
+    def _take(self, call: Message) -> None:
+        self._under_way.add(call["call"])
+        if self._main_thread_busy.acquire(blocking=False):
+            self._for_main_thread.put(call)
+        else:
+            threading.Thread(target=self._answer, args=[call], daemon=True).start()
+
     def _answer(self, call: Message) -> None:
-        self._channel.send(self._perform(call))
+        self._reply(call, self._perform(call))
+
+    def _reply(self, call: Message, reply: Message) -> None:
+        self._channel.send(reply)
+        self._under_way.discard(call["call"])
+        self._exit_if_drained()
+
+    def _drain_at_sigterm(self) -> None:
+        def drain(*_: object) -> None:
+            self._draining = True
+            self._exit_if_drained()
+
+        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:  # the subject may have its own way
+            signal.signal(signal.SIGTERM, drain)
+            os.register_at_fork(
+                after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            )
+
+    def _exit_if_drained(self) -> None:
+        if self._draining and not self._under_way:
+            os._exit(0)
 
     def _perform(self, call: Message) -> Message:
         reply: Message = {"event": "reply", "call": call["call"]}
@@ -75,7 +115,7 @@ class Worker:
             reply["ended_ns"] = time.monotonic_ns()
         except Exception as error:
             reply["ended_ns"] = time.monotonic_ns()
-            if lack := shortage.behind(error):
+            if lack := shortage.behind(error, small_disk=self._on_small_disk):
                 return {"shortage": lack}
             reply["error"] = describe_error(error)
         return reply

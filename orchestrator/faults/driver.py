@@ -16,7 +16,7 @@ from resumebench.orchestrator.workflow.answers import Racer, answer_at_once
 from resumebench.orchestrator.workflow.client import Client
 from resumebench.orchestrator.workflow.cuts import RequestPoints, WriteOrder
 from resumebench.orchestrator.workflow.interface import Workflow
-from resumebench.scenarios.subjects.interface import Unsupported
+from resumebench.scenarios.subjects.interface import RECOVERY_BEGUN, Unsupported
 
 _LEAD_NS = 2_000_000
 _LOOK_S = 0.005
@@ -47,7 +47,7 @@ class _Driver:
         self._owner: Worker | None = None
         strikes = [step for step in schedule if isinstance(step, steps.Strike)]
         self.timed = any(strike.at_ms is not None for strike in strikes)
-        for strike in strikes:
+        for strike in sorted(strikes, key=lambda strike: not strike.fault.moves_store):
             strike.fault.prepare(self.site)
         # It opens first, because a fault may keep it from opening later.
         self.successors = self._successors(steps.Recover()) if steps.TakeOver() in schedule else []
@@ -71,6 +71,8 @@ class _Driver:
                 self.site.hold = self._race_to(point) if raced else self._stop_at(point)
             case steps.RunTo():
                 self._run_to(step)
+            case steps.RecoverTo(moment):
+                self._recover_to([RECOVERY_BEGUN, self.client.workflow.point_at(moment)])
             case steps.Strike():
                 self._strike(step)
             case steps.GoOn(at_most_s):
@@ -136,6 +138,25 @@ class _Driver:
             self.site.hold = self.client.proceed_to(self.owner, place.point)
             if not self.site.hold:
                 raise Missed(f'the worker never passed "{place.point}"')
+
+    def _recover_to(self, points: list[str]) -> None:
+        client = self.client
+        self._call().wait()
+        self._owner = None
+        for _ in client.attempts():
+            if not (state := client.look(self.owner)) or state.status in ("finished", "in_doubt"):
+                break
+            holds = [self.owner.hold(point, settle=True) for point in points]
+            if state.questions:
+                client.latest = client.answer(self.owner, state)
+            else:
+                client.latest = self.owner.recover(client.run)
+            if (first := _first_to_stand(holds, [client.latest])) is not None:
+                self.site.hold, self.detail = holds.pop(first), {"point": points[first]}
+                for hold in holds:
+                    hold.waive()
+                return
+        raise Missed(f'no recovery came to "{points[-1]}"')
 
     def _force(self, points: RequestPoints, point: str, order: WriteOrder, exact: bool) -> None:
         cut = points.cut(point, order)

@@ -30,8 +30,11 @@ class Site:
     @cached_property
     def saboteur(self) -> Worker:
         """A process on the owner's host, which holds relays and locks. Its end undoes them."""
+        return self.new_saboteur(self.host)
+
+    def new_saboteur(self, host: int) -> Worker:
         store = SharedStore(self.crew.store.store)  # it makes no tables, so it is not their first
-        saboteur = self.crew.worker("saboteur", self.host, module=_SABOTEUR, store=store)
+        saboteur = self.crew.worker("saboteur", host, module=_SABOTEUR, store=store)
         saboteur.retire()
         return saboteur
 
@@ -68,6 +71,7 @@ class Fault:
     needs: ClassVar[Ability | None] = None  # of the backend
     alone: ClassVar[bool] = False  # it would hit other trials too
     slow: ClassVar[bool] = False  # its trial mostly waits
+    moves_store: ClassVar[bool] = False  # so it is prepared before the others
 
     def prepare(self, site: Site) -> None:
         """Called before any worker of the trial opens."""

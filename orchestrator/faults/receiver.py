@@ -1,4 +1,5 @@
-"""Faults of the HTTP receiver, each at one request of one effect."""
+"""Faults of the receiver, each at one request of one effect. The receiver of a bundled workflow is
+the ledger, and its call raises what an HTTP client would."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +28,22 @@ class Mishandle(Fault):
         aim.landed(aim.site.hold, "the receiver held no request", on="receiver")
         aim.site.release(fail=self.mishap.value)
         yield
+
+
+class SlowReceiver(Fault):
+    """The receiver keeps silent about the request that it holds. In the end the client gives up."""
+
+    slow = True
+
+    @contextmanager
+    def strike(self, aim: Aim) -> Iterator[None]:
+        hold, aim.site.hold = aim.site.hold, None
+        aim.landed(hold, "the receiver held no request", on="receiver")
+        try:
+            yield
+        finally:
+            aim.site.hold = hold
+            aim.site.release(fail=Mishap.LATE.value)
 
 
 def receiver_schedule(name: str, effect: str) -> Schedule:

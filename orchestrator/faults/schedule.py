@@ -40,6 +40,14 @@ class RunTo:
 
 
 @dataclass(frozen=True)
+class RecoverTo:
+    """A new worker becomes the owner, and recovers the run as far as the first of these that it
+    passes: the subject's point "recovery begun", or the moment of the approved step."""
+
+    moment: Moment = "answered"
+
+
+@dataclass(frozen=True)
 class Strike:
     """The fault is in force until a step heals it."""
 
@@ -80,7 +88,7 @@ class Recover:
     after_s: float = 0  # for a service to recover by itself, before any client acts
 
 
-Step = Send | StopAt | RunTo | Strike | GoOn | TakeOver | SendInput | Heal | Recover
+Step = Send | StopAt | RunTo | RecoverTo | Strike | GoOn | TakeOver | SendInput | Heal | Recover
 Schedule = tuple[Step, ...]
 
 

@@ -8,9 +8,27 @@ from typing import Any, cast
 
 from resumebench.hosts.backends import Crashable, Relayable
 from resumebench.hosts.backends.pgbouncer import find_pgbouncer, open_bouncer
+from resumebench.hosts.backends.postgres import Postgres
+from resumebench.hosts.backends.postgres_server import ThrowawayServer
 from resumebench.orchestrator.faults.fault import Aim, Fault, Site
-from resumebench.orchestrator.lab import Missed
+from resumebench.orchestrator.lab import Crew, Missed
 from resumebench.scenarios.subjects.interface import Unsupported
+
+_NOT_OURS = "a server given by --dsn is never stopped, restarted or changed"
+
+
+def own_postgres(site: Site) -> tuple[Postgres, ThrowawayServer]:
+    backend = cast(Postgres, site.crew.lab.backend("postgres"))
+    if not backend.server:
+        raise Unsupported(_NOT_OURS)
+    return backend, backend.server
+
+
+def lose_connections(crew: Crew) -> None:
+    """No worker whose connection is about to break may serve another trial."""
+    for connection in crew.lab.fleet.connections:
+        crew.retire_on(connection.host.name)
+    crew.lab.dismiss_idle()
 
 
 class LinkFault(Fault):
@@ -85,14 +103,12 @@ class CrashStore(Fault):
 
     def prepare(self, site: Site) -> None:
         if not cast(Crashable, site.crew.store.store).is_ours():
-            raise Unsupported("a server given by --dsn is never stopped or restarted")
+            raise Unsupported(_NOT_OURS)
 
     @contextmanager
     def strike(self, aim: Aim) -> Iterator[None]:
         crew = aim.site.crew
-        for connection in crew.lab.fleet.connections:
-            crew.retire_on(connection.host.name)
-        crew.lab.dismiss_idle()
+        lose_connections(crew)
         with cast(Crashable, crew.store.store).crashed():
             aim.landed(on=crew.cell.backend)
             yield

@@ -13,6 +13,10 @@ from resumebench.scenarios.subjects.interface import Unsupported
 
 # Waits until what was ordered has happened, and says when. Raises Missed if it has not.
 Proof = Callable[[], int]
+# When SIGTERM was sent, and what waits for the end and says when SIGKILL was, if it took one.
+Termination = tuple[int, Callable[[], int | None]]
+
+_NOTICE_S = 0.3  # for a service to act on a signal, while its effect has yet to return
 
 
 class Target(Protocol):
@@ -25,6 +29,8 @@ class Target(Protocol):
     def pause(self, at_ns: int | None) -> Proof: ...
 
     def unpause(self, at_ns: int | None) -> Proof: ...
+
+    def terminate(self, grace_s: float) -> Termination: ...
 
 
 class Workers:
@@ -57,6 +63,20 @@ class Workers:
 
     def unpause(self, at_ns: int | None) -> Proof:
         return self._signal("SIGCONT", at_ns)
+
+    def terminate(self, grace_s: float) -> Termination:
+        for worker in self._workers:
+            worker.retire()
+        sent_ns = self._signal("SIGTERM", None)()
+        killed_at = self._signal("SIGKILL", sent_ns + int(grace_s * 1e9))
+
+        def await_end() -> int | None:
+            statuses = [w.process.wait(grace_s + w.timeout_s) for w in self._workers]
+            with contextlib.suppress(Missed):  # another fault's kill came first
+                return killed_at() if -9 in statuses else None
+            return None
+
+        return sent_ns, await_end
 
     def _signal(self, signal_name: str, at_ns: int | None) -> Proof:
         orders = {
@@ -96,6 +116,9 @@ class Container:
 
     unpause = pause
 
+    def terminate(self, grace_s: float) -> Termination:
+        raise Unsupported("a container is killed; its workers can be terminated")
+
 
 class ServiceReplica:
     """The replica that has come to the point where a caller's request is held, or else the one that
@@ -131,10 +154,12 @@ class ServiceReplica:
         thawed_ns, replica.away = self._prove(replica.unpause(), "thaw"), False
         return lambda: thawed_ns
 
-    def terminate(self) -> bool:
-        return self._take_away(None).signal("SIGTERM")
+    def terminate(self, grace_s: float) -> Termination:
+        sent_ns = self._prove(self._take_away(None).signal("SIGTERM"), "SIGTERM")
+        time.sleep(_NOTICE_S)
+        return sent_ns, lambda: self._replace_after(grace_s)
 
-    def replace_after(self, grace_s: float) -> None:
+    def _replace_after(self, grace_s: float) -> None:
         replica = self._take_away(None)
         assert replica.process
         with contextlib.suppress(InstrumentError):

@@ -25,7 +25,7 @@ _WORKFLOWS = {"none": "approval", "message": "chat"}
 _FORMER_NAMES = {"total": "amount", "amount": "total"}
 
 
-def _upgrade_to(typed: str, info: ValidationInfo) -> str:
+def other_release(typed: str, info: ValidationInfo) -> str:
     """A bare version, or "latest", is one of the cell's own subject."""
     typed = typed.strip()
     if typed.lower() == SAME or "subject" not in info.data:
@@ -41,7 +41,7 @@ def _upgrade_to(typed: str, info: ValidationInfo) -> str:
 
 
 class UpgradeCell(Cell):
-    upgrade_to: Annotated[str, AfterValidator(_upgrade_to)] = SAME
+    upgrade_to: Annotated[str, AfterValidator(other_release)] = SAME
     direction: Literal["upgrade", "rollback"] = "upgrade"
     # What the new release does to a field of the state. "message" changes none, and has one of
     # the framework's own objects in the state.

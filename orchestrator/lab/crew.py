@@ -24,6 +24,7 @@ class Crew:
         self.cell = cell
         self.trial = trial
         self.options: Mapping[str, Any] = {}  # for every worker, over those of the cell
+        self.changes: Mapping[str, Any] = {}  # likewise, to its recipe
         self._own_store = lab.new_store(cell) if cell.needs_own_store() else None
         self._workers: dict[Worker, Recipe | None] = {}  # with its recipe, if it may be used again
         self._counts: Counter[str] = Counter()
@@ -32,9 +33,9 @@ class Crew:
     def store(self) -> SharedStore:
         return self._own_store or self.lab.store_of(self.cell)
 
-    def use_own_store(self) -> None:
+    def use_own_store(self, store: SharedStore | None = None) -> None:
         """Give this trial an empty store that no other touches. Call it before any worker opens."""
-        self._own_store = self._own_store or self.lab.new_store(self.cell)
+        self._own_store = store or self._own_store or self.lab.new_store(self.cell)
 
     def worker(self, role: str, host: int = 0, **how: Any) -> Worker:
         return self.workers(role, 1, first_host=host, **how)[0]
@@ -45,7 +46,7 @@ class Crew:
         """Workers dealt to the hosts in turn. A fresh one has served no earlier trial.
         `changes` are those of `Lab.recipe`."""
         cell, lab = self.cell, self.lab
-        changes = {"store": self.store, "options": self.options, **changes}
+        changes = {"store": self.store, "options": self.options, **self.changes, **changes}
         hosts = range(first_host, first_host + min(count, len(lab.fleet.connections)))
         per_host = [lab.recipe(cell, host, **changes) for host in hosts]
         recipes = [per_host[n % len(per_host)] for n in range(count)]

@@ -49,6 +49,7 @@ class Recipe:
     store: SharedStore
     address: str | None = None  # instead of the store's own, to go through a proxy
     cold: bool = False
+    fake_clock: bool = False  # its time of day is one that a fault can shift
 
 
 class Lab:
@@ -121,6 +122,7 @@ class Lab:
         gate: str | None = None,
         options: Mapping[str, Any] | None = None,
         address: str | None = None,
+        fake_clock: bool = False,
     ) -> Recipe:
         """The recipe that the cell calls for, but for what is given. Hosts are counted round."""
         subject = subject or cell.subject
@@ -134,6 +136,7 @@ class Lab:
             store=store or self.store_of(cell),
             address=address,
             cold=cell.isolation == "cold",
+            fake_clock=fake_clock,
         )
 
     def take_idle(self, recipe: Recipe) -> Worker | None:
@@ -183,7 +186,7 @@ class Lab:
         with self._lock:
             address = recipe.address or recipe.store.store.address(connection)
         process = self.templates.new_process(
-            connection, subject, recipe.module, recipe.gate, recipe.cold
+            connection, subject, recipe.module, recipe.gate, recipe.cold, recipe.fake_clock
         )
         self._workers.add(worker := Worker(process, self.ledger))
 

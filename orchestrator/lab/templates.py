@@ -10,6 +10,7 @@ from resumebench.hosts.connection import Connection
 from resumebench.hosts.environments import NoFittingPython, interpreter
 from resumebench.hosts.fleet import Progress
 from resumebench.hosts.process import Process
+from resumebench.hosts.remote import faketime
 from resumebench.hosts.remote.provision import NEWEST
 from resumebench.orchestrator.lab.subjects import SubjectSpec
 from resumebench.scenarios.subjects.catalog import GATES, NO_TELEMETRY
@@ -18,8 +19,8 @@ from resumebench.secrets import redact
 
 _IMPORT_S = 120
 
-# Host, subject, module and the packages laid beside its environment.
-_Key = tuple[Connection, str, str, tuple[str, ...]]
+# Host, subject, module, the packages laid beside its environment, and whether its clock is fake.
+_Key = tuple[Connection, str, str, tuple[str, ...], bool]
 
 
 class Uninstallable(BadInput, InstrumentError):
@@ -36,9 +37,15 @@ class Templates:
         self._locks: defaultdict[_Key, threading.Lock] = defaultdict(threading.Lock)
 
     def new_process(
-        self, connection: Connection, subject: SubjectSpec, module: str, gate: str, cold: bool
+        self,
+        connection: Connection,
+        subject: SubjectSpec,
+        module: str,
+        gate: str,
+        cold: bool,
+        fake_clock: bool = False,
     ) -> Process:
-        key = (connection, subject.text, module, GATES[gate])
+        key = (connection, subject.text, module, GATES[gate], fake_clock)
         with self._locks[key]:
             if key in self._uninstallable:
                 raise self._uninstallable[key]
@@ -64,6 +71,8 @@ class Templates:
     ) -> Process:
         python, paths = self._launches[key]
         env = {k: v and v.format(scratch=connection.home) for k, v in subject.entry.env.items()}
+        if key[4]:
+            env |= faketime.environment(connection.home)
         process = connection.spawn(
             "worker" if cold else "template",
             bundle.module_command(python, connection.home, "resumebench.hosts.remote.template"),

@@ -16,6 +16,7 @@ from resumebench.analysis.history import (
     TrialHistory,
     trial_id,
 )
+from resumebench.hosts.process import Process
 
 
 class Missed(Exception):
@@ -29,6 +30,21 @@ class Ledger:
         self.open_runs: dict[str, Trial] = {}
         self.strays: list[str] = []  # emissions that came after their trial was recorded
         self._serials = itertools.count()
+        self._claims: dict[str, Process | None] = {}  # None for a name that is used up
+        self._claiming = threading.Lock()
+
+    def claim(self, name: str, process: Process) -> bool:
+        with self._claiming:
+            holder = self._claims.get(name)
+            if free := name not in self._claims or bool(holder and holder.ended):
+                self._claims[name] = process
+            return free
+
+    def let_go(self, name: str, for_good: bool) -> None:
+        with self._claiming:
+            self._claims.pop(name, None)
+            if for_good:
+                self._claims[name] = None
 
     def open_run(self, trial: "Trial") -> str:
         run = f"{trial.id}-{next(self._serials)}"

@@ -115,6 +115,12 @@ class Worker:
             case "tally":
                 before = self.trial.tally(event["run"], event["name"]) if self.trial else 0
                 self.process.send({"ack": event["ack"], "before": before})
+            case "claim":
+                granted = self._ledger.claim(event["name"], self.process)
+                self.process.send({"ack": event["ack"], "granted": granted})
+            case "let go":
+                self._ledger.let_go(event["name"], event["for_good"])
+                self.process.send({"ack": event["ack"]})
             case "began" if pending:
                 pending.began_ns = clock.from_host(event["at_ns"])
             case "exit":

@@ -18,6 +18,10 @@ from typing import Any, Literal, Protocol
 
 STEPS_BEFORE_QUESTION = {"approval": ("s1",), "pipeline": ("s1", "s2")}
 APPROVED_STEP = "pay"
+# A point for a framework that recovers in bulk: it has listed the runs, and taken up none yet.
+RECOVERY_BEGUN = "recovery begun"
+# What a deploy can change in a workflow, by `setup.options["edition"]`. The effects stay the same.
+EDITIONS = ("steps_added", "step_renamed")
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,13 @@ class Probe(Protocol):
 
     def tally(self, run: str, name: str) -> int:
         """Count one more of these in the run. Returns how many came before, in any worker."""
+
+    def claim(self, name: str) -> bool:
+        """Take a name until this process ends, which only a supervisor can tell for sure.
+        False while a living worker has it, this one included."""
+
+    def let_go(self, name: str, *, for_good: bool = False) -> None:
+        """Give up a claim. With `for_good`, nobody can take the name again."""
 
     def work(self, run: str) -> None:
         """Spend the cell's node time."""

@@ -31,7 +31,10 @@ def _table(arms: dict[str, list[FaultRow]]) -> Table:
     entries = {(label, cell.fault): _entry(cell) for label, arm in arms.items() for cell in arm}
     tried = {fault for _, fault in entries}
     rows: list[list[Entry | str]] = [
-        [Entry(fault, note=about), *(entries.get((label, fault), "") for label in arms)]
+        [
+            Entry(fault, note=about.format(route="the payment")),
+            *(entries.get((label, fault), "") for label in arms),
+        ]
         for fault, about in DESCRIPTIONS.items()
         if fault in tried
     ]

@@ -27,10 +27,23 @@ DESCRIPTIONS = {
     "partition": "The owner's host loses the database before paying; a successor tries; it heals.",
     "slow_link": "Every round trip to the database is delayed.",
     "container_kill": "The owner's container is killed just after the payment.",
+    "sigterm_drains": "SIGTERM just before the payment; the request ends within its grace time.",
+    "sigterm_overruns": "SIGTERM just after the payment; the grace time runs out; SIGKILL.",
+    "deploy_parked": "New code replaces the old while the run is parked.",
+    "deploy_in_flight": "New code replaces the old, which is killed as the step gets its answer.",
+    "deploy_in_doubt": "New code replaces the old, which is killed just after the payment.",
     "receiver_refuses": "The receiver refuses {route} with a 503, without applying it.",
     "receiver_loses_reply": "The receiver applies {route}, and hangs up without a reply.",
     "receiver_late": "The receiver applies {route}, and is silent until the client times out.",
     "receiver_500": "The receiver applies {route}, and replies with a 500.",
+    "postgres_crash_in_recovery": "The owner is killed, and Postgres crashes under the recovery.",
+    "failover_sync": "A synchronous replica is cut off before the payment, and then takes over.",
+    "failover_async": "An asynchronous replica is cut off before the payment, and then takes over.",
+    "host_clock_ahead": "The owner's clock jumps an hour ahead before it pays; a successor tries.",
+    "host_clock_behind": "A parked run is answered by a worker whose clock is an hour behind.",
+    "store_clock_ahead": "Postgres's clock jumps an hour ahead before paying; a successor tries.",
+    "store_clock_behind": "Postgres's clock jumps an hour back while the run is parked.",
+    "disk_full": "The store's disk is full from just after the payment until the owner gives up.",
 }
 
 

@@ -6,10 +6,11 @@ from functools import partial
 
 from resumebench.analysis.kinds.check.probes import AS_SHOWN, Family, Probe
 from resumebench.analysis.points import Point
+from resumebench.orchestrator.faults.deploys import Terminate
 from resumebench.orchestrator.faults.driver import follow
 from resumebench.orchestrator.faults.named import FAULTS
 from resumebench.orchestrator.faults.receiver import RECEIVER_FAULTS, receiver_schedule
-from resumebench.orchestrator.faults.replicas import HangUp, Terminate
+from resumebench.orchestrator.faults.replicas import HangUp
 from resumebench.orchestrator.faults.schedule import (
     Recover,
     RunTo,

@@ -1,9 +1,9 @@
 """DBOS as a subject. A run waits in `recv`, in the process that started it; an answer is a `send`.
 
-Every worker is an executor of its own. One that finds a run's executor dead takes the run over.
+Every worker is an executor of its own. One that waits on a run whose executor is dead has DBOS
+recover that executor, as Conductor would.
 """
 
-import contextlib
 import contextvars
 import itertools
 import re
@@ -18,7 +18,7 @@ from dbos import error as dbos_error
 from psycopg.conninfo import conninfo_to_dict
 
 from resumebench.scenarios.subjects.abilities import Abilities
-from resumebench.scenarios.subjects.dbos.executors import AdvisoryLocks, FileLocks, Locks
+from resumebench.scenarios.subjects.dbos.conductor import Conductor
 from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State
 from resumebench.scenarios.subjects.plans import (
     BEHIND_QUESTION,
@@ -82,16 +82,12 @@ def _database(setup: Setup) -> dict[str, Any]:
 
 
 class Dbos:
-    def __init__(self, setup: Setup, probe: Probe) -> None:
+    def __init__(self, setup: Setup, probe: Probe, queued: bool = False) -> None:
+        self._queued = queued
         self._steps = steps_of(setup, _ABILITIES.workflows)
         self._probe = probe
-        self._executor = secrets.token_hex(8)  # and the name of the queue that only it reads
-        self._locks: Locks = (FileLocks if setup.backend == "sqlite" else AdvisoryLocks)(
-            setup.address
-        )
-        self._life = contextlib.ExitStack()
-        self._life.enter_context(self._locks.attempt(self._executor))
-        DBOS(
+        self._executor = secrets.token_hex(8)  # and the name of the queue that it sends work to
+        self._dbos = DBOS(
             config={
                 "name": "resumebench",
                 "application_version": _VERSION,
@@ -106,6 +102,9 @@ class Dbos:
         self._order = _register(probe)
         DBOS.listen_queues([self._executor])
         DBOS.launch()
+        self._conductor = Conductor(self._dbos, self._executor, probe)
+        if queued:
+            self._own_queue()
 
     def abilities(self) -> Abilities:
         return _ABILITIES
@@ -113,11 +112,14 @@ class Dbos:
     def start(self, run: str) -> State:
         def begin() -> None:
             with SetWorkflowID(run):
-                DBOS.start_workflow(self._order, self._steps)
+                if self._queued:
+                    DBOS.enqueue_workflow(self._executor, self._order, self._steps)
+                else:
+                    DBOS.start_workflow(self._order, self._steps)
 
         # A restarted process recovers before it serves. Here that order matters: starting a run
         # again records the caller as its executor, without executing it.
-        self._take_over_if_orphaned(run)
+        self._see_to(run, DBOS.get_workflow_status(run))
         with Effects(self._probe, run).operation("start_workflow"):
             contextvars.Context().run(begin)  # the workflow outlives this call and its context
         return self._await_rest(run)
@@ -163,25 +165,21 @@ class Dbos:
             busy = state.status == "running" or answered in state.questions
             if not busy or time.monotonic() > until_s:
                 break
-            if _owner(status) is None and status.status != "SUCCESS":
+            if status.status not in ("ENQUEUED", "PENDING", "SUCCESS"):
                 raise RuntimeError(f"the workflow is {status.status}: {status.error}")
             if polls % _POLLS_PER_SUSPICION == 0:
-                self._take_over_if_orphaned(workflow)
+                self._see_to(workflow, status)
             time.sleep(_POLL_S)
         return state
 
-    def _take_over_if_orphaned(self, workflow: str) -> None:
-        """One worker at a time asks after an executor, or it would take the asker for its owner."""
-        for _ in range(int(_PATIENCE_S / _POLL_S)):
-            if (owner := _owner(DBOS.get_workflow_status(workflow))) is None:
-                return
-            with self._locks.attempt(f"{owner}-heir") as our_turn:
-                if our_turn:
-                    with self._locks.attempt(owner) as dead:
-                        if dead and _owner(DBOS.get_workflow_status(workflow)) == owner:
-                            DBOS.resume_workflow(workflow, queue_name=self._own_queue())
-                    return
-            time.sleep(_POLL_S)
+    def _see_to(self, workflow: str, status: Any) -> None:
+        """Do for a run that does not move what a deployment would, and no more."""
+        if status and status.status == "PENDING":
+            self._conductor.recover_if_dead(status.executor_id, workflow.partition(_FORK_MARK)[0])
+        elif status and status.status == "ENQUEUED":
+            # A deployment's executors share their queues. Ours listen to another's only now, so
+            # that the process which an experiment holds or kills is the one at work.
+            self._dbos._listening_queues = list({*self._dbos._listening_queues, status.queue_name})
 
     def _own_queue(self) -> str:
         """Registered on first use, so that idle workers do not poll."""
@@ -204,12 +202,6 @@ class Dbos:
             return status, State("parked", waiting[:1], answers, list(results))
         finished = status.status == "SUCCESS"
         return status, State("finished" if finished else "running", (), answers, list(results))
-
-
-def _owner(status: Any) -> str | None:
-    """The executor that has the workflow, or is about to. None if it is unknown or over."""
-    owners = {"ENQUEUED": status.queue_name, "PENDING": status.executor_id} if status else {}
-    return owners.get(status and status.status)
 
 
 def open(setup: Setup, probe: Probe) -> Dbos:

@@ -17,8 +17,9 @@ from resumebench.scenarios.subjects.interface import (
 from resumebench.scenarios.subjects.langgraph.gate import emit_once
 from resumebench.scenarios.subjects.langgraph.savers import STEPS
 
-# In the crash experiments these have no effect outside `once`. "order" is the entrypoint.
-REPLAY_SAFE = STEPS | {"order"}
+# In the crash experiments these have no effect outside `once`. "order" is the entrypoint,
+# and the others are the nodes of later editions.
+REPLAY_SAFE = STEPS | {"order", "review", "archive", "settle"}
 
 _QUESTION = "Approve the payment?"
 
@@ -48,7 +49,9 @@ def build(setup: Setup, probe: Probe, saver: Any) -> Any:
     steps = list(STEPS_BEFORE_QUESTION[options["workflow"]])
     if options.get("question", True):
         steps.append(APPROVED_STEP)
-    return (_functional if options.get("api") == "functional" else _graph)(steps, perform, saver)
+    if options.get("api") == "functional":
+        return _functional(steps, perform, saver)
+    return _graph(steps, perform, saver, options.get("edition", ""))
 
 
 def output_of(step: str, answer: Any) -> Order:
@@ -57,7 +60,7 @@ def output_of(step: str, answer: Any) -> Order:
     return {"done": [step]}
 
 
-def _graph(steps: Sequence[str], perform: Perform, saver: Any) -> Any:
+def _graph(steps: Sequence[str], perform: Perform, saver: Any, edition: str) -> Any:
     def node_for(step: str) -> Callable[..., Order]:
         def node(state: Order) -> Order:
             answer = interrupt(_QUESTION) if step == APPROVED_STEP else None
@@ -66,9 +69,14 @@ def _graph(steps: Sequence[str], perform: Perform, saver: Any) -> Any:
 
         return node
 
+    nodes = [(step, node_for(step)) for step in steps]
+    if edition == "steps_added":
+        nodes[-1:] = [("review", lambda state: {}), nodes[-1], ("archive", lambda state: {})]
+    elif edition == "step_renamed":
+        nodes[-1] = ("settle", nodes[-1][1])
     builder = StateGraph(Order)
-    builder.add_sequence([(step, node_for(step)) for step in steps])
-    builder.add_edge(START, steps[0]).add_edge(steps[-1], END)
+    builder.add_sequence(nodes)
+    builder.add_edge(START, nodes[0][0]).add_edge(nodes[-1][0], END)
     return builder.compile(checkpointer=saver)
 
 
