@@ -15,6 +15,7 @@ import maturin
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 _MODULE = "resumegate/_core.abi3.so"
+_PATH_FILE = "zz-resumebench.pth"
 
 
 class CarryGate(BuildHookInterface):
@@ -35,8 +36,10 @@ class CarryGate(BuildHookInterface):
             # Replaced in one step, because the checkout's own install may be using it.
             (folder / _MODULE).replace(core / _MODULE)
         else:
-            carried = {str(folder / "resumegate"): "resumebench/_carried/resumegate"}
-            build_data["force_include"].update(carried)
+            build_data["force_include"] |= {
+                str(folder / "resumegate"): "resumebench/_carried/resumegate",
+                str(Path(self.root, "src", _PATH_FILE)): _PATH_FILE,
+            }
         build_data["pure_python"] = False
         build_data["tag"] = wheel.stem.split("-", 2)[2]
 
