@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from resumegate.approvals import Approvals
 from resumegate.engine.calls import CallInProgress, current_call
 from resumegate.engine.errors import (
     AlreadyAnswered,
@@ -32,6 +33,7 @@ __version__ = "0.2.0"
 
 __all__ = [
     "AlreadyAnswered",
+    "Approvals",
     "Busy",
     "CallInProgress",
     "Cancelled",

@@ -1,4 +1,4 @@
-"""The `resumegate` command: an operator's calls, on the user's own graph."""
+"""The `resumegate` command: an operator's calls, on the user's own graph or `Approvals`."""
 
 from __future__ import annotations
 
@@ -7,31 +7,40 @@ import asyncio
 import sys
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, redirect_stdout
+from typing import Any
 
-from resumegate import Refused, Unsupported, ddl
+from resumegate import Approvals, Refused, Unsupported, ddl
+from resumegate.cli import approvals, finding
 from resumegate.cli.arguments import BadInput, parser
 from resumegate.cli.printing import as_json, printable
 from resumegate.engine.failures import without_passwords
 
 
 async def _run(args: argparse.Namespace) -> str:
-    # Only here, so that `ddl` and `--help` need no LangGraph.
+    # What the user's code prints must not spoil the JSON.
+    with redirect_stdout(sys.stderr if args.json else sys.stdout):
+        async with AsyncExitStack() as stack:
+            data, text = await _carry_out(args, stack)
+    return as_json(data) if args.json else printable(text)
+
+
+async def _carry_out(args: argparse.Namespace, stack: AsyncExitStack) -> tuple[Any, str]:
+    if isinstance(target := finding.find(args.app), Approvals):
+        return await approvals.carry_out(target, args)
+
+    # Only here, so that the rest needs no LangGraph.
     import resumegate.langgraph  # noqa: F401
     from resumegate.cli.commands import carry_out
     from resumegate.cli.opening import open_app
 
-    # What the user's code prints must not spoil the JSON.
-    with redirect_stdout(sys.stderr if args.json else sys.stdout):
-        async with AsyncExitStack() as stack:
-            data, text = await carry_out(await open_app(args, stack), args)
-    return as_json(data) if args.json else printable(text)
+    return await carry_out(await open_app(target, args, stack), args)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = parser().parse_args(argv)
     try:
         if args.command == "ddl":
-            print(ddl(args.dialect, args.after), end="")
+            print(ddl(args.dialect, args.after, approvals=args.approvals), end="")
         else:
             print(asyncio.run(_run(args)))
     except Exception as error:

@@ -11,8 +11,8 @@ from resumegate import __version__
 from resumegate.engine.schema import VERSION
 
 APP_HELP = (
-    "MODULE:NAME or FILE.py:NAME of a graph, or of a function or context manager "
-    "(sync or async) that gives one"
+    "MODULE:NAME or FILE.py:NAME of an Approvals, of a graph, or of a function or context "
+    "manager (sync or async) that gives a graph"
 )
 
 
@@ -43,7 +43,7 @@ def _duration_s(text: str) -> float:
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(
         prog="resumegate",
-        description="Inspect and repair the runs of a gated LangGraph graph.",
+        description="Inspect and repair the runs of a gated graph, or of an Approvals.",
         epilog="Exit status: 0 done, 1 refused by the gate, 2 bad input, 3 any other error.",
     )
     top.add_argument("--version", action="version", version=__version__)
@@ -97,6 +97,7 @@ def parser() -> argparse.ArgumentParser:
     purpose = "print the SQL that makes or upgrades the gate's tables"
     ddl = commands.add_parser("ddl", help=purpose, description=purpose)
     ddl.add_argument("dialect", choices=["sqlite", "postgres"])
+    ddl.add_argument("--approvals", action="store_true", help="the tables of Approvals")
     ddl.add_argument(
         "--from",
         dest="after",

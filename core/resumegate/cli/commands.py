@@ -10,7 +10,6 @@ from typing import Any
 from resumegate import Gated
 from resumegate.cli import printing
 from resumegate.cli.arguments import BadInput
-from resumegate.engine.schema import VERSION
 
 
 async def carry_out(app: Gated, args: argparse.Namespace) -> tuple[Any, str]:
@@ -22,18 +21,16 @@ async def carry_out(app: Gated, args: argparse.Namespace) -> tuple[Any, str]:
         cursor = page[-1].cursor if more else None
         return {"pending": page, "after": cursor}, printing.pending(page, cursor)
     if args.command == "prune":
-        pruned = await _call(app, "prune", args.older_than)
-        return {"pruned": pruned}, f"pruned {pruned} run{'' if pruned == 1 else 's'}"
+        return printing.pruned(await _call(app, "prune", args.older_than))
     if args.command == "setup":
         saver: Any = app.checkpointer
         await (saver.setup() if hasattr(saver, "loop") else asyncio.to_thread(saver.setup))
         await _call(app, "setup")
-        return {"version": VERSION}, f"the gate's tables are at version {VERSION}"
+        return printing.set_up()
     if args.command == "sweep":
         left = await _call(app, "sweep", config={"configurable": args.config}, **_options(args))
-        return left, printing.runs(left) or "swept, and no run needs a person"
-    stalled = await _call(app, "stalled")
-    return stalled, printing.runs(stalled) or "no run is interrupted or in doubt"
+        return printing.stalled(left, swept=True)
+    return printing.stalled(await _call(app, "stalled"), swept=False)
 
 
 async def _on_thread(app: Gated, args: argparse.Namespace) -> tuple[Any, str]:

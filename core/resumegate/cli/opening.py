@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import re
 from contextlib import AsyncExitStack
 from importlib import import_module
 from pathlib import Path
@@ -13,15 +12,14 @@ from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 
 from resumegate import Gated, gated
+from resumegate.approvals.stores import POSTGRES
 from resumegate.cli import targets
 from resumegate.cli.arguments import BadInput
 
-_POSTGRES = re.compile(r"postgres(ql)?://|(host|hostaddr|dbname|user|port|service)\s*=")
 _NAME_THE_DATABASE = "Name the workers' database with --db PATH or --db postgresql://..."
 
 
-async def open_app(args: argparse.Namespace, stack: AsyncExitStack) -> Gated:
-    target = targets.find(args.app)
+async def open_app(target: Any, args: argparse.Namespace, stack: AsyncExitStack) -> Gated:
     config = {"configurable": {**args.config, "thread_id": args.thread or ""}}
     if args.db is None:
         graph = await targets.built(target, args.app, None, config, stack)
@@ -48,7 +46,7 @@ async def open_app(args: argparse.Namespace, stack: AsyncExitStack) -> Gated:
 
 async def _saver(args: argparse.Namespace, is_async: bool, stack: AsyncExitStack) -> Any:
     kind, where = "postgres", args.db
-    if not _POSTGRES.match(where):
+    if not POSTGRES.match(where):
         kind, where = "sqlite", where.removeprefix("sqlite:///")
         if "://" in where:
             raise BadInput("--db takes a SQLite file, or a URL that starts with postgresql://")

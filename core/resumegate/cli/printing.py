@@ -9,12 +9,23 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from resumegate import LogEntry, Pending, Question, Status
+from resumegate.engine.schema import VERSION
 
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 
 
-def runs(statuses: Mapping[str, Status]) -> str:
-    return "\n".join(run(thread, status) for thread, status in statuses.items())
+def stalled(statuses: Mapping[str, Status], swept: bool) -> tuple[Any, str]:
+    text = "\n".join(run(thread, status) for thread, status in statuses.items())
+    none = "swept, and no run needs a person" if swept else "no run is interrupted or in doubt"
+    return statuses, text or none
+
+
+def pruned(count: int) -> tuple[Any, str]:
+    return {"pruned": count}, f"pruned {count} run{'' if count == 1 else 's'}"
+
+
+def set_up() -> tuple[Any, str]:
+    return {"version": VERSION}, f"the gate's tables are at version {VERSION}"
 
 
 def run(thread: str, status: Status, log: Sequence[LogEntry] = ()) -> str:
@@ -24,7 +35,8 @@ def run(thread: str, status: Status, log: Sequence[LogEntry] = ()) -> str:
     if status.error:
         lines.append(_field("error", status.error))
     for doubt in status.doubts:
-        what = f"once({doubt.once!r}) in {doubt.node}" if doubt.once else f"node {doubt.node}"
+        where = f" in {doubt.node}" if doubt.node else ""
+        what = f"once({doubt.once!r}){where}" if doubt.once else f"node {doubt.node}"
         lines.append(_field("in doubt", f"{what}, key {doubt.key}"))
         if doubt.details is not None:
             lines.append(_field("  details", repr(doubt.details)))

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
+import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, TypeVar, cast
 
 from resumegate import _core
 from resumegate.engine import receipts
+from resumegate.engine.database import Statement
 from resumegate.engine.errors import Busy, InDoubt, LeaseLost
-from resumegate.engine.failures import describe, is_lost_reply, outline
-from resumegate.engine.lease import Lease
+from resumegate.engine.failures import describe, outline
 from resumegate.engine.receipts import Receipt
 from resumegate.engine.status import Doubt, Event, Status
 from resumegate.engine.tables import Tables
+from resumegate.engine.terms import Terms
 
 logger = logging.getLogger("resumegate")
 
-Errors = tuple[type[BaseException], ...]
+T = TypeVar("T")
 
 _TWIN = "an earlier call of this name did happen, unknown to the workflow, and this may repeat it"
 _POLL_S = 0.002
@@ -51,28 +54,20 @@ def in_progress(name: str, key: str) -> Iterator[None]:
         _in_progress.reset(reset)
 
 
-@dataclass(frozen=True)
-class Terms:
-    """What the user says about a call."""
+def refuse_async(name: str, call: object) -> None:
+    if inspect.iscoroutinefunction(call):
+        raise TypeError(f"once({name!r}) was given an async function: use `await aonce(...)`")
 
-    idempotent: bool = False
-    identity: Any = None
-    details: Any = None
-    no_effect: Errors | None = None
-    lasting: bool = True
-    """Whether a call with an identity outlives pruning."""
-    harmless: Errors = ()
-    doubtful: Errors = ()
-    """An adapter's own errors that mean "no effect", and those that leave a doubt."""
 
-    def failure(self, error: BaseException, unrelated: BaseException | None) -> str:
-        """The core's `Failure`."""
-        if not isinstance(error, Exception):
-            return "unknown"
-        if isinstance(error, (*(self.no_effect or ()), *self.harmless)):
-            return "no_effect"
-        lost = isinstance(error, self.doubtful) or is_lost_reply(error, unrelated)
-        return "unknown" if lost or self.no_effect is not None else "other"
+async def awaited(result: Awaitable[T] | T) -> T:
+    return cast(T, await result if inspect.isawaitable(result) else result)
+
+
+class Fence(Protocol):
+    """What calls need of a `Lease`."""
+
+    async def commit(self, name: str, also: Sequence[Statement], *, called: bool) -> None: ...
+    async def assure(self) -> None: ...
 
 
 @dataclass
@@ -95,13 +90,25 @@ def are_alike(tables: Tables, one: Receipt, other: Receipt) -> bool:
     return one.name == other.name and (ours is None or theirs is None or (ours == theirs) is True)
 
 
+def compared_with(
+    tables: Tables, settled: Iterable[Receipt], known: Sequence[Receipt]
+) -> list[Receipt]:
+    """The unseen calls that an operator has seen, by settling a held call that is like them."""
+    twins = [receipt for receipt in settled if receipt.state == "twin"]
+    return [
+        receipt._replace(state="done")
+        for receipt in known
+        if receipt.state == "unseen" and any(are_alike(tables, receipt, twin) for twin in twins)
+    ]
+
+
 class Calls:
     """Holding the lease, it alone changes the thread's receipts, so it keeps the open ones here."""
 
     def __init__(
         self,
         tables: Tables,
-        lease: Lease,
+        lease: Fence,
         thread_id: str,
         known: Iterable[Receipt],
         will_return_to: Callable[[Receipt], bool],
@@ -190,7 +197,33 @@ class Calls:
         )
         return [other for other in rivals if other.state == "open"], unseen
 
-    async def end(self, call: Call, result: Any) -> None:
+    def make(self, call: Call, function: Callable[[str], T]) -> T:
+        """Make a call that has begun, and store how it ended."""
+        block, handling, intent = self._tables.database.block, sys.exc_info()[1], call.intent
+        try:
+            with in_progress(intent.name, intent.key):
+                result = function(intent.key)
+            if inspect.iscoroutine(result):
+                result.close()
+                raise TypeError(f"once({intent.name!r}) got a coroutine: use `await aonce(...)`")
+        except BaseException as error:
+            block(self._fail(call, error, handling))
+            raise
+        block(self._end(call, result))
+        return result
+
+    async def amake(self, call: Call, function: Callable[[str], Awaitable[T] | T]) -> T:
+        handling, intent = sys.exc_info()[1], call.intent
+        try:
+            with in_progress(intent.name, intent.key):
+                result = await awaited(function(intent.key))
+        except BaseException as error:
+            await self._fail(call, error, handling)
+            raise
+        await self._end(call, result)
+        return result
+
+    async def _end(self, call: Call, result: Any) -> None:
         try:
             kind, value = self._tables.pack(result)
             done = call.intent._replace(state="done", type=kind, value=value)
@@ -205,7 +238,9 @@ class Calls:
             self._under_way.discard(call.intent.key)
         self._report("made", done)
 
-    async def fail(self, call: Call, error: BaseException, unrelated: BaseException | None) -> None:
+    async def _fail(
+        self, call: Call, error: BaseException, unrelated: BaseException | None
+    ) -> None:
         """If this cannot be stored the intent stays, which is the careful reading."""
         intent, before = call.intent, call.before
         known = before and (before.state, before.idempotent)
@@ -222,6 +257,10 @@ class Calls:
         finally:
             self._under_way.discard(intent.key)
         self._report("in_doubt" if state == "open" else "failed", intent)
+
+    def open_calls(self) -> list[Receipt]:
+        with self._lock:
+            return [receipt for receipt in self._unsettled.values() if receipt.state == "open"]
 
     def doubt(self, key: str) -> Status | None:
         """None unless this call is open."""
@@ -251,8 +290,7 @@ class Calls:
     def _refusal(self, held: list[Receipt], what: str) -> InDoubt:
         doubts = tuple(doubt_of(self._tables, receipt) for receipt in held)
         return InDoubt(
-            f"thread {self._thread_id!r}: once({doubts[0].once!r}) in node {doubts[0].node!r} (key "
-            f"{doubts[0].key}) {what}. Find out whether it had its effect, then call retry, "
-            "resolve or cancel",
+            f"thread {self._thread_id!r}: {doubts[0].in_words()} {what}. Find out whether it had "
+            "its effect, then call retry, resolve or cancel",
             Status("in_doubt", doubts=doubts),
         )

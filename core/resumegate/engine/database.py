@@ -7,6 +7,7 @@ The gate's logic is written once, as coroutines. On a sync connection they never
 from __future__ import annotations
 
 import asyncio
+import inspect
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -109,6 +110,24 @@ class Database(ABC):
 def is_blocking() -> bool:
     """Whether this coroutine is run by `Database.block`, and so may not suspend."""
     return getattr(_thread, "blocking", False)
+
+
+async def off_loop(function: Callable[..., T], *args: Any) -> T:
+    """Call a function that blocks, without blocking an event loop."""
+    return function(*args) if is_blocking() else await asyncio.to_thread(function, *args)
+
+
+async def call_users(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function that may be sync or async, from either kind of caller."""
+    if not is_blocking():
+        result = await asyncio.to_thread(function, *args)
+        return await result if inspect.iscoroutine(result) else result
+    _thread.blocking = False  # It may run an event loop of its own, and use the gate there.
+    try:
+        result = function(*args)
+        return asyncio.run(result) if inspect.iscoroutine(result) else result
+    finally:
+        _thread.blocking = True
 
 
 class _ThreadLock:

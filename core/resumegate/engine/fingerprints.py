@@ -18,6 +18,10 @@ def fingerprint(value: Any) -> str:
     return key_of(_canonical(value))
 
 
+def identity_key(thread_id: str, name: str, identity: Any) -> str:
+    return key_of(thread_id, name, fingerprint(identity))
+
+
 def _canonical(value: Any) -> Any:
     if value is None or isinstance(value, (str, int, float)):
         return value

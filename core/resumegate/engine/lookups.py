@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from resumegate.engine.database import is_blocking
+from resumegate.engine.database import call_users
+from resumegate.engine.tables import ThreadRow
 
 
 @dataclass(frozen=True)
@@ -24,9 +23,12 @@ class Lookup:
         if self.retry_after_s is not None and not 0 <= self.retry_after_s < 1e12:
             raise ValueError("retry_after_s must be 0 or more")
 
-    async def result(self, key: str) -> Any:
-        """None for "no"."""
-        found = self.find(key) if is_blocking() else await asyncio.to_thread(self.find, key)
-        if inspect.iscoroutine(found):
-            found = asyncio.run(found) if is_blocking() else await found
-        return None if found is False else found
+    async def verdict(self, key: str, row: ThreadRow) -> tuple[str | None, Any]:
+        """What an operator would do, "resolve", "retry" or nothing; and the call's result."""
+        found = await call_users(self.find, key)
+        if found is not None and found is not False:
+            return "resolve", found
+        # No call can have been sent after the last holder's lease ended.
+        silent_s = (row.now_ms - row.thread.expires_ms) / 1000
+        overdue = self.retry_after_s is not None and silent_s >= self.retry_after_s
+        return "retry" if overdue else None, None

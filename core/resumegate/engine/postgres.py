@@ -14,6 +14,7 @@ from typing import Any
 
 from psycopg.errors import DeadlockDetected, InsufficientPrivilege, SerializationFailure
 from psycopg.pq import TransactionStatus
+from psycopg.rows import tuple_row
 
 from resumegate.engine import schema
 from resumegate.engine.database import Database, InTransaction, Row, Statement
@@ -25,25 +26,28 @@ _ATTEMPTS = 10
 _INSERT = re.compile(r"(INSERT INTO [^()]+\([^()]+\)) VALUES \(([^()]+)\)( ON CONFLICT [^;]+)?;?")
 _PASSED = "EXISTS (SELECT FROM guard)"
 # A write too large for one statement is a transaction, which a frozen client must not keep open.
-BOUND_IDLING = Statement("SELECT set_config('idle_in_transaction_session_timeout', '5s', true)")
+_BOUND_IDLING = Statement("SELECT set_config('idle_in_transaction_session_timeout', '5s', true)")
 _FIND_TABLES = Statement(
     "SELECT to_regclass(relnamespace::regnamespace || '.resumegate_schema') IS NOT NULL "
     "FROM pg_class WHERE oid = to_regclass('checkpoints')"
 )
+_FIND_OWN_TABLES = Statement("SELECT to_regclass('resumegate_schema') IS NOT NULL")
 _VERSION = Statement("SELECT max(version) FROM resumegate_schema")
 # Whoever gets the lock second fails at the version's first statement, and changes nothing.
 _MIGRATE = """DO $$ BEGIN
     PERFORM set_config('lock_timeout', '30s', true);
     PERFORM pg_advisory_xact_lock(hashtext('resumegate'));
-    PERFORM set_config('search_path', relnamespace::regnamespace || ', pg_temp', true)
-        FROM pg_class WHERE oid = 'checkpoints'::regclass;
     {};
 EXCEPTION WHEN duplicate_table OR duplicate_column THEN NULL;
 END $$"""
+_BESIDE_SAVER = (
+    "PERFORM set_config('search_path', relnamespace::regnamespace || ', pg_temp', true) "
+    "FROM pg_class WHERE oid = 'checkpoints'::regclass"
+)
 
 
 @lru_cache(maxsize=256)
-def dialect(sql: str) -> str:
+def _dialect(sql: str) -> str:
     return sql.replace("?", "%s").replace("{now}", _NOW)
 
 
@@ -51,7 +55,7 @@ def _if_passed(sql: str) -> str:
     sql = " ".join(sql.split())
     if insert := _INSERT.fullmatch(sql):
         return f"{insert[1]} SELECT {insert[2]} FROM guard{insert[3] or ''}"
-    if sql.startswith("DELETE FROM resumegate_"):
+    if sql.startswith(("DELETE FROM resumegate_", "UPDATE resumegate_")):
         return f"{sql} AND {_PASSED}"
     raise Unsupported(f"the gate cannot fence this statement of the saver's: {sql}")
 
@@ -74,35 +78,94 @@ def _as_statements(guard: Statement, also: Sequence[Statement]) -> list[Statemen
     return statements
 
 
-def refuse_transaction(connection: Any) -> None:
+def _refuse_transaction(connection: Any) -> None:
     """Only a pool's connections may lack autocommit, and those are shared with nobody."""
     if connection.autocommit and connection.pgconn.transaction_status == TransactionStatus.INTRANS:
         raise InTransaction
 
 
+def run_on(cur: Any, statements: Sequence[Statement], alone: bool, pipe: Any = None) -> list[Row]:
+    """`Postgres._run` on a cursor, whose connection may be in a pipeline."""
+    cur.row_factory = tuple_row
+    if alone:
+        _refuse_transaction(cur.connection)
+
+    def run(statement: Statement) -> list[Row]:
+        try:
+            cur.execute(_dialect(statement.sql), statement.params)
+        finally:
+            if pipe:
+                pipe.sync()
+        return cur.fetchall() if cur.pgresult.nfields else []
+
+    if len(statements) == 1:
+        rows = run(statements[0])
+        if alone:
+            _refuse_transaction(cur.connection)  # Another thread may have begun one since.
+        return rows
+    with cur.connection.transaction():
+        run(_BOUND_IDLING)
+        rows = run(statements[0])
+        for statement in statements[1:] if rows[0][0] else ():
+            run(statement)
+        return rows
+
+
+async def arun_on(
+    cur: Any, statements: Sequence[Statement], alone: bool, pipe: Any = None
+) -> list[Row]:
+    cur.row_factory = tuple_row
+    if alone:
+        _refuse_transaction(cur.connection)
+
+    async def run(statement: Statement) -> list[Row]:
+        try:
+            await cur.execute(_dialect(statement.sql), statement.params)
+        finally:
+            if pipe:
+                await pipe.sync()
+        return await cur.fetchall() if cur.pgresult.nfields else []
+
+    if len(statements) == 1:
+        rows = await run(statements[0])
+        if alone:
+            _refuse_transaction(cur.connection)
+        return rows
+    async with cur.connection.transaction():
+        await run(_BOUND_IDLING)
+        rows = await run(statements[0])
+        for statement in statements[1:] if rows[0][0] else ():
+            await run(statement)
+        return rows
+
+
 class Postgres(Database):
     can_be_nested = True
+    approvals = False
+    """Whether the tables are those of `Approvals`, which stand beside no saver's."""
 
     @abstractmethod
     async def _run(self, statements: Sequence[Statement], alone: bool = False) -> list[Row]:
         """Run the statements as one transaction, and return the rows of the first."""
 
     async def migrate(self) -> int:
-        found = await self.query(_FIND_TABLES)
+        found = await self.query(_FIND_OWN_TABLES if self.approvals else _FIND_TABLES)
         if not found:
             raise Unsupported("the saver has no tables on this search_path: call its setup() first")
         version: int = (await self.query(_VERSION))[0][0] if found[0][0] else 0
         if version >= schema.VERSION:
             return version
         try:
-            for statements in schema.migrations("postgres", version):
-                await self._retrying([Statement(_MIGRATE.format(";\n".join(statements)))], True)
+            for statements in schema.migrations("postgres", version, approvals=self.approvals):
+                script = ";\n".join(statements if self.approvals else [_BESIDE_SAVER, *statements])
+                await self._retrying([Statement(_MIGRATE.format(script))], True)
         except InsufficientPrivilege as error:
-            upgrade = f" --from {version}" if version else ""
+            flags = " --approvals" * self.approvals + (f" --from {version}" if version else "")
+            owner = "a role that may" if self.approvals else "the owner of the saver's tables"
             raise Unsupported(
                 f"this role may not {'upgrade' if version else 'make'} the gate's tables "
-                f"({error.diag.message_primary}). As the owner of the saver's tables, call setup() "
-                f"or run the script that `resumegate ddl postgres{upgrade}` prints"
+                f"({error.diag.message_primary}). As {owner}, call setup() "
+                f"or run the script that `resumegate ddl postgres{flags}` prints"
             ) from None
         return int((await self.query(_VERSION))[0][0])
 

@@ -67,10 +67,6 @@ def refusal(
         # The answer stays out of the message, which ends up in logs.
         what = "this fork was already made" if kind == "fork" else f"{ticket} is already answered"
         return AlreadyAnswered(f"{where}: {what}; the run is {state}", status, ticket, accepted)
-    doubts = [
-        f"once({d.once!r}) in node {d.node!r} (key {d.key})" if d.once else f"node {d.node!r}"
-        for d in status.doubts
-    ]
     refused, text = _REFUSALS[reason]
     text = text.format(
         ticket=ticket,
@@ -79,6 +75,6 @@ def refusal(
         what="new input" if kind == "start" else f"this {kind}",
         error=status.error,
         open=[question.ticket for question in status.questions],
-        doubts=" and ".join(doubts),
+        doubts=" and ".join(doubt.in_words() for doubt in status.doubts),
     )
     return refused(f"{where}: {text}", status)

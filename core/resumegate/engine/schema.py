@@ -63,8 +63,9 @@ _SECOND = (
     "CREATE INDEX resumegate_open ON resumegate_receipts (thread_id) WHERE state = 'open'",
     "DROP TABLE resumegate_schema",
     "CREATE TABLE resumegate_schema (version INTEGER PRIMARY KEY, surveyed BOOLEAN NOT NULL)",
-    "INSERT INTO resumegate_schema SELECT 2, NOT EXISTS (SELECT 1 FROM checkpoints)",
 )
+_BESIDE_SAVER = "INSERT INTO resumegate_schema SELECT 2, NOT EXISTS (SELECT 1 FROM checkpoints)"
+_ALONE = "INSERT INTO resumegate_schema VALUES (2, TRUE)"
 
 _KEYED_EVENTS = {
     "sqlite": (
@@ -117,18 +118,27 @@ _ON_DELETE = {
 }
 
 
-def migrations(dialect: Dialect, after: int = 0) -> list[list[str]]:
+def of_approvals(sql: str) -> str:
+    """`Approvals` has tables of other names, so that it can share a database with a gated graph."""
+    return sql.replace("resumegate_", "resumegate_approvals_")
+
+
+def migrations(dialect: Dialect, after: int = 0, *, approvals: bool = False) -> list[list[str]]:
     """The statements of each version that follows version `after`."""
-    versions = [_FIRST, (*_SECOND, *_KEYED_EVENTS[dialect], *_ON_DELETE[dialect])]
+    last = (_ALONE,) if approvals else (_BESIDE_SAVER, *_ON_DELETE[dialect])
+    versions = [_FIRST, (*_SECOND, *_KEYED_EVENTS[dialect], *last)]
     return [[sql.format(**_WORDS[dialect]) for sql in version] for version in versions[after:]]
 
 
-def ddl(dialect: Dialect, after: int = 0) -> str:
+def ddl(dialect: Dialect, after: int = 0, *, approvals: bool = False) -> str:
     """The script that makes the gate's tables, or that upgrades them from version `after`.
 
-    Run it where the saver's `checkpoints` table is, as that table's owner.
+    Run it where the saver's `checkpoints` table is, as that table's owner. With `approvals` it
+    makes the tables of `Approvals`, which need no saver.
     """
     if dialect not in _WORDS or not 0 <= after < VERSION:
         raise ValueError(f'ddl takes "sqlite" or "postgres", and a version below {VERSION}')
-    statements = [sql for version in migrations(dialect, after) for sql in version]
-    return "".join(f"{sql};\n" for sql in ("BEGIN", *statements, "COMMIT"))
+    versions = migrations(dialect, after, approvals=approvals)
+    statements = [sql for version in versions for sql in version]
+    script = "".join(f"{sql};\n" for sql in ("BEGIN", *statements, "COMMIT"))
+    return of_approvals(script) if approvals else script

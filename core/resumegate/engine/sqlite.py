@@ -63,16 +63,18 @@ def touch(conn: sqlite3.Connection, guard: Statement) -> bool:
     return bool(query(conn, Statement(sql, guard.params)))
 
 
-def migrate(conn: sqlite3.Connection) -> int:
-    if _version(conn) < schema.VERSION:
+def migrate(conn: sqlite3.Connection, *, approvals: bool = False) -> int:
+    named = schema.of_approvals if approvals else str
+    table = named("resumegate_schema")
+    if _version(conn, table) < schema.VERSION:
         with transaction(conn):
-            for statements in schema.migrations("sqlite", _version(conn)):
-                for sql in statements:
-                    conn.execute(sql)
-    return _version(conn)
+            for version in schema.migrations("sqlite", _version(conn, table), approvals=approvals):
+                for sql in version:
+                    conn.execute(named(sql))
+    return _version(conn, table)
 
 
-def _version(conn: sqlite3.Connection) -> int:
-    if not query(conn, Statement("SELECT 1 FROM sqlite_master WHERE name = 'resumegate_schema'")):
+def _version(conn: sqlite3.Connection, table: str) -> int:
+    if not query(conn, Statement("SELECT 1 FROM sqlite_master WHERE name = ?", (table,))):
         return 0
-    return int(query(conn, Statement("SELECT max(version) FROM resumegate_schema"))[0][0])
+    return int(query(conn, Statement(f"SELECT max(version) FROM {table}"))[0][0])

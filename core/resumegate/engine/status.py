@@ -50,6 +50,12 @@ class Doubt:
     reason: str | None = field(default=None, compare=False)
     """The error that left the call in doubt, if the gate saw one."""
 
+    def in_words(self) -> str:
+        if not self.once:
+            return f"node {self.node!r}"
+        where = f" in node {self.node!r}" if self.node else ""
+        return f"once({self.once!r}){where} (key {self.key})"
+
 
 @dataclass(frozen=True)
 class Status:

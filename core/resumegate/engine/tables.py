@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
 from resumegate.engine import receipts, schema
 from resumegate.engine.database import Database, InTransaction, Row, Statement
-from resumegate.engine.errors import Unsupported
+from resumegate.engine.errors import Refused, Unsupported
 from resumegate.engine.receipts import Receipt
+from resumegate.engine.status import LogEntry, moment
+
+logger = logging.getLogger("resumegate")
 
 AroundStore = Callable[[str], AbstractContextManager[Any]]
 Packed = tuple[str, bytes]
@@ -21,6 +25,8 @@ BREAKPOINT = "breakpoint"
 """The `place` of a passed breakpoint."""
 EXPIRED = "expired"
 """The `place` of a question that was closed unanswered."""
+
+OURS = "(graph IS NULL OR graph = ?)"
 
 _PATIENCE_TRIES, _PATIENCE_PAUSE_S = 50, 0.02
 
@@ -76,6 +82,11 @@ class Logged(NamedTuple):
 
 _LOGGED = ", ".join(Logged._fields)
 _ROW = ", ".join((*Thread._fields, *ThreadRow._fields[2:]))
+
+
+def marks(values: Sequence[str]) -> str:
+    """For `IN (...)`."""
+    return ", ".join("?" * len(values)) or "''"
 
 
 def _assignments(columns: dict[str, Any]) -> str:
@@ -245,20 +256,55 @@ class Tables:
         sql = f"SELECT thread_id, asked_ms, {{now}}, {_ROW} FROM resumegate_threads WHERE {where}"
         return [(row[0], row[1], _thread_row(row[2:])) for row in await self.read(sql, *params)]
 
+    async def watched(self, graph: str | None) -> list[str]:
+        """The threads that may be stalled, the longest silent first."""
+        calling = "thread_id IN (SELECT thread_id FROM resumegate_receipts WHERE state = 'open')"
+        unleased = "(phase <> 'running' OR expires_ms <= {now})"
+        rows = [
+            row
+            for where in ("watch IS NOT FALSE", calling)
+            for row in await self.threads(f"{where} AND {unleased} AND {OURS}", graph)
+        ]
+        rows.sort(key=lambda row: row[2].thread.expires_ms)
+        return list(dict.fromkeys(row[0] for row in rows))
+
+    async def idle(self, older_than_s: float, batch: int) -> AsyncIterator[tuple[str, ThreadRow]]:
+        """The threads that may be pruned, read in batches."""
+        if not 0 <= older_than_s < 1e12 or batch < 1:
+            raise ValueError("prune needs older_than_s of 0 or more, and a batch of 1 or more")
+        idle = "? AND NOT pruned AND expires_ms <= {now} - ? ORDER BY thread_id LIMIT ?"
+        after, beyond, older_than_ms = "", ">=", round(older_than_s * 1000)
+        while rows := await self.threads(f"thread_id {beyond} {idle}", after, older_than_ms, batch):
+            for thread_id, _, row in rows:
+                yield thread_id, row
+            after, beyond = rows[-1][0], ">"
+
+    async def log_refusal(
+        self, thread_id: str, error: Refused, answers: Mapping[str, Any], actor: str
+    ) -> None:
+        """The refusal matters more than its record, so this does not raise."""
+        first, *others = (
+            log_event(thread_id, type(error).__name__, ticket or None, self.pack(answer), actor)
+            for ticket, answer in answers.items()
+        )
+        try:
+            await self.commit("refusal", first, others)
+        except Exception as failure:
+            logger.warning("could not log a refusal on %r: %s", thread_id, failure)
+
     async def log(
         self, thread_id: str, since: int, checkpoint_id: str, tickets: Sequence[str]
     ) -> dict[str, Logged]:
         """The rows of the current stretch, of one checkpoint, and of the given tickets."""
-        named = ", ".join("?" * len(tickets)) or "''"
         rows = await self.read(
             f"SELECT {_LOGGED} FROM resumegate_answers WHERE thread_id = ? "
-            f"AND (token >= ? OR checkpoint_id = ? OR ticket IN ({named})) ORDER BY token",
+            f"AND (token >= ? OR checkpoint_id = ? OR ticket IN ({marks(tickets)})) ORDER BY token",
             *(thread_id, since, checkpoint_id, *tickets),
         )
         return {row[0]: Logged(*row) for row in rows}
 
-    async def whole_log(self, thread_id: str) -> list[Row]:
-        """Time, actor, verdict, ticket, type and value of every answer and event."""
+    async def whole_log(self, thread_id: str) -> list[LogEntry]:
+        """Every answer and event, oldest first."""
         rows = await self.read(
             "SELECT at_ms, actor, CASE WHEN place IN (?, ?) THEN place ELSE 'accepted' END, "
             "ticket, type, value, 0, token FROM resumegate_answers WHERE thread_id = ? UNION ALL "
@@ -266,7 +312,9 @@ class Tables:
             "FROM resumegate_events WHERE thread_id = ? ORDER BY 1, 7, 8",
             *(FORK, EXPIRED, thread_id, thread_id),
         )
-        return [row[:-2] for row in rows]
+        return [
+            LogEntry(moment(row[0]), row[1], row[2], row[3], self.unpack(*row[4:6])) for row in rows
+        ]
 
     async def receipts(self, thread_id: str, where: str, *params: Any) -> list[Receipt]:
         rows = await self.read(

@@ -12,12 +12,13 @@ from langchain_core.tools import BaseTool, ToolException
 from langgraph.errors import GraphBubbleUp
 from pydantic import ValidationError
 
-from resumegate.engine.calls import Terms
 from resumegate.engine.errors import InDoubt, Refused
 from resumegate.engine.failures import describe
+from resumegate.engine.fingerprints import identity_key
+from resumegate.engine.terms import Terms
 from resumegate.langchain.messages import as_output, error_message
 from resumegate.langchain.terms import NamedTools
-from resumegate.langgraph.effects import acall_once, call_once, current_attempt, identity_key
+from resumegate.langgraph.effects import acall_once, call_once, current_attempt
 
 
 class ToolInDoubt(InDoubt, GraphBubbleUp):

@@ -9,8 +9,8 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools.base import _format_output
 from langgraph.types import Command
 
+from resumegate.engine.fingerprints import identity_key
 from resumegate.langchain.terms import NamedTools
-from resumegate.langgraph.effects import identity_key
 from resumegate.langgraph.running.run import Run
 
 _NO_RESULT = "This call has no result, because the conversation went on without it."

@@ -11,11 +11,12 @@ from langchain.agents.middleware.types import AgentMiddleware, PrivateStateAttr,
 from langchain_core.tools import BaseTool
 from typing_extensions import NotRequired, TypedDict
 
+from resumegate.engine.terms import NoEffect, error_classes
 from resumegate.langchain.bypasses import refusing_bypasses
 from resumegate.langchain.guarded_tool import guarded
 from resumegate.langchain.messages import with_missing_results
 from resumegate.langchain.terms import Identity, NamedTools
-from resumegate.langgraph.effects import NoEffect, current_attempt, error_classes
+from resumegate.langgraph.effects import current_attempt
 from resumegate.langgraph.replay_safe import GUARDED
 
 

@@ -10,8 +10,8 @@ from langchain_core.messages import AIMessage
 from langgraph.errors import GraphInterrupt
 from pydantic import ValidationError
 
-from resumegate.engine.calls import Errors, Terms
 from resumegate.engine.errors import Expired
+from resumegate.engine.terms import Errors, Terms
 from resumegate.langgraph.internals import is_invalid_answer
 
 Identity = Callable[[dict[str, Any]], Any]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import logging
-import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -16,11 +14,12 @@ from resumegate.engine.calls import doubt_of
 from resumegate.engine.database import Statement
 from resumegate.engine.errors import Refused, WrongState
 from resumegate.engine.lease import Lease
+from resumegate.engine.patience import Patience
 from resumegate.engine.receipts import Receipt
 from resumegate.engine.refusals import refusal
 from resumegate.engine.status import Event
 from resumegate.engine.tables import EXPIRED, Logged, Thread
-from resumegate.langgraph.gate import MOST_CONFLICTS, Gate
+from resumegate.langgraph.gate import Gate
 from resumegate.langgraph.internals import TASKS, command_writes
 from resumegate.langgraph.request import Request
 from resumegate.langgraph.stored.frontier import Task
@@ -31,9 +30,6 @@ from resumegate.langgraph.verdicts import Verdict, verdict_on
 if TYPE_CHECKING:
     from resumegate._core import _Grant
 
-logger = logging.getLogger("resumegate")
-
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.002, 0.1
 _BEGINS_ANEW = ("start", "fork", "update")
 
 
@@ -66,8 +62,7 @@ class Admission:
 async def admit(gate: Gate, request: Request) -> Admission:
     """Return with the lease, or with nothing to run; or raise the refusal."""
     tickets = [ticket for ticket in (*request.answers, request.fork) if ticket]
-    deadline = time.monotonic() + gate.settings.wait_s
-    pause_s, conflicts = _FIRST_PAUSE_S, 0
+    patience = Patience(gate.store, gate.settings.wait_s)
     while True:
         reading = await gate.read(
             request.thread_id, tickets, despite_lease=request.kind == "cancel"
@@ -78,18 +73,12 @@ async def admit(gate: Gate, request: Request) -> Admission:
             if admission := await _enter(gate, request, reading, grant, verdict):
                 gate.tell(Event("admitted", request.thread_id, request.kind))
                 return admission
-        elif decision == "wait":
-            if time.monotonic() >= deadline or request.abandoned:
-                raise await _refuse(gate, "busy", None, request, reading)
-            await gate.store.sleep(pause_s)
-            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
-            continue
-        elif await gate.still_holds(request.thread_id, reading):
+        elif decision != "wait" and await gate.still_holds(request.thread_id, reading):
             if decision == "observe":
                 return Admission(request, reading, reading.log, reading.frontier.progress)
             raise await _refuse(gate, decision, ticket, request, reading)
-        conflicts += 1
-        if conflicts >= MOST_CONFLICTS and time.monotonic() >= deadline:
+        waiting = decision == "wait"
+        if (waiting and request.abandoned) or not await patience.allows_another(waiting=waiting):
             raise await _refuse(gate, "busy", None, request, reading)
 
 
@@ -302,17 +291,7 @@ async def _refuse(
         reason = "expired"
     accepted = gate.tables.unpack(logged.type, logged.value) if logged else None
     error = refusal(reason, request.kind, request.thread_id, reading.status(), ticket, accepted)
-    name = type(error).__name__
-    events = [
-        tables.log_event(
-            request.thread_id, name, named or None, gate.tables.pack(answer), request.actor
-        )
-        for named, answer in request.answers.items()
-    ]
-    if events and (reading.head or (reading.row.thread.revision and reading.leased)):
-        try:
-            await gate.tables.commit("refusal", events[0], events[1:])
-        except Exception as failure:
-            logger.warning("could not log a refusal on %r: %s", request.thread_id, failure)
-    gate.tell(Event("refused", request.thread_id, name))
+    if request.answers and (reading.head or (reading.row.thread.revision and reading.leased)):
+        await gate.tables.log_refusal(request.thread_id, error, request.answers, request.actor)
+    gate.tell(Event("refused", request.thread_id, type(error).__name__))
     return error

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 import json
-import sys
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
@@ -13,12 +11,13 @@ from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
-from resumegate.engine.calls import Call, Terms, in_progress
+from resumegate.engine.calls import Call, awaited, refuse_async
 from resumegate.engine.errors import Expired, Refused, Unsupported
 from resumegate.engine.failures import revived
-from resumegate.engine.fingerprints import fingerprint, key_of
+from resumegate.engine.fingerprints import fingerprint, identity_key, key_of
 from resumegate.engine.receipts import Receipt
 from resumegate.engine.tables import EXPIRED
+from resumegate.engine.terms import NoEffect, Terms, error_classes
 from resumegate.langgraph.internals import ATTEMPT
 from resumegate.langgraph.running.attempt import Attempt
 from resumegate.langgraph.running.edits import inherited_key
@@ -26,7 +25,6 @@ from resumegate.langgraph.stored.tickets import digest, numbered
 from resumegate.testing import unrecorded_call
 
 T = TypeVar("T")
-NoEffect = type[BaseException] | Sequence[type[BaseException]] | None
 
 
 def once(
@@ -67,60 +65,25 @@ async def aonce(
     return await acall_once(name, call, terms)
 
 
-def error_classes(given: NoEffect) -> tuple[type[BaseException], ...] | None:
-    if given is None:
-        return None
-    classes = (given,) if isinstance(given, type) else tuple(given)
-    if not all(isinstance(each, type) and issubclass(each, BaseException) for each in classes):
-        raise TypeError("no_effect takes exception classes, as in no_effect=(CardDeclined,)")
-    return classes
-
-
 def call_once(name: str, call: Callable[[str], T], terms: Terms) -> T:
-    if inspect.iscoroutinefunction(call):
-        raise TypeError(f"once({name!r}) was given an async function: use `await aonce(...)`")
+    refuse_async(name, call)
     if (attempt := current_attempt()) is None:
         with unrecorded_call(name) as key:
             return call(key)
-    block, handling = attempt.run.gate.store.block, sys.exc_info()[1]
     with _Effect(attempt, name, terms).numbered() as effect:
-        if stored := block(effect.begin()):
+        if stored := attempt.run.gate.store.block(effect.begin()):
             return cast(T, attempt.run.gate.tables.unpack(stored.type, stored.value))
-        calls, key = attempt.run.calls, effect.call.intent.key
-        try:
-            with in_progress(name, key):
-                result = call(key)
-            if inspect.iscoroutine(result):
-                result.close()
-                raise TypeError(f"once({name!r}) got a coroutine: use `await aonce(...)`")
-        except BaseException as error:
-            block(calls.fail(effect.call, error, handling))
-            raise
-        block(calls.end(effect.call, result))
-        return result
+        return attempt.run.calls.make(effect.call, call)
 
 
 async def acall_once(name: str, call: Callable[[str], Awaitable[T] | T], terms: Terms) -> T:
-    async def made(key: str) -> T:
-        called = call(key)
-        return cast(T, await called if inspect.isawaitable(called) else called)
-
     if (attempt := current_attempt()) is None:
         with unrecorded_call(name) as key:
-            return await made(key)
-    handling = sys.exc_info()[1]
+            return await awaited(call(key))
     with _Effect(attempt, name, terms).numbered() as effect:
         if stored := await effect.begin():
             return cast(T, attempt.run.gate.tables.unpack(stored.type, stored.value))
-        calls, key = attempt.run.calls, effect.call.intent.key
-        try:
-            with in_progress(name, key):
-                result = await made(key)
-        except BaseException as error:
-            await calls.fail(effect.call, error, handling)
-            raise
-        await calls.end(effect.call, result)
-        return result
+        return await attempt.run.calls.amake(effect.call, call)
 
 
 def current_attempt() -> Attempt | None:
@@ -129,10 +92,6 @@ def current_attempt() -> Attempt | None:
     except RuntimeError:
         return None
     return attempt
-
-
-def identity_key(thread_id: str, name: str, identity: Any) -> str:
-    return key_of(thread_id, name, fingerprint(identity))
 
 
 class _Effect:

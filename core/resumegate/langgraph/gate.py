@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
@@ -10,9 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from resumegate import _core
-from resumegate.engine import tables
+from resumegate.engine import options, tables
 from resumegate.engine.heartbeat import Heartbeat
 from resumegate.engine.lookups import Lookup
+from resumegate.engine.patience import MOST_CONFLICTS
 from resumegate.engine.refusals import refusal
 from resumegate.engine.status import Event
 from resumegate.engine.tables import AroundStore, Tables, ThreadRow
@@ -23,13 +23,9 @@ from resumegate.langgraph.stored.reading import Reading
 from resumegate.langgraph.stores import store_for
 from resumegate.langgraph.validation import Validator
 
-logger = logging.getLogger("resumegate")
-
 AroundWrite = Callable[
     [str, str, Sequence[Any]], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]
 ]
-
-MOST_CONFLICTS = 100
 
 
 @dataclass(frozen=True)
@@ -61,11 +57,7 @@ class Gate:
         return row.graph in (None, self.settings.name)
 
     def tell(self, event: Event) -> None:
-        if self.settings.on_event:
-            try:
-                self.settings.on_event(event)
-            except Exception:
-                logger.exception("on_event raised")
+        options.tell(self.settings.on_event, event)
 
     async def read(
         self, thread_id: str, tickets: Sequence[str] = (), *, despite_lease: bool = False

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection
 from functools import cache
-from typing import Any
 
 from langgraph.pregel import Pregel
 
 from resumegate.engine.errors import Unsupported
-from resumegate.engine.lookups import Lookup
-from resumegate.engine.status import Event
+from resumegate.engine.options import Lookups, OnEvent, as_lookups, check_times
 from resumegate.engine.tables import AroundStore
 from resumegate.langgraph.app import Gated
 from resumegate.langgraph.gate import AroundWrite, Gate, Settings
@@ -21,7 +19,6 @@ from resumegate.langgraph.replay_safe import ReplaySafe, check_guarded_tools
 from resumegate.langgraph.running.loops import take_over_loops
 from resumegate.langgraph.validation import Validate, Validator, validated
 
-_SHORTEST_LEASE_S, _LONGEST_S = 0.01, 30 * 24 * 3600
 _UNNAMED = "LangGraph"
 
 
@@ -38,9 +35,9 @@ def gated(
     wait_s: float = 30,
     allow_bare: bool = False,
     validate: Validate = None,
-    lookups: Mapping[str, Lookup | Callable[[str], Any]] | None = None,
+    lookups: Lookups | None = None,
     name: str | None = None,
-    on_event: Callable[[Event], object] | None = None,
+    on_event: OnEvent | None = None,
     around_store: AroundStore | None = None,
     around_write: AroundWrite | None = None,
 ) -> Gated:
@@ -63,10 +60,7 @@ def gated(
     """
     options = {key: value for key, value in locals().items() if key != "graph"}
     _check_graph(graph)
-    if not _SHORTEST_LEASE_S <= lease_s <= _LONGEST_S:
-        raise ValueError(f"lease_s must be between {_SHORTEST_LEASE_S} and {_LONGEST_S}")
-    if not 0 <= wait_s <= _LONGEST_S:
-        raise ValueError(f"wait_s must be between 0 and {_LONGEST_S}")
+    check_times(lease_s, wait_s)
     settings = Settings(
         name or (None if graph.name == _UNNAMED else graph.name),
         lease_s,
@@ -74,10 +68,7 @@ def gated(
         ReplaySafe(replay_safe),
         allow_bare,
         Validator.of(graph, validate),
-        {
-            call: lookup if isinstance(lookup, Lookup) else Lookup(lookup)
-            for call, lookup in (lookups or {}).items()
-        },
+        as_lookups(lookups),
         on_event,
         around_store,
         around_write,

@@ -10,7 +10,7 @@ import time
 from resumegate.engine import tables
 from resumegate.engine.database import Statement
 from resumegate.engine.status import Pending, Status, moment
-from resumegate.engine.tables import Thread, ThreadRow
+from resumegate.engine.tables import OURS, Thread, ThreadRow
 from resumegate.langgraph.gate import Gate
 from resumegate.langgraph.stored.progress import Asked, Progress, index_columns
 from resumegate.langgraph.stored.reading import Reading, question_of
@@ -19,24 +19,13 @@ MOST_PENDING = 10_000
 
 _FEW_CHECKPOINTS = 5000
 _SURVEY_EVERY_S = 600
-_OURS = "(graph IS NULL OR graph = ?)"
 
 
 async def stalled(gate: Gate) -> dict[str, Reading]:
     """The longest silent first."""
     await survey(gate)
-    name = gate.settings.name
-    with_open_calls = (
-        "thread_id IN (SELECT thread_id FROM resumegate_receipts WHERE state = 'open')"
-    )
-    unleased = "(phase <> 'running' OR expires_ms <= {now})"
-    rows = [
-        row
-        for where in ("watch IS NOT FALSE", with_open_calls)
-        for row in await gate.tables.threads(f"{where} AND {unleased} AND {_OURS}", name)
-    ]
-    rows.sort(key=lambda row: row[2].thread.expires_ms)
-    readings = {id_: await gate.steady_reading(id_) for id_ in dict.fromkeys(r[0] for r in rows)}
+    watched = await gate.tables.watched(gate.settings.name)
+    readings = {id_: await gate.steady_reading(id_) for id_ in watched}
     return {id_: reading for id_, reading in readings.items() if is_stalled(reading)}
 
 
@@ -58,7 +47,7 @@ async def pending(gate: Gate, limit: int, after: str | Pending | None) -> list[P
     start, beyond = last[:2], ">="
     while len(found) < limit:
         rows = await gate.tables.threads(
-            f"asked_ms IS NOT NULL AND (asked_ms, thread_id) {beyond} (?, ?) AND {_OURS} "
+            f"asked_ms IS NOT NULL AND (asked_ms, thread_id) {beyond} (?, ?) AND {OURS} "
             "ORDER BY asked_ms, thread_id LIMIT ?",
             *(*start, gate.settings.name, limit - len(found)),
         )
@@ -107,7 +96,7 @@ def _pending(gate: Gate, thread: tuple[int, str], asked: Asked, now_ms: int) -> 
 
 
 async def overdue(gate: Gate) -> list[str]:
-    where = f"asked_ms IS NOT NULL AND due_ms <= {{now}} AND {_OURS} ORDER BY asked_ms"
+    where = f"asked_ms IS NOT NULL AND due_ms <= {{now}} AND {OURS} ORDER BY asked_ms"
     return [row[0] for row in await gate.tables.threads(where, gate.settings.name)]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from resumegate import _core
 from resumegate.engine import tables
 from resumegate.engine.errors import Busy, WrongState
-from resumegate.engine.status import LogEntry, Status, moment
+from resumegate.engine.status import LogEntry, Status
 from resumegate.engine.tables import Thread
 from resumegate.langgraph.admission import admit
 from resumegate.langgraph.gate import Gate
@@ -48,28 +48,17 @@ async def note(gate: Gate, request: Request) -> None:
 
 async def answer_log(gate: Gate, thread_id: str) -> list[LogEntry]:
     await gate.read(thread_id)  # It notices a deleted thread.
-    return [
-        LogEntry(moment(at_ms), actor, verdict, ticket, gate.tables.unpack(kind, value))
-        for at_ms, actor, verdict, ticket, kind, value in await gate.tables.whole_log(thread_id)
-    ]
+    return await gate.tables.whole_log(thread_id)
 
 
 async def prune(gate: Gate, older_than_s: float, batch: int) -> int:
     """One short transaction per thread, so that workers never wait long for it."""
-    if not 0 <= older_than_s < 1e12 or batch < 1:
-        raise ValueError("prune needs older_than_s of 0 or more, and a batch of 1 or more")
-    older_than_ms = round(older_than_s * 1000)
-    idle = "? AND NOT pruned AND expires_ms <= {now} - ? ORDER BY thread_id LIMIT ?"
-    pruned, after, beyond = 0, "", ">="
-    while rows := await gate.tables.threads(
-        f"thread_id {beyond} {idle}", after, older_than_ms, batch
-    ):
-        for thread_id, _, row in rows:
-            if not gate.owns(row):
-                continue
-            reading = await gate.read(thread_id)
-            if kept := _core.prune(reading.view(), older_than_ms):
-                guard = tables.swap(thread_id, reading.row.thread, Thread(*kept), pruned=True)
-                pruned += await gate.tables.commit("prune", guard, tables.drop_records(thread_id))
-        after, beyond = rows[-1][0], ">"
+    pruned = 0
+    async for thread_id, row in gate.tables.idle(older_than_s, batch):
+        if not gate.owns(row):
+            continue
+        reading = await gate.read(thread_id)
+        if kept := _core.prune(reading.view(), round(older_than_s * 1000)):
+            guard = tables.swap(thread_id, reading.row.thread, Thread(*kept), pruned=True)
+            pruned += await gate.tables.commit("prune", guard, tables.drop_records(thread_id))
     return pruned

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import os
-import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 from langgraph.types import Command
 
 from resumegate.engine.errors import UnknownTicket
+from resumegate.engine.options import actor
 from resumegate.langgraph.stored.tickets import as_ticket
 
 MOST_ANSWERS = 10_000
-
-_hostname = cache(socket.gethostname)
 
 
 @dataclass
@@ -55,9 +51,8 @@ class Request:
         thread_id = configurable.get("thread_id")
         if thread_id is None:
             raise ValueError('a gated graph needs config={"configurable": {"thread_id": ...}}')
-        actor = (config.get("metadata") or {}).get("answered_by")
-        actor = f"{_hostname()}:{os.getpid()}" if actor is None else str(actor)
-        return cls(kind, str(thread_id), actor, configurable.get("checkpoint_id"))
+        by = actor((config.get("metadata") or {}).get("answered_by"))
+        return cls(kind, str(thread_id), by, configurable.get("checkpoint_id"))
 
     @classmethod
     def from_input(cls, input: Any, config: Mapping[str, Any]) -> Request:

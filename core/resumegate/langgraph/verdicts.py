@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from resumegate.engine import receipts, tables
-from resumegate.engine.calls import are_alike
+from resumegate.engine.calls import compared_with
 from resumegate.engine.database import Statement
 from resumegate.engine.errors import WrongState
 from resumegate.engine.receipts import Receipt
@@ -111,9 +111,7 @@ def _one_of(options: list[Doubted], request: Request, reading: Reading) -> Doubt
 
 
 def _clear_twins(verdict: Verdict, reading: Reading) -> None:
-    """The operator has now compared the held call with the unseen ones that are like it."""
-    known, gate_tables = reading.frontier.receipts, reading.frontier.gate.tables
-    twins = [r for r in known if r.state == "twin" and r.key in verdict.receipts]
-    for receipt in known:
-        if receipt.state == "unseen" and any(are_alike(gate_tables, receipt, t) for t in twins):
-            verdict.receipts[receipt.key] = receipt._replace(state="done")
+    known = reading.frontier.receipts
+    settled = [receipt for receipt in known if receipt.key in verdict.receipts]
+    for seen in compared_with(reading.frontier.gate.tables, settled, known):
+        verdict.receipts[seen.key] = seen

@@ -6,11 +6,9 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 
-from psycopg.rows import tuple_row
-
 from resumegate.engine.database import Row, Statement
 from resumegate.engine.errors import Unsupported
-from resumegate.engine.postgres import BOUND_IDLING, Postgres, dialect, refuse_transaction
+from resumegate.engine.postgres import Postgres, arun_on, run_on
 from resumegate.langgraph.stores.base import Recorder, Store, fenced_write
 
 
@@ -49,29 +47,7 @@ class PostgresStore(Postgres, Store):
 
     async def _run(self, statements: Sequence[Statement], alone: bool = False) -> list[Row]:
         with self.saver._cursor() as cur:
-            cur.row_factory = tuple_row
-            if alone:
-                refuse_transaction(cur.connection)
-
-            def run(statement: Statement) -> list[Row]:
-                try:
-                    cur.execute(dialect(statement.sql), statement.params)
-                finally:
-                    if self.saver.pipe:
-                        self.saver.pipe.sync()
-                return cur.fetchall() if cur.pgresult.nfields else []
-
-            if len(statements) == 1:
-                rows = run(statements[0])
-                if alone:
-                    refuse_transaction(cur.connection)  # Another thread may have begun one since.
-                return rows
-            with cur.connection.transaction():
-                run(BOUND_IDLING)
-                rows = run(statements[0])
-                for statement in statements[1:] if rows[0][0] else ():
-                    run(statement)
-                return rows
+            return run_on(cur, statements, alone, self.saver.pipe)
 
 
 class AsyncPostgresStore(PostgresStore):
@@ -98,26 +74,4 @@ class AsyncPostgresStore(PostgresStore):
 
     async def _run(self, statements: Sequence[Statement], alone: bool = False) -> list[Row]:
         async with self.saver._cursor() as cur:
-            cur.row_factory = tuple_row
-            if alone:
-                refuse_transaction(cur.connection)
-
-            async def run(statement: Statement) -> list[Row]:
-                try:
-                    await cur.execute(dialect(statement.sql), statement.params)
-                finally:
-                    if self.saver.pipe:
-                        await self.saver.pipe.sync()
-                return await cur.fetchall() if cur.pgresult.nfields else []
-
-            if len(statements) == 1:
-                rows = await run(statements[0])
-                if alone:
-                    refuse_transaction(cur.connection)
-                return rows
-            async with cur.connection.transaction():
-                await run(BOUND_IDLING)
-                rows = await run(statements[0])
-                for statement in statements[1:] if rows[0][0] else ():
-                    await run(statement)
-                return rows
+            return await arun_on(cur, statements, alone, self.saver.pipe)
