@@ -115,12 +115,14 @@ def _also_seen(arm: Arm) -> Iterator[Answer]:
 def _conclusion(lines: Sequence[Line]) -> str:
     sentences = []
     for gate, where in (("none", "Without the gate"), (GATE, "Behind the gate")):
-        parts = []
+        parts: list[str] = []
         for name, what in (("race", "racing approvals"), ("kill", "a kill")):
             found = [line.answers[name].finding for line in lines if line.gate == gate]
             if tested := [finding for finding in found if finding not in OPEN]:
-                among = counted(len(tested), "framework")
-                parts.append(f"{what} paid twice in {tested.count(Finding.YES)} of {among}")
+                verb, among = "paid twice", counted(len(tested), "framework")
+                if parts:
+                    verb, among = "did", str(len(tested))
+                parts.append(f"{what} {verb} in {tested.count(Finding.YES)} of {among}")
         if parts:
             sentences.append(f"{where}, {', and '.join(parts)}.")
     answers = [answer for line in lines for answer in line.answers.values()]

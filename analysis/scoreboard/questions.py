@@ -10,7 +10,6 @@ from typing import cast
 
 from resumebench.analysis.history import Role, TrialHistory
 from resumebench.analysis.kinds import crashes
-from resumebench.analysis.kinds.conformance.rules import firings
 from resumebench.analysis.kinds.kill.judge import CONTROL, landing
 from resumebench.analysis.kinds.overhead.judge import OverheadRow
 from resumebench.analysis.kinds.race.judge import NO_OVERLAP
@@ -33,9 +32,13 @@ from resumebench.analysis.stats.latency import show_ms, show_ratio
 _BY_ID = "late-duplicate"
 
 
-def paid_twice(trial: TrialHistory) -> bool:
+def _payments(trial: TrialHistory) -> int:
     """A rejected call is recorded with the answer False, and is no payment."""
-    return sum(e.step == "pay" and e.answer is not False for e in trial.emissions) > 1
+    return sum(e.step == "pay" and e.answer is not False for e in trial.emissions)
+
+
+def paid_twice(trial: TrialHistory) -> bool:
+    return _payments(trial) > 1
 
 
 def answered_next(trial: TrialHistory) -> bool:
@@ -52,8 +55,7 @@ def ran_though_rejected(trial: TrialHistory) -> bool:
     stood = len(rejections) == len(answers) or any(
         call.state and call.state.answers.get("pay") is not True for call in rejections
     )
-    ran = any(e.step == "pay" and e.answer is not False for e in trial.emissions)
-    return bool(rejections) and stood and ran
+    return bool(rejections and stood and _payments(trial))
 
 
 def never_finished(trial: TrialHistory) -> bool:
@@ -62,7 +64,7 @@ def never_finished(trial: TrialHistory) -> bool:
 
 def _story(trial: TrialHistory, *more: str) -> str:
     killed = f'killed at "{place}", then ' if (place := landing(trial)) else ""
-    return killed + "; ".join([*more, f"the ledger has {firings(trial)}"])
+    return killed + "; ".join([*more, f"{counted(_payments(trial), 'payment')} went out"])
 
 
 def _answer(
@@ -162,8 +164,10 @@ def stuck(arm: Arm) -> Answer:
 
 def cost(arm: Arm) -> Answer:
     """Both rows come from the gated cell, in which the two arms take turns."""
-    trials = replace(arm, gate="resumegate").trials(COST)
-    if trials.gap:
+    gated = replace(arm, gate="resumegate")
+    if (lack := gated.trials(RACE).gap) and lack.finding == Finding.UNSUPPORTED:
+        return lack
+    if (trials := gated.trials(COST)).gap:
         return trials.gap
     first = trials.seen[0]
     cell = cast(OverheadRow, first.cell)
@@ -172,10 +176,12 @@ def cost(arm: Arm) -> Answer:
         return untested(f"the timed resumes went wrong: {why}")
     stock = f"{show_ms(cell.stock_p50_ms)} ms"
     added = f"{'−' if cell.added_p50_ms < 0 else '+'}{abs(cell.added_p50_ms):.1f} ms"
+    low, high = cell.p50.ratio_ci or (1, 1)
+    added += ", within noise" if low <= 1 <= high else ""
     ratio = show_ratio(cell.p50.ratio, cell.p50.ratio_ci)
     return Answer(
         finding=Finding.MEASURED,
-        text=f"{stock} without" if arm.gate == "none" else added,
+        text=f"base {stock}" if arm.gate == "none" else added,
         detail=f"the median resume took {show_ms(cell.p50.ms)} ms with the gate, {stock} without",
         tally=counted(cell.samples, "resume") if arm.gate == "none" else f"× {ratio}",
         evidence=first.evidence,
@@ -228,7 +234,7 @@ QUESTIONS = {
     "cost": Question(
         "What does the gate cost?",
         "gate's cost",
-        "The median time of a resume, with and without the gate, measured in turns.",
+        "What it adds to the median time of a resume, which is the base. The two take turns.",
         cost,
     ),
 }

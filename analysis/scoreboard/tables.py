@@ -42,14 +42,14 @@ def terminal_table(board: Board) -> Table:
 def gaps(board: Board) -> Iterator[str]:
     """Why each open answer is so. Rows that share a reason share a sentence."""
     found = [
-        (answer.text, answer.detail, line.label)
+        (answer.text, answer.detail, line.label, QUESTIONS[name].short)
         for line in board.rows
-        for answer in line.answers.values()
+        for name, answer in line.answers.items()
         if answer.finding in OPEN
     ]
     for (text, detail), alike in group_by(found, lambda gap: gap[:2]).items():
-        labels = ", ".join(dict.fromkeys(label for *_, label in alike))
-        yield f"{labels}: {text}, as {' '.join(detail.split()).rstrip('.')}."
+        labels, asked = (", ".join(dict.fromkeys(gap[n] for gap in alike)) for n in (2, 3))
+        yield f"{text.capitalize()} for {labels} ({asked}): {' '.join(detail.split()).rstrip('.')}."
 
 
 def notes(board: Board) -> list[str]:
