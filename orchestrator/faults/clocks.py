@@ -16,6 +16,8 @@ from resumebench.orchestrator.lab import Missed
 from resumebench.scenarios.subjects.interface import Unsupported
 
 _TRIAL_JUMP_S = 3600
+# A jump back lengthens a lease by as much. A client waits that out, unless it is longer than this.
+_LONGEST_OVERRUN_S = 30
 
 # Asks a process that is on the clock how far its time of day is ahead of a clock that cannot jump.
 Witness = Callable[[], float]
@@ -42,11 +44,14 @@ class _Jump(Fault):
 
     @contextmanager
     def _in_force(self, aim: Aim, clock: FakeClock, witness: Witness, on: str) -> Iterator[None]:
+        crew = aim.site.crew
+        if abs(self.by_s) <= _LONGEST_OVERRUN_S:
+            crew.overrun_s = max(crew.overrun_s, abs(self.by_s))
         with _jumped(clock, witness, self.by_s) as seen:
             aim = replace(aim, detail={**aim.detail, "by_s": self.by_s})
             aim.landed(seen, f"the clock of {on} did not jump", on)
             yield
-        aim.site.crew.trial.fault("clock set right", on)
+        crew.trial.fault("clock set right", on)
 
 
 @dataclass(frozen=True)
@@ -58,10 +63,9 @@ class JumpHostClock(_Jump):
         if crew.cell.is_service():
             raise Unsupported("a service's replicas are not started under libfaketime")
         if not crew.changes.get("fake_clock"):
+            crew.lab.once("libfaketime on every host", lambda: _require_everywhere(site))
             crew.changes = {**crew.changes, "fake_clock": True}
-            for host, connection in enumerate(crew.lab.fleet.connections):
-                with _host_clock(site, host) as (clock, witness):
-                    _require(clock, witness, f'on host "{connection.host.name}"')
+            crew.retire_all()  # any that are open are on the true clock
 
     @contextmanager
     def strike(self, aim: Aim) -> Iterator[None]:
@@ -71,12 +75,18 @@ class JumpHostClock(_Jump):
             yield
 
 
+def _require_everywhere(site: Site) -> None:
+    for host, connection in enumerate(site.crew.lab.fleet.connections):
+        with _host_clock(site, host) as (clock, witness):
+            _require(clock, witness, f'on host "{connection.host.name}"')
+
+
 @contextmanager
 def _host_clock(site: Site, host: int) -> Iterator[tuple[FakeClock, Witness]]:
     lab = site.crew.lab
     connection = lab.fleet.connections[host]
     clock = lab.once(("clock", connection), lambda: FakeClock(connection, connection.home))
-    witness = site.new_saboteur(host)
+    witness = site.new_saboteur(host, fake_clock=True)
     try:
         yield clock, lambda: float(witness.call("clock_lead_s").value())
     finally:

@@ -3,14 +3,32 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+
+from pydantic import ValidationInfo
 
 from resumebench.orchestrator.faults.fault import Aim, Fault, Site
-from resumebench.orchestrator.lab import Cell
+from resumebench.orchestrator.lab import Cell, Crew
 from resumebench.orchestrator.lab.lab import SharedStore
 from resumebench.orchestrator.lab.subjects import parse_subject
 from resumebench.scenarios.subjects.catalog import SUBJECTS
-from resumebench.scenarios.subjects.interface import EDITIONS, Unsupported
+from resumebench.scenarios.subjects.interface import EDITIONS, STEPS_BEFORE_QUESTION, Unsupported
+
+SAME = "same"
+
+
+def other_release(typed: str, info: ValidationInfo) -> str:
+    """A bare version, or "latest", is one of the cell's own subject."""
+    typed = typed.strip()
+    if typed.lower() == SAME or "subject" not in info.data:
+        return SAME
+    old = parse_subject(info.data["subject"])
+    if typed.lower() == "latest" or (typed[:1].isdigit() and ".py" not in typed):
+        if old.file:
+            raise ValueError(f'"{typed}" is no version of a file. Give the new subject in full.')
+        typed = f"{old.text.split()[0].partition('==')[0]}=={typed}"
+    if (new := parse_subject(typed)).entry.module != old.entry.module:
+        raise ValueError(f"{new.text} is another framework than {old.text}.")
+    return new.text
 
 
 @dataclass(frozen=True)
@@ -33,8 +51,8 @@ class Terminate(Fault):
 
 @dataclass(frozen=True)
 class Deploy(Terminate):
-    """One step of a rolling deploy: new code sets the store up, and the target is terminated.
-    Every worker that opens from then on runs the new code, beside the old ones that are left."""
+    """A rolling deploy: new code sets the store up, and the target is terminated. Every worker that
+    opens from then on runs the new code, beside the old ones. At the end those are retired too."""
 
     to: str = EDITIONS[0]  # an edition of the bundled workflow, or a subject
 
@@ -56,16 +74,23 @@ class Deploy(Terminate):
     @contextmanager
     def strike(self, aim: Aim) -> Iterator[None]:
         crew = aim.site.crew
-        if self.to in EDITIONS:
-            crew.options = {**crew.options, "edition": self.to}
-        elif crew.changes.get("subject") != self.to:
-            migrating: dict[str, Any] = {"store": SharedStore(crew.store.store), "subject": self.to}
-            crew.lab.dismiss(crew.worker("installer", **migrating))
-            crew.changes = {**crew.changes, "subject": self.to}
+        new = {"options": {"edition": self.to}} if self.to in EDITIONS else {"subject": self.to}
+        if is_new := any(crew.changes.get(key) != value for key, value in new.items()):
+            if "subject" in new:
+                self._migrate(crew)
+            crew.changes = {**crew.changes, **new}
+        old = crew.enlisted() if is_new else []
         with super().strike(replace(aim, detail={**aim.detail, "to": self.to})):
             yield
+        for worker in old:
+            worker.retire()
+
+    def _migrate(self, crew: Crew) -> None:
+        as_if_empty = SharedStore(crew.store.store)
+        crew.lab.dismiss(crew.worker("installer", store=as_if_empty, subject=self.to))
 
 
 def _has_editions(cell: Cell) -> bool:
     bundled = cell.module() is None and parse_subject(cell.subject).entry == SUBJECTS["langgraph"]
-    return bundled and "api" not in cell.options()
+    options = cell.options()
+    return bundled and options["workflow"] in STEPS_BEFORE_QUESTION and "api" not in options

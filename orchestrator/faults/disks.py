@@ -9,6 +9,7 @@ from resumebench.hosts.backends import Unavailable
 from resumebench.hosts.backends.files import FileStore
 from resumebench.hosts.backends.postgres_disk import new_store_on_small_disk, use_up_pages
 from resumebench.hosts.backends.small_disk import SmallDisk
+from resumebench.hosts.remote import small_disk
 from resumebench.orchestrator.faults.fault import Aim, Fault, Site
 from resumebench.orchestrator.faults.stores import own_postgres
 from resumebench.orchestrator.lab import Crew, Missed
@@ -32,14 +33,16 @@ class FillDisk(Fault):
         crew = site.crew
         if crew.cell.is_service():
             raise Unsupported("a service chooses for itself where its store is")
+        if small_disk.holds(crew.store.store.address(crew.lab.fleet.connections[0])):
+            return
         try:
             if crew.cell.backend == "postgres":
-                if not getattr(crew.store.store, "tablespace", ""):
-                    crew.use_own_store(SharedStore(new_store_on_small_disk(own_postgres(site)[0])))
-            elif not isinstance(crew.store.store, _FileOnSmallDisk):
+                crew.use_own_store(SharedStore(new_store_on_small_disk(own_postgres(site)[0])))
+            else:
                 crew.use_own_store(SharedStore(_new_file(crew)))
         except Unavailable as lack:
             raise Unsupported(str(lack)) from None
+        crew.retire_all()  # any that are open are on the other store
 
     @contextmanager
     def strike(self, aim: Aim) -> Iterator[None]:

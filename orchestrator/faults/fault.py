@@ -32,9 +32,9 @@ class Site:
         """A process on the owner's host, which holds relays and locks. Its end undoes them."""
         return self.new_saboteur(self.host)
 
-    def new_saboteur(self, host: int) -> Worker:
+    def new_saboteur(self, host: int, **changes: Any) -> Worker:
         store = SharedStore(self.crew.store.store)  # it makes no tables, so it is not their first
-        saboteur = self.crew.worker("saboteur", host, module=_SABOTEUR, store=store)
+        saboteur = self.crew.worker("saboteur", host, module=_SABOTEUR, store=store, **changes)
         saboteur.retire()
         return saboteur
 

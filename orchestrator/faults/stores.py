@@ -26,8 +26,7 @@ def own_postgres(site: Site) -> tuple[Postgres, ThrowawayServer]:
 
 def lose_connections(crew: Crew) -> None:
     """No worker whose connection is about to break may serve another trial."""
-    for connection in crew.lab.fleet.connections:
-        crew.retire_on(connection.host.name)
+    crew.retire_all()
     crew.lab.dismiss_idle()
 
 

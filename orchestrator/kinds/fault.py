@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, ValidationInfo
 
 from resumebench.analysis.kinds.fault.judge import CONTROL
-from resumebench.orchestrator.faults.deploys import Deploy
+from resumebench.orchestrator.faults.deploys import SAME, Deploy, other_release
 from resumebench.orchestrator.faults.driver import follow
 from resumebench.orchestrator.faults.named import (
     EVERY_FAULT,
@@ -18,7 +18,6 @@ from resumebench.orchestrator.faults.named import (
 )
 from resumebench.orchestrator.faults.schedule import Step, Strike
 from resumebench.orchestrator.kinds.kind import Kind
-from resumebench.orchestrator.kinds.upgrade import SAME, other_release
 from resumebench.orchestrator.lab import Crew, Lab, Trial
 from resumebench.orchestrator.workflow.bundled import BundledKeys
 from resumebench.scenarios.subjects.interface import EDITIONS

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ValidationInfo
+from pydantic import AfterValidator
 
 from resumebench.analysis.history import Due, Role
 from resumebench.errors import CallFailed
+from resumebench.orchestrator.faults.deploys import SAME, other_release
 from resumebench.orchestrator.faults.fault import Aim, Site
 from resumebench.orchestrator.faults.targets import Workers
 from resumebench.orchestrator.faults.workers import Kill
@@ -14,30 +15,13 @@ from resumebench.orchestrator.kinds.conformance.abilities import abilities_of, r
 from resumebench.orchestrator.kinds.kind import Kind
 from resumebench.orchestrator.lab import Cell, Crew, Trial, Worker
 from resumebench.orchestrator.lab.lab import SharedStore
-from resumebench.orchestrator.lab.subjects import parse_subject
 from resumebench.orchestrator.workflow.bundled import APPROVAL, APPROVE
 from resumebench.orchestrator.workflow.client import Client
 from resumebench.scenarios.subjects.abilities import ORDERS, SCHEMAS
 from resumebench.scenarios.subjects.interface import Unsupported
 
-SAME = "same"
 _WORKFLOWS = {"none": "approval", "message": "chat"}
 _FORMER_NAMES = {"total": "amount", "amount": "total"}
-
-
-def other_release(typed: str, info: ValidationInfo) -> str:
-    """A bare version, or "latest", is one of the cell's own subject."""
-    typed = typed.strip()
-    if typed.lower() == SAME or "subject" not in info.data:
-        return SAME
-    old = parse_subject(info.data["subject"])
-    if typed.lower() == "latest" or (typed[:1].isdigit() and ".py" not in typed):
-        if old.file:
-            raise ValueError(f'"{typed}" is no version of a file. Give the new subject in full.')
-        typed = f"{old.text.split()[0].partition('==')[0]}=={typed}"
-    if (new := parse_subject(typed)).entry.module != old.entry.module:
-        raise ValueError(f"{new.text} is another framework than {old.text}.")
-    return new.text
 
 
 class UpgradeCell(Cell):

@@ -25,6 +25,7 @@ class Crew:
         self.trial = trial
         self.options: Mapping[str, Any] = {}  # for every worker, over those of the cell
         self.changes: Mapping[str, Any] = {}  # likewise, to its recipe
+        self.overrun_s = 0.0  # by which a lease may last longer, since a clock has jumped back
         self._own_store = lab.new_store(cell) if cell.needs_own_store() else None
         self._workers: dict[Worker, Recipe | None] = {}  # with its recipe, if it may be used again
         self._counts: Counter[str] = Counter()
@@ -47,6 +48,7 @@ class Crew:
         `changes` are those of `Lab.recipe`."""
         cell, lab = self.cell, self.lab
         changes = {"store": self.store, "options": self.options, **self.changes, **changes}
+        changes["options"] = {**changes["options"], **self.changes.get("options", {})}
         hosts = range(first_host, first_host + min(count, len(lab.fleet.connections)))
         per_host = [lab.recipe(cell, host, **changes) for host in hosts]
         recipes = [per_host[n % len(per_host)] for n in range(count)]
@@ -77,6 +79,13 @@ class Crew:
         for worker in self._workers:
             if worker.host == host:
                 worker.retire()
+
+    def enlisted(self) -> list[Worker]:
+        return list(self._workers)
+
+    def retire_all(self) -> None:
+        for worker in self.enlisted():
+            worker.retire()
 
     def next_instant(self, calls: int = 1) -> int:
         """The earliest instant by which that many calls, sent now, will all have arrived."""

@@ -109,7 +109,7 @@ class Client:
     def attempts(self) -> Iterator[bool]:
         """Paces the tries at one call. The last begins after any lease has run out."""
         lease_s = self.crew.cell.lease_s
-        until_s, tries = time.monotonic() + _PATIENCE * lease_s, 0
+        until_s, tries = time.monotonic() + _PATIENCE * lease_s + self.crew.overrun_s, 0
         while True:
             last = (tries := tries + 1) >= _TRIES and time.monotonic() >= until_s
             yield True

@@ -53,6 +53,7 @@ _CREWAI_ENV: Mapping[str, str | None] = {
     "PYTHON_DOTENV_DISABLED": "1",
     "REDIS_URL": None,  # or it would take its locks there
 }
+_DBOS_ENV = dict.fromkeys(("DBOS__CLOUD", "DBOS__APPVERSION", "DBOS__VMID", "DBOS__APPID"))
 
 SUBJECTS: Mapping[str, Entry] = {
     "langgraph": Entry(
@@ -124,7 +125,14 @@ SUBJECTS: Mapping[str, Entry] = {
         module="resumebench.scenarios.subjects.dbos.subject",
         package="dbos",
         paper_pins={"dbos": "2.27.0"},
-        env=dict.fromkeys(("DBOS__CLOUD", "DBOS__APPVERSION", "DBOS__VMID", "DBOS__APPID")),
+        env=_DBOS_ENV,
+    ),
+    "dbos-queued": Entry(
+        about="DBOS, with each run sent through a queue",
+        module="resumebench.scenarios.subjects.dbos.queued",
+        package="dbos",
+        paper_pins={"dbos": "2.27.0"},
+        env=_DBOS_ENV,
     ),
     "temporal": Entry(
         about="Temporal on a development server, a control",

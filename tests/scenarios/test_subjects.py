@@ -48,6 +48,7 @@ EXPECTED = {
         "crash-resubmit": "once",
         "fork-resent": "once",
     },
+    "dbos-queued": {"crash-continue": "once"},
     "temporal": {
         "race": "once",
         "conflicting-answers": "once",

@@ -5,12 +5,21 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
+from resumebench.analysis.points import Point
 from resumebench.orchestrator.faults import stores, workers
 from resumebench.orchestrator.faults.clients import Interfere
+from resumebench.orchestrator.faults.clocks import JumpHostClock, JumpStoreClock
+from resumebench.orchestrator.faults.deploys import Deploy, Terminate
+from resumebench.orchestrator.faults.disks import FillDisk
+from resumebench.orchestrator.faults.failover import Failover
 from resumebench.orchestrator.faults.fault import Fault
+from resumebench.orchestrator.faults.receiver import Mishandle, SlowReceiver
 from resumebench.orchestrator.lab import Cell
 from resumebench.orchestrator.lab.subjects import parse_subject
+from resumebench.scenarios.receiver.server import Mishap
 from resumebench.scenarios.subjects.catalog import SUBJECTS
+from resumebench.scenarios.subjects.interface import STEPS_BEFORE_QUESTION
+from resumebench.scenarios.subjects.plans import BEHIND_QUESTION
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,16 @@ def _has_workers(cell: Cell) -> bool:
 
 def _is_langgraph(cell: Cell) -> bool:
     return parse_subject(cell.subject).entry is SUBJECTS["langgraph"]
+
+
+def _at_an_effect(side: str) -> Callable[[str], bool]:
+    effects = {*BEHIND_QUESTION, *STEPS_BEFORE_QUESTION["pipeline"]}
+    return lambda text: (point := Point.parse(text)).side == side and point.name in effects
+
+
+def _jump(draw: Random, cell: Cell) -> dict[str, Any]:
+    """Far enough ahead to end a live lease, and no further back than a client can wait out."""
+    return {"by_s": draw.choice([-2, 2]) * min(cell.lease_s, 15.0)}
 
 
 FAULTS: dict[str, Drawn] = {
@@ -80,6 +99,75 @@ FAULTS: dict[str, Drawn] = {
     "container_kill": Drawn(
         workers.KillContainer, "kill the worker's container", weight=0.1, rig="container"
     ),
+    "sigterm": Drawn(
+        Terminate,
+        "send the worker SIGTERM, and SIGKILL {grace_s} s later",
+        lambda draw, cell: {"grace_s": draw.choice([0.005, 0.02, 1.0])},
+        fits=_has_workers,
+    ),
+    "deploy": Drawn(
+        lambda: Deploy(grace_s=0.1),
+        "begin a rolling deploy that adds steps, by terminating the worker as it stands there",
+        weight=0.3,
+        lasts=True,
+        stands=True,
+    ),
+    "receiver_refuses": Drawn(
+        lambda: Mishandle(Mishap.REFUSED),
+        "have the receiver refuse the call",
+        weight=0.5,
+        fits=_has_workers,
+        at=_at_an_effect("before"),
+    ),
+    "receiver_loses_reply": Drawn(
+        lambda: Mishandle(Mishap.LOST),
+        "have the receiver hang up in place of its reply",
+        weight=0.5,
+        fits=_has_workers,
+        at=_at_an_effect("after"),
+    ),
+    "receiver_late": Drawn(
+        SlowReceiver,
+        "have the receiver keep silent until the call times out",
+        weight=0.5,
+        lasts=True,
+        stands=True,
+        fits=_has_workers,
+        at=_at_an_effect("after"),
+    ),
+    "failover_sync": Drawn(
+        lambda: Failover(synchronous=True),
+        "cut a synchronous replica off from Postgres, and then fail over to it",
+        weight=0.03,
+        fits=_has_workers,
+        ends_leases=True,
+    ),
+    "failover_async": Drawn(
+        lambda: Failover(synchronous=False),
+        "cut an asynchronous replica off from Postgres, and then fail over to it",
+        weight=0.1,
+        fits=_has_workers,
+        ends_leases=True,
+        in_all=False,
+    ),
+    "host_clock": Drawn(
+        JumpHostClock,
+        "shift the clock of the worker's host by {by_s} s, and later set it right",
+        _jump,
+        weight=0.2,
+        lasts=True,
+        ends_leases=True,
+    ),
+    "store_clock": Drawn(
+        JumpStoreClock,
+        "shift the clock of Postgres by {by_s} s, and later set it right",
+        _jump,
+        weight=0.2,
+        lasts=True,
+        fits=_has_workers,
+        ends_leases=True,
+    ),
+    "disk_full": Drawn(FillDisk, "fill the store's disk", weight=0.1),
 }
 
 

@@ -4,7 +4,9 @@ import pytest
 
 from resumebench.analysis.kinds.crashes import judge
 from resumebench.hosts.transports.local import LocalHost
+from resumebench.orchestrator.faults.disks import FillDisk
 from resumebench.orchestrator.faults.driver import follow
+from resumebench.orchestrator.faults.failover import Failover
 from resumebench.orchestrator.faults.schedule import (
     GoOn,
     Heal,
@@ -67,6 +69,15 @@ def test_a_fault_can_land_in_a_forced_write_order(play):
     history = play(RunTo("after pay", "behind"), Strike(Raise()), Recover())
     assert landed(history) == ["Raise"]
     assert judge(history).outcome == "duplicated"
+
+
+def test_a_failover_overlaps_a_full_disk_and_a_crash(play):
+    faults = Strike(FillDisk()), GoOn(), Strike(Failover()), Strike(CrashStore())
+    history = play(StopAt("after"), *faults, Recover(), gate="resumegate")
+    if history.unsupported:
+        pytest.skip(history.unsupported)
+    assert landed(history) == ["FillDisk", "Failover", "CrashStore", "promoted", "space freed"]
+    assert judge(history).outcome == "once"
 
 
 def test_a_fault_with_nothing_to_hit_voids_the_trial(play):

@@ -8,7 +8,6 @@ from resumebench.analysis.kinds.fault.judge import DESCRIPTIONS
 from resumebench.hosts.backends.pgbouncer import find_pgbouncer
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.faults.named import FAULTS
-from resumebench.orchestrator.faults.receiver import RECEIVER_FAULTS
 from resumebench.orchestrator.lab.lab import open_lab
 
 SHORT = {"kind": "fault", "workflow": "approval", "lease_s": 0.3, "reps": 1}
@@ -24,21 +23,24 @@ REPEATED_BY_STOCK = {
     "postgres_crash",
     "partition",
 }
+# The others are those of test_deployment_faults.py.
+BASIC = list(FAULTS)[: list(FAULTS).index("sigterm_drains")]
 
 
 @pytest.fixture(scope="module")
 def every_fault(measure, postgres):
     if not find_pgbouncer():
         pytest.skip("needs pgbouncer")
-    plain = measure(**SHORT, backend=["sqlite", "postgres"], gate=["none", "resumegate"])
-    keyed = measure(**SHORT, backend="postgres", gate="resumegate", sink="idempotent")
+    keys = {**SHORT, "fault": BASIC}
+    plain = measure(**keys, backend=["sqlite", "postgres"], gate=["none", "resumegate"])
+    keyed = measure(**keys, backend="postgres", gate="resumegate", sink="idempotent")
     return plain, keyed
 
 
 def ran(summary, gate, lacking=()):
     """The cells of an arm, which must hold a trial of every fault that it can suffer here."""
     cells = [c for c in summary["cells"] if c["gate"] == gate and c["trials"]]
-    assert {cell["fault"] for cell in cells} == set(FAULTS) - {"container_kill", *lacking}
+    assert {cell["fault"] for cell in cells} == set(BASIC) - {"container_kill", *lacking}
     assert [c["fault"] for c in cells if c["landed_trials"] != (c["fault"] != "none")] == []
     return cells
 
@@ -75,7 +77,7 @@ def test_the_table_leads_to_timelines_and_says_how_the_gate_was_used(every_fault
     assert "once()" in section.caption and "replay_safe" in section.caption
     linked = {getattr(entry, "cell", None) for row in section.table.rows for entry in row}
     assert linked - {None} == {cell["cell"] for cell in summary["cells"] if cell["trials"]}
-    assert list(DESCRIPTIONS) == [*FAULTS, *RECEIVER_FAULTS]
+    assert list(DESCRIPTIONS) == list(FAULTS)
 
 
 def test_a_permanent_claim_strands_a_run_that_raised(measure):
@@ -94,10 +96,11 @@ def test_a_users_server_is_never_restarted(measure, postgres, tmp_path):
         theirs = lab.backend("postgres")
         dsn = make_conninfo(**theirs.parts_for(lab.fleet.local_agent()))
         with theirs.session() as session:
-            faults = ["postgres_crash", "drop_after_effect"]
+            faults = ["drop_after_effect", "postgres_crash", "failover_sync", "failover_async"]
+            faults += ["store_clock_ahead", "disk_full"]
             cells = measure({"dsn": dsn}, **SHORT, backend="postgres", fault=faults)["cells"]
             assert session.execute("SELECT 1").fetchone() == (1,)
-    assert [cell["verdict"] for cell in cells] == ["held", "unsupported", "violated"]
+    assert [cell["verdict"] for cell in cells] == ["held", "violated", *["unsupported"] * 5]
 
 
 def test_an_unknown_fault_lists_those_that_exist(cli):
