@@ -232,6 +232,7 @@ def test_ddl_needs_no_langgraph_and_the_rest_names_an_unsupported_one(tmp_path):
     old.mkdir()
     (old / "METADATA").write_text("Name: langgraph\nVersion: 0.6.0\n")
     (tmp_path / "langgraph.py").write_text("raise ImportError")
+    (tmp_path / "app.py").write_text("from resumegate import gated")
 
     def command(*argv):
         argv = [sys.executable, "-m", "resumegate", *argv]

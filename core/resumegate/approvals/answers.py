@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import TracebackType
 from typing import Any
 
+from resumegate.approvals.halts import halted_by
 from resumegate.approvals.holds import Hold, enclosing
 from resumegate.approvals.reading import Reading, ticket_of
 from resumegate.approvals.runs import Request, Runs
@@ -95,8 +96,12 @@ class Answering:
         enclosing.set(self._outer)
         if self._holds.get(self._run_id) is self._hold:
             del self._holds[self._run_id]
-        trouble = self._hold.trouble()
-        await self._hold.release(self._lease, error or trouble)
+        trouble, halt = self._hold.trouble(), halted_by(error)
+        await self._hold.release(self._lease, halt or error or trouble)
+        if halt:
+            if trouble is None or trouble is halt:
+                raise halt from halt.__cause__
+            raise trouble from halt
         if trouble and error is None:
             raise trouble
         # A framework wraps a tool's error in its own, and the caller wants the gate's.

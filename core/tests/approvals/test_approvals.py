@@ -23,6 +23,7 @@ from resumegate import (
     Unsupported,
     WrongState,
 )
+from resumegate.approvals.halts import Halt
 
 
 class Bank:
@@ -124,6 +125,19 @@ def test_a_refusal_that_the_framework_wraps_reaches_the_caller(approvals, bank):
         except Exception as error:
             raise RuntimeError("tool failed") from error
     assert len(bank.paid) == 1
+
+
+def test_an_adapters_halt_becomes_the_tools_error_or_the_doubt(approvals, bank):
+    with pytest.raises(KeyError), approvals.answer("other", "q1", True):
+        raise BaseExceptionGroup(  # noqa: F821
+            "tools", [Halt(KeyError("declined"))]
+        )
+    with pytest.raises(InDoubt) as held, approvals.answer("run", "q1", True):
+        try:
+            approvals.once(None, "c1", bank.time_out)
+        except TimeoutError as error:
+            raise Halt(error) from None
+    assert isinstance(held.value.__cause__, TimeoutError)
 
 
 def test_a_swallowed_failure_of_the_store_leaves_the_answer_unfinished(tmp_path, bank):
