@@ -33,6 +33,7 @@ from resumegate.langgraph.internals import (
 )
 from resumegate.langgraph.running.attempt import Attempt
 from resumegate.langgraph.running.edits import edited_step
+from resumegate.langgraph.running.id_order import IdOrder
 from resumegate.langgraph.running.journal import Change, Journal
 from resumegate.langgraph.stored.progress import Step, as_text, index_columns
 from resumegate.langgraph.stores.base import Store
@@ -60,6 +61,7 @@ class Run:
         """The root loop, if a lone task's output may wait for that checkpoint's commit."""
         self._held: list[Statement] = []
         self._unread = dict(admission.reading.frontier.heads)
+        self.ids = IdOrder(head.checkpoint["id"] for head in self._unread.values() if head)
         self._questions: dict[str, tuple[Store, tuple[Any, ...]]] = {}
         self._rejected: dict[str, BaseException] = {}
         self._failure: BaseException | None = None
@@ -108,6 +110,7 @@ class Run:
         return saved and self.loaded(saved)
 
     def loaded(self, saved: CheckpointTuple) -> CheckpointTuple:
+        self.ids.note(saved.checkpoint["id"])
         if self.with_first_checkpoint:
             # From an edit, 1.2.9 would replay in place instead of branching.
             saved = saved._replace(metadata={**saved.metadata, "source": "loop"})
@@ -129,6 +132,7 @@ class Run:
         self._unread.pop(ns, None)
         step = self.announced.pop(checkpoint["id"], None)
         if self.edited:
+            checkpoint["id"] = self.ids.next_for(checkpoint["id"])
             step = edited_step(self, self.edited, ns, checkpoint, metadata)
         if step is None:
             raise Unsupported("a checkpoint came from outside the run loops that the gate knows")
