@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
+from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
 from pydantic_core import to_jsonable_python
@@ -132,6 +133,8 @@ class Reading(Generic[R, S]):
     # If `row` needs a valid trial: what is written for a cell that has none.
     blanks: Mapping[str, Any] = field(default_factory=dict)
     as_shown: Callable[[TrialHistory], TrialHistory] = lambda trial: trial  # in a timeline
+    # What the terminal prints after the conclusion, given the run folder.
+    afterword: Callable[[S, Path], Iterable[str]] = lambda summary, folder: ()
     continuable: bool = True  # whether `--continue` can complete a run of it
 
 

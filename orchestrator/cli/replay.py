@@ -1,6 +1,8 @@
 """The command `replay`."""
 
 import re
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,18 +13,27 @@ from resumebench.orchestrator.cli import command
 if TYPE_CHECKING:
     from resumebench.analysis.history import TrialHistory
     from resumebench.analysis.run import Run
+    from resumebench.hosts.fleet import Listed
 
 _MOST_EVENTS = 200
 
 
 def replay(
-    folder: command.RunPath,
-    trial: Annotated[
-        str, typer.Argument(metavar="TRIAL", help="Such as c3r0, or a place in the history from 0.")
+    folder: Annotated[
+        Path, typer.Argument(metavar="RUN", help="A run folder, or the file of a shrunk failure.")
     ],
+    trial: Annotated[
+        str,
+        typer.Argument(
+            metavar="TRIAL", help="Of a folder: such as c3r0, or a place in the history from 0."
+        ),
+    ] = "",
     hosts: command.HostsFile = None,
     dsn: command.Dsn = None,
     python: command.Python = None,
+    tries: Annotated[
+        int, typer.Option(min=1, max=1000, help="How many times to run a shrunk failure.")
+    ] = 1,
 ) -> None:
     """Print a recorded trial, run it again, and say whether the outcome is the same."""
     with command.explained_errors():
@@ -35,6 +46,9 @@ def replay(
         from resumebench.orchestrator.plan.scenario import parse_scenario
         from resumebench.orchestrator.run.folder import judging
 
+        if folder.is_file() and not trial:
+            _replay_case(folder, tries, read_hosts(hosts, python), dsn)
+            return
         run = read_run(folder)
         manifest, recorded, fleet = run.manifest, _find(run, trial), read_hosts(hosts, python)
         with judging(folder):
@@ -55,6 +69,40 @@ def replay(
             say(f"A different outcome: {before} then, {after} now.", "bold")
 
 
+def _replay_case(path: Path, tries: int, fleet: "Sequence[Listed]", dsn: str | None) -> None:
+    from resumebench.analysis.kinds.chaos.checker import judge_all
+    from resumebench.orchestrator.cli.printing import say
+    from resumebench.orchestrator.kinds.chaos.case import check_steps, read_case
+    from resumebench.orchestrator.kinds.chaos.cell import SearchKeys
+    from resumebench.orchestrator.kinds.chaos.sentences import sentences
+    from resumebench.orchestrator.kinds.chaos.shrinking import attempt
+    from resumebench.orchestrator.lab.lab import open_passing_lab
+    from resumebench.orchestrator.plan.scenario import parse_scenario
+
+    case = read_case(path)
+    cell, *others = parse_scenario(case.scenario, path.stem, str(path)).cells
+    if others or not isinstance(cell, SearchKeys):
+        raise BadInput(f'{path}: "scenario" must be one cell of a search.')
+    check_steps(case, cell, path)
+    if lack := cell.unsupported():
+        raise BadInput(f"{path}: {lack}.")
+    for number, sentence in enumerate(sentences(case.schedule), 1):
+        say(f"{number}. {sentence}")
+    print()
+    alike = 0
+    with open_passing_lab(fleet, dsn) as lab:
+        for rep in range(tries):
+            again = attempt(lab, cell, case.schedule, rep)
+            if again.history.unsupported:
+                raise BadInput(f"{path} cannot run here: {again.history.unsupported}.")
+            if again.failure:
+                raise InstrumentError(again.history.void)
+            if not rep:
+                _show("Replayed", cell.kind, again.history)
+            alike += judge_all(again.history, cell.judge_run).outcome == case.outcome
+    say(f"The file's outcome, {case.outcome}, came about in {alike} of {tries}.", "bold")
+
+
 def _find(run: "Run", wanted: str) -> "TrialHistory":
     if not run.history:
         raise BadInput("The run has no trials.")
@@ -64,8 +112,9 @@ def _find(run: "Run", wanted: str) -> "TrialHistory":
         return found
     names = [trial.id for _, trial in sorted(run.latest().items())]
     listed = ", ".join(names if len(names) <= 8 else [*names[:4], "...", names[-1]])
+    problem = f'unknown trial "{wanted[:40]}".' if wanted else "Name a trial."
     raise BadInput(
-        f'unknown trial "{wanted[:40]}". The run has {listed} (cell and repetition), '
+        f"{problem} The run has {listed} (cell and repetition), "
         f"or 0 to {len(run.history) - 1} by place in the history."
     )
 

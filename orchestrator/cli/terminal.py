@@ -89,6 +89,8 @@ def show_summary(summary: Summary[Row], folder: Path) -> None:
         table = _gates_side_by_side(summary) or _cell_by_cell(summary)
         print_table(table, key_columns=sum(header in summary.axes for header in table.headers))
     say(f"\n{summary.conclusion}\n", "bold")
+    for line in summary.reading.afterword(summary, folder):
+        say(line)
     if len(hosts := summary.run.manifest.hosts) > 1:
         say(what_they_were(hosts))
     unjudged = with_verdict(summary.cells, Verdict.INCONCLUSIVE, Verdict.UNSUPPORTED)

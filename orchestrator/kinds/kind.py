@@ -1,9 +1,11 @@
 """What a kind of experiment is made of."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Generic, TypeVar
 
+from resumebench.analysis.history import TrialHistory
 from resumebench.orchestrator.lab import Cell, Crew, Lab, Trial
 
 C = TypeVar("C", bound=Cell)
@@ -19,3 +21,6 @@ class Kind(Generic[C]):
     default_reps: int = 10
     # Tables of scenarios/paper/published/ that its report shows beside the measurements.
     cites: tuple[str, ...] = ()
+    # Adds to a trial's history step by step, as shrinking does, and may write in the run folder.
+    # The latest that it gave is recorded, even after Ctrl-C.
+    refine: Callable[[C, TrialHistory, Lab, Path], Iterable[TrialHistory]] = lambda *_: ()

@@ -39,6 +39,15 @@ class Pending:
     def done(self) -> bool:
         return self._record is not None
 
+    @property
+    def method(self) -> str:
+        return str(self._asked["method"])
+
+    @property
+    def stands(self) -> bool:
+        """Whether it has come to a hold, and has not been let go."""
+        return any(hold.ack is not None and not hold.released for hold in self.holds.values())
+
     def wait(self, timeout_s: float | None = None) -> Call:
         """The call's record. Raises if the worker hung, died unasked or lacks the ability."""
         self.until(lambda: self.done, timeout_s)
@@ -138,7 +147,7 @@ class Hold:
     def __init__(self, point: str, settle: bool = False) -> None:
         self.point = point
         self.settle = settle
-        self.waived = False
+        self.waived = self.released = False
         self.pid: int | None = None  # the worker's, on its host
         self.call: Pending | None = None
         self.ack: int | None = None
@@ -160,6 +169,7 @@ class Hold:
     def release(self, *, fail: bool | str = False) -> None:
         """Let the worker go on; with `fail`, by raising an error there. A text says which."""
         assert self.call
+        self.released = True
         self.call.worker.process.send({"ack": self.ack, "fail": fail})
 
     def waive(self) -> None:

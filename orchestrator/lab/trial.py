@@ -3,9 +3,9 @@
 import itertools
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from resumebench.analysis.history import (
     Call,
@@ -17,6 +17,8 @@ from resumebench.analysis.history import (
     trial_id,
 )
 from resumebench.hosts.process import Process
+
+_R = TypeVar("_R", Call, Emission, Due)
 
 
 class Missed(Exception):
@@ -52,6 +54,23 @@ class Ledger:
         return run
 
 
+class _ByRun(Generic[_R]):
+    """An index of a list that only grows, so that a trial may have thousands of runs."""
+
+    def __init__(self, records: list[_R]) -> None:
+        self._records: list[_R] = records
+        self._index: defaultdict[str, list[_R]] = defaultdict(list)
+        self._indexed = 0
+        self._lock = threading.Lock()
+
+    def __call__(self, run: str) -> list[_R]:
+        with self._lock:
+            for record in self._records[self._indexed :]:
+                self._index[record.run].append(record)
+                self._indexed += 1
+            return list(self._index[run])
+
+
 class Trial:
     def __init__(self, cell: int, rep: int, seed: int, ledger: Ledger, idempotent: bool) -> None:
         self.id = trial_id(cell, rep)
@@ -70,6 +89,8 @@ class Trial:
         self._idempotent = idempotent
         self._runs: list[str] = []
         self._dues: list[Due] = []
+        self.calls_of, self.emissions_of = _ByRun(self.calls), _ByRun(self.emissions)
+        self.dues_of = _ByRun(self._dues)
         self._keys: set[str] = set()
         self._tallies: Counter[tuple[str, str]] = Counter()
         self._lock = threading.Lock()
@@ -118,7 +139,7 @@ class Trial:
 
     def fired(self, run: str) -> list[str]:
         """The steps of a run that have emitted so far, once per emission."""
-        return [emission.step for emission in self.emissions if emission.run == run]
+        return [emission.step for emission in self.emissions_of(run)]
 
     def close(self, **ending: Any) -> TrialHistory:
         for run in self._runs:

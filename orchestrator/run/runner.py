@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.kinds.table import reading_of
 from resumebench.analysis.outcomes import Outcome
 from resumebench.analysis.outputs import write_summary
@@ -169,6 +170,15 @@ def _note_setting(lab: Lab, folder: RunFolder) -> None:
     )
 
 
+def _keep(scenario: Scenario, cell: Cell, trial: TrialHistory, lab: Lab, folder: RunFolder) -> None:
+    latest = trial
+    try:
+        for refined in kind_named(scenario.kind).refine(cell, trial, lab, folder.path):
+            latest = refined
+    finally:
+        folder.append(latest)
+
+
 def _run_all(
     scenario: Scenario,
     cells: Sequence[Cell],
@@ -207,7 +217,7 @@ def _run_all(
         schedule.overlapping(untimed, lab.lanes(), lambda slot: run(slot, True)),
         schedule.side_by_side(sleepers, cores, lambda slot: run(slot, True), wanted),
     ):
-        folder.append(result.history)
+        _keep(scenario, slot.cell, result.history, lab, folder)
         watcher.finished(slot.expected_ms())
         if isinstance(result.failure, HostLost):
             return [str(result.failure)]

@@ -37,7 +37,7 @@ class Client:
         """Answer the first open question, by default as the workflow calls for."""
         question = state.questions[0]
         if answer is ...:
-            states = [c.state for c in list(self.crew.trial.calls) if c.run == self.run and c.state]
+            states = [call.state for call in self.crew.trial.calls_of(self.run) if call.state]
             asked = list(dict.fromkeys(s.questions[0] for s in [*states, state] if s.questions))
             answer = self.workflow.answer(state, asked.index(question))
         address = self.workflow.address(question, by_ticket)
@@ -106,6 +106,15 @@ class Client:
             if (state := self.look(workers[0])) and state.status == "in_doubt":
                 return
 
+    def release(self, worker: Worker) -> Pending:
+        """As an operator would, who has asked the receiver which effects have fired."""
+        fired = list(map(self.workflow.as_fired, self.crew.trial.emissions_of(self.run)))
+        return worker.call("release", run=self.run, fired=fired, role=Role.OPERATOR)
+
+    def was_acknowledged(self) -> bool:
+        calls = self.crew.trial.calls_of(self.run)
+        return any(call.method in ("start", "resume") and call.status == "ok" for call in calls)
+
     def attempts(self) -> Iterator[bool]:
         """Paces the tries at one call. The last begins after any lease has run out."""
         lease_s = self.crew.cell.lease_s
@@ -119,9 +128,7 @@ class Client:
 
     def _is_over(self, state: State | None, operator: bool) -> bool:
         if state and state.status == "unknown":
-            # Starting anew would hide that an acknowledged run was lost.
-            requests = [c for c in list(self.crew.trial.calls) if c.method in ("start", "resume")]
-            return any(c.run == self.run and c.status == "ok" for c in requests)
+            return self.was_acknowledged()  # starting anew would hide that the run was lost
         return state is not None and state.status in (
             "finished",
             *([] if operator else ["in_doubt"]),
@@ -133,9 +140,7 @@ class Client:
             workers[0].start(self.run, role=Role.CLIENT).wait()
         elif state.status == "in_doubt":
             if "release" in workers[0].methods:
-                own = [e for e in list(self.crew.trial.emissions) if e.run == self.run]
-                fired = list(map(self.workflow.as_fired, own))
-                workers[0].call("release", run=self.run, fired=fired, role=Role.OPERATOR).wait()
+                self.release(workers[0]).wait()
         elif state.questions:
             gather(self.answer(worker, state, role=Role.CLIENT) for worker in workers)
         else:

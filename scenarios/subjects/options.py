@@ -15,6 +15,7 @@ _NOTES = frozenset(
         "probing",
         "store_timeout_s",
         "subject_module",
+        "unsynced",
     }
 )
 USUAL = {"saver": "sync", "api": "graph", "durability": "default", "pool_size": 0}

@@ -10,8 +10,9 @@ from resumebench.analysis.outcomes import Judgement, Outcome, gravest
 
 Judge = Callable[[TrialHistory], Judgement]
 
+_FORK = "branch_off"
 _REQUESTS = ("start", "resume")
-_BEGIN_ANEW = ("start", "fork")  # after which a finished run may rightly ask again
+_BEGIN_ANEW = ("start", _FORK)  # after which a finished run may rightly ask again
 
 
 def judge(trial: TrialHistory) -> Judgement:
@@ -116,7 +117,7 @@ def _contested(run: TrialHistory) -> tuple[Due, ...]:
 
 def _main_line(run: TrialHistory) -> tuple[Call, ...]:
     """After a fork the state has the fork's answers, which say nothing of the first branch."""
-    if not any(call.method == "fork" for call in run.calls):
+    if not any(call.method == _FORK for call in run.calls):
         return run.calls
     return tuple(
         c.model_copy(update={"state": c.state.model_copy(update={"answers": {}})}) if c.state else c

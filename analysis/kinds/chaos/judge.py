@@ -1,7 +1,10 @@
 """Reads a search: how many runs met which faults, what went wrong, and how small that became."""
 
+import shlex
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.kinds.chaos import checker
@@ -72,12 +75,25 @@ def _conclusion(summary: Summary[ChaosRow]) -> str:
     return " ".join(sentences)
 
 
+def _afterword(summary: Summary[ChaosRow], folder: Path) -> Iterator[str]:
+    """Each shrunk failure, to be pasted into a bug report."""
+    for cell in summary.measured:
+        if shrunk := cell.shrunk:
+            yield f"To reproduce it ({arm_label(cell, summary.axes or ['subject', 'gate'])}):"
+            yield from (f"  {n}. {sentence}" for n, sentence in enumerate(shrunk.sentences, 1))
+            yield f"  Result: {shrunk.evidence}{shrunk.how_often}."
+            if shrunk.ended:
+                yield f"  A smaller case may exist: {shrunk.ended}."
+            yield f"  resumebench replay {shlex.quote(str(folder / shrunk.file))}\n"
+
+
 READING = Reading[ChaosRow, Summary[ChaosRow]](
     tested=_tested,
     untested="no fault landed",
     judge=checker.judge,
     row=_row,
     conclusion=_conclusion,
+    afterword=_afterword,
     columns={
         "runs": lambda cell: f"{sum(cell.run_outcomes.values()):,}",
         "faults": lambda cell: f"{cell.faults_landed:,}",

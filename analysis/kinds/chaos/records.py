@@ -77,6 +77,10 @@ class Shrunk(_Written):
     file: str = ""  # in the run folder, for `replay`
     trial: TrialHistory | None = None  # one in which it failed
 
+    @property
+    def how_often(self) -> str:
+        return f", in {self.reproduced} of {self.tries} tries" if self.tries else ""
+
 
 def schedule_of(trial: TrialHistory) -> Schedule:
     return Schedule.model_validate(trial.measures["schedule"])

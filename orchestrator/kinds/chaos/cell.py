@@ -1,19 +1,29 @@
 """The keys of a search."""
 
-from typing import Annotated, Literal
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
-from resumebench.analysis.history import TrialHistory
+from resumebench.analysis.history import State, TrialHistory
 from resumebench.analysis.kinds.chaos.checker import judge_run
 from resumebench.analysis.kinds.chaos.records import MOST_IN_FLIGHT, MOST_WORKERS
 from resumebench.analysis.outcomes import Judgement
 from resumebench.orchestrator.faults.named import EVERY_FAULT
-from resumebench.orchestrator.kinds.chaos.table import FAULTS, MISBEHAVIOURS
+from resumebench.orchestrator.kinds.chaos.misbehaviour import MISBEHAVIOURS
+from resumebench.orchestrator.kinds.chaos.table import FAULTS
 from resumebench.orchestrator.lab import Lab
 from resumebench.orchestrator.lab.cell import Number, Seconds
-from resumebench.orchestrator.workflow.bundled import BundledKeys, CrashKeys
+from resumebench.orchestrator.workflow.bundled import (
+    APPROVAL,
+    APPROVE,
+    REJECT,
+    Bundled,
+    BundledKeys,
+    CrashKeys,
+)
 from resumebench.orchestrator.workflow.interface import Workflow
+from resumebench.scenarios.subjects.interface import APPROVED_STEP, STEPS_BEFORE_QUESTION
 from resumebench.spelling import choose
 
 
@@ -25,6 +35,8 @@ def _faults(typed: str) -> str:
 
 class SearchKeys(CrashKeys):
     """For any workflow that is searched."""
+
+    kind: ClassVar[str] = "chaos"  # under which `replay` finds this class again
 
     search: Literal["random", "exhaustive"] = "random"
     runs: Annotated[int, Field(ge=1, le=MOST_IN_FLIGHT)] = 20  # in flight at once
@@ -42,6 +54,10 @@ class SearchKeys(CrashKeys):
         """Of the history of one run. It tells a search when to stop, and what to shrink to."""
         return judge_run(run)
 
+    def options(self) -> dict[str, Any]:
+        """No fault cuts the power, and all runs would queue behind each one's fsync."""
+        return {**super().options(), "unsynced": True}
+
     def needs_own_store(self) -> bool:
         return not self.is_service()
 
@@ -49,6 +65,25 @@ class SearchKeys(CrashKeys):
         return 1000 * self.duration_s
 
 
+@dataclass(frozen=True)
+class _TwoApprovals(Bundled):
+    """The answers differ, so that one which reaches the other question shows."""
+
+    def answer(self, state: State, number: int) -> bool:
+        return REJECT if APPROVED_STEP in state.answers else APPROVE
+
+
 class ChaosCell(SearchKeys, BundledKeys):
+    # All but the first three are LangGraph's alone.
+    workflow: Literal[  # type: ignore[assignment]
+        "approval", "pipeline", "tasks", "two_approvals", "unmarked", "catching", "retrying"
+    ] = "approval"
+
+    def bundled(self) -> Bundled:
+        if self.workflow == "two_approvals":
+            return _TwoApprovals(answered={APPROVED_STEP: [APPROVE], "ship": [REJECT]})
+        usual = self.workflow == "tasks" or self.workflow in STEPS_BEFORE_QUESTION
+        return super().bundled() if usual else APPROVAL
+
     def workflow_in(self, lab: Lab) -> Workflow:
         return self.bundled()

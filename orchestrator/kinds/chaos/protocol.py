@@ -3,12 +3,14 @@
 from collections.abc import Callable
 
 from resumebench.orchestrator.kinds.chaos.cell import ChaosCell
+from resumebench.orchestrator.kinds.chaos.search import random_search
+from resumebench.orchestrator.kinds.chaos.shrinking import refine
 from resumebench.orchestrator.kinds.kind import Kind
 from resumebench.orchestrator.lab import Crew, Trial
 from resumebench.scenarios.subjects.interface import Unsupported
 
 # By the key `search`.
-_SEARCHES: dict[str, Callable[[ChaosCell, Crew, Trial], None]] = {}
+_SEARCHES: dict[str, Callable[[ChaosCell, Crew, Trial], None]] = {"random": random_search}
 
 
 def chaos(cell: ChaosCell, crew: Crew, trial: Trial) -> None:
@@ -17,4 +19,4 @@ def chaos(cell: ChaosCell, crew: Crew, trial: Trial) -> None:
     _SEARCHES[cell.search](cell, crew, trial)
 
 
-KIND = Kind(ChaosCell, chaos, default_reps=1)
+KIND = Kind(ChaosCell, chaos, default_reps=1, refine=refine)

@@ -45,6 +45,9 @@ class Drawn:
     ends_leases: bool = False  # a live worker may rightly lose its run, as when a clock jumps
     in_all: bool = True  # False if it is expected to break a sound subject
 
+    def example_settings(self, cell: Cell) -> dict[str, Any]:
+        return self.settings(Random(0), cell)
+
 
 def _has_workers(cell: Cell) -> bool:
     return not cell.is_service()
@@ -171,21 +174,5 @@ FAULTS: dict[str, Drawn] = {
 }
 
 
-@dataclass(frozen=True)
-class Misbehaviour:
-    """A request that a careful client would not send. The method of `Story` with its name does."""
-
-    told: str
-    weight: float = 1
-    needs: str = "resume"  # the subject's method
-    least_request: int = 1  # of the run, before which it makes no sense
-    may_wait: bool = True  # whether a fault may hold it up over later steps
-
-
-MISBEHAVIOURS: dict[str, Misbehaviour] = {
-    "duplicate_answer": Misbehaviour("send the latest answer again"),
-    "conflicting_answer": Misbehaviour("send the opposite answer to the latest question"),
-    "late_answer": Misbehaviour("send the first answer again, without its question's id"),
-    # Were it to arrive after the run's end, it would rightly begin a second run.
-    "new_input": Misbehaviour("send the input again", 1, "start", 0, may_wait=False),
-}
+def hits_every_run(fault: Fault) -> bool:
+    return fault.alone or fault.needs == "lock"

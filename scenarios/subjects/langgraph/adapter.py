@@ -127,6 +127,7 @@ class LangGraph:
         return State("parked" if questions else "finished", questions, **self._progress(values))
 
     def _config(self, run: str, **more: Any) -> dict[str, Any]:
+        langgraph_gate.serve(run)
         config: dict[str, Any] = {"configurable": {"thread_id": run, **more}}
         if self._setup.options.get("crashes"):
             config["max_concurrency"] = _THREADS_FOR_HELD_WRITES

@@ -13,12 +13,17 @@ _NOT_POINTS = frozenset({"read", "setup", "heartbeat", "refusal"})
 _effect: ContextVar[tuple[str, str]] = ContextVar("effect", default=("", ""))
 
 
-def emit_once(probe: Probe, run: str, step: str, answer: Any, idempotent: bool) -> None:
+def serve(run: str) -> None:
+    """The gate's own transactions name no run, and a worker may have many under way."""
+    _effect.set((run, ""))
+
+
+def emit_once(probe: Probe, run: str, step: str, answer: Any, idempotent: bool, **how: Any) -> None:
     from resumegate import once
 
     token = _effect.set((run, step))
     try:
-        once(step, lambda key: probe.emit(run, step, answer, key=key), idempotent=idempotent)
+        once(step, lambda key: probe.emit(run, step, answer, key=key, **how), idempotent=idempotent)
     finally:
         _effect.reset(token)
 

@@ -4,7 +4,7 @@ import contextlib
 import importlib
 
 from resumebench.scenarios.subjects.interface import STEPS_BEFORE_QUESTION, Probe, Setup
-from resumebench.scenarios.subjects.langgraph import workflows
+from resumebench.scenarios.subjects.langgraph import searched, workflows
 from resumebench.scenarios.subjects.langgraph.adapter import LangGraph
 
 
@@ -20,6 +20,8 @@ def preload() -> None:
 
 
 def open(setup: Setup, probe: Probe) -> LangGraph:
+    if setup.options["workflow"] in searched.WORKFLOWS:
+        return searched.open(setup, probe)
     if setup.options["workflow"] not in STEPS_BEFORE_QUESTION or setup.options.get("probing"):
         from resumebench.scenarios.subjects.langgraph import probes
 

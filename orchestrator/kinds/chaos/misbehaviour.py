@@ -1,0 +1,141 @@
+"""Requests that a careful client would not send, and an operator's that come at a bad time."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from resumebench.analysis.history import Due, Role, State
+from resumebench.analysis.kinds.chaos.records import RIVAL
+from resumebench.orchestrator.kinds.chaos.customer import Customer
+from resumebench.orchestrator.kinds.chaos.seats import Request
+from resumebench.orchestrator.lab import Missed, Worker
+from resumebench.orchestrator.lab.calls import Pending
+from resumebench.scenarios.subjects.interface import APPROVED_STEP
+
+_STEWARD = "steward"  # an operator who tidies up, and has no doubt to settle
+_FORK = "fork"  # the answer on a fork, and the name of its branch
+
+
+@dataclass(frozen=True)
+class Misbehaviour:
+    request: Callable[[Customer], Request]  # raises Missed where it would make no sense
+    told: str
+    needs: str = "resume"  # the subject's method
+    weight: float = 1
+    least_request: int = 1  # of the run, before which it makes no sense
+    takes_faults: bool = True
+    options: Mapping[str, Any] = field(default_factory=dict)  # of the worker that gets it
+    # What follows its reply. A request that is given here is sent, and its reply awaited.
+    then: Callable[[Customer], Request | None] = lambda customer: None
+
+
+def _asked(customer: Customer, place: int) -> State:
+    if not customer.asked:
+        raise Missed("no question had been asked")
+    return customer.asked[place]
+
+
+def _duplicate(customer: Customer) -> Request:
+    asked = _asked(customer, -1)
+    return lambda worker: customer.client.answer(worker, asked, role=Role.DUPLICATE)
+
+
+def _conflicting(customer: Customer) -> Request:
+    client, asked = customer.client, _asked(customer, -1)
+    answer = client.workflow.answer(asked, len(customer.asked) - 1)
+    carried = any(due.answers is not None for due in client.workflow.dues(client.run))
+    if not (isinstance(answer, bool) and carried):
+        raise Missed("the workflow has no opposite answer whose effects are known")
+    return lambda worker: client.answer(worker, asked, not answer, role=RIVAL)
+
+
+def _late(customer: Customer) -> Request:
+    asked = _asked(customer, 0)
+    return lambda w: customer.client.answer(w, asked, by_ticket=False, role=Role.DUPLICATE)
+
+
+def _new_input(customer: Customer) -> Request:
+    """Once an approved step is stored, new input rightly asks for another."""
+    moving = [call for call in customer.open_calls if not call.stands]
+    state = customer.state(afresh=True)
+    if moving or not state or state.status in ("unknown", "finished") or state.answers:
+        raise Missed("the run was not known to be unfinished")
+    return lambda worker: worker.start(customer.run, role=Role.REPEAT)
+
+
+def _call(customer: Customer, method: str, **args: Any) -> Request:
+    def request(worker: Worker) -> Pending:
+        return worker.call(method, run=customer.run, role=_STEWARD, **args)
+
+    return request
+
+
+def _fork(customer: Customer) -> Request:
+    question = _asked(customer, 0).questions[0]
+    if not (state := customer.state()) or state.status != "finished":
+        raise Missed("the run had not finished")
+    return _call(customer, "branch_off", question=question, answer=_FORK)
+
+
+def _fork_again(customer: Customer) -> Request | None:
+    trial = customer.client.crew.trial
+    sent = [call for call in trial.calls_of(customer.run) if call.method == "branch_off"]
+    if sent and sent[-1].status == "ok":
+        trial.expect(Due(run=customer.run, branch=_FORK, step=APPROVED_STEP, answers=(_FORK,)))
+    return _call(customer, "branch_off", **sent[-1].args) if sent else None
+
+
+def _withdraw(customer: Customer) -> Request:
+    return _call(customer, "withdraw", question=_asked(customer, -1).questions[0])
+
+
+def _recover(customer: Customer) -> Request:
+    """Only a step that the old code began: the old code must be able to finish the run."""
+    calls, state = customer.client.crew.trial.calls_of(customer.run), customer.state()
+    if not state or state.status not in ("running", "in_doubt"):
+        raise Missed("the run was not cut short")
+    if any(call.role == Role.REPEAT for call in calls) or not customer.asked:
+        raise Missed("the run may not have come to its question")
+    return lambda worker: worker.recover(customer.run, role=Role.RECOVERER)
+
+
+def _deploy(change: str, told: str) -> Misbehaviour:
+    told = f"recover the run in a worker whose code {told}"
+    return Misbehaviour(_recover, told, "change", takes_faults=False, options={"change": change})
+
+
+MISBEHAVIOURS: dict[str, Misbehaviour] = {
+    "duplicate_answer": Misbehaviour(_duplicate, "send the latest answer again"),
+    "conflicting_answer": Misbehaviour(_conflicting, "send the opposite of the latest answer"),
+    "late_answer": Misbehaviour(_late, "send the first answer again, without its question's id"),
+    # Held up until the run has ended, it would rightly begin a second one.
+    "new_input": Misbehaviour(
+        _new_input, "send the input again", "start", least_request=0, takes_faults=False
+    ),
+    "fork": Misbehaviour(
+        _fork,
+        "fork the run at its first question, and send that fork again",
+        "branch_off",
+        weight=0.5,
+        least_request=1000,
+        takes_faults=False,
+        then=_fork_again,
+    ),
+    "prune": Misbehaviour(
+        lambda customer: _call(customer, "prune"),
+        "prune the records of all runs that have ended",
+        "prune",
+        least_request=0,
+        takes_faults=False,
+    ),
+    "withdraw": Misbehaviour(
+        _withdraw,
+        "withdraw the latest answer, and send the opposite",
+        "withdraw",
+        takes_faults=False,
+        then=_conflicting,
+    ),
+    "node_renamed": _deploy("renamed", "has another name for the node that pays"),
+    "edges_changed": _deploy("rewired", "has other edges to the node that pays"),
+    "once_added": _deploy("marked", "has its effects in once(), and calls its nodes replay-safe"),
+}

@@ -1,0 +1,146 @@
+"""Makes a failure small: drops runs, steps and workers for as long as the outcome recurs."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from resumebench.analysis.history import TrialHistory, group_by
+from resumebench.analysis.kinds.chaos.checker import by_run, judge_all
+from resumebench.analysis.kinds.chaos.records import Schedule, Shrunk, schedule_of, taken_in
+from resumebench.analysis.labels import counted
+from resumebench.analysis.outcomes import VIOLATIONS, Judgement
+from resumebench.analysis.outputs import replace_file
+from resumebench.errors import HostLost
+from resumebench.orchestrator.kinds.chaos.case import Case
+from resumebench.orchestrator.kinds.chaos.cell import SearchKeys
+from resumebench.orchestrator.kinds.chaos.reductions import smaller, with_runs, without
+from resumebench.orchestrator.kinds.chaos.search import follow
+from resumebench.orchestrator.kinds.chaos.sentences import sentences
+from resumebench.orchestrator.lab import Lab
+from resumebench.orchestrator.lab.run_trial import TrialResult, run_trial
+
+_HITS, _TRIES = 2, 3  # a smaller schedule is taken if it fails in that many of that many tries
+_LAST_TRIES = 10  # of the smallest, to say how often it fails
+_SHARE_FOR_SHRINKING = 0.75  # of the time; the rest is for those
+_MOST_SUSPECTS = 3
+_INTERRUPTED = "shrinking was interrupted"
+
+
+def attempt(lab: Lab, cell: SearchKeys, schedule: Schedule, rep: int = 0) -> TrialResult:
+    return run_trial(lab, lambda cell, crew, _: follow(schedule, cell, crew), cell, rep=rep)
+
+
+def refine(cell: SearchKeys, trial: TrialHistory, lab: Lab, folder: Path) -> Iterator[TrialHistory]:
+    """The trial with ever smaller schedules, each of which is in the folder by then."""
+    if cell.search != "random" or not trial.runs:
+        return
+    found = judge_all(trial, cell.judge_run)
+    if found.outcome not in VIOLATIONS:
+        return
+    # One failure of each sort is shrunk for a cell, however many of its trials meet it.
+    if lab.once(("shrunk", cell, found.outcome), lambda: trial.id) != trial.id:
+        return
+    name = f"shrunk-{trial.id}.json"
+    for shrunk in _Shrinker(lab, cell, trial, found).shrink():
+        replace_file(folder / name, Case.of(cell, shrunk.outcome, shrunk.schedule).as_text())
+        written = shrunk.model_copy(update={"file": name}).as_json()
+        yield trial.model_copy(update={"measures": {**trial.measures, "shrunk": written}})
+
+
+class _Shrinker:
+    def __init__(self, lab: Lab, cell: SearchKeys, trial: TrialHistory, found: Judgement) -> None:
+        self._lab, self._cell, self._trial, self._found = lab, cell, trial, found
+        self._began_s = time.monotonic()
+        self._best = self._whole = schedule_of(trial)
+        self._sample: TrialHistory | None = None
+        self._tried: set[str] = set()
+
+    def shrink(self) -> Iterator[Shrunk]:
+        yield self._result(_INTERRUPTED)
+        candidates = itertools.chain(self._guesses(), smaller(self._best))
+        while candidate := next(filter(self._recurs, self._in_time(candidates)), None):
+            self._best, candidates = candidate, smaller(candidate)
+            yield self._result(_INTERRUPTED)
+        ended = "" if self._has_time(_SHARE_FOR_SHRINKING) else "shrink_s ran out"
+        yield self._result(ended)
+        hits = 0
+        for tries in range(1, _LAST_TRIES + 1):
+            if not self._has_time(1):
+                return
+            self._say(f"replaying it, {tries} of {_LAST_TRIES}")
+            hits += self._fails(self._best)
+            yield self._result(ended, reproduced=hits, tries=tries)
+
+    def _guesses(self) -> Iterator[Schedule]:
+        """A run that failed, alone. Then with the runs whose faults landed while it was going."""
+        trial, whole = self._trial, self._whole
+        taken = taken_in(trial)
+        landed = group_by((one for one in taken if not one.missed), lambda one: one.run)
+        steps = dict(zip(trial.runs, whole.runs, strict=True))
+        outcome, judge = self._found.outcome, self._cell.judge_run
+        failed = [run for run in by_run(trial) if judge(run).outcome == outcome]
+        failed.sort(key=lambda run: len(landed.get(run.runs[0], ())) or float("inf"))
+        for run in (one.runs[0] for one in failed[:_MOST_SUSPECTS]):
+            kept, places = steps[run], {one.step for one in landed.get(run, ())}
+            for place in reversed(range(len(kept))):
+                kept = kept if place in places else without(kept, place)
+            yield Schedule(runs=(kept,))
+            yield Schedule(runs=(steps[run],))
+        requests = [call for call in failed[0].calls if call.method != "inspect"]
+        from_ns, until_ns = requests[0].began_ns, max(call.ended_ns for call in requests)
+        near = {one.run for one in taken if one.from_ns <= until_ns and from_ns <= one.until_ns}
+        near.add(failed[0].runs[0])
+        yield with_runs(whole, tuple(steps[run] for run in trial.runs if run in near))
+
+    def _in_time(self, candidates: Iterator[Schedule]) -> Iterator[Schedule]:
+        return itertools.takewhile(lambda _: self._has_time(_SHARE_FOR_SHRINKING), candidates)
+
+    def _recurs(self, candidate: Schedule) -> bool:
+        if (key := candidate.model_dump_json()) in self._tried:
+            return False
+        self._tried.add(key)
+        self._say(f"trying {_size(candidate)}")
+        before, hits, misses = self._sample, 0, 0
+        # One run has nothing to race with but its own steps, so a second try would only repeat.
+        allowed = _TRIES - _HITS if len(candidate.runs) > 1 or before is None else 0
+        while hits < _HITS and misses <= (allowed or hits):
+            failed = self._fails(candidate)
+            hits, misses = hits + failed, misses + (not failed)
+        if hits < _HITS:
+            self._sample = before
+        return hits == _HITS
+
+    def _fails(self, schedule: Schedule) -> bool:
+        result = attempt(self._lab, self._cell, schedule)
+        if isinstance(result.failure, HostLost):
+            raise result.failure
+        found = judge_all(result.history, self._cell.judge_run)
+        if failed := found.outcome == self._found.outcome:
+            self._sample = result.history
+        return failed
+
+    def _has_time(self, share: float) -> bool:
+        return time.monotonic() - self._began_s < share * self._cell.shrink_s
+
+    def _say(self, doing: str) -> None:
+        left_s = max(0, self._began_s + self._cell.shrink_s - time.monotonic())
+        smallest = f"{self._found.outcome} with {_size(self._best)}"
+        self._lab.progress(f"shrinking: {smallest}; {doing} ({left_s:.0f} s left)")
+
+    def _result(self, ended: str, **counts: int) -> Shrunk:
+        found = judge_all(self._sample, self._cell.judge_run) if self._sample else self._found
+        return Shrunk(
+            schedule=self._best,
+            outcome=found.outcome,
+            evidence=found.evidence,
+            sentences=sentences(self._best),
+            ended=ended,
+            trial=self._sample,
+            reproduced=counts.get("reproduced", 0),
+            tries=counts.get("tries", 0),
+        )
+
+
+def _size(schedule: Schedule) -> str:
+    return f"{counted(schedule.steps, 'step')} in {counted(len(schedule.runs), 'run')}"

@@ -1,0 +1,41 @@
+"""What the runs of one search share: its workers, and the log of what was done to them."""
+
+import threading
+import time
+from typing import Any
+
+from resumebench.analysis.kinds.chaos.records import Taken
+from resumebench.orchestrator.kinds.chaos.seats import Seats
+from resumebench.orchestrator.lab import Crew
+
+_NEVER_NS = 2**62
+
+
+class Stage:
+    def __init__(self, crew: Crew, workers: int) -> None:
+        self.crew, self.seats = crew, Seats(crew, workers)
+        # How long to wait for a call that may be waiting for a worker that a fault holds up.
+        self.patience_s = 2 * crew.cell.lease_s + 2 + crew.cell.node_ms / 1000
+        self.stopping = threading.Event()  # no more steps, but the runs under way are finished
+        self.aborted = threading.Event()  # no more requests either
+        self.whole_store = threading.Lock()  # for a fault that hits every run
+        self.left_out: dict[str, str] = {}  # the faults that do not fit, with the reason
+        self.taken: list[dict[str, Any]] = []
+        self.ending_leases: list[dict[str, Any]] = []  # those of `taken` that do
+        # What the subject offers.
+        self.methods = self.seats.shared().open().methods
+        crew.trial.measures |= {"taken": self.taken, "lease_s": crew.cell.lease_s}
+
+    def now_ns(self) -> int:
+        return time.monotonic_ns() - self.crew.trial.began_ns
+
+    def log(self, **fields: Any) -> dict[str, Any]:
+        """A `Taken` that begins now. Its step fills in how and when it ended."""
+        taken = Taken(from_ns=self.now_ns(), until_ns=_NEVER_NS, **fields).as_json()
+        self.taken.append(taken)
+        if fields.get("ends_leases"):
+            self.ending_leases.append(taken)
+        return taken
+
+    def close(self, taken: dict[str, Any], missed: str = "") -> None:
+        taken |= {"until_ns": self.now_ns(), **({"missed": missed} if missed else {})}
