@@ -73,7 +73,7 @@ def test_every_named_fault_is_tried():
     assert {*EXPECTED, *ON_POSTGRES} == set(names[names.index("sigterm_drains") :])
 
 
-@pytest.mark.parametrize(("arm", "gate"), enumerate(["none", "resumegate"]))
+@pytest.mark.parametrize(("arm", "gate"), [(0, "none"), (1, "resumegate")])
 def test_each_fault_lands_with_its_known_outcome(on_sqlite, arm, gate):
     found = {name: cell["outcomes"] for name, cell in cells(on_sqlite, gate).items()}
     assert found == {name: {outcomes[arm]: 1} for name, outcomes in EXPECTED.items()}
