@@ -55,6 +55,41 @@ _CREWAI_ENV: Mapping[str, str | None] = {
 }
 _DBOS_ENV = dict.fromkeys(("DBOS__CLOUD", "DBOS__APPVERSION", "DBOS__VMID", "DBOS__APPID"))
 
+# No cloud SDK may look for credentials, in the user's files or at a metadata address.
+_AGENT_ENV: Mapping[str, str | None] = {
+    "AGENT_FRAMEWORK_FEATURE_MASK_DISABLED": "true",
+    "AGENT_FRAMEWORK_USER_AGENT_DISABLED": "true",
+    "AGNO_TELEMETRY": "false",
+    "AWS_ACCESS_KEY_ID": "unused",
+    "AWS_CONFIG_FILE": "{scratch}/absent",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_PROFILE": None,
+    "AWS_SECRET_ACCESS_KEY": "unused",
+    "AWS_SESSION_TOKEN": None,
+    "AWS_SHARED_CREDENTIALS_FILE": "{scratch}/absent",
+    "CLOUDSDK_CONFIG": "{scratch}/absent",
+    "ENABLE_INSTRUMENTATION": "false",  # Microsoft Agent Framework's
+    "GOOGLE_API_KEY": "unused",
+    "GOOGLE_APPLICATION_CREDENTIALS": None,
+    "GOOGLE_CLOUD_AGENT_ENGINE_ID": None,
+    "GOOGLE_GENAI_USE_ENTERPRISE": "false",
+    "GOOGLE_GENAI_USE_VERTEXAI": None,
+    "NO_GCE_CHECK": "true",
+    "OPENAI_AGENTS_DISABLE_TRACING": "true",
+    "OPENAI_API_KEY": "unused",
+    "PYDANTIC_AI_NO_BANNER": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+}
+
+
+def _agent(about: str, module: str, pin: str, backends: tuple[str, ...], *more: str) -> Entry:
+    """None of these is in the paper, so each is pinned as last tested."""
+    package, _, version = pin.partition("==")
+    module = f"resumebench.scenarios.subjects.agents.{module}"
+    gates = ("none", "resumegate")
+    return Entry(about, module, package, more, {package: version}, backends, gates, _AGENT_ENV)
+
+
 SUBJECTS: Mapping[str, Entry] = {
     "langgraph": Entry(
         about="LangGraph on its own SQLite and Postgres savers",
@@ -119,6 +154,42 @@ SUBJECTS: Mapping[str, Entry] = {
         paper_pins={"autogen-agentchat": "0.7.5"},
         backends=("files",),
         question_ids=False,
+    ),
+    "pydantic-ai": _agent(
+        "Pydantic AI with a ConversationStore",
+        "pydantic_ai",
+        "pydantic-ai-slim==2.82.0",
+        ("sqlite",),
+    ),
+    "openai-agents": _agent(
+        "The OpenAI Agents SDK with a stored RunState and a SQLiteSession",
+        "openai_agents",
+        "openai-agents==0.28.0",
+        ("files",),
+    ),
+    "adk": _agent(
+        "Google's ADK, resumable, on SqliteSessionService", "adk", "google-adk==2.17.1", ("sqlite",)
+    ),
+    "strands": _agent(
+        "Strands Agents with SnapshotSessionManager",
+        "strands",
+        "strands-agents==1.70.0",
+        ("files",),
+    ),
+    "agno": _agent(
+        "Agno on its own SQLite and Postgres databases",
+        "agno",
+        "agno==3.1.10",
+        ("sqlite", "postgres"),
+        "sqlalchemy[asyncio]",
+        "aiosqlite",
+        "psycopg[binary,pool]",
+    ),
+    "agent-framework": _agent(
+        "Microsoft Agent Framework: an agent in a workflow, with FileCheckpointStorage",
+        "agent_framework",
+        "agent-framework-core==1.26.0",
+        ("files",),
     ),
     "dbos": Entry(
         about="DBOS, a control",

@@ -22,10 +22,13 @@ USUAL = {"saver": "sync", "api": "graph", "durability": "default", "pool_size": 
 
 
 def require_supported(
-    setup: Setup, workflows: Collection[str], heeded: Collection[str] = ()
+    setup: Setup,
+    workflows: Collection[str],
+    heeded: Collection[str] = (),
+    gates: Collection[str] = (),
 ) -> None:
-    """Raise Unsupported for a gate, for any other workflow, and for any option not `heeded`."""
-    if setup.gate != "none":
+    """Raise Unsupported for any other gate or workflow, and for any option not `heeded`."""
+    if setup.gate not in ("none", *gates):
         raise Unsupported(f"{setup.gate} does not fit this subject")
     if setup.options["workflow"] not in workflows:
         raise Unsupported(f'the subject has no workflow "{setup.options["workflow"]}"')

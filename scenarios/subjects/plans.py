@@ -29,9 +29,12 @@ _STEPS = {
 }
 
 
-def steps_of(setup: Setup, extra_workflows: Collection[str]) -> tuple[str, ...]:
+def steps_of(
+    setup: Setup, extra_workflows: Collection[str], gates: Collection[str] = ()
+) -> tuple[str, ...]:
     """Raises Unsupported unless the subject can run the cell as it is labelled."""
-    require_supported(setup, {*STEPS_BEFORE_QUESTION, *extra_workflows}, ("question", "schema"))
+    workflows = {*STEPS_BEFORE_QUESTION, *extra_workflows}
+    require_supported(setup, workflows, ("question", "schema"), gates)
     steps = _STEPS[setup.options["workflow"]]
     if setup.options.get("question", True):
         return steps
@@ -55,15 +58,18 @@ class Effects:
     run: str
     branch: str = ""
 
-    def perform(self, step: str, answer: Any = None, node_ms: float | None = None) -> None:
-        """`node_ms` is for a step that runs in another worker than the one given the answer."""
+    def perform(
+        self, step: str, answer: Any = None, node_ms: float | None = None, key: str | None = None
+    ) -> None:
+        """`node_ms` is for a step that runs in another worker than the one given the answer, and
+        `key` for one whose idempotency key comes from the gate."""
         if step in BEHIND_QUESTION:
             self.probe.point(self.run, "answer accepted")
             if node_ms is None:
                 self.probe.work(self.run)
             elif node_ms:
                 time.sleep(node_ms / 1000)
-        key = "/".join(filter(None, (self.run, self.branch, step)))
+        key = key or "/".join(filter(None, (self.run, self.branch, step)))
         self.probe.emit(self.run, step, answer, branch=self.branch, key=key)
 
     @contextmanager

@@ -14,7 +14,8 @@ from resumebench.orchestrator.lab.lab import open_lab
 from resumebench.orchestrator.lab.run_trial import run_trial
 from resumebench.scenarios.subjects.catalog import SUBJECTS
 
-FRAMEWORKS = [name for name in SUBJECTS if name != "langgraph"]
+# The agents have a file of their own.
+FRAMEWORKS = [n for n, e in SUBJECTS.items() if n != "langgraph" and ".agents." not in e.module]
 EVERYWHERE = {"cold-restart": "once", "second-answer": "once", "two-questions": "once"}
 # A long step, so that racers meet in it on a busy machine too.
 RACING = {

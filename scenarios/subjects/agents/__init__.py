@@ -1,0 +1,1 @@
+"""Frameworks of tool-calling agents as subjects, on one base."""

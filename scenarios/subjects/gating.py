@@ -1,0 +1,183 @@
+"""Puts any subject but LangGraph behind `resumegate.Approvals`, as the gate's recipes advise.
+
+def open(setup, probe):
+    gate = open_gate(setup, probe)          # None without a gate
+    subject = Framework(setup, probe, gate)  # which puts its effects through gate.approvals
+    return gate.around(subject) if gate else subject
+"""
+
+import contextlib
+import importlib
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+from resumebench.scenarios.subjects.interface import (
+    Probe,
+    Refusal,
+    Setup,
+    State,
+    Subject,
+    Unsupported,
+)
+from resumebench.scenarios.subjects.plans import Effects
+
+INPUT = "input"  # the input goes through the gate too, as the answer to a question of this id
+
+# Reads change nothing, and the others come at no fixed place in a run.
+_NOT_POINTS = frozenset({"read", "setup", "heartbeat", "refusal"})
+
+_run: ContextVar[str | None] = ContextVar("gated_run", default=None)
+
+
+def preload_gate(adapter: str) -> None:
+    """Import an adapter before the fork. One that cannot load fails later, where it is used."""
+    with contextlib.suppress(Exception):
+        importlib.import_module(f"resumegate.adapters.{adapter}")
+        importlib.import_module("resumegate").Approvals  # noqa: B018
+
+
+def open_gate(setup: Setup, probe: Probe) -> "Gate | None":
+    return Gate(setup, probe) if setup.gate == "resumegate" else None
+
+
+class Gate:
+    """`approvals` is in the subject's Postgres, or else in a file beside its store."""
+
+    def __init__(self, setup: Setup, probe: Probe) -> None:
+        from resumegate import Approvals
+
+        self._probe = probe
+        self.idempotent = bool(setup.options.get("idempotent"))  # whether the receiver is
+        # The gate would switch a shared SQLite file to WAL, and so change the framework's speed.
+        ending = {"files": "/gate.sqlite", "sqlite": ".gate"}.get(setup.backend, "")
+        self.approvals = Approvals(
+            setup.address + ending,
+            lease_s=setup.options["lease_s"],
+            around_store=self._around_store if setup.options.get("crashes") else None,
+        )
+
+    def around(
+        self,
+        subject: Subject,
+        step_of: Callable[[str], str] = str,
+        result_of: Callable[[str], Any] = lambda name: None,
+    ) -> "Gated":
+        """From the name of a `once` call, the step that it emits and the result that it gives."""
+        return Gated(subject, self.approvals, step_of, result_of)
+
+    def perform(self, effects: Effects, step: str, answer: Any = None) -> None:
+        """Perform a step inside `once`, under the key that the gate gives it."""
+        from resumegate import current_call
+
+        call = current_call()
+        if call is None:
+            raise RuntimeError(f"{step} is about to run outside the gate")
+        effects.perform(step, answer, key=call.key)
+
+    def _around_store(self, name: str) -> contextlib.AbstractContextManager[None]:
+        if name in _NOT_POINTS or (run := _run.get()) is None:
+            return contextlib.nullcontext()
+        return Effects(self._probe, run).operation(f"gate {name}")
+
+
+class Gated:
+    """Each request runs in an `answer` block, and recovery sends the unfinished answer again.
+
+    The subject's `resume` must raise Refusal for a question that is not open in its store.
+    """
+
+    def __init__(
+        self,
+        subject: Subject,
+        approvals: Any,
+        step_of: Callable[[str], str],
+        result_of: Callable[[str], Any],
+    ) -> None:
+        self._subject, self._approvals = subject, approvals
+        self._step_of, self._result_of = step_of, result_of
+
+    def abilities(self) -> Any:
+        """What a framework documents excuses nothing behind the gate."""
+        own = self._subject.abilities()  # type: ignore[attr-defined]
+        lacks = {"fork": "the gate gives each question one answer"}
+        lacks |= {name: why for name, why in own.lacks.items() if name != "question_ids"}
+        return replace(own, documented={}, lacks=lacks)
+
+    def start(self, run: str) -> State:
+        with self._answering(run, INPUT, None):
+            state = self._subject.inspect(run)
+            return self._go_on(
+                run, self._subject.start(run) if state.status == "unknown" else state
+            )
+
+    def resume(self, run: str, question: str | None, answer: Any) -> State:
+        state, refusal = self._answer(run, question or self._only_question(run), answer)
+        if refusal:
+            raise refusal
+        return state
+
+    def recover(self, run: str) -> State:
+        for entry in self._approvals.unfinished(run)[:1]:
+            if entry.ticket == INPUT:
+                return self.start(run)
+            return self._answer(run, entry.ticket, entry.answer)[0]
+        return self.inspect(run)
+
+    def inspect(self, run: str) -> State:
+        held = self._approvals.status(run).state
+        state = self._subject.inspect(run)
+        if held in ("running", "interrupted", "in_doubt"):
+            return replace(state, status=held.replace("interrupted", "running"), questions=())
+        return state
+
+    def release(self, run: str, fired: Sequence[str]) -> State:
+        with self._refusals(run):
+            for doubt in self._approvals.status(run).doubts:
+                if self._step_of(doubt.once) in fired:
+                    self._approvals.resolve(run, doubt.key, self._result_of(doubt.once))
+                else:
+                    self._approvals.retry(run, doubt.key)
+        return self.recover(run)
+
+    def _answer(self, run: str, question: str, answer: Any) -> tuple[State, Refusal | None]:
+        """The block ends well if the question is not open: its first try may have got past it."""
+        refusal = None
+        with self._answering(run, question, answer):
+            try:
+                state = self._subject.resume(run, question, answer)
+            except Refusal as turned_away:
+                state, refusal = self._subject.inspect(run), turned_away
+            return self._go_on(run, state), refusal
+
+    def _go_on(self, run: str, state: State) -> State:
+        return self._subject.recover(run) if state.status == "running" else state
+
+    def _only_question(self, run: str) -> str:
+        """The gate takes no answer without its question, so the subject looks that up."""
+        asked = self._subject.inspect(run).questions
+        answered = [e.ticket for e in self._approvals.log(run) if e.verdict == "accepted"]
+        known = {*asked, *answered} - {INPUT}
+        if len(known) > 1:
+            raise Unsupported("with several questions, an answer has to name its own")
+        if not known:
+            raise Refusal("the run has asked nothing")
+        return str(known.pop())
+
+    @contextlib.contextmanager
+    def _answering(self, run: str, question: str, answer: Any) -> Iterator[None]:
+        with self._refusals(run), self._approvals.answer(run, question, answer):
+            yield
+
+    @contextlib.contextmanager
+    def _refusals(self, run: str) -> Iterator[None]:
+        from resumegate import Refused
+
+        token = _run.set(run)
+        try:
+            yield
+        except Refused as refusal:
+            raise Refusal(refusal) from refusal
+        finally:
+            _run.reset(token)
