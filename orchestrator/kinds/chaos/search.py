@@ -3,7 +3,7 @@
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import TypeVar
 
@@ -36,7 +36,10 @@ def random_search(cell: SearchKeys, crew: Crew, trial: Trial) -> None:
     stage = Stage(crew, cell.workers)
     effects = {due.step for due in workflow.dues("")}
     hosts = cell.workers if cell.is_service() else len(crew.lab.fleet.connections)
-    ground = Ground(_fitting(cell, stage), points, effects, hosts)
+    named = [name for name in cell.faults.split("+") if name != EVERY_FAULT]
+    every = [*(name for name, drawn in FAULTS.items() if drawn.in_all), *MISBEHAVIOURS]
+    others = [name for name in every if name not in named and EVERY_FAULT in cell.faults.split("+")]
+    ground = Ground(_prepare(cell, stage, named, others), points, effects, hosts)
     drawn = draw_runs(f"{trial.seed} {trial.rep}", cell, ground)
     until_s = time.monotonic() + cell.duration_s
     runs = itertools.takewhile(lambda _: time.monotonic() < until_s, drawn)
@@ -46,32 +49,36 @@ def random_search(cell: SearchKeys, crew: Crew, trial: Trial) -> None:
 
 def follow(schedule: Schedule, cell: SearchKeys, crew: Crew) -> None:
     workflow, stage = cell.workflow_in(crew.lab), Stage(crew, schedule.workers)
-    for name in {name for run in schedule.runs for s in run for name in (s.fault, s.send) if name}:
-        if lack := _lack(name, cell, stage):
-            raise Unsupported(f"{name}: {lack}")
+    names = {name for run in schedule.runs for s in run for name in (s.fault, s.send) if name}
+    _prepare(cell, stage, sorted(names))
     _follow(cell, stage, workflow, schedule.runs, schedule.in_flight, schedule.workers)
 
 
-def _fitting(cell: SearchKeys, stage: Stage) -> list[str]:
-    """A fault that is asked for by name has to fit."""
-    named = cell.faults.split("+")
-    every = [*(name for name, drawn in FAULTS.items() if drawn.in_all), *MISBEHAVIOURS]
-    names = [n for n in dict.fromkeys(named + every * (EVERY_FAULT in named)) if n != EVERY_FAULT]
-    for name in names:
+def _prepare(
+    cell: SearchKeys, stage: Stage, named: Sequence[str], others: Sequence[str] = ()
+) -> list[str]:
+    """Those that fit, which each of the `named` has to."""
+
+    def turn(name: str) -> tuple[bool, bool]:
+        return name not in FAULTS, not (name in FAULTS and FAULTS[name].example(cell).moves_store)
+
+    names = [*named, *others]
+    for name in sorted(names, key=turn):
         if lack := _lack(name, cell, stage):
             if name in named:
                 raise Unsupported(f"{name}: {lack}")
             stage.left_out[name] = lack
+    stage.learn_methods()
     return [name for name in names if name not in stage.left_out]
 
 
 def _lack(name: str, cell: SearchKeys, stage: Stage) -> str:
     if name in MISBEHAVIOURS:
         needs = MISBEHAVIOURS[name].needs
-        offered = needs in ("start", "resume", *stage.methods)
+        offered = needs in ("start", "resume") or needs in stage.learn_methods()
         return "" if offered else "the subject, in this workflow, has no call for it"
     drawn = FAULTS[name]
-    fault = drawn.make(**drawn.example_settings(cell))
+    fault = drawn.example(cell)
     if fault.needs and fault.needs not in BACKENDS[cell.backend][1]:
         backends = [backend for backend, (_, has) in BACKENDS.items() if fault.needs in has]
         return f"it needs the backend {' or '.join(backends)}"

@@ -19,12 +19,16 @@ class Stage:
         self.stopping = threading.Event()  # no more steps, but the runs under way are finished
         self.aborted = threading.Event()  # no more requests either
         self.whole_store = threading.Lock()  # for a fault that hits every run
+        self.methods: frozenset[str] = frozenset()  # what the subject offers
         self.left_out: dict[str, str] = {}  # the faults that do not fit, with the reason
         self.taken: list[dict[str, Any]] = []
         self.ending_leases: list[dict[str, Any]] = []  # those of `taken` that do
-        # What the subject offers.
-        self.methods = self.seats.shared().open().methods
         crew.trial.measures |= {"taken": self.taken, "lease_s": crew.cell.lease_s}
+
+    def learn_methods(self) -> frozenset[str]:
+        """It opens a worker, so every fault must have been prepared."""
+        self.methods = self.methods or self.seats.shared().open().methods
+        return self.methods
 
     def now_ns(self) -> int:
         return time.monotonic_ns() - self.crew.trial.began_ns

@@ -45,6 +45,9 @@ class Drawn:
     ends_leases: bool = False  # a live worker may rightly lose its run, as when a clock jumps
     in_all: bool = True  # False if it is expected to break a sound subject
 
+    def example(self, cell: Cell) -> Fault:
+        return self.make(**self.example_settings(cell))
+
     def example_settings(self, cell: Cell) -> dict[str, Any]:
         return self.settings(Random(0), cell)
 
