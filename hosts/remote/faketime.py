@@ -24,6 +24,8 @@ def environment(folder: str) -> dict[str, str | None]:
         "FAKETIME_TIMESTAMP_FILE": offset_file(folder),
         "FAKETIME_NO_CACHE": "1",
         "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+        # That fix ends each timed wait at once, so threads that wait for the GIL would spin.
+        "FAKETIME_FORCE_MONOTONIC_FIX": "0",
         "NO_FAKE_STAT": "1",
     }
 
