@@ -111,6 +111,25 @@ SUBJECTS: Mapping[str, Entry] = {
         },
         gates=tuple(GATES),
     ),
+    "langchain": Entry(
+        about="LangChain's create_agent with HumanInTheLoopMiddleware",
+        module="resumebench.scenarios.subjects.langchain.subject",
+        package="langchain",
+        companions=(
+            "langgraph",
+            "langgraph-checkpoint-sqlite",
+            "langgraph-checkpoint-postgres",
+            "psycopg[binary,pool]",
+        ),
+        paper_pins={  # not in the paper: as last tested
+            "langchain": "1.3.14",
+            "langgraph": "1.2.9",
+            "langgraph-checkpoint-sqlite": "3.1.0",
+            "langgraph-checkpoint-postgres": "3.1.0",
+            "psycopg": "3.3.4",
+        },
+        gates=("none", "resumegate"),
+    ),
     "crewai": Entry(
         about="CrewAI Flows with @persist",
         module="resumebench.scenarios.subjects.crewai.persist",
@@ -119,6 +138,7 @@ SUBJECTS: Mapping[str, Entry] = {
         backends=("sqlite",),
         env=_CREWAI_ENV,
         last_python_minor=13,
+        gates=("none", "resumegate"),
         question_ids=False,
     ),
     "crewai-checkpoint": Entry(
@@ -129,6 +149,7 @@ SUBJECTS: Mapping[str, Entry] = {
         backends=("files",),
         env=_CREWAI_ENV,
         last_python_minor=13,
+        gates=("none", "resumegate"),
         question_ids=False,
     ),
     "llamaindex": Entry(
@@ -137,6 +158,7 @@ SUBJECTS: Mapping[str, Entry] = {
         package="llama-index-workflows",
         paper_pins={"llama-index-workflows": "2.22.2"},
         backends=("files",),
+        gates=("none", "resumegate"),
         question_ids=False,
     ),
     "pydantic-graph": Entry(
@@ -153,6 +175,7 @@ SUBJECTS: Mapping[str, Entry] = {
         package="autogen-agentchat",
         paper_pins={"autogen-agentchat": "0.7.5"},
         backends=("files",),
+        gates=("none", "resumegate"),
         question_ids=False,
     ),
     "pydantic-ai": _agent(

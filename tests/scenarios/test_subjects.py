@@ -22,6 +22,7 @@ RACING = {
     probe: {"node_ms": 1000} for probe in ("race", "conflicting-answers", "parallel-questions")
 }
 EXPECTED = {
+    "langchain": {"race": "duplicated", "late-duplicate-bare": "wrong_answer"},
     "crewai": {
         "race": "duplicated",
         "crash-prefix": "duplicated",

@@ -6,7 +6,8 @@ after each turn. It has no store, so the subject keeps what `save_state` returns
 
 import asyncio
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from autogen_agentchat.agents import AssistantAgent
@@ -18,7 +19,8 @@ from autogen_core.tools import FunctionTool
 
 from resumebench.scenarios.subjects.abilities import Abilities
 from resumebench.scenarios.subjects.autogen.model import ANSWER, LAST_WORD, ScriptedModel
-from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State
+from resumebench.scenarios.subjects.gating import Gate, open_gate, preload_gate
+from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State, Subject
 from resumebench.scenarios.subjects.plans import (
     BEHIND_QUESTION,
     SPOILED_NOTES,
@@ -49,10 +51,15 @@ class ClerkState(BaseState):  # type: ignore[misc]
 class Clerk(AssistantAgent):  # type: ignore[misc]
     """Adds to its state in the way that AutoGen's own agents declare theirs."""
 
-    def __init__(self, steps: Sequence[str], effects: Effects) -> None:
+    def __init__(self, steps: Sequence[str], effects: Effects, gate: Gate | None) -> None:
         self._notes: Sequence[Any] = []
-        tools = [self._tool(step, effects) for step in steps]
+        perform = partial(gate.perform, effects) if gate else effects.perform
+        tools = [self._tool(step, perform) for step in steps]
         super().__init__(_CLERK, ScriptedModel(steps), tools=tools, handoffs=["user"])
+        if gate:
+            from resumegate.adapters.autogen import guard
+
+            guard(self, gate.approvals, steps, idempotent=steps if gate.idempotent else [])
 
     async def save_state(self) -> Any:
         return ClerkState(assistant=await super().save_state(), notes=self._notes).model_dump()
@@ -62,9 +69,9 @@ class Clerk(AssistantAgent):  # type: ignore[misc]
         self._notes = loaded.notes
         await super().load_state(loaded.assistant)
 
-    def _tool(self, step: str, effects: Effects) -> Any:
+    def _tool(self, step: str, emit: Callable[[str, Any], None]) -> Any:
         async def perform(answer: Any = None) -> str:
-            effects.perform(step, answer)
+            emit(step, answer)
             if step == "spoil":
                 self._notes = list(SPOILED_NOTES)
             return json.dumps(answer)
@@ -73,8 +80,9 @@ class Clerk(AssistantAgent):  # type: ignore[misc]
 
 
 class AutoGen:
-    def __init__(self, setup: Setup, probe: Probe) -> None:
-        self._steps = steps_of(setup, _ABILITIES.workflows)
+    def __init__(self, setup: Setup, probe: Probe, gate: Gate | None) -> None:
+        self._steps = steps_of(setup, _ABILITIES.workflows, ["resumegate"])
+        self._gate = gate
         self._folder = setup.address
         self._probe = probe
 
@@ -85,7 +93,10 @@ class AutoGen:
         return asyncio.run(self._drive(Effects(self._probe, run), None, "Handle the order."))
 
     def resume(self, run: str, question: str | None, answer: Any) -> State:
-        return self.fork(run, self._snapshots(run).load(), answer, "")
+        saved = self._snapshots(run).load()
+        if self._gate and question not in self._state(saved).questions:
+            raise Refusal("the stored team does not wait on that question")
+        return self.fork(run, saved, answer, "")
 
     def recover(self, run: str) -> State:
         saved = self._snapshots(run).load()
@@ -112,7 +123,7 @@ class AutoGen:
         return Snapshots(self._folder, Effects(self._probe, run))
 
     async def _drive(self, effects: Effects, saved: Any, task: Any) -> State:
-        clerk = Clerk(self._steps, effects)
+        clerk = Clerk(self._steps, effects, self._gate)
         team = Swarm([clerk], termination_condition=HandoffTermination("user"), max_turns=1)
         if saved:
             await team.load_state(saved)
@@ -127,8 +138,14 @@ class AutoGen:
         if saved is None:
             return State("unknown")
         thread = saved["agent_states"]["SwarmGroupChatManager"]["message_thread"]
+        given = {
+            call["id"]: json.loads(call["arguments"]).get("answer")
+            for message in thread
+            if message["type"] == "ToolCallRequestEvent"
+            for call in message["content"]
+        }
         results = {
-            result["name"]: json.loads(result["content"])
+            result["name"]: given[result["call_id"]]
             for message in thread
             if message["type"] == "ToolCallExecutionEvent"
             for result in message["content"]
@@ -137,10 +154,19 @@ class AutoGen:
         answers = {step: answer for step, answer in results.items() if step in BEHIND_QUESTION}
         if thread[-1].get("target") == "user":
             waiting = [step for step in self._steps if step not in results]
+            if self._gate:
+                from resumegate.adapters.autogen import open_questions
+
+                waiting = open_questions(saved)
             return State("parked", waiting[:1], answers, list(results))
         finished = thread[-1]["content"] == LAST_WORD
         return State("finished" if finished else "running", (), answers, list(results))
 
 
-def open(setup: Setup, probe: Probe) -> AutoGen:
-    return AutoGen(setup, probe)
+def preload() -> None:
+    preload_gate("autogen")
+
+
+def open(setup: Setup, probe: Probe) -> Subject:
+    subject = AutoGen(setup, probe, gate := open_gate(setup, probe))
+    return gate.around(subject) if gate else subject

@@ -15,7 +15,8 @@ from crewai.state.provider.json_provider import JsonProvider
 from pydantic import BaseModel, PrivateAttr
 
 from resumebench.scenarios.subjects.crewai.flows import CrewAI
-from resumebench.scenarios.subjects.interface import Probe, Setup, State
+from resumebench.scenarios.subjects.gating import Gate, open_gate, preload_gate
+from resumebench.scenarios.subjects.interface import Probe, Setup, State, Subject
 from resumebench.scenarios.subjects.plans import Effects
 
 
@@ -39,9 +40,9 @@ def _watched_provider(probe: Probe) -> Any:
 
 
 class Checkpointed(CrewAI):
-    def __init__(self, setup: Setup, probe: Probe) -> None:
+    def __init__(self, setup: Setup, probe: Probe, gate: Gate | None) -> None:
         self._folder = Path(setup.address)
-        super().__init__(setup, probe, self._folder / "questions.sqlite")
+        super().__init__(setup, probe, self._folder / "questions.sqlite", gate)
         self._provider = _watched_provider(probe)
         EventRecord.model_dump = _dump_under_lock
 
@@ -85,5 +86,10 @@ class Checkpointed(CrewAI):
         return sorted(found, key=lambda checkpoint: len(checkpoint[1]["done"]))
 
 
-def open(setup: Setup, probe: Probe) -> Checkpointed:
-    return Checkpointed(setup, probe)
+def preload() -> None:
+    preload_gate("crewai")
+
+
+def open(setup: Setup, probe: Probe) -> Subject:
+    subject = Checkpointed(setup, probe, gate := open_gate(setup, probe))
+    return gate.around(subject) if gate else subject

@@ -1,6 +1,7 @@
 """What CrewAI's two subjects share: the flow, and parking it with @human_feedback."""
 
 import contextvars
+import importlib
 import json
 import tempfile
 import types
@@ -13,6 +14,8 @@ from crewai.flow.persistence import SQLiteFlowPersistence
 from crewai.flow.persistence.factory import set_flow_persistence_factory
 
 from resumebench.scenarios.subjects.abilities import Abilities
+from resumebench.scenarios.subjects.gating import Gate
+from resumebench.scenarios.subjects.guarded import effects_for
 from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State
 from resumebench.scenarios.subjects.plans import BEHIND_QUESTION, Effects, steps_of
 from resumebench.scenarios.subjects.typed_state import Books, state_of
@@ -36,7 +39,7 @@ class Parking:
         raise HumanFeedbackPending(context=context)
 
 
-def _flow_class(steps: Sequence[str], books: Books, probe: Probe) -> Any:
+def _flow_class(steps: Sequence[str], books: Books, effects: Callable[[str], Effects]) -> Any:
     def method(name: str, function: Callable[..., Any]) -> Any:
         function.__name__ = function.__qualname__ = name
         return function
@@ -44,7 +47,7 @@ def _flow_class(steps: Sequence[str], books: Books, probe: Probe) -> Any:
     def performer(step: str) -> Any:
         def perform(flow: Any, result: Any = None) -> None:
             answer = json.loads(result.feedback) if result else None
-            books.perform(Effects(probe, flow.state.id), flow.state, step, answer)
+            books.perform(effects(flow.state.id), flow.state, step, answer)
             books.enter(flow.state, step, answer)
 
         return method(step, perform)
@@ -84,14 +87,15 @@ def _watched_persistence(database: Path, probe: Probe) -> Any:
 class CrewAI:
     """A subclass says how progress is stored, and so how a run starts and recovers."""
 
-    def __init__(self, setup: Setup, probe: Probe, database: Path) -> None:
-        self._steps = steps_of(setup, _ABILITIES.workflows)
+    def __init__(self, setup: Setup, probe: Probe, database: Path, gate: Gate | None) -> None:
+        self._steps = steps_of(setup, _ABILITIES.workflows, ["resumegate"])
+        self._adapter = gate and importlib.import_module("resumegate.adapters.crewai")
         self._probe = probe
         tempfile.tempdir = str(database.parent)  # CrewAI leaves its lock files there
         self._reader = SQLiteFlowPersistence(str(database))
         self._persistence = _watched_persistence(database, probe)
         set_flow_persistence_factory(lambda: self._persistence)
-        self._flow = _flow_class(self._steps, Books(setup), probe)
+        self._flow = _flow_class(self._steps, Books(setup), effects_for(probe, gate, "crewai"))
 
     def abilities(self) -> Abilities:
         return _ABILITIES
@@ -104,17 +108,26 @@ class CrewAI:
                 if str(error).startswith("No pending feedback"):
                     raise Refusal(error) from error
                 raise
+            if self._adapter:
+                return flow, self._adapter.resume(flow, json.dumps(answer))
             return flow, flow.resume(json.dumps(answer))
 
+        if self._adapter and question not in self._adapter.open_questions(self._reader, run):
+            raise Refusal("the stored flow does not wait on that question")
         return self._run(run, go_on)
 
     def inspect(self, run: str) -> State:
         if pending := self._reader.load_pending_feedback(run):
             values, context = pending
-            return state_of(values, [context.method_name.removeprefix(_ASK)], finished=False)
+            return state_of(values, [self._question(context)], finished=False)
         if (values := self._stored(run)) is None:
             return State("unknown")
         return state_of(values, [], self._steps[-1] in values["done"])
+
+    def _question(self, context: Any) -> str:
+        if self._adapter:
+            return str(self._adapter.question_id(context))
+        return str(context.method_name.removeprefix(_ASK))
 
     def _settings(self, run: str) -> dict[str, Any]:
         return {}
@@ -134,5 +147,5 @@ class CrewAI:
         # CrewAI collects the flows of a context, and would store earlier requests' with this one.
         flow, result = contextvars.copy_context().run(request)
         parked = isinstance(result, HumanFeedbackPending)
-        questions = [result.context.method_name.removeprefix(_ASK)] if parked else []
+        questions = [self._question(result.context)] if parked else []
         return state_of(flow.state.model_dump(), questions, finished=True)

@@ -6,12 +6,13 @@ from typing import Any
 from crewai.flow.persistence import persist
 
 from resumebench.scenarios.subjects.crewai.flows import CrewAI
-from resumebench.scenarios.subjects.interface import Probe, Setup, State
+from resumebench.scenarios.subjects.gating import Gate, open_gate, preload_gate
+from resumebench.scenarios.subjects.interface import Probe, Setup, State, Subject
 
 
 class Persisted(CrewAI):
-    def __init__(self, setup: Setup, probe: Probe) -> None:
-        super().__init__(setup, probe, Path(setup.address))
+    def __init__(self, setup: Setup, probe: Probe, gate: Gate | None) -> None:
+        super().__init__(setup, probe, Path(setup.address), gate)
         self._flow = persist(self._persistence)(self._flow)
 
     def start(self, run: str) -> State:
@@ -26,5 +27,10 @@ class Persisted(CrewAI):
         return [self._stored(run)["notes"]]
 
 
-def open(setup: Setup, probe: Probe) -> Persisted:
-    return Persisted(setup, probe)
+def preload() -> None:
+    preload_gate("crewai")
+
+
+def open(setup: Setup, probe: Probe) -> Subject:
+    subject = Persisted(setup, probe, gate := open_gate(setup, probe))
+    return gate.around(subject) if gate else subject

@@ -17,7 +17,9 @@ from workflows.events import (
 )
 
 from resumebench.scenarios.subjects.abilities import Abilities
-from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State
+from resumebench.scenarios.subjects.gating import Gate, open_gate, preload_gate
+from resumebench.scenarios.subjects.guarded import effects_for
+from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State, Subject
 from resumebench.scenarios.subjects.plans import BEHIND_QUESTION, Effects, steps_of
 from resumebench.scenarios.subjects.snapshots import Snapshots
 from resumebench.scenarios.subjects.typed_state import Books, state_of
@@ -63,8 +65,10 @@ def _workflow_class(setup: Setup, steps: Sequence[str]) -> Any:
 
 
 class LlamaIndex:
-    def __init__(self, setup: Setup, probe: Probe) -> None:
-        self._workflow = _workflow_class(setup, steps_of(setup, _ABILITIES.workflows))
+    def __init__(self, setup: Setup, probe: Probe, gate: Gate | None) -> None:
+        steps = steps_of(setup, _ABILITIES.workflows, ["resumegate"])
+        self._workflow = _workflow_class(setup, steps)
+        self._gated, self._effects = gate is not None, effects_for(probe, gate, "llamaindex")
         self._folder = setup.address
         self._probe = probe
 
@@ -72,16 +76,24 @@ class LlamaIndex:
         return _ABILITIES
 
     def start(self, run: str) -> State:
-        return asyncio.run(self._drive(Effects(self._probe, run), None))
+        return asyncio.run(self._drive(self._effects(run), None))
 
     def resume(self, run: str, question: str | None, answer: Any) -> State:
-        return self.fork(run, self._snapshots(run).load(), answer, "")
+        snapshot = self._snapshots(run).load()
+        if not self._gated:
+            return self.fork(run, snapshot, answer, "")
+        from resumegate.adapters.llamaindex import open_questions
+
+        if not snapshot or question not in open_questions(snapshot):
+            raise Refusal("the stored context does not wait on that question")
+        reply = HumanResponseEvent(response=answer)
+        return asyncio.run(self._drive(self._effects(run), snapshot, reply))
 
     def recover(self, run: str) -> State:
         snapshot = self._snapshots(run).load()
         if (state := _state(snapshot)).status != "running":
             return state
-        return asyncio.run(self._drive(Effects(self._probe, run), snapshot))
+        return asyncio.run(self._drive(self._effects(run), snapshot))
 
     def inspect(self, run: str) -> State:
         return _state(self._snapshots(run).peek())
@@ -145,5 +157,10 @@ def _state(snapshot: Any) -> State:
     return state_of(_values(snapshot), questions, not snapshot["is_running"])
 
 
-def open(setup: Setup, probe: Probe) -> LlamaIndex:
-    return LlamaIndex(setup, probe)
+def preload() -> None:
+    preload_gate("llamaindex")
+
+
+def open(setup: Setup, probe: Probe) -> Subject:
+    subject = LlamaIndex(setup, probe, gate := open_gate(setup, probe))
+    return gate.around(subject) if gate else subject

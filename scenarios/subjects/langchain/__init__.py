@@ -1,0 +1,1 @@
+"""LangChain as a subject."""
