@@ -14,7 +14,7 @@ def scoreboard(
         list[str] | None,
         typer.Argument(
             metavar="[SUBJECT]...",
-            help="Such as crewai or crewai==latest. Default: every bundled subject.",
+            help="Such as crewai or crewai==latest. Default: every bundled framework.",
         ),
     ] = None,
     out: command.Out = None,

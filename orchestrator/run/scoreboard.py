@@ -14,6 +14,7 @@ from resumebench.orchestrator.run.runner import Settings, Watcher, record
 from resumebench.orchestrator.run.series import Series, Watch
 from resumebench.scenarios.subjects.catalog import SUBJECTS
 
+_ONLY_IF_NAMED = ("dbos-queued",)  # a second way to use DBOS, kept for one of its bugs
 _BOTH = ["none", GATE]
 _EXPERIMENTS: Mapping[str, Mapping[str, Any]] = {
     RACE: {
@@ -47,7 +48,7 @@ def score(out: Path, subjects: Sequence[str], continuing: bool, watch: Watch) ->
     """Record the experiments in `out`. Returns how the instrument failed in mid-run."""
     named = _entrants(subjects)
     missing = dict.fromkeys(_EXPERIMENTS, "the run was stopped before it")
-    entrants = named or _entrants(list(SUBJECTS))
+    entrants = named or _entrants([name for name in SUBJECTS if name not in _ONLY_IF_NAMED])
     fresh = Index(experiments=list(_EXPERIMENTS), missing=missing, entrants=entrants)
     series = Series(out, fresh, continuing)
     entrants = series.index.entrants

@@ -15,6 +15,8 @@ from resumebench.analysis.run import read_run
 from resumebench.analysis.scoreboard import questions, tables
 from resumebench.analysis.scoreboard.board import Index, judge_board
 from resumebench.analysis.summary import summarize
+from resumebench.errors import BadInput
+from resumebench.orchestrator.run.scoreboard import score
 
 ROOT = Path(__file__).parents[3]
 BROKEN = "a|<b>.py"
@@ -42,7 +44,7 @@ def judged(folder, experiment="", change=lambda trial: trial):
     return board.rows[0].answers
 
 
-def test_known_answers_with_their_evidence(scored, cli):
+def test_known_answers_with_their_evidence(scored):
     folder, printed = scored
     rows = json.loads((folder / "answers.json").read_text())["rows"]
     assert [[answer["text"] for answer in row["answers"].values()] for row in rows] == [
@@ -55,8 +57,8 @@ def test_known_answers_with_their_evidence(scored, cli):
     assert [seen["detail"][:16] for seen in rows[0]["also_seen"]] == ["s1 fired 2 times"]
 
     shown = rows[0]["answers"]["kill"]["evidence"]
-    again = cli("replay", folder / shown["experiment"], shown["trial"], cwd=folder.parent)
-    assert "The same outcome: duplicated" in again.stdout
+    trials = {trial.id: trial for trial in read_run(folder / shown["experiment"]).history}
+    assert trials[shown["trial"]].faults[0].detail["point"] == "after pay"
 
 
 def test_a_subjects_name_stays_text(scored):
@@ -134,8 +136,12 @@ def test_when_a_rejected_call_counts_as_run(replies, paid_with, ran):
     assert questions.ran_though_rejected(trial) == ran
 
 
-def test_a_folder_is_continued_only_with_its_own_subjects(scored, cli):
-    folder, _ = scored
-    assert "never overwritten" in cli("scoreboard", "--out", folder).stderr
-    assert "was begun with own_" in cli("scoreboard", "dbos", "--out", folder, "--continue").stderr
-    assert 'Did you mean "crewai"?' in cli("scoreboard", "crewia").stderr
+def test_a_folder_is_continued_only_with_its_own_subjects(scored):
+    for subjects, continuing, said in [
+        ([], False, "never overwritten"),
+        (["dbos"], True, "was begun with own_subject.py"),
+        (["crewia"], True, 'Did you mean "crewai"'),
+        (["service.toml"], True, "is a service"),
+    ]:
+        with pytest.raises(BadInput, match=said):
+            score(scored[0], subjects, continuing, watch=None)
