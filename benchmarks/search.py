@@ -81,6 +81,7 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> bool:
         weakness = WEAKNESSES[name]
         version = weaken(name, build_core(options.build), folder)
         keys |= {"gate": "resumegate", "workflow": weakness.workflow, "sink": weakness.sink}
+        keys["lease_s"] = weakness.lease_s
     os.environ["PYTHONPATH"] = str(folder)  # local workers inherit it
     cell, met = ChaosCell.model_validate(keys), 0
     with open_passing_lab([LocalHost()]) as lab:

@@ -18,6 +18,7 @@ class Weakness:
     workflow: str  # one in which the safeguard matters
     edits: tuple[Edit, ...] = ()  # for what SQL or Python does, or does as well
     sink: str = "plain"
+    lease_s: float = 0.5  # that a live worker is displaced shows only in a call shorter than this
 
 
 _TABLES, _EFFECTS = "engine/tables.py", "langgraph/effects.py"
@@ -40,11 +41,11 @@ def _unguarded(text: str, column: str) -> Edit:
 
 
 WEAKNESSES = {
-    "exclusive_lease": Weakness("two_approvals"),
+    "exclusive_lease": Weakness("two_approvals", lease_s=2),
     "lease_expiry": Weakness("two_approvals"),
     "compare_and_swap": Weakness("two_approvals", (_unguarded(_SWAP, "revision"),)),
     "fence": Weakness("two_approvals", (_unguarded(_GUARD, "token"),)),
-    "fenced_release": Weakness("two_approvals", (_unguarded(_RELEASE, "token"),)),
+    "fenced_release": Weakness("two_approvals", (_unguarded(_RELEASE, "token"),), lease_s=1),
     "consume_once": Weakness("two_approvals", ((_TABLES, _LOG, _LOG + _OVERWRITE),)),
     "same_answer": Weakness("two_approvals"),
     "redeliver": Weakness("two_approvals"),

@@ -1,20 +1,24 @@
 """Draws the steps of each run from the seed. Pure."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
+from typing import TypeVar
 
 from resumebench.analysis.kinds.chaos.records import Step
 from resumebench.analysis.points import Point
 from resumebench.orchestrator.kinds.chaos.cell import SearchKeys
 from resumebench.orchestrator.kinds.chaos.misbehaviour import MISBEHAVIOURS
-from resumebench.orchestrator.kinds.chaos.table import FAULTS
+from resumebench.orchestrator.kinds.chaos.table import FAULTS, Drawn
+
+_T = TypeVar("_T")
 
 # With every fault on all the time, the rough ones would cut short the runs that the subtle ones
 # need. So which are on, and how often, is drawn anew after this many runs with steps.
 _RUNS_PER_MIX = 10
 _SHARE_ON = 0.6
-_LENGTHS = {1: 2, 2: 4, 3: 3, 4: 1}  # how often a run has that many steps
+_FAULTS_IN_A_RUN = {1: 4.0, 2: 4.0, 3: 2.0}  # how often it is that many
+_MOST_IN_A_ROW = 4
 _AT_AN_EFFECT = 3  # how much likelier such a point is than one of the store's
 
 
@@ -45,7 +49,7 @@ def _mix(draw: Random, names: Sequence[str]) -> dict[str, float]:
     return {name: usual[name] * draw.uniform(0.5, 2) for name in on}
 
 
-def _pick(draw: Random, weights: dict[str, float]) -> str:
+def _pick(draw: Random, weights: Mapping[_T, float]) -> _T:
     return draw.choices(list(weights), list(weights.values()))[0]
 
 
@@ -53,44 +57,65 @@ def _steps(
     draw: Random, cell: SearchKeys, ground: Ground, mix: dict[str, float]
 ) -> tuple[Step, ...]:
     faults = {name: weight for name, weight in mix.items() if name in FAULTS}
-    carriers = [n for n in mix if n in MISBEHAVIOURS and MISBEHAVIOURS[n].takes_faults]
+    others = {name: weight for name, weight in mix.items() if name in MISBEHAVIOURS}
     last = len(ground.points) - 1
     # An answer is where the money is, so it gets more of the steps than the input does.
-    request, since = draw.choices(range(last + 1), [1] + [3] * last)[0], 0
+    request = draw.choices(range(last + 1), [1] + [3] * last)[0]
     steps: list[Step] = []
-    for _ in range(draw.choices(list(_LENGTHS), list(_LENGTHS.values()))[0]):
-        # Most misbehaviour is harmless until a fault has cut the run short.
-        name = _pick(draw, faults if faults and not steps and draw.random() < 0.7 else mix)
-        if steps and draw.random() < 0.2:
-            request, since = min(request + 1, last + 1), 0
-        host, waits = draw.randrange(ground.hosts), bool(steps) and draw.random() < 0.7
-        if name in MISBEHAVIOURS:
-            request = max(request, min(MISBEHAVIOURS[name].least_request, last + 1))
-            steps.append(Step(request=request, after_lease=waits, send=name, host=host))
-            continue
-        drawn, points = FAULTS[name], ground.points[request] if request <= last else ()
-        # A recovery passes its own first points, and then those near where the run was cut short.
-        near = [*points[:2], *points[since:]] if since and draw.random() < 0.7 else points
-        effects = ground.effects
-        weights = {
-            point: _AT_AN_EFFECT if Point.parse(point).name in effects else 1.0
-            for point in near
-            if drawn.at(point)
-        }
-        if not weights:
-            continue
-        at = _pick(draw, weights)
-        since = max(0, points.index(at) - 3)
-        send = draw.choice(carriers) if carriers and request and draw.random() < 0.15 else ""
-        step = Step(
-            request=request,
-            after_lease=waits and bool(send),  # a careful client waits by itself
-            send=send,
-            host=host,
-            at=at,
-            fault=name,
-            settings=drawn.settings(draw, cell),
-            lasts=draw.choice([0, 1, 1, 2]) if drawn.lasts else 0,
-        )
-        steps.append(step)
+    for _ in range(_pick(draw, _FAULTS_IN_A_RUN) if faults else 0):
+        before = next((s.at for s in reversed(steps) if s.at and s.request == request), "")
+        name = _pick(draw, faults)
+        if at := _point(draw, FAULTS[name], ground, request, before):
+            steps.append(_fault(draw, cell, name, others, request, at, ground.hosts))
+        if others and draw.random() < 0.4:
+            steps += _misbehaviour(draw, others, request, ground)
+        request = min(last, request + (draw.random() < 0.15))
+    if others and (not steps or draw.random() < 0.3):
+        steps += _misbehaviour(draw, others, draw.randint(request, last) + 1, ground)
     return tuple(steps)
+
+
+def _point(draw: Random, drawn: Drawn, ground: Ground, request: int, cut_at: str) -> str:
+    points = ground.points[request]
+    if cut_at and draw.random() < 0.8:
+        # A recovery passes its own first points, and then those from where the run was cut short.
+        points = [*points[:2], *points[max(0, points.index(cut_at) - 2) :]]
+    weights = {
+        point: _AT_AN_EFFECT if Point.parse(point).name in ground.effects else 1.0
+        for point in filter(drawn.at, points)
+    }
+    return _pick(draw, weights) if weights else ""
+
+
+def _fault(
+    draw: Random,
+    cell: SearchKeys,
+    name: str,
+    others: Collection[str],
+    request: int,
+    at: str,
+    hosts: int,
+) -> Step:
+    carriers = [other for other in others if MISBEHAVIOURS[other].takes_faults]
+    send = draw.choice(carriers) if carriers and request and draw.random() < 0.15 else ""
+    return Step(
+        request=request,
+        after_lease=bool(send),  # a careful client waits by itself
+        send=send,
+        host=draw.randrange(hosts),
+        at=at,
+        fault=name,
+        settings=FAULTS[name].settings(draw, cell),
+        lasts=draw.choice([0, 1, 1, 2, 4]) if FAULTS[name].lasts else 0,
+    )
+
+
+def _misbehaviour(
+    draw: Random, weights: Mapping[str, float], request: int, ground: Ground
+) -> Iterator[Step]:
+    """Several in a row: one that is refused costs little, and leaves the run as the fault did."""
+    end, waits = len(ground.points), draw.random() < 0.8
+    left = {n: w for n, w in weights.items() if min(MISBEHAVIOURS[n].least_request, end) <= request}
+    for _ in range(min(len(left), draw.randint(1, _MOST_IN_A_ROW))):
+        del left[name := _pick(draw, left)]
+        yield Step(request=request, after_lease=waits, send=name, host=draw.randrange(ground.hosts))

@@ -105,7 +105,7 @@ def _deploy(change: str, told: str) -> Misbehaviour:
 
 
 MISBEHAVIOURS: dict[str, Misbehaviour] = {
-    "duplicate_answer": Misbehaviour(_duplicate, "send the latest answer again"),
+    "duplicate_answer": Misbehaviour(_duplicate, "send the latest answer again", weight=0.5),
     "conflicting_answer": Misbehaviour(_conflicting, "send the opposite of the latest answer"),
     "late_answer": Misbehaviour(_late, "send the first answer again, without its question's id"),
     # Held up until the run has ended, it would rightly begin a second one.
@@ -116,7 +116,7 @@ MISBEHAVIOURS: dict[str, Misbehaviour] = {
         _fork,
         "fork the run at its first question, and send that fork again",
         "branch_off",
-        weight=0.5,
+        weight=2,
         least_request=1000,
         takes_faults=False,
         then=_fork_again,

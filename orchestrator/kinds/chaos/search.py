@@ -35,11 +35,10 @@ def random_search(cell: SearchKeys, crew: Crew, trial: Trial) -> None:
     points = [request.points for request in workflow.discover(crew.lab, cell).requests]
     stage = Stage(crew, cell.workers)
     effects = {due.step for due in workflow.dues("")}
-    hosts = cell.workers if cell.is_service() else len(crew.lab.fleet.connections)
     named = [name for name in cell.faults.split("+") if name != EVERY_FAULT]
     every = [*(name for name, drawn in FAULTS.items() if drawn.in_all), *MISBEHAVIOURS]
     others = [name for name in every if name not in named and EVERY_FAULT in cell.faults.split("+")]
-    ground = Ground(_prepare(cell, stage, named, others), points, effects, hosts)
+    ground = Ground(_prepare(cell, stage, named, others), points, effects, stage.seats.hosts)
     drawn = draw_runs(f"{trial.seed} {trial.rep}", cell, ground)
     until_s = time.monotonic() + cell.duration_s
     runs = itertools.takewhile(lambda _: time.monotonic() < until_s, drawn)

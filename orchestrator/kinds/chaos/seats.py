@@ -75,7 +75,8 @@ class Seat:
 class Seats:
     def __init__(self, crew: Crew, workers: int) -> None:
         self._crew, self._workers = crew, workers
-        self._hosts = len(crew.lab.fleet.connections)
+        # A service's callers are dealt to its replicas as workers are to hosts.
+        self.hosts = workers if crew.cell.is_service() else len(crew.lab.fleet.connections)
         self._seats: list[Seat] = []
         self._turns = itertools.count()
         self._lock = threading.Lock()
@@ -93,7 +94,7 @@ class Seats:
     def take(self, host: int, rig: str = "", fault: Fault | None = None, **options: Any) -> Seat:
         """Requests of other runs that it has under way will meet the step's fault too."""
         with self._lock:
-            free = [s for s in self._free(rig) if s.site.host % self._hosts == host % self._hosts]
+            free = [s for s in self._free(rig) if s.site.host == host % self.hosts]
             if free or not rig:
                 seat = free[next(self._turns) % len(free)] if free else None
                 seat = seat or self._add(Seat(self._site(host), "", self._options))
@@ -117,7 +118,7 @@ class Seats:
 
     def _site(self, host: int) -> Site:
         site = Site(self._crew)
-        site.host = host
+        site.host = host % self.hosts
         return site
 
     def _add(self, seat: Seat) -> Seat:

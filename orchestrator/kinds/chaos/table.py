@@ -76,7 +76,7 @@ FAULTS: dict[str, Drawn] = {
         workers.Freeze, "freeze the worker with SIGSTOP", weight=2, lasts=True, stands=True
     ),
     "stall": Drawn(workers.Stall, "keep it waiting there", weight=2, lasts=True, stands=True),
-    "raise": Drawn(workers.Raise, "raise an error there", weight=2, fits=_has_workers),
+    "raise": Drawn(workers.Raise, "raise an error there", weight=4, fits=_has_workers),
     "cancel": Drawn(
         lambda: Interfere("cancel", unwinds=True),
         "cancel the request, as a client that disconnects does",

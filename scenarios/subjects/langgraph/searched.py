@@ -28,7 +28,7 @@ class _LosingReplies:
     def emit(self, *args: Any, **how: Any) -> None:
         try:
             self._probe.emit(*args, **how)
-        except RuntimeError as error:
+        except RuntimeError as error:  # the probe's InjectedFault
             raise TimeoutError(f"{type(error).__name__}: {error}") from None
 
 
