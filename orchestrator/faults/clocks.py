@@ -69,9 +69,10 @@ class JumpHostClock(_Jump):
 
     @contextmanager
     def strike(self, aim: Aim) -> Iterator[None]:
-        site = aim.site
-        name = site.crew.lab.fleet.connections[site.host].host.name
-        with _host_clock(site, site.host) as found, self._in_force(aim, *found, name):
+        connections = aim.site.crew.lab.fleet.connections
+        host = aim.site.host % len(connections)
+        name = connections[host].host.name
+        with _host_clock(aim.site, host) as found, self._in_force(aim, *found, name):
             yield
 
 
