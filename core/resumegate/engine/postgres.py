@@ -6,12 +6,14 @@ session state, and a client that freezes or is cut off cannot be holding a lock.
 
 from __future__ import annotations
 
+import itertools
 import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+import psycopg
 from psycopg.errors import DeadlockDetected, InsufficientPrivilege, SerializationFailure
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
@@ -23,6 +25,11 @@ from resumegate.engine.errors import Unsupported
 _NOW = "(date_part('epoch', clock_timestamp()) * 1000)::bigint"
 _ROWS_PER_STATEMENT = 32
 _ATTEMPTS = 10
+_MOST_CACHED_PARAMS = 50
+_RAW: dict[type, Any] = {
+    psycopg.Cursor: psycopg.RawCursor,
+    psycopg.AsyncCursor: psycopg.AsyncRawCursor,
+}
 _INSERT = re.compile(r"(INSERT INTO [^()]+\([^()]+\)) VALUES \(([^()]+)\)( ON CONFLICT [^;]+)?;?")
 _PASSED = "EXISTS (SELECT FROM guard)"
 # A write too large for one statement is a transaction, which a frozen client must not keep open.
@@ -49,6 +56,23 @@ _BESIDE_SAVER = (
 @lru_cache(maxsize=256)
 def _dialect(sql: str) -> str:
     return sql.replace("?", "%s").replace("{now}", _NOW)
+
+
+@lru_cache(maxsize=256)
+def _numbered(sql: str) -> str:
+    numbers = itertools.count(1)
+    return re.sub("%s", lambda _: f"${next(numbers)}", _dialect(sql))
+
+
+def _quickest(cur: Any, statement: Statement) -> tuple[Any, str]:
+    """psycopg parses a statement of many parameters anew each time, unless they are numbered.
+
+    A cursor of the application's own class keeps its ways, such as never preparing.
+    """
+    raw = _RAW.get(type(cur)) if len(statement.params) > _MOST_CACHED_PARAMS else None
+    if raw is None:
+        return cur, _dialect(statement.sql)
+    return raw(cur.connection, row_factory=tuple_row), _numbered(statement.sql)
 
 
 def _if_passed(sql: str) -> str:
@@ -91,12 +115,13 @@ def run_on(cur: Any, statements: Sequence[Statement], alone: bool, pipe: Any = N
         _refuse_transaction(cur.connection)
 
     def run(statement: Statement) -> list[Row]:
+        cursor, sql = _quickest(cur, statement)
         try:
-            cur.execute(_dialect(statement.sql), statement.params)
+            cursor.execute(sql, statement.params)
         finally:
             if pipe:
                 pipe.sync()
-        return cur.fetchall() if cur.pgresult.nfields else []
+        return cursor.fetchall() if cursor.pgresult.nfields else []
 
     if len(statements) == 1:
         rows = run(statements[0])
@@ -119,12 +144,13 @@ async def arun_on(
         _refuse_transaction(cur.connection)
 
     async def run(statement: Statement) -> list[Row]:
+        cursor, sql = _quickest(cur, statement)
         try:
-            await cur.execute(_dialect(statement.sql), statement.params)
+            await cursor.execute(sql, statement.params)
         finally:
             if pipe:
                 await pipe.sync()
-        return await cur.fetchall() if cur.pgresult.nfields else []
+        return await cursor.fetchall() if cursor.pgresult.nfields else []
 
     if len(statements) == 1:
         rows = await run(statements[0])
