@@ -26,6 +26,7 @@ Usage: model-check COMMAND [BOUNDS] [--json]
 
   contract    check the paper's contract without faults
   faults      the same, then with each of six faults: the fault matrix
+  companions  the same with a second racer, rebuilt state, and parking in memory
       --tasks 3  --values 2  --resumes 2  --crashes 2  --strays 1
 
 The numbers are the defaults. The exit status is 1 if a property fails with nothing switched
@@ -119,7 +120,7 @@ fn plan(mut arguments: Arguments) -> Parsed<Plan> {
             (shown, vec![payments_job(bounds, None)])
         }
         "safeguards" => safeguard_jobs(&mut arguments)?,
-        "contract" | "faults" => contract_jobs(&mut arguments, command == "faults")?,
+        "contract" | "faults" | "companions" => contract_jobs(&mut arguments, &command)?,
         other => return Err(format!("unknown command {other:?}").into()),
     };
     match arguments.finish().first() {
@@ -213,7 +214,7 @@ fn safeguard_jobs(arguments: &mut Arguments) -> Parsed<(Value, Vec<Job>)> {
     Ok((shown, jobs))
 }
 
-fn contract_jobs(arguments: &mut Arguments, inject: bool) -> Parsed<(Value, Vec<Job>)> {
+fn contract_jobs(arguments: &mut Arguments, command: &str) -> Parsed<(Value, Vec<Job>)> {
     let small = contract::Bounds::SMALL;
     let tasks = number(arguments, "--tasks", small.tasks)?;
     let values = number(arguments, "--values", small.values)?;
@@ -229,12 +230,14 @@ fn contract_jobs(arguments: &mut Arguments, inject: bool) -> Parsed<(Value, Vec<
     };
     bounds.validate()?;
 
-    let faults = contract::FAULTS
-        .iter()
-        .filter(|_| inject)
-        .map(|&(_, fault)| Some(fault));
+    let (faults, check): (&[_], fn(_, _) -> _) = match command {
+        "faults" => (&contract::FAULTS, contract::check),
+        "companions" => (&contract::COMPANIONS, contract::check_in_full),
+        _ => (&[], contract::check),
+    };
+    let faults = faults.iter().map(|&(_, fault)| Some(fault));
     let job = |fault: Option<_>| Job {
-        run: Box::new(move || contract::check(bounds, fault)),
+        run: Box::new(move || check(bounds, fault)),
         must_break: fault.is_some(),
     };
     let shown = json!({
