@@ -47,16 +47,19 @@ MODEL_CHECK := cargo run --quiet --manifest-path core/model/Cargo.toml --
 model-check:
 	$(MODEL_CHECK) safeguards --workers 2 --steps 1
 	$(MODEL_CHECK) faults
+	$(MODEL_CHECK) companions
 	$(MODEL_CHECK) contract --tasks 10 --values 4 --resumes 5 --crashes 6 --strays 5
 	$(MODEL_CHECK) gate --workers 4 --steps 3
 	$(MODEL_CHECK) payments --width 2
 
 # A run of `paper` cut down for the repository: histories packed, pages and logs left out.
+# docs/results.md is written from it.
 REFERENCE := results/reference
 reference: setup
 	rm -rf $(REFERENCE)
 	$(BIN)/resumebench paper --out $(REFERENCE)
 	scripts/pack_reference.sh $(REFERENCE)
+	$(BIN)/python scripts/results_page.py $(REFERENCE) docs/results.md
 
 # Sdists and wheels of both distributions. docs/install.md says what a Rust target takes.
 ARCHITECTURES ?= x86_64 aarch64
