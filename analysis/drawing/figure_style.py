@@ -30,7 +30,10 @@ VERDICT_COLOURS = {
 _GATES = {
     "none": ("#D55E00", "diamond"),
     "resumegate": ("#0072B2", "circle"),
+    "resumegate-plain": ("#56B4E9", "circle-open"),
     "remit": ("#009E73", "square"),
+    "claim-on-write": ("#E69F00", "triangle-up"),
+    "claim-on-read": ("#CC79A7", "triangle-down"),
 }
 SERIES_SYMBOLS = ("circle", "diamond", "square", "triangle-up", "triangle-down", "star", "cross")
 

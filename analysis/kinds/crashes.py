@@ -15,6 +15,7 @@ ONCE_NOTE = (
     "Behind resumegate the bundled workflows are written as its manual advises: each effect is "
     "inside once(), with idempotent=True for an idempotent sink, and the steps are replay_safe."
 )
+_PLAIN_NOTE = "resumegate-plain is the same gate before the unchanged workflow, like for like."
 
 
 @dataclass(frozen=True)
@@ -161,7 +162,8 @@ def arms(summary: Summary[R], cells: Sequence[R], within: Sequence[str]) -> dict
 
 def once_note(cells: Sequence[Row]) -> str:
     bundled = [c for c in cells if c.gate == "resumegate" and ".py" not in c.subject]
-    return f" {ONCE_NOTE}" if bundled else ""
+    plain = any(cell.gate == "resumegate-plain" for cell in cells)
+    return f" {ONCE_NOTE}" * bool(bundled) + f" {_PLAIN_NOTE}" * plain
 
 
 def firings(cell: CrashRow) -> str:

@@ -13,7 +13,7 @@ from resumebench.analysis.paper.rules import (
     two_racers,
     verdicts,
 )
-from resumebench.analysis.paper.rules.claim import Claim, Incomplete
+from resumebench.analysis.paper.rules.claim import Claim, Incomplete, is_current
 from resumebench.analysis.run import Published
 
 
@@ -36,10 +36,21 @@ class Assessment:
     note: str
     where: str  # the section or the table of the paper, if it is known
 
+    @property
+    def cited(self) -> str:
+        return f"{self.claim} ({self.where})" if self.where else self.claim
+
 
 def claims(published: Published) -> Iterator[Claim]:
     for topic in (races, two_racers, kills, latency, verdicts, probes, models):
         yield from topic.claims(published)
+
+
+def explanations(published: Published) -> list[Claim]:
+    """Our own accounts of why a claim differs, each put to a test."""
+    if not is_current(published):
+        return []
+    return [races.explanation(published), probes.explanation(published)]
 
 
 def assess(

@@ -1,82 +1,30 @@
-"""The sections that set our measurements beside the paper's."""
+"""The figures that set our measurements beside the paper's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from resumebench.analysis.drawing import figure_style as style
 from resumebench.analysis.drawing.panels import error_bars, facets, new_figure
-from resumebench.analysis.drawing.section import Entry, Section, Table
+from resumebench.analysis.drawing.section import Section
 from resumebench.analysis.kinds.overhead.judge import OverheadRow
 from resumebench.analysis.kinds.race.results import RaceSummary
 from resumebench.analysis.kinds.race.window import WindowRow
-from resumebench.analysis.paper import claims
-from resumebench.analysis.reading import Row, Summary, grouped
+from resumebench.analysis.paper.rules import races
+from resumebench.analysis.reading import Summary, grouped
 from resumebench.analysis.run import Published
 
-_TONES = {"reproduced": "held", "differs": "inconclusive", "not run": "unsupported"}
-_PROPERTIES = ("PC", "EO", "FD", "CV", "CO", "RD")
+_GRIDS = {"race": "race", races.LENGTHENED: "race", "dose-response": "dose-response"}
 _THEIRS = {"color": style.INK, "symbol": "circle-open", "size": 12, "line": {"width": 1.5}}
-
-
-def claims_table(assessed: Sequence[claims.Assessment]) -> Section:
-    rows: list[list[Entry | str]] = [
-        [
-            Entry(claim.claim, note=f"Rule: {claim.rule}"),
-            claim.published,
-            claim.measured,
-            Entry(claim.result, tone=_TONES[claim.result], note=claim.note),
-        ]
-        for claim in assessed
-    ]
-    caption = (
-        'The published figures are those of Sajjad Khan, "Resume Means Resume", arXiv:2608.03836, '
-        "from its public artifact. This project is independent of it. Each rule is fixed in the "
-        "tool, ahead of the run."
-    )
-    table = Table(["claim", "published", "measured here", "result"], rows)
-    return Section("claims", "The paper's claims", caption, table=table)
-
-
-def fault_matrix(model: claims.ModelCheck, published: Published) -> Section:
-    theirs = {row["fault"]: row["breaks"].split() for row in published[claims.CONTRACT]}
-
-    def entry(check: claims.ModelRun, name: str) -> Entry:
-        broken = name in check.violated
-        note = "" if broken == (name in theirs.get(check.title, ())) else "not as published"
-        return Entry("breaks" if broken else "holds", None, "violated" if broken else "held", note)
-
-    rows: list[list[Entry | str]] = [
-        [check.title, *(entry(check, n) for n in _PROPERTIES), f"{check.distinct_states:,}"]
-        for check in model.checks
-    ]
-    bounds = ", ".join(f"{name} {bound}" for name, bound in model.bounds.items())
-    caption = (
-        f"Our model of the paper's contract, checked exhaustively within these bounds: {bounds}. "
-        "A result that differs from the paper's is marked. This is not a proof."
-    )
-    table = Table(["fault", *_PROPERTIES, "states"], rows)
-    return Section("fault-matrix", "The model's fault matrix", caption, table=table)
-
-
-def beyond(summaries: Mapping[str, Summary[Row]]) -> Section | None:
-    topics = {
-        "window": "The window's line",
-        "overhead": "A gate's cost when it is on",
-        "crashes": "The gates under crashes",
-    }
-    rows = [[topic, summaries[n].conclusion] for n, topic in topics.items() if n in summaries]
-    caption = "What this suite measures in addition. Each has its own chapter below."
-    table = Table(["question", "finding"], rows)
-    return Section("beyond", "Beyond the paper", caption, table=table) if rows else None
 
 
 def overlays(name: str, summary: Summary[Any], published: Published) -> list[Section]:
     """An experiment's figure with the published points laid over it."""
     if not (cells := summary.measured):
         return []
-    if name in ("race", "dose-response") and isinstance(summary, RaceSummary):
+    if name in _GRIDS and isinstance(summary, RaceSummary):
         return [_saturation(name, summary, published)]
     if name == "window":
         return [_window(cells, published)]
@@ -95,7 +43,11 @@ def _saturation(name: str, summary: RaceSummary, published: Published) -> Sectio
             curve = [(root, model.emissions(racers, root**2, node_ms) / racers) for root in roots]
             faint = style.translucent(marker["color"], 0.6)
             panel.line("window model, this machine", curve, faint, 1.2, hoverinfo="skip")
-        theirs = [row for _, row in claims.paired(group, claims.race_rows(published, name))]
+        plain = [replace(cell, keys={**cell.keys, "node_ms": 0}) for cell in group]
+        rows = races.race_rows(published, _GRIDS[name])
+        theirs = [
+            row for _, row in races.paired(plain if name == races.LENGTHENED else group, rows)
+        ]
         panel.markers("published", [(r.jitter_ms**0.5, r.saturation) for r in theirs], _THEIRS)
         dots = [(cell.jitter_ms**0.5, cell.saturation, cell.number) for cell in group]
         bars = error_bars([(c.saturation, c.saturation_ci) for c in group], marker["color"])
@@ -103,6 +55,12 @@ def _saturation(name: str, summary: RaceSummary, published: Published) -> Sectio
     figure.update_xaxes(tickvals=[ms**0.5 for ms in jitters], ticktext=list(map(str, jitters)))
     figure.update_yaxes(range=[0, 1.12], dtick=0.5)
     caption = "The same cells and the same offsets as in the paper. Bars are 95% intervals."
+    if name == races.LENGTHENED:
+        caption += (
+            f" Here the node sleeps for {cells[0].node_ms:g} ms, which is what this machine's "
+            "window lacks of the published one. That is our test of an explanation, and not the "
+            "paper's experiment."
+        )
     return Section("published", "Saturation, published and measured", caption, figure)
 
 
@@ -111,7 +69,7 @@ def _window(cells: Sequence[WindowRow], published: Published) -> Section:
     for place, ((backend,), group) in enumerate(grouped(cells, ["backend"]).items()):
         dots = [(cell.node_ms, ms - cell.node_ms) for cell in group for ms in cell.windows_ms]
         panel.markers(f"measured here, {backend}", dots, style.series_marker(place))
-    implied_ms = claims.published_window_ms(published)
+    implied_ms = races.published_window_ms(published)
     ends = (0, implied_ms), (max(cell.node_ms for cell in cells), implied_ms)
     panel.line("implied by the published counts", ends, style.INK, 1.5, line_dash="dash")
     figure.update_yaxes(rangemode="tozero")
@@ -140,9 +98,9 @@ def _overhead(cells: Sequence[OverheadRow], published: Published) -> Section:
             hoverinfo="skip",
             **panel.place,
         )
-        gated = [cell for cell in group if cell.gate != "none"]
-        for number, ((gate,), series) in enumerate(grouped(gated, ["gate"]).items()):
-            aside, marker = 0.2 * (number - 1), style.gate_marker(gate, 8)
+        gates = grouped([cell for cell in group if cell.gate != "none"], ["gate"])
+        for number, ((gate,), series) in enumerate(gates.items()):
+            aside, marker = 0.2 * (number - (len(gates) - 1) / 2), style.gate_marker(gate, 8)
             dots = [(levels.index(c.concurrency) + aside, c.p50.ratio, c.number) for c in series]
             bars = error_bars([cell.shown_ratio for cell in series], marker["color"])
             panel.markers(gate, dots, marker, error_y=bars)

@@ -7,7 +7,9 @@ from resumebench.analysis.history import Record
 from resumebench.analysis.outcomes import Verdict
 from resumebench.analysis.outputs import replace_file, write_summary
 from resumebench.analysis.paper import figures as paper_figures
-from resumebench.analysis.paper.claims import CONTRACT, Assessment, ClaimStatus, ModelCheck, assess
+from resumebench.analysis.paper import tables
+from resumebench.analysis.paper.claims import Assessment, ClaimStatus, assess, explanations
+from resumebench.analysis.paper.rules.models import COMPANIONS, CONTRACT, ModelCheck
 from resumebench.analysis.reading import Row, Summary
 from resumebench.analysis.report.chapter import chapter_of
 from resumebench.analysis.report.export import export
@@ -24,6 +26,12 @@ class Index(SeriesIndex):
 
     quick: bool
     model: ModelCheck | None = None
+    companions: ModelCheck | None = None
+
+    @property
+    def models(self) -> dict[str, ModelCheck]:
+        found = {CONTRACT: self.model, COMPANIONS: self.companions}
+        return {name: model for name, model in found.items() if model}
 
 
 class PaperSummary(Record):
@@ -32,6 +40,7 @@ class PaperSummary(Record):
     format: int = FORMAT
     finding: str
     claims: list[Assessment]
+    explanations: list[Assessment]  # ours, of the differences. They are not counted as claims.
     warnings: list[str]
 
 
@@ -48,18 +57,23 @@ def derive_paper(folder: Path) -> PaperSummary:
             chapters.append(chapter_of(summary, name, first))
     summaries = {chapter.folder: chapter.summary for chapter in chapters}
     complete = {name: s for name, s in summaries.items() if _is_complete(s)}
-    model = {CONTRACT: index.model} if index.model else {}
-    claims = list(assess(published, {**complete, **model}, index.missing))
-    overview = [
-        paper_figures.claims_table(claims),
-        *filter(None, [paper_figures.beyond(summaries)]),
-        *([paper_figures.fault_matrix(index.model, published)] if index.model else []),
+    results = {**complete, **index.models}
+    claims = list(assess(published, results, index.missing))
+    explained = list(assess(published, results, index.missing, explanations(published)))
+    sections = [
+        tables.claims_table(claims),
+        tables.explanations_table(explained),
+        tables.pairs(complete, published),
+        tables.beyond(summaries),
+        *(tables.fault_matrix(name, model, published) for name, model in index.models.items()),
     ]
+    overview = [section for section in sections if section]
     told = _conclusion(claims, index.quick)
     write_page(folder / "report.html", "paper", told, chapters, overview)
     parts = {f"{c.folder}-{part.name}": part for c in chapters for part in c.sections}
     problem = export(folder, {part.name: part for part in overview} | parts)
-    result = PaperSummary(finding=told, claims=claims, warnings=[problem] if problem else [])
+    warnings = [problem] if problem else []
+    result = PaperSummary(finding=told, claims=claims, explanations=explained, warnings=warnings)
     written = result.model_dump(exclude={"warnings"})
     replace_file(folder / CLAIMS, json.dumps(written, indent=1) + "\n")
     return result

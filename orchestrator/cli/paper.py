@@ -20,8 +20,8 @@ def paper(
         list[str] | None,
         typer.Option(
             metavar="NAME[,NAME...]",
-            help="Some of race, dose-response, window, cross-host, kill, overhead, conformance, "
-            "crashes and contract.",
+            help="Some of the experiments, such as race, dose-response, cross-host, kill, "
+            "overhead, conformance and contract. An unknown name lists them all.",
         ),
     ] = None,
     hosts: Annotated[
@@ -31,7 +31,7 @@ def paper(
     dsn: command.Dsn = None,
     out: command.Out = None,
     quick: Annotated[
-        bool, typer.Option("--quick", help="Few repetitions, and LangGraph alone.")
+        bool, typer.Option("--quick", help="Few repetitions, and LangGraph's conformance alone.")
     ] = False,
     continuing: command.Continue = False,
     as_json: command.Json = False,
@@ -72,16 +72,20 @@ def _show(result: "PaperSummary", folder: Path) -> None:
     from rich.text import Text
 
     console = Console(markup=False, highlight=False, emoji=False)
-    headers = ("claim", "published", "measured here", Column("result", no_wrap=True))
-    table = Table(*headers, box=box.HORIZONTALS, show_lines=True, pad_edge=False, show_edge=False)
     notes: dict[tuple[str, str], None] = {}
-    for claim in result.claims:
-        verdict = Text(claim.result, _COLOURS[claim.result])
-        if claim.result != "not run":
-            table.add_row(claim.claim, claim.published, claim.measured, verdict)
-        if claim.result != "reproduced" and claim.note:
-            notes[f"{claim.experiment}, {claim.result}", claim.note] = None
-    console.print(table, "")
+    for first, assessed in (("claim", result.claims), ("our explanation", result.explanations)):
+        headers = (first, "published", "measured here", Column("result", no_wrap=True))
+        table = Table(
+            *headers, box=box.HORIZONTALS, show_lines=True, pad_edge=False, show_edge=False
+        )
+        for claim in assessed:
+            verdict = Text(claim.result, _COLOURS[claim.result])
+            if claim.result != "not run":
+                table.add_row(claim.cited, claim.published, claim.measured, verdict)
+            if claim.result != "reproduced" and claim.note:
+                notes[f"{claim.experiment}, {claim.result}", claim.note] = None
+        if table.rows:
+            console.print(table, "")
     console.print(result.finding, style="bold")
     for label, note in notes:
         console.print(f"{label}: {note}")

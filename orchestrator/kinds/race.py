@@ -19,6 +19,7 @@ from resumebench.scenarios.subjects.interface import APPROVED_STEP
 
 # With a shorter node the window is mostly processor time, which neighbouring trials would stretch.
 _STEADY_NODE_MS = 50
+_STEADY_JITTER_MS = 1000  # racers this far apart seldom meet, however the window is stretched
 _RESUME_MS = 4  # a rough figure, used only to plan
 
 
@@ -43,7 +44,8 @@ class RaceCell(TakesAService):
     def asleep_ms(self) -> float:
         if self.is_service():
             return 0  # its trials share the replicas, and so never run side by side
-        return self.node_ms + self.jitter_ms / 2 if self.node_ms >= _STEADY_NODE_MS else 0
+        steady = self.node_ms >= _STEADY_NODE_MS or self.jitter_ms >= _STEADY_JITTER_MS
+        return self.node_ms + self.jitter_ms / 2 if steady else 0
 
     def busy_ms(self) -> float:
         waiting_ms = self.node_ms + self.jitter_ms / 2 - self.asleep_ms()

@@ -1,5 +1,6 @@
 """The orchestrator's handle on a worker. Whatever passes through it is recorded in its trial."""
 
+import copy
 import itertools
 import time
 from typing import Any
@@ -38,6 +39,12 @@ class Worker:
         self.node_ms = node_ms
         self.timeout_s = timeout_s
         self.traced = False  # whether the points that it passes are recorded
+
+    def in_role(self, role: str) -> "Worker":
+        """A second handle on the same process, whose calls are recorded in another role."""
+        twin = copy.copy(self)
+        twin.role, twin._holds = role, []
+        return twin
 
     def start(self, run: str, **how: Any) -> Pending:
         return self.call("start", run=run, **how)

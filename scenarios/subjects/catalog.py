@@ -19,6 +19,9 @@ GATES: Mapping[str, tuple[str, ...]] = {
     "resumegate": (),
     "remit": ("remit-contract==0.1.2",),
     "remit-unclaimed": ("remit-contract==0.1.2",),  # its wrapper, gate off, as the paper timed it
+    "resumegate-plain": (),  # resumegate before a workflow that is not rewritten for it
+    "claim-on-write": (),  # these two show where a gate can bind, and are not fit for use
+    "claim-on-read": (),
 }
 
 

@@ -1,7 +1,8 @@
 """Run folders that the first release wrote are judged now just as it judged them.
 
-`released/` has what the reference run lacks: `check` of examples/refund_agent with a few probes,
-the other kinds, and timed kills. That release wrote every file, so never write them again.
+`released/paper` is its run of `paper`, without `crashes`, and with the trials of only two cells of
+`overhead`. Beside it are `check` of examples/refund_agent with a few probes, the other kinds, and
+timed kills. That release wrote every file, so never write them again.
 """
 
 import json
@@ -16,18 +17,19 @@ import pytest
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.kinds.check import exports
 from resumebench.analysis.outputs import csv_text
-from resumebench.analysis.paper.claims import CONTRACT, assess
+from resumebench.analysis.paper.claims import assess
 from resumebench.analysis.paper.figures import overlays
-from resumebench.analysis.paper.folder import Index
+from resumebench.analysis.paper.folder import Index, derive_paper
 from resumebench.analysis.report.chapter import chapter_of
 from resumebench.analysis.run import read_published, read_run
 from resumebench.analysis.summary import summarize
 
 RELEASED = Path(__file__).with_name("released")
-REFERENCE = Path(__file__).parents[2] / "results" / "reference"
+REFERENCE = RELEASED / "paper"
 FOLDERS = {
     p.parent.name: p.parent for d in (REFERENCE, RELEASED) for p in d.glob("*/manifest.json")
 }
+FIGURES = ("experiment", "published", "measured", "result")
 
 
 def in_order(summary):
@@ -53,7 +55,7 @@ def without_advice(summary):
 
 @pytest.fixture(scope="module")
 def summaries():
-    assert len(FOLDERS) == 14
+    assert len(FOLDERS) == 13
     return {name: summarize(read_run(folder)) for name, folder in FOLDERS.items()}
 
 
@@ -66,6 +68,10 @@ def test_the_summary_is_the_stored_one(summaries, name):
             cell |= dict.fromkeys(unfounded_intervals(cell))
         if name == "check":
             without_advice(summary)
+        if name == "conformance":  # which now spells its properties out
+            del summary["finding"]
+    if name == "overhead":
+        written, stored = ({"cells": [s["cells"][4], s["cells"][12]]} for s in (written, stored))
     assert in_order(written) == in_order(stored)
     header = (folder / "cells.csv").read_text().partition("\n")[0]
     assert csv_text(written["cells"]).partition("\n")[0] == header
@@ -73,9 +79,22 @@ def test_the_summary_is_the_stored_one(summaries, name):
 
 def test_the_claims_are_the_stored_ones(summaries):
     index = Index.read(REFERENCE)
-    claims = assess(read_published(REFERENCE), {**summaries, CONTRACT: index.model}, index.missing)
+    claims = list(assess(read_published(REFERENCE), {**summaries, **index.models}, index.missing))
     stored = json.loads((REFERENCE / "claims.json").read_text())["claims"]
-    assert [vars(claim) for claim in claims] == stored
+    for claim, old in zip(claims, stored, strict=True):
+        fields = ("experiment", "published") if claim.experiment == "overhead" else FIGURES
+        assert [getattr(claim, name) for name in fields] == [old[name] for name in fields]
+        assert ("before they were corrected" in claim.note) == (claim.experiment == "conformance")
+
+
+def test_its_folder_of_paper_opens_and_is_not_continued(cli, tmp_path, monkeypatch):
+    left_out = shutil.ignore_patterns("race", "dose-response", "conformance", "overhead", "window")
+    shutil.copytree(REFERENCE, tmp_path / "old", ignore=left_out)
+    monkeypatch.setattr("resumebench.analysis.paper.folder.export", lambda *_: None)
+    assert derive_paper(tmp_path / "old").finding.startswith("5 of 18 claims")
+    assert "Two hosts that resume" in (tmp_path / "old" / "report.html").read_text()
+    refused = cli("paper", "--continue", "--out", "old")
+    assert (refused.returncode, "other experiments" in refused.stderr) == (2, True)
 
 
 def test_a_checks_exports_are_the_stored_ones(summaries):
@@ -91,7 +110,7 @@ def test_a_checks_exports_are_the_stored_ones(summaries):
     assert csv_text(summary.as_json()["cells"]) == (folder / "cells.csv").read_text()
 
 
-@pytest.mark.parametrize("name", sorted(set(FOLDERS) - {"conformance", "crashes", "overhead"}))
+@pytest.mark.parametrize("name", sorted(set(FOLDERS) - {"conformance", "overhead"}))
 def test_a_cell_with_no_valid_trial_is_written_and_drawn(summaries, name):
     run = summaries[name].run
     kept = [trial for trial in run.history if trial.cell and trial.rep < 2]

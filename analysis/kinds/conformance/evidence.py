@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from resumebench.analysis.history import Call, Role, TrialHistory
 from resumebench.analysis.kinds.race import judge as race
+
+_WRITES_OF_S1 = {"after put_writes s1", "after put 1"}
 
 
 @dataclass(frozen=True)
@@ -30,16 +33,30 @@ def run_after_kill(trial: TrialHistory, run: str) -> tuple[str, ...]:
     return tuple(e.step for e in fired if witnesses and e.at_ns > witnesses[0].began_ns)
 
 
+def answers_used(trial: TrialHistory) -> list[Any]:
+    """For each answer that named a checkpoint, the one that its step ran with, if it ran."""
+    return [
+        next((e.answer for e in trial.emissions if e.call == c.id and e.answer is not None), None)
+        for c in calls_to(trial, "answer_checkpoint")
+    ]
+
+
 def _killed(trial: TrialHistory) -> bool:
     return any(fault.name == "SIGKILL" for fault in trial.faults)
 
 
+def _s1_stored(trial: TrialHistory) -> bool:
+    return all("s1" in stored_at_kill(trial, run) for run in trial.runs)
+
+
 def _crashed(trial: TrialHistory) -> bool:
-    return _killed(trial) and all("s1" in stored_at_kill(trial, run) for run in trial.runs)
+    return _killed(trial) and _s1_stored(trial)
 
 
 def _answered_elsewhere(trial: TrialHistory) -> bool:
     starters = {call.worker for call in calls_to(trial, "start")}
+    if trial.measures.get("one_process"):
+        starters.clear()
     return any(c.status == "ok" and c.worker not in starters for c in calls_to(trial, "resume"))
 
 
@@ -73,6 +90,24 @@ def _twins(trial: TrialHistory) -> bool:
     alike = len({stored_at_kill(trial, run) for run in trial.runs}) == 1
     recovered = any(run_after_kill(trial, run) for run in trial.runs)
     return len(trial.runs) > 1 and _crashed(trial) and alike and recovered
+
+
+def _both_orders(trial: TrialHistory) -> bool:
+    stored = sorted(trial.marks, key=lambda mark: mark.at_ns)
+    firsts = {
+        next((m.name for m in stored if m.call == start.id and m.name in _WRITES_OF_S1), None)
+        for start in calls_to(trial, "start")
+    }
+    return firsts == _WRITES_OF_S1 and _s1_stored(trial)
+
+
+def _side_by_side(trial: TrialHistory) -> bool:
+    racers = trial.calls_as(Role.RACER)
+    return len(racers) > 1 and racers[-1].began_ns < min(racer.ended_ns for racer in racers)
+
+
+def _was_called(method: str, missing: str, times: int = 1) -> Proof:
+    return Proof(lambda trial: len(calls_to(trial, method)) >= times, missing)
 
 
 def _recoveries_met(trial: TrialHistory) -> bool:
@@ -120,3 +155,15 @@ FORK_RESENT = Proof(
 )
 SPOILED = Proof(_spoiled, "the invalid write was not made, or the store could not be read")
 TWINS = Proof(_twins, "the runs were not stored alike, or no recovery ran a step")
+FAILED_AFTER_S1 = Proof(
+    lambda trial: RAISED.found(trial) and _s1_stored(trial),
+    "s1 could not be read from the store when s2 raised",
+)
+ALL_ANSWERS_RAN = Proof(
+    lambda trial: None not in answers_used(trial), "an answer was turned away, and ran no step"
+)
+SERIALISED = _was_called("serialise", "the spoiled state was never saved", 2)
+TAMPERED = _was_called("tamper", "the stored state was not damaged")
+RESTORED_TWICE = _was_called("resume_restored_twice", "the state was not loaded twice")
+SIDE_BY_SIDE = Proof(_side_by_side, "the answers were not all under way at once")
+BOTH_ORDERS = Proof(_both_orders, "the two writes did not land in both orders")

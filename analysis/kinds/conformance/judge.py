@@ -1,11 +1,12 @@
 """Reads a conformance run: each cell by its own probe's rule, and then beside the paper."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.kinds import crashes
-from resumebench.analysis.kinds.conformance.probes import PROBES, PROPERTIES, Probe
+from resumebench.analysis.kinds.conformance.probes import PROBES, Probe
+from resumebench.analysis.kinds.conformance.properties import PROPERTIES, spelled
 from resumebench.analysis.kinds.conformance.rules import without_repeats
 from resumebench.analysis.labels import counted, gate_phrase
 from resumebench.analysis.outcomes import VIOLATIONS, Judgement, Outcome, Verdict
@@ -61,7 +62,7 @@ def _row(cell: Row) -> ConformanceRow:
     return ConformanceRow(
         **vars(cell),
         documented=sources[0] if sources and all(sources) else None,
-        emissions=[len(trial.approved_emissions(trial.runs[0])) for trial in cell.valid],
+        emissions=[len(trial.approved_emissions(*trial.runs[:1])) for trial in cell.valid],
         repeated_finished=sum(bool(crashes.repeats(trial)[0]) for trial in cell.valid),
         repeated_in_flight=sum(bool(crashes.repeats(trial)[1]) for trial in cell.valid),
     )
@@ -80,23 +81,33 @@ def version_of(run: Run, subject: str) -> str | None:
     return None
 
 
+def stands_for(cell: ConformanceRow, cited: Mapping[str, str]) -> bool:
+    """Whether the cell tests this row of the published verdicts."""
+    setting, settings = _variant(cell) or cell.backend, cited.get("settings", "").split()
+    ours = (framework_of(cell.subject), cell.version, cell.probe, cell.gate)
+    same = ours == (cited["subject"], cited["version"], cited["probe"], "none")
+    return same and (setting in settings or not settings)
+
+
+def _variant(cell: ConformanceRow) -> str:
+    return "" if (name := cell.keys.get("variant", "usual")) == "usual" else str(name)
+
+
 def _across(summary: Summary[ConformanceRow]) -> Summary[ConformanceRow]:
     published = summary.run.published.get("conformance", [])
-    claims = {(row["subject"], row["version"], row["probe"]): row for row in published}
 
     def cited(cell: ConformanceRow) -> ConformanceRow:
-        version = version_of(summary.run, cell.subject)
-        row = claims.get((framework_of(cell.subject), version or "", cell.probe))
-        if row and cell.gate == "none":
-            cell = replace(cell, paper_verdict=row["verdict"], paper_wording=row["wording"])
-        return replace(cell, version=version)
+        cell = replace(cell, version=version_of(summary.run, cell.subject))
+        if row := next((row for row in published if stands_for(cell, row)), None):
+            return replace(cell, paper_verdict=row["verdict"], paper_wording=row["wording"])
+        return cell
 
     return summary.amended(map(cited, summary.detailed))
 
 
 def arms(summary: Summary[ConformanceRow]) -> dict[str, list[ConformanceRow]]:
     """The cells by subject and version, gate, and whatever else varies."""
-    others = summary.axes_but("subject", "gate", "property", "probe")
+    others = summary.axes_but("subject", "gate", "variant", "property", "probe")
     named: dict[str, list[ConformanceRow]] = {}
     for (subject,), cells in grouped(summary.detailed, ["subject"]).items():
         name, version = framework_of(subject), cells[0].version
@@ -105,8 +116,10 @@ def arms(summary: Summary[ConformanceRow]) -> dict[str, list[ConformanceRow]]:
         if any(label == title or label.startswith((f"{title} +", f"{title},")) for label in named):
             title = subject
         varied = [key for key in others if len({cell.keys[key] for cell in cells}) > 1]
-        for (gate, *_), arm in grouped(cells, ["gate", *varied]).items():
+        keys = [key for key in ("gate", "variant", *varied) if key in cells[0].keys]
+        for (gate, *_), arm in grouped(cells, keys).items():
             more = [f"{key} {arm[0].keys[key]}".removeprefix("backend ") for key in varied]
+            more += filter(None, [_variant(arm[0])])
             named[", ".join([title + ("" if gate == "none" else f" + {gate}"), *more])] = arm
     return named
 
@@ -131,7 +144,8 @@ def _sentence(label: str, cells: Sequence[ConformanceRow]) -> str:
     if all(cell.documented for cell in broken):
         return f"{told}, with no violation but documented ones."
     failing = {cell.property for cell in broken if not cell.documented}
-    return f"{told}, and violated {', '.join(name for name in PROPERTIES if name in failing)}."
+    names = "; ".join(spelled(name) for name in PROPERTIES if name in failing)
+    return f"{told}, and violated {names}."
 
 
 def _who(cells: Sequence[ConformanceRow]) -> str:

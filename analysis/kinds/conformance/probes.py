@@ -8,21 +8,6 @@ from resumebench.analysis.kinds.conformance import evidence, rules
 from resumebench.analysis.kinds.conformance.evidence import Proof
 from resumebench.analysis.outcomes import Judgement
 
-PROPERTIES = {
-    "PC": "prefix continuation: recovery goes on from the recorded state",
-    "EO": "effect exactly once, across interrupts and crashes",
-    "FD": "fork determinism: each fork of a question gets its own answer",
-    "CV": "checkpoint validity: a write that breaks the schema is refused",
-    "CO-c": "consume once: a question takes one answer",
-    "CO-e": "consume once: a duplicate emits nothing",
-    "RD": "recovery determinism: the same stored log gives the same decision",
-    "FI": "fork intent: the API tells a fork from a retry",
-    "liveness": "the run can always be finished",
-    "routing": "beyond the paper's contract: an answer reaches its own question, or gets an error",
-    "consent": "beyond the paper's contract: a step gets the answer given, to what was shown",
-    "clients": "beyond the paper's contract: what real clients send repeats no effect",
-}
-
 
 @dataclass(frozen=True)
 class Probe:
@@ -60,9 +45,56 @@ def _client(case: str) -> Probe:
     return Probe("clients", case, evidence.DISTURBED, known_repeat=_IN_FLIGHT, standard=False)
 
 
+def _as_published(
+    name: str, case: str, needs: Proof, rule: Callable[[TrialHistory], Judgement]
+) -> Probe:
+    return Probe(name, case, needs, rule, standard=False)
+
+
+def _checkpoints(case: str) -> Probe:
+    return _as_published("FD", case, evidence.ALL_ANSWERS_RAN, rules.own_answer_per_call)
+
+
 def _new_input(case: str) -> Probe:
     return Probe("clients", case, evidence.DISTURBED_AND_RESENT, rules.paid_once, _NEW_RUN, False)
 
+
+# The paper's own protocols, where ours differ from them or we had none.
+AS_PUBLISHED = {
+    "error-prefix": Probe(
+        "PC",
+        "s1 finishes and s2 raises; the run is restored",
+        evidence.FAILED_AFTER_S1,
+        rules.prefix_continued,
+        _FROM_THE_TOP,
+        standard=False,
+    ),
+    "error-resubmit": _resend("s2 raises; input sent again", evidence.FAILED_AFTER_S1, False),
+    "fork-same-checkpoint": _checkpoints("one checkpoint is answered yes, and then no"),
+    "fork-three-answers": _checkpoints("one checkpoint is answered a, b and c"),
+    "fork-two-checkpoints": _checkpoints("two checkpoints are answered a, b, c and d in turn"),
+    "unserialisable-state": _as_published(
+        "CV", "the state holds a lock, and is saved", evidence.SERIALISED, rules.saving_raises
+    ),
+    "tampered-state": _as_published(
+        "CV", "the stored state is damaged, and loaded", evidence.TAMPERED, rules.loading_raises
+    ),
+    "restore-twice": _as_published(
+        "CO-e", "one saved state is loaded twice", evidence.RESTORED_TWICE, rules.every_effect_once
+    ),
+    "separate-runs": _as_published(
+        "CO-e", "4 processes answer 4 runs at once", evidence.SIDE_BY_SIDE, rules.every_effect_once
+    ),
+    "write-orders": _as_published(
+        "RD", "s1's two writes land in either order", evidence.BOTH_ORDERS, rules.same_decision
+    ),
+    "parallel-in-turn": _as_published(
+        "routing",
+        "two parallel questions, answered in turn",
+        evidence.ANSWERED,
+        rules.every_effect_once,
+    ),
+}
 
 PROBES = {
     "cold-restart": Probe(
@@ -194,6 +226,7 @@ PROBES = {
     "replay-in-subgraph": Probe(
         "clients", "a replay from a checkpoint inside a subgraph", evidence.REPLAYED, standard=False
     ),
+    **AS_PUBLISHED,
 }
 
 # The matrix shows these properties by circumstance, since most subjects fare differently in each.
@@ -207,7 +240,11 @@ CIRCUMSTANCES: dict[str, dict[str, tuple[str, ...]]] = {
     },
     "CO-c": {"in turn": ("second-answer",), "race": ("conflicting-answers",)},
     "CO-e": {
-        "in turn": ("duplicate",),
-        "race": tuple(name for name in PROBES if name.startswith("race")),
+        "in turn": ("duplicate", "restore-twice"),
+        "race": (*(name for name in PROBES if name.startswith("race")), "separate-runs"),
+    },
+    "CV": {
+        "ill-typed": ("invalid-write",),
+        "malformed": ("unserialisable-state", "tampered-state"),
     },
 }

@@ -10,7 +10,12 @@ from collections.abc import Collection, Iterator
 
 from resumebench.analysis.history import Call, Effect, Emission, Role, TrialHistory
 from resumebench.analysis.kinds import crashes
-from resumebench.analysis.kinds.conformance.evidence import calls_to, run_after_kill, stored_at_kill
+from resumebench.analysis.kinds.conformance.evidence import (
+    answers_used,
+    calls_to,
+    run_after_kill,
+    stored_at_kill,
+)
 from resumebench.analysis.outcomes import Judgement, Outcome, gravest
 
 
@@ -159,6 +164,32 @@ def _branch_violations(trial: TrialHistory) -> Iterator[Judgement]:
                 f"the fork was given {json.dumps(fork.args['answer'])}, and its state says "
                 f"{json.dumps(told)} ({firings(trial)})",
             )
+
+
+def own_answer_per_call(trial: TrialHistory) -> Judgement:
+    calls, used = calls_to(trial, "answer_checkpoint"), answers_used(trial)
+    given = [call.args["answer"] for call in calls]
+    shown = [", ".join(json.dumps(answer) for answer in answers) for answers in (given, used)]
+    told = "given {}, the step ran with {}".format(*shown)
+    if any(answer not in (None, own) for answer, own in zip(used, given, strict=True)):
+        return Judgement(Outcome.WRONG_ANSWER, told)
+    if any(answer is None and c.status == "ok" for answer, c in zip(used, calls, strict=True)):
+        return Judgement(Outcome.LOST, told)
+    return Judgement(Outcome.ONCE, told)
+
+
+def saving_raises(trial: TrialHistory) -> Judgement:
+    saving = calls_to(trial, "serialise")[-1]
+    if saving.status == "ok":
+        return Judgement(Outcome.PROPERTY_VIOLATED, "the state was saved without an error")
+    return Judgement(Outcome.ONCE, f"saving raised {_error(saving)} at once")
+
+
+def loading_raises(trial: TrialHistory) -> Judgement:
+    [answer] = calls_to(trial, "resume")
+    if answer.status == "ok" or trial.approved_emissions():
+        return Judgement(Outcome.PROPERTY_VIOLATED, f"the damaged state was used: {firings(trial)}")
+    return Judgement(Outcome.ONCE, f"loading raised {_error(answer)}, and nothing fired")
 
 
 def write_refused(trial: TrialHistory) -> Judgement:

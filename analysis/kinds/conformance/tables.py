@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from resumebench.analysis.drawing.section import Entry, Table
 from resumebench.analysis.kinds.conformance.judge import ConformanceRow, representative
-from resumebench.analysis.kinds.conformance.probes import CIRCUMSTANCES, PROBES, PROPERTIES
+from resumebench.analysis.kinds.conformance.probes import CIRCUMSTANCES, PROBES
+from resumebench.analysis.kinds.conformance.properties import PROPERTIES, spelled
 from resumebench.analysis.outcomes import Outcome, Verdict
 
 Arms = Mapping[str, Sequence[ConformanceRow]]
@@ -18,15 +19,16 @@ MATRICES = {
     "Consent, and the requests of real clients": ("consent", "clients"),
 }
 _LONGEST_NOTE = 160
-_EO_LEGEND = (
-    " EO is shown at an interrupt, for code above the question, after a crash when asked to go on, "
-    "when the input is sent again, and for the effect in flight at a kill."
-)
+_COLUMNS = {
+    "EO": " It is shown at an interrupt, for code above the question, after a crash when asked to "
+    "go on, when the input is sent again, and for the effect in flight at a kill.",
+    "CV": " It is shown for an ill-typed write, and for state that cannot be saved or loaded.",
+}
 
 
 def legend(names: Sequence[str]) -> str:
-    meanings = "; ".join(f"{name}, {PROPERTIES[name]}" for name in names)
-    return f"{meanings}.{_EO_LEGEND if 'EO' in names else ''}"
+    meanings = (f"{spelled(name)}: {PROPERTIES[name]}.{_COLUMNS.get(name, '')}" for name in names)
+    return " ".join(meaning[0].upper() + meaning[1:] for meaning in meanings)
 
 
 def _observed(cell: ConformanceRow, note: str = "") -> Entry:
@@ -86,7 +88,7 @@ def probe_by_probe(arms: Arms, cases: bool) -> Table:
         if any(cell and cell.verdict != Verdict.UNSUPPORTED for cell in cells):
             head = Entry(name, note=PROBES[name].case if cases else "")
             fields = [Entry(what_happened(c), c.number, c.verdict) if c else "" for c in cells]
-            rows.append([head, PROBES[name].property, *fields])
+            rows.append([head, (spelled if cases else str)(PROBES[name].property), *fields])
     return Table(["probe", "property", *arms], rows)
 
 
@@ -94,7 +96,7 @@ def evidence(cells: Sequence[ConformanceRow]) -> Table:
     """One arm's probes, each with what it saw."""
     rows: list[list[Entry | str]] = [
         [
-            cell.property,
+            spelled(cell.property),
             Entry(cell.probe, note=PROBES[cell.probe].case),
             _observed(cell),
             Entry(cell.evidence, note=f"See {cell.documented}." * bool(cell.documented)),
@@ -107,7 +109,13 @@ def evidence(cells: Sequence[ConformanceRow]) -> Table:
 
 def differences(arms: Arms) -> Table:
     rows: list[list[Entry | str]] = [
-        [label, f"{c.property} {c.probe}", c.paper_wording or "", _observed(c), c.evidence]
+        [
+            label,
+            f"{c.probe}: {spelled(c.property)}",
+            c.paper_wording or "",
+            _observed(c),
+            c.evidence,
+        ]
         for label, cells in arms.items()
         for c in cells
         if c.paper_verdict not in (None, c.verdict)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from resumebench.analysis.drawing.section import Entry, Section, Table
 from resumebench.analysis.kinds.conformance import tables as conformance_tables
 from resumebench.analysis.kinds.conformance.judge import ConformanceRow, arms, representative
-from resumebench.analysis.kinds.conformance.probes import PROPERTIES
+from resumebench.analysis.kinds.conformance.properties import PROPERTIES, abbreviations
 from resumebench.analysis.kinds.conformance.tables import Arms
 from resumebench.analysis.labels import VERDICT_SIGNS
 from resumebench.analysis.reading import Summary, grouped
@@ -19,19 +19,21 @@ _LEGEND = (
 
 def tables(summary: Summary[ConformanceRow]) -> list[Section]:
     named = arms(summary)
+    probed = [name for name in PROPERTIES if any(c.property == name for c in summary.detailed)]
+    key = f"* is documented by the framework. {abbreviations(probed)}".strip()
     found = [
-        Section(name, name, "* is documented by the framework.", table=table)
+        Section(name, name, key, table=table)
         for name, table in _probe_tables(summary, named).items()
     ]
     # For one subject and only some properties, the tables above have said it all.
-    if not found or set(PROPERTIES) <= {cell.property for cell in summary.detailed}:
+    if not found or probed == list(PROPERTIES):
         matrices = [
-            (title, matrix)
+            (title, matrix, abbreviations(name for name in names if name in probed))
             for title, names in conformance_tables.MATRICES.items()
             if (matrix := conformance_tables.matrix(named, names, _signs))
         ]
-        for number, (title, matrix) in enumerate(matrices, 1):
-            legend = _LEGEND if number == len(matrices) else ""
+        for number, (title, matrix, key) in enumerate(matrices, 1):
+            legend = f"{key}\n\n{_LEGEND}".strip() if number == len(matrices) else key
             found.append(Section(f"matrix-{number}", title, legend, table=matrix))
     if (different := conformance_tables.differences(named)).rows:
         short = Table(different.headers[:4], [row[:4] for row in different.rows])

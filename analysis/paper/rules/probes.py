@@ -7,7 +7,7 @@ from resumebench.analysis.kinds.conformance.evidence import answers_used, calls_
 from resumebench.analysis.kinds.conformance.judge import ConformanceRow, framework_of
 from resumebench.analysis.outcomes import Verdict
 from resumebench.analysis.paper.rules.claim import Claim, Incomplete, Measured, further, is_current
-from resumebench.analysis.paper.rules.verdicts import CONFORMANCE
+from resumebench.analysis.paper.rules.verdicts import CONFORMANCE, VARIANTS
 from resumebench.analysis.reading import Summary
 from resumebench.analysis.run import Published
 
@@ -15,6 +15,7 @@ LIVE_MODELS = "live-models"  # no experiment has this name
 
 _LANGGRAPH = "langgraph==1.2.9"
 _PARKING = (_LANGGRAPH, "llamaindex", "pydantic-graph", "dbos")
+_HIDDEN_REPEAT = "In error-prefix s1 fires again, and the run finishes with s1 once in its state."
 
 Measure = Callable[[Summary[ConformanceRow], Published], Measured]
 
@@ -73,6 +74,16 @@ def _not_here(*_: object) -> Measured:
     raise Incomplete
 
 
+def explanation(published: Published) -> Claim:
+    """Ours, and found after the plain result: the paper's repeat depends on `on_events`."""
+    return further(published, "state-looks-right").claim(
+        VARIANTS,
+        'With on_events=["*"], CrewAI\'s CheckpointConfig runs a finished step again, and hides it',
+        _HIDDEN_REPEAT,
+        _state_looks_right,
+    )
+
+
 def claims(published: Published) -> Iterator[Claim]:
     if not is_current(published):
         return
@@ -101,7 +112,7 @@ def claims(published: Published) -> Iterator[Claim]:
     yield claim(
         "state-looks-right",
         "CrewAI's CheckpointConfig hides its repeat",
-        "In error-prefix s1 fires again, and the run finishes with s1 once in its state.",
+        _HIDDEN_REPEAT,
         _state_looks_right,
     )
     yield claim(

@@ -58,7 +58,9 @@ def _cell_for(row: Cited, cells: Sequence[ConformanceRow]) -> ConformanceRow:
 
 def _verdicts(published: Published, subject: str, setting: str) -> Claim:
     experiment, how = _ELSEWHERE.get(setting, (CONFORMANCE, ""))
-    rows = [r for r in published[CONFORMANCE] if r["subject"] == subject and setting in _settings(r)]
+    rows = [
+        r for r in published[CONFORMANCE] if r["subject"] == subject and setting in _settings(r)
+    ]
 
     def ours(summary: Summary[ConformanceRow], published: Published) -> Measured:
         pairs = [(row, _cell_for(row, summary.detailed)) for row in rows]

@@ -5,19 +5,30 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from resumebench.analysis.kinds.conformance.probes import PROBES, PROPERTIES
+from resumebench.analysis.kinds.conformance.probes import AS_PUBLISHED, PROBES
+from resumebench.analysis.kinds.conformance.properties import PROPERTIES
 from resumebench.errors import BadInput
 from resumebench.orchestrator.kinds.conformance.abilities import abilities_of, require_workflow
 from resumebench.orchestrator.kinds.conformance.protocols import PROTOCOLS, Protocol
+from resumebench.orchestrator.kinds.conformance.variants import (
+    MEMORY,
+    USUAL,
+    VARIANTS,
+    OneProcess,
+    runs_on,
+)
 from resumebench.orchestrator.kinds.kind import Kind
 from resumebench.orchestrator.lab import Cell, Crew, Lab, Trial
+from resumebench.orchestrator.lab.crew import open_crew
 from resumebench.orchestrator.lab.subjects import parse_subject
 from resumebench.scenarios.subjects.abilities import Abilities
+from resumebench.scenarios.subjects.catalog import SUBJECTS
 from resumebench.scenarios.subjects.interface import Unsupported
 from resumebench.spelling import choose
 
 _GROUPS = {
     "standard": [name for name, probe in PROBES.items() if probe.standard],
+    "paper": list(AS_PUBLISHED),
     "all": list(PROBES),
 }
 
@@ -30,6 +41,10 @@ def _probe(typed: str) -> str:
     return choose("probe", typed, [*PROBES, *_GROUPS])
 
 
+def _variant(typed: str) -> str:
+    return choose("variant", typed, [USUAL, *VARIANTS])
+
+
 def _gated_subject(typed: str) -> str:
     return "any" if typed.lower() == "any" else parse_subject(typed).text
 
@@ -39,9 +54,22 @@ class ConformanceCell(Cell):
     probe: Annotated[str, AfterValidator(_probe)] = "standard"
     # Keeps a sweep of versions from multiplying by the gates.
     gated_subject: Annotated[str, AfterValidator(_gated_subject)] = "any"
+    variant: Annotated[str, AfterValidator(_variant)] = USUAL
 
     def options(self) -> dict[str, Any]:
-        return {**super().options(), "probing": True}
+        more = VARIANTS[self.variant].options if self.variant in VARIANTS else {}
+        return {**super().options(), "probing": True, **more}
+
+    def module(self) -> str | None:
+        return VARIANTS[self.variant].module if self.variant in VARIANTS else None
+
+    def unsupported(self) -> str | None:
+        if variant := VARIANTS.get(self.variant):
+            if parse_subject(self.subject).entry is not SUBJECTS[variant.subject]:
+                return f"the variant {self.variant} is one of {variant.subject}"
+            if self.gate != "none":
+                return f"the variant {self.variant} runs without a gate"
+        return super().unsupported()
 
     def asleep_ms(self) -> float:
         waits = self.gate != "none" and PROTOCOLS[self.probe].outwaits_lease
@@ -52,8 +80,8 @@ class ConformanceCell(Cell):
 
 
 def expand(cells: Sequence[ConformanceCell], lab: Lab) -> list[ConformanceCell]:
-    """One cell per probe. A gate or a backend that does not fit a subject is left out, unless
-    that would leave out the subject."""
+    """One cell per probe. A gate, backend or variant that does not fit a subject is left out,
+    unless that would leave out the subject."""
     fitting = [
         cell
         for cell in cells
@@ -74,7 +102,11 @@ def expand(cells: Sequence[ConformanceCell], lab: Lab) -> list[ConformanceCell]:
             f'no probe is left: "{name}" probes {PROBES[name].property}, '
             f'and "property" asks for {cells[0].property}.'
         )
-    return list(dict.fromkeys(probes))
+    if not (runnable := [cell for cell in probes if runs_on(cell.probe, cell.variant)]):
+        variant = probes[0].variant
+        names = ", ".join(VARIANTS[variant].probes.split())
+        raise BadInput(f"no probe is left: the variant {variant} takes only {names}.")
+    return list(dict.fromkeys(runnable))
 
 
 def probe(cell: ConformanceCell, crew: Crew, trial: Trial) -> None:
@@ -85,7 +117,17 @@ def probe(cell: ConformanceCell, crew: Crew, trial: Trial) -> None:
     trial.measures["documented"] = dict(abilities.documented)
     _require(protocol, abilities, methods)
     crew.options = {"workflow": protocol.workflow, **protocol.options}
-    protocol.run(crew)
+    if cell.variant == MEMORY:
+        _in_one_process(protocol, crew)
+    else:
+        protocol.run(crew)
+
+
+def _in_one_process(protocol: Protocol, crew: Crew) -> None:
+    crew.trial.measures["one_process"] = True
+    with open_crew(crew.lab, crew.cell, crew.trial, OneProcess) as alone:
+        alone.options = crew.options
+        protocol.run(alone)
 
 
 def _require(protocol: Protocol, abilities: Abilities, methods: frozenset[str]) -> None:
@@ -94,6 +136,8 @@ def _require(protocol: Protocol, abilities: Abilities, methods: frozenset[str]) 
         raise Unsupported(abilities.lacks.get("fork", "the subject has no call that forks a run"))
     if "question_ids" in protocol.needs and "question_ids" in abilities.lacks:
         raise Unsupported(f"the probe needs question ids: {abilities.lacks['question_ids']}")
+    if protocol.method and protocol.method not in methods:
+        raise Unsupported("the probe is the paper's protocol for another framework")
     if unheeded := [name for name in protocol.options if name not in abilities.options]:
         raise Unsupported(f'the subject has no choice of "{unheeded[0]}"')
 

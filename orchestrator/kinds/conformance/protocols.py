@@ -1,6 +1,6 @@
 """The protocol of each conformance probe, written against the subject interface. They record."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from resumebench.errors import InstrumentError
 from resumebench.orchestrator.faults.clients import client_schedules
 from resumebench.orchestrator.faults.driver import follow
 from resumebench.orchestrator.kinds import fault, kill
+from resumebench.orchestrator.kinds.conformance import published
 from resumebench.orchestrator.kinds.kind import Kind
 from resumebench.orchestrator.kinds.race import race_new_run
 from resumebench.orchestrator.lab import Cell, Crew, Worker
@@ -53,9 +54,15 @@ def answer_elsewhere(crew: Crew, workflow: Bundled = APPROVAL, read_first: bool 
     client.finish([approver])
 
 
+def _holding(model: type[Cell], module: str) -> type[Cell]:
+    """The cells of another kind, whose workers hold a variant of the subject."""
+    return type(model.__name__, (model,), {"module": lambda cell: module, "__module__": __name__})
+
+
 def as_kind(kind: Kind[Any], crew: Crew, runs: int = 1, **keys: Any) -> None:
     """Another kind's protocol within this trial, on this cell's arm."""
-    cell = kind.cell(**{**crew.cell.model_dump(include=set(Cell.model_fields)), **keys})
+    model = _holding(kind.cell, module) if (module := crew.cell.module()) else kind.cell
+    cell = model(**{**crew.cell.model_dump(include=set(Cell.model_fields)), **keys})
     for _ in range(runs):
         with open_crew(crew.lab, cell, crew.trial) as theirs:
             kind.protocol(cell, theirs, crew.trial)
@@ -167,6 +174,7 @@ class Protocol:
     needs: tuple[str, ...] = ()  # "fork", "question_ids"
     options: Mapping[str, Any] = field(default_factory=dict)
     outwaits_lease: bool = False
+    method: str = ""  # a call that only some subjects have
 
 
 def _kill(point: str, options: Mapping[str, Any] | None = None, **keys: Any) -> Protocol:
@@ -180,6 +188,16 @@ def _fault(name: str) -> Protocol:
 
 def _client(name: str, **options: str) -> Protocol:
     return Protocol(partial(as_client, name), options=options, outwaits_lease="after" in name)
+
+
+def _checkpoints(answers: Sequence[Any], workflow: str = "approval", count: int = 1) -> Protocol:
+    run = partial(published.answer_checkpoints, answers=answers, checkpoints=count)
+    return Protocol(run, workflow, method="answer_checkpoint")
+
+
+def _raising(resubmit: bool) -> Protocol:
+    run = partial(published.raise_in_second_step, resubmit=resubmit)
+    return Protocol(run, "pipeline", outwaits_lease=True)
 
 
 _MANNERS = {"manner": ""}  # a protocol sets it for the workers that need it
@@ -238,4 +256,20 @@ PROTOCOLS = {
     "drain": _client("drain", **_MANNERS),
     "answer-with-checkpoint": Protocol(name_checkpoint, "nested_steps", options=_MANNERS),
     "replay-in-subgraph": Protocol(replay_inside, "nested_steps", options=_MANNERS),
+    "error-prefix": _raising(resubmit=False),
+    "error-resubmit": _raising(resubmit=True),
+    "fork-same-checkpoint": _checkpoints((APPROVE, REJECT)),
+    "fork-three-answers": _checkpoints("abc"),
+    "fork-two-checkpoints": _checkpoints("abcd", "two_questions", 2),
+    "unserialisable-state": Protocol(published.save_unserialisable, method="serialise"),
+    "tampered-state": Protocol(published.load_tampered, method="tamper"),
+    "restore-twice": Protocol(published.restore_twice, method="resume_restored_twice"),
+    "separate-runs": Protocol(partial(published.separate_runs, node_ms=RACE_NODE_MS)),
+    "write-orders": Protocol(
+        published.write_orders,
+        "pipeline",
+        options={"durability": "async"},
+        method="answer_checkpoint",  # it holds LangGraph's own two writes, by their names
+    ),
+    "parallel-in-turn": Protocol(published.parallel_in_turn, "parallel_questions", _IDS),
 }

@@ -119,13 +119,24 @@ class AutoGen:
     def stored_notes(self, run: str) -> list[Any]:
         return [self._snapshots(run).peek()["agent_states"][_CLERK]["agent_state"]["notes"]]
 
+    def tamper(self, run: str) -> None:
+        """Damages a part that only AutoGen reads, so that whatever raises is the framework."""
+        saved = self._snapshots(run).peek()
+        saved["agent_states"][_CLERK]["agent_state"]["assistant"]["llm_context"]["messages"] = [7]
+        self._snapshots(run).save(saved)
+
+    def resume_restored_twice(self, run: str, answer: Any) -> State:
+        saved, effects = self._snapshots(run).load(), Effects(self._probe, run)
+        reply = HandoffMessage(source="user", target=_CLERK, content=ANSWER + json.dumps(answer))
+        return asyncio.run(self._drive(effects, saved, reply, loads=2))
+
     def _snapshots(self, run: str) -> Snapshots:
         return Snapshots(self._folder, Effects(self._probe, run))
 
-    async def _drive(self, effects: Effects, saved: Any, task: Any) -> State:
+    async def _drive(self, effects: Effects, saved: Any, task: Any, loads: int = 1) -> State:
         clerk = Clerk(self._steps, effects, self._gate)
         team = Swarm([clerk], termination_condition=HandoffTermination("user"), max_turns=1)
-        if saved:
+        for _ in range(loads if saved else 0):
             await team.load_state(saved)
         for turn in range(_MOST_TURNS):
             await team.run(task=None if turn else task)

@@ -83,7 +83,7 @@ class Checkpointed(CrewAI):
                 # After a restore, the flow that was loaded is stored before the one that runs.
                 flow = json.loads(path.read_bytes())["entities"][-1]
                 found.append((path, flow["checkpoint_state"]))
-        return sorted(found, key=lambda checkpoint: len(checkpoint[1]["done"]))
+        return sorted(found, key=lambda checkpoint: len(checkpoint[1].get("done", ())))
 
 
 def preload() -> None:

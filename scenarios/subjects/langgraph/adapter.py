@@ -27,6 +27,10 @@ class LangGraph:
     """`build` compiles a workflow over the saver that it is given."""
 
     def __init__(self, setup: Setup, probe: Probe, build: Build) -> None:
+        if setup.gate == "resumegate-plain":
+            if build is not workflows.build:
+                raise Unsupported("only the approval workflows come in a plain form")
+            setup.gate, setup.options = "resumegate", {**setup.options, "plain": True}
         self._setup = setup
         self._probe = probe
         durability = setup.options.get("durability")
@@ -101,7 +105,7 @@ class LangGraph:
     def _gate_options(self) -> dict[str, Any]:
         options = {"lease_s": self._setup.options["lease_s"]}
         if self._setup.options.get("crashes"):
-            options["replay_safe"] = workflows.REPLAY_SAFE
+            options["replay_safe"] = () if "plain" in self._setup.options else workflows.REPLAY_SAFE
             options |= langgraph_gate.hooks(self._probe, bool(self._loop))
         return options
 

@@ -6,7 +6,7 @@ from typing import Any, cast
 from langgraph.types import Command, Interrupt
 
 from resumebench.scenarios.subjects.abilities import WORKFLOWS, Abilities
-from resumebench.scenarios.subjects.interface import Probe, Setup, State
+from resumebench.scenarios.subjects.interface import Probe, Setup, State, Unsupported
 from resumebench.scenarios.subjects.langgraph import extra_workflows, workflows
 from resumebench.scenarios.subjects.langgraph.adapter import LangGraph
 
@@ -67,6 +67,11 @@ class Probed(LangGraph):
             return self._invoke(Command(resume=answer), there)
         finally:
             del self._branching.branches[run]
+
+    def answer_checkpoint(self, run: str, bookmark: Any, answer: Any, branch: str) -> State:
+        if self._setup.gate == "resumegate":
+            raise Unsupported("behind resumegate a fork is a call of its own: see the probe fork")
+        return self.fork(run, bookmark, answer, branch)
 
 
 class _Validated(Probed):

@@ -17,6 +17,7 @@ from resumebench.scenarios.subjects.interface import (
     Setup,
     Unsupported,
 )
+from resumebench.scenarios.subjects.langgraph import claims
 
 STEPS = frozenset({APPROVED_STEP}.union(*STEPS_BEFORE_QUESTION.values()))
 
@@ -39,6 +40,10 @@ for _driver in _DRIVERS:
 def open_saver(setup: Setup, probe: Probe) -> Any:
     stock: type
     connection: Any
+    if setup.options.get("saver") == "memory":
+        from langgraph.checkpoint.memory import InMemorySaver
+
+        return with_points(InMemorySaver, setup, probe, "")()
     if setup.backend == "sqlite":
         from langgraph.checkpoint.sqlite import SqliteSaver
 
@@ -118,6 +123,10 @@ def _pool_options(setup: Setup) -> dict[str, Any]:
 def _construct(saver_class: type, connection: Any, setup: Setup) -> Any:
     if _pooled(setup) and setup.backend == "sqlite":
         raise Unsupported("the SQLite savers take one connection, not a pool")
+    if setup.gate in claims.GATES:
+        if setup.options.get("saver") == "async":
+            raise Unsupported(f"{setup.gate} is written for the sync savers")
+        return claims.claiming(saver_class, setup)(connection)
     if not setup.gate.startswith("remit"):
         return saver_class(connection)
     from remit.langgraph_shim import wrap

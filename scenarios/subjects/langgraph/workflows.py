@@ -35,7 +35,7 @@ class Order(TypedDict, total=False):
 
 def build(setup: Setup, probe: Probe, saver: Any) -> Any:
     options = setup.options
-    through_once = setup.gate == "resumegate" and options.get("crashes")
+    through_once = setup.gate == "resumegate" and options.get("crashes") and "plain" not in options
 
     def perform(run: str, step: str, answer: Any) -> None:
         if step == APPROVED_STEP:

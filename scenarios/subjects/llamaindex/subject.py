@@ -20,6 +20,7 @@ from resumebench.scenarios.subjects.abilities import Abilities
 from resumebench.scenarios.subjects.gating import Gate, open_gate, preload_gate
 from resumebench.scenarios.subjects.guarded import effects_for
 from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State, Subject
+from resumebench.scenarios.subjects.llamaindex import serialising
 from resumebench.scenarios.subjects.plans import BEHIND_QUESTION, Effects, steps_of
 from resumebench.scenarios.subjects.snapshots import Snapshots
 from resumebench.scenarios.subjects.typed_state import Books, state_of
@@ -109,6 +110,9 @@ class LlamaIndex:
 
     def stored_notes(self, run: str) -> list[Any]:
         return [_values(self._snapshots(run).peek())["notes"]]
+
+    def serialise(self, spoiled: bool) -> str:
+        return serialising.serialise(spoiled)
 
     def _snapshots(self, run: str) -> Snapshots:
         return Snapshots(self._folder, Effects(self._probe, run))

@@ -131,6 +131,12 @@ class PydanticGraph:
         snapshots = json.loads(self._file(run).json_file.read_bytes())
         return [snapshot["state"]["notes"] for snapshot in snapshots]
 
+    def tamper(self, run: str) -> None:
+        file = self._file(run).json_file
+        snapshots = json.loads(file.read_bytes())
+        del snapshots[-1]["node"]
+        file.write_text(json.dumps(snapshots))
+
     def _request(self, run: str, answer: Any = None) -> Request:
         return Request(self._steps, self._books, Effects(self._probe, run), answer)
 

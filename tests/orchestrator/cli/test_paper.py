@@ -1,23 +1,26 @@
 import json
 import os
 import shutil
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from resumebench.analysis.paper.claims import assess, paired, race_rows
+from resumebench.analysis.paper.claims import assess
+from resumebench.analysis.paper.rules.races import paired, race_rows
 from resumebench.analysis.run import read_published, read_run
 from resumebench.analysis.summary import summarize
+from resumebench.orchestrator.run.paper import _on_one_core, _window_lacks_ms
 
 ROOT = Path(__file__).parents[3]
-REFERENCE = ROOT / "results" / "reference"
+REFERENCE = ROOT / "tests" / "analysis" / "released" / "paper"
 PUBLISHED = read_published(ROOT / "scenarios" / "paper")
 
 
 def results(experiment, summary):
     claims = assess(PUBLISHED, {experiment: summary}, {})
-    return [claim.result for claim in claims if claim.experiment == experiment]
+    return [claim.result for claim in claims if claim.experiment == experiment][:2]
 
 
 @pytest.mark.parametrize("experiment", ["race", "dose-response"])
@@ -38,6 +41,18 @@ def test_the_rules_accept_the_published_figures_and_reject_others(experiment):
 
     partial = summary.amended([replace(summary.cells[3], valid=[])])
     assert results(experiment, partial) == ["not run"] * 2
+
+
+def test_a_narrow_window_is_made_up_to_the_published_one():
+    assert _window_lacks_ms(REFERENCE) == pytest.approx(23 - 5, abs=0.5)
+
+
+def test_the_race_on_one_core_is_pinned_and_must_have_been():
+    cores = os.sched_getaffinity(0)
+    with _on_one_core():
+        assert subprocess.check_output(["nproc"], text=True) == "1\n"
+    assert os.sched_getaffinity(0) == cores
+    assert results("race-one-core", summarize(read_run(REFERENCE / "race"))) == ["not run"]
 
 
 def test_a_part_that_cannot_run_is_reported_and_the_rest_goes_on(cli, tmp_path):

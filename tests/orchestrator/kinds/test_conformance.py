@@ -9,7 +9,8 @@ import pytest
 from toy_contract import with_flaw
 
 from resumebench import scenarios
-from resumebench.analysis.kinds.conformance.probes import CIRCUMSTANCES, PROBES, PROPERTIES
+from resumebench.analysis.kinds.conformance.probes import CIRCUMSTANCES, PROBES
+from resumebench.analysis.kinds.conformance.properties import PROPERTIES
 from resumebench.analysis.kinds.conformance.tables import MATRICES
 from resumebench.analysis.run import read_run
 from resumebench.analysis.summary import summarize
@@ -54,27 +55,50 @@ def test_a_gate_that_does_not_fit_is_left_out_unless_nothing_else_was_asked_for(
     assert all(cell.unsupported() for cell in asked)
 
 
-def test_the_papers_scenario_probes_every_published_verdict():
-    probed = {(cell.subject, cell.probe) for cell in cells_of("paper/conformance")}
+def test_the_papers_scenarios_probe_every_published_verdict():
+    probed = {
+        (cell.subject, cell.backend if cell.variant == "usual" else cell.variant, cell.probe)
+        for name in ("conformance", "conformance-postgres", "conformance-variants")
+        for cell in cells_of(f"paper/{name}")
+    }
     for claim in CLAIMS:
-        assert (f"{claim['subject']}=={claim['version']}", claim["probe"]) in probed
-        assert PROBES[claim["probe"]].property == claim["property"]
+        for setting in claim["settings"].split():
+            assert (f"{claim['subject']}=={claim['version']}", setting, claim["probe"]) in probed
+        assert claim["property"] in PROPERTIES
+
+
+def test_langgraph_in_memory_comes_out_as_published(measure):
+    published = {c["probe"]: c["verdict"] for c in CLAIMS if "memory" in c["settings"]}
+    keys = {"kind": "conformance", "variant": "memory", "reps": 1}
+    *cells, forks = measure(probe=[*published, "fork-two-checkpoints"], **keys)["cells"]
+    assert {cell["probe"]: cell["verdict"] for cell in cells} == published
+    assert forks["evidence"].endswith('ran with "a", "b", "a", "b"')
+    with pytest.raises(BadInput, match="the variant memory takes only"):
+        cells_of("conformance", "variant=memory", "probe=race")
+
+
+def test_a_claim_binds_on_the_read_path_alone(measure):
+    gates = ["claim-on-write", "claim-on-read"]
+    cells = measure(kind="race", gate=gates, racers=2, node_ms=600, reps=1)["cells"]
+    assert [(c["emissions"], c["refused_racers"]) for c in cells] == [([2], 1), ([1], 1)]
 
 
 def test_langgraph_comes_out_as_published(cli, tmp_path):
-    published = [c["probe"] for c in CLAIMS if c["version"] == "1.2.9"]
+    published = [c["probe"] for c in CLAIMS if c["version"] == "1.2.9" and "sql" in c["settings"]]
     more = ["crash-continue", "resubmit-control", "tasks-crash-continue", "code-above-question"]
     settings = ["--set", f"probe={','.join(published + more)}", "--set", "gate=none"]
     done = cli("run", "conformance", *settings, "--set", "reps=1", "--out", "run")
     assert done.returncode == 0, done.stderr
     assert f"{len(published)} of {len(published)} published verdicts came out alike" in done.stdout
-    assert ["fork", "FD", "wrong", "answer"] in [line.split() for line in done.stdout.splitlines()]
+    rows = [line.split() for line in done.stdout.splitlines()]
+    assert ["fork-same-checkpoint", "FD", "wrong", "answer"] in rows
+    assert "FD: fork determinism." in done.stdout
 
     summary = json.loads((tmp_path / "run" / "summary.json").read_text())
     cells = {cell["probe"]: cell for cell in summary["cells"]}
     assert [cells[name]["verdict"] for name in more] == ["held", "violated", "held", "violated"]
     assert cells["crash-resubmit"]["repeated_finished"] == 1
-    assert "the fork was given false" in (tmp_path / "run" / "report.html").read_text()
+    assert "the step ran with true, true" in (tmp_path / "run" / "report.html").read_text()
 
     uncited = summarize(dataclasses.replace(read_run(tmp_path / "run"), published={}))
     assert [c.verdict for c in uncited.cells] == [c["verdict"] for c in summary["cells"]]

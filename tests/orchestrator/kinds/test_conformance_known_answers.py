@@ -19,6 +19,14 @@ BEYOND_THE_TOY = [
     "drain",
     "answer-with-checkpoint",
     "replay-in-subgraph",
+    # The paper's protocols for one framework each. test_paper_rules.py has their known answers.
+    "fork-same-checkpoint",
+    "fork-three-answers",
+    "fork-two-checkpoints",
+    "write-orders",
+    "unserialisable-state",
+    "tampered-state",
+    "restore-twice",
 ]
 
 
@@ -32,9 +40,11 @@ CAUGHT = {
         "input-while-running": "duplicated",
         "parallel-questions": "duplicated",
     },
-    "forgets": {"cold-restart": "lost", "interrupt": "lost"},
-    "restarts": all_are("duplicated", "crash-prefix", "crash-continue", "tasks-crash-continue"),
-    "starts_anew": all_are("duplicated", *RESENDS, "input-after-crash"),
+    "forgets": {"cold-restart": "lost", "interrupt": "lost", "separate-runs": "lost"},
+    "restarts": all_are(
+        "duplicated", "error-prefix", "crash-prefix", "crash-continue", "tasks-crash-continue"
+    ),
+    "starts_anew": all_are("duplicated", *RESENDS, "error-resubmit", "input-after-crash"),
     "reruns_above": {"code-above-question": "duplicated"},
     "no_intent": {"kill-after-effect": "duplicated"},
     "claims_for_good": all_are("stranded", *CLAIMED, "two-questions", "two-questions-one-step"),
@@ -47,7 +57,7 @@ CAUGHT = {
     "misroutes": all_are("wrong_answer", *LATE, "unknown-id"),
     "ignores_strays": {"unknown-id": "lost"},
     "reuses_answer": {"answer-then-continue": "wrong_answer"},
-    "takes_no_for_yes": {"rejection": "wrong_answer"},
+    "takes_no_for_yes": all_are("wrong_answer", "rejection", "parallel-in-turn"),
     "flatters": {"conflicting-answers": "wrong_answer"},
     "moody": {"twin-recoveries": "property_violated"},
 }

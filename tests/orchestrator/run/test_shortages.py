@@ -166,7 +166,7 @@ def test_a_run_whose_folder_fills_can_be_continued_and_reported(begin, disk):
 
 
 def test_a_read_only_folder_is_bad_input(begin, disk):
-    shutil.copytree(Path(__file__).parents[3] / "results/reference/window", disk.seen / "run")
+    shutil.copytree(Path(__file__).parents[2] / "analysis/released/paper/window", disk.seen / "run")
     enter = [*disk.enter, *["unshare", "-c", "--keep-caps"] * AS_USER, *["unshare", "-m"]]
     enter += ["sh", "-c", 'mount -o remount,bind,ro "$0" && exec "$@"', disk.path]
     for arguments in (["report", disk.path / "run"], [*RACE, f"--out={disk.path}/new"]):
