@@ -24,6 +24,7 @@ _STEPS = {
     "preamble": ("s1", "pay"),
     "order": ("s1", "pay"),
     "two_questions": ("s1", "pay", "ship"),
+    "two_approvals": ("s1", "pay", "ship"),
     "parallel_questions": ("s1", "pay", "ship", "close"),
     "invalid_write": ("s1", "spoil"),
 }

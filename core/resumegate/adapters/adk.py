@@ -93,6 +93,8 @@ class _Tools(GuardedTools):
         taken = actions.model_dump(mode="json", exclude_defaults=True)
         if is_plain(value) and not taken:
             return value
+        if value is not None and not isinstance(value, dict):
+            value = {"result": value}  # As ADK does, which could not tell once it is JSON.
         value = to_jsonable_python(value, by_alias=False, bytes_mode="base64", fallback=str)
         return {WRAPPED: value, "actions": taken}
 

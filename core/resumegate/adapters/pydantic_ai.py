@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from resumegate.adapters import require
@@ -52,10 +52,9 @@ class _Tools(GuardedTools):
     def replayed(self, stored: Any, call: Call) -> Any:
         if not is_wrapped(stored):
             return stored
-        whole, revive = ToolReturn(**stored[WRAPPED]), tool_return_content_ta.validate_python
-        return replace(
-            whole, return_value=revive(whole.return_value), content=revive(whole.content)
-        )
+        whole, revive = stored[WRAPPED], tool_return_content_ta.validate_python
+        more = {name: whole[name] for name in ("metadata", "tools")}
+        return ToolReturn(revive(whole["return_value"]), content=revive(whole["content"]), **more)
 
     def is_signal(self, error: Exception) -> bool:
         return isinstance(error, (ApprovalRequired, CallDeferred, ModelRetry, ToolFailed))

@@ -75,13 +75,15 @@ class Adk(Agent):
         return await self._drive(run, new_message=Content(role="user", parts=[Part(text=PROMPT)]))
 
     async def answer(self, run: str, question: str, approved: bool) -> State:
+        events = await self._events(run)
         asking = [
-            event.invocation_id
-            for event in await self._events(run)
-            if any(call.id == question for call in event.get_function_calls())
+            e.invocation_id for e in events for c in e.get_function_calls() if c.id == question
         ]
         if not asking:
             raise Refusal("no invocation of the session has asked this")
+        if self.gate and question not in self._state(events).questions:
+            # As in the recipe: ADK never continues an invocation that got a used answer again.
+            raise Refusal("the session has this answer already")
         told = FunctionResponse(id=question, name=_CONFIRMATION, response={"confirmed": approved})
         message = Content(role="user", parts=[Part(function_response=told)])
         return await self._drive(run, invocation_id=asking[0], new_message=message)
@@ -90,13 +92,17 @@ class Adk(Agent):
         return await self._drive(run, invocation_id=(await self._events(run))[-1].invocation_id)
 
     async def read(self, run: str) -> State:
-        if not (events := await self._events(run)):
+        return self._state(await self._events(run))
+
+    def _state(self, events: Sequence[Any]) -> State:
+        if not events:
             return State("unknown")
         answered = {told.id for event in events for told in event.get_function_responses()}
         calls = (call for event in events for call in event.get_function_calls())
         questions = [c.id for c in calls if c.name == _CONFIRMATION and c.id not in answered]
         contents = [event.content for event in events if event.content]
-        finished = contents[-1].parts[0].text == LAST_WORD
+        said = [content.parts[0].text for content in contents if content.parts[0].text]
+        finished = said[-1:] == [LAST_WORD]
         return self.script.state(_results(contents), questions, finished)
 
     async def _drive(self, run: str, **request: Any) -> State:

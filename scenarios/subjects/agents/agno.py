@@ -1,4 +1,4 @@
-"""Agno as a subject: an agent on one of its own databases, with a checkpoint after each tool."""
+"""Agno as a subject: an agent on one of its own databases, which stores a run when it stops."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -55,7 +55,6 @@ class Agno(Agent):
             tools=[
                 tool(requires_confirmation=n in BEHIND_QUESTION)(f) for n, f in self.tools.items()
             ],
-            checkpoint="tool-batch",
             telemetry=False,
         )
         if self.gate:
@@ -92,7 +91,12 @@ class Agno(Agent):
     def _reply(self, output: Any) -> State:
         if output.status == RunStatus.error:
             raise RuntimeError(f"Agno ended the run with an error: {output.content}")
-        return self._state(output)
+        state = self._state(output)
+        if self.gate and self.read(output.session_id) != state:
+            raise RuntimeError(
+                "Agno has not stored the run"
+            )  # it only logs that, as the recipe says
+        return state
 
     def _state(self, output: Any) -> State:
         questions = [asked.id for asked in output.active_requirements] if output.is_paused else []

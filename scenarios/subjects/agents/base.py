@@ -54,7 +54,7 @@ class Agent(ABC):
     refusals: ClassVar[tuple[type[Exception], ...]] = ()  # by which it turns a request away
 
     def __init__(self, setup: Setup, probe: Probe) -> None:
-        self.script = Script(steps_of(setup, _WORKFLOWS, ["resumegate"]))
+        self.script = Script(steps_of(setup, [*_WORKFLOWS, "two_approvals"], ["resumegate"]))
         self.gate = open_gate(setup, probe)
         self.tools = {name: self._tool(name) for name in self.script.tools}
         self.probe = probe
