@@ -7,7 +7,7 @@ from pathlib import Path
 
 from resumebench.errors import BadInput, InstrumentError
 from resumebench.hosts.connection import connect
-from resumebench.hosts.environments import Environment, interpreter
+from resumebench.hosts.environments import Environment, NoFittingPython, interpreter
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.lab.subjects import parse_subject
 from resumebench.scenarios.subjects.catalog import GATES, SUBJECTS
@@ -26,7 +26,7 @@ def main() -> None:
         def make(environment: Environment) -> None:
             try:
                 interpreter(connection, environment)
-            except (BadInput, InstrumentError) as error:
+            except (BadInput, InstrumentError, NoFittingPython) as error:
                 # The subject's own tests will fail, and the others can still run.
                 print(f"{wanted[environment]}: {error}")
 

@@ -22,10 +22,9 @@ mapfile -t tools < <(grep -oE '(pytest|pytest-timeout|hypothesis)==[0-9.]+' pypr
 HATCH_BUILD_NO_HOOKS=1 "$uv" pip install --quiet --python "$environment" "${choice[@]}" \
   --editable . "${tools[@]}"
 
-# A check, a race and its report, the gate on each saver, the HTTP clients, and hosts.
+# A check with its races and report, the gate on each saver, the HTTP clients, and hosts.
 [ $# -gt 0 ] || set -- --no-skips \
   tests/test_annotations.py \
-  tests/orchestrator/cli/test_commands.py::test_report_derives_everything_from_the_history \
   core/tests/test_gate_stores.py \
   tests/scenarios/service/test_service_clients.py \
   tests/hosts/test_hosts_file.py
