@@ -1,6 +1,7 @@
 """Reads from the kernel whether threads and processes are running, asleep or stopped."""
 
 import contextlib
+import os
 import subprocess
 import threading
 from pathlib import Path
@@ -15,6 +16,28 @@ def others_asleep() -> bool:
     if not CAN_SEE_THREADS:
         return True
     return set(_states(_THREADS, but=str(threading.get_native_id()))) <= {"S"}
+
+
+def others_at_rest() -> bool:
+    """Whether there was an instant at which every other thread was asleep. One look cannot tell,
+    as a thread that has been looked at may be woken by the next."""
+    first = _sleepers()
+    return first is not None and first == _sleepers()
+
+
+def _sleepers() -> dict[str, bytes] | None:
+    """How often each other thread has left a core. None if one of them is awake."""
+    found = {}
+    for thread in set(os.listdir(_THREADS)) - {str(threading.get_native_id())}:
+        try:
+            with open(f"{_THREADS}/{thread}/status", "rb", buffering=0) as file:
+                status = file.read(1 << 14)
+        except OSError:
+            return None
+        if b"State:\tS" not in status:
+            return None
+        found[thread] = status.partition(b"voluntary_ctxt_switches")[2]
+    return found
 
 
 def is_stopped(pid: int) -> bool:

@@ -1,5 +1,6 @@
 """The probe: how a subject, inside a worker, reports emissions and passes named points."""
 
+import contextlib
 import itertools
 import os
 import queue
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from resumebench.hosts.remote import activity
+from resumebench.hosts.remote.stepping import Stepping
 from resumebench.hosts.remote.wire import Channel, Message
 
 _REMEMBERED_RUNS = 1024
@@ -48,6 +50,7 @@ class Script:
     trace: bool = False
     holds: list[str] = field(default_factory=list)
     settling: list[str] = field(default_factory=list)  # holds that let other threads run on first
+    steps: str | None = None  # every point that begins with this is held too
     passed: Counter[str] = field(default_factory=Counter)
     inside: Counter[int] = field(default_factory=Counter)  # operations under way, by thread
 
@@ -62,6 +65,7 @@ class Probe:
         self._waiting: dict[int, queue.SimpleQueue[Message]] = {}
         self._scripts: dict[str | None, Script] = {}
         self._latest = Script()
+        self.stepping = Stepping()
         self._lock = threading.Lock()
 
     def prepare(self, call: Message) -> None:
@@ -127,7 +131,7 @@ class Probe:
         if name in script.settling:
             self._settle(script)
         mark = {"event": "point", "call": script.call, "name": name, "at_ns": time.monotonic_ns()}
-        if name not in script.holds:
+        if name not in script.holds and (script.steps is None or not name.startswith(script.steps)):
             self._channel.send(mark)
         elif how := self._ask({**mark, "pid": os.getpid()}).get("fail"):
             raise _AS_A_CLIENT_SEES_IT.get(how, InjectedFault)(name, how)
@@ -169,5 +173,6 @@ class Probe:
         """Block until the orchestrator has the message. The agent's lease bounds the wait."""
         number = next(self._numbers)
         waiter = self._waiting[number] = queue.SimpleQueue()
-        self._channel.send({**message, "ack": number})
-        return waiter.get()
+        with contextlib.nullcontext() if message["event"] == "point" else self.stepping.away():
+            self._channel.send({**message, "ack": number})
+            return waiter.get()

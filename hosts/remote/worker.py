@@ -17,6 +17,7 @@ from typing import Any
 
 from resumebench.hosts.remote import shortage, small_disk
 from resumebench.hosts.remote.probe import Probe
+from resumebench.hosts.remote.stepping import REST
 from resumebench.hosts.remote.wire import Channel, Message
 
 _LONGEST_TEXT = 4000
@@ -105,6 +106,9 @@ class Worker:
 
     def _perform(self, call: Message) -> Message:
         reply: Message = {"event": "reply", "call": call["call"]}
+        if call["method"] == REST:  # it is about another call, whose script must stay in force
+            now_ns, found = time.monotonic_ns(), self._probe.stepping.rest(**call["args"])
+            return {**reply, "began_ns": now_ns, "ended_ns": time.monotonic_ns(), "value": found}
         self._probe.prepare(call)
         if (early_ns := call.get("at_ns", 0) - time.monotonic_ns()) > 0:
             time.sleep(early_ns / 1e9)

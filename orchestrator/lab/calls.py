@@ -21,15 +21,19 @@ _STATE_METHODS = frozenset({"start", "resume", "recover", "inspect", "release"})
 
 
 class Pending:
-    def __init__(self, worker: "Worker", asked: dict[str, Any], at_ns: int | None) -> None:
+    def __init__(
+        self, worker: "Worker", asked: dict[str, Any], at_ns: int | None, recorded: bool = True
+    ) -> None:
         self.worker = worker
         self.id: int = asked["id"]
         self.began_ns = at_ns or time.monotonic_ns()  # until the worker says when it really did
         self.holds: dict[str, Hold] = {}
         self.points: set[str] = set()  # those that it has come to, if it is traced
+        self.stepwise = False  # it stops at points that have no hold yet
+        self._waived = False
         self._asked = asked
         self._due_ns = at_ns
-        self._trial = worker.trial
+        self._trial = worker.trial if recorded else None
         self._record: Call | None = None
         self._broken: str | None = None
         self._raised = ("", "")  # the class and the message of the subject's error
@@ -99,6 +103,22 @@ class Pending:
     def ends_within(self, timeout_s: float) -> bool:
         """For a call that may rightly be waiting for something else, and so is not hung."""
         return self.within(lambda: self.done, timeout_s)
+
+    def take_step(self, point: str, pid: int, ack: int) -> None:
+        hold = Hold(point)
+        hold.call, hold.pid, hold.ack = self, pid, ack
+        with self._changed:
+            self.holds[point] = hold
+            if self._waived:
+                hold.waive()
+
+    def waive_steps(self) -> None:
+        """Let a stepwise call pass the points where it stands, and all that are to come."""
+        with self._changed:
+            self._waived = True
+            for hold in self.holds.values():
+                if not hold.waived:
+                    hold.waive()
 
     def notify(self) -> None:
         with self._changed:

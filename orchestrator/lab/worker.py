@@ -7,6 +7,7 @@ from typing import Any
 
 from resumebench.analysis.history import Mark
 from resumebench.hosts.process import Process
+from resumebench.hosts.remote.stepping import REST
 from resumebench.hosts.remote.wire import Message
 from resumebench.orchestrator.lab.calls import Hold, Pending
 from resumebench.orchestrator.lab.trial import Ledger, Trial
@@ -25,6 +26,7 @@ class Worker:
         self.warmed = False  # by waves that are not timed, where a kind runs those
         self._ledger = ledger
         self._holds: list[Hold] = []
+        self._steps: str | None = None
         self.assign(None)
         if listens:
             process.on_event = self.receive
@@ -81,6 +83,8 @@ class Worker:
         if holds:
             script["holds"] = list(pending.holds)
             script["settling"] = [hold.point for hold in holds if hold.settle]
+        if self._steps is not None:
+            script["steps"], pending.stepwise, self._steps = self._steps, True, None
         message = {"call": pending.id, "method": method, "args": args, "script": script}
         if at_ns:
             message["at_ns"] = self.process.connection.clock.to_host(at_ns)
@@ -95,6 +99,20 @@ class Worker:
         self.traced = True
         self._holds.append(hold := Hold(point, settle))
         return hold
+
+    def hold_every(self, beginning: str = "") -> None:
+        """Have the next call stop at every point that begins so. Each joins its `holds`."""
+        self.traced, self._steps = True, beginning
+
+    def rest(self, at_most_s: float) -> Pending:
+        """Ends once no thread of the worker is at work. It is no part of the history."""
+        asked = {"id": next(_call_ids), "worker": self.name, "host": self.host, "method": REST}
+        pending = Pending(self, asked, None, recorded=False)
+        self.pending[pending.id] = pending
+        self.process.send({"call": pending.id, "method": REST, "args": {"at_most_s": at_most_s}})
+        if self.process.ended:
+            self.abandon_calls("died", self.process.how_it_ended())
+        return pending
 
     def retire(self) -> None:
         """It may die from now on, and is ended with its trial instead of being kept warm."""
@@ -149,7 +167,9 @@ class Worker:
             trial.marks.append(
                 Mark(name=event["name"], worker=self.name, call=event["call"], at_ns=since_ns)
             )
-        if pending and (hold := pending.holds.get(event["name"])):
+        if pending and pending.stepwise and "ack" in event:
+            pending.take_step(event["name"], event["pid"], event["ack"])
+        elif pending and (hold := pending.holds.get(event["name"])):
             hold.pid, hold.ack = event["pid"], event["ack"]
             if hold.waived:
                 hold.release()

@@ -1,9 +1,9 @@
 """The keys of a search."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from resumebench.analysis.history import State, TrialHistory
 from resumebench.analysis.kinds.chaos.checker import judge_run
@@ -26,9 +26,13 @@ from resumebench.orchestrator.workflow.interface import Workflow
 from resumebench.scenarios.subjects.interface import APPROVED_STEP, STEPS_BEFORE_QUESTION
 from resumebench.spelling import choose
 
+_NO_FAULT = "none"
+_IN_EVERY_ORDER = ("kill", "freeze")
+_EXHAUSTIVE_S = 1800
+
 
 def _faults(typed: str) -> str:
-    known = [EVERY_FAULT, *FAULTS, *MISBEHAVIOURS]
+    known = [EVERY_FAULT, _NO_FAULT, *FAULTS, *MISBEHAVIOURS]
     names = [choose("fault", name.strip(), known) for name in typed.split("+")]
     return "+".join(dict.fromkeys(names))
 
@@ -47,6 +51,29 @@ class SearchKeys(CrashKeys):
     faulty_share: Annotated[Number, Field(gt=0, le=1)] = 1  # of the runs, at most
     shrink_s: Annotated[Number, Field(ge=0, le=3600)] = 60
 
+    @model_validator(mode="before")
+    @classmethod
+    def _time_for_every_order(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        exhaustive = str(keys.get("search")).strip().lower() == "exhaustive"
+        return {"duration_s": _EXHAUSTIVE_S, **keys} if exhaustive else keys
+
+    @model_validator(mode="after")
+    def _faults_that_fit_the_search(self) -> Self:
+        named = self.faults.split("+")
+        if self.search == "random" and _NO_FAULT in named:
+            raise ValueError('faults = "none" is for search = "exhaustive".')
+        others = [name for name in named if name not in (EVERY_FAULT, _NO_FAULT, *_IN_EVERY_ORDER)]
+        if self.search == "exhaustive" and others:
+            raise ValueError(
+                f'the exhaustive search has no fault "{others[0]}". '
+                "Its faults are: all, none, kill, freeze."
+            )
+        return self
+
+    def exhaustive_faults(self) -> list[str]:
+        named = self.faults.split("+")
+        return [name for name in _IN_EVERY_ORDER if name in named or EVERY_FAULT in named]
+
     def workflow_in(self, lab: Lab) -> Workflow:
         raise NotImplementedError
 
@@ -59,7 +86,7 @@ class SearchKeys(CrashKeys):
         return {**super().options(), "unsynced": True}
 
     def needs_own_store(self) -> bool:
-        return not self.is_service()
+        return not self.is_service() and self.search == "random"
 
     def busy_ms(self) -> float:
         return 1000 * self.duration_s

@@ -51,6 +51,11 @@ class LangGraph:
 
             self._app = gated(self._graph, **self._gate_options())
             self._refusals = (Refused,)
+            if setup.options.get("stepwise"):
+                from resumebench.scenarios.subjects.langgraph.stepwise import Stepwise
+
+                watch = Stepwise(self._app, probe, self._config)
+                self._app, self.lease_table, self.end_lease = watch, watch.lease_table, watch.end_lease
         elif setup.gate == "remit":
             from remit import RemitConsumeConflict
 

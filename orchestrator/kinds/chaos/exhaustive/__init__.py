@@ -1,0 +1,1 @@
+"""The exhaustive search: every order in which two racers can take their steps."""

@@ -1,0 +1,125 @@
+"""The exhaustive search: each order is a trial of its own, and the history keeps one of them."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from resumebench.analysis.history import TrialHistory
+from resumebench.analysis.kinds.chaos.exhaustive import FREEZE, KILL, Searched
+from resumebench.analysis.labels import counted
+from resumebench.analysis.outcomes import VIOLATIONS
+from resumebench.analysis.points import Point
+from resumebench.orchestrator.kinds.chaos.cell import SearchKeys
+from resumebench.orchestrator.kinds.chaos.exhaustive.knowledge import Knowledge
+from resumebench.orchestrator.kinds.chaos.exhaustive.moves import Move
+from resumebench.orchestrator.kinds.chaos.exhaustive.orders import Order, Orders
+from resumebench.orchestrator.kinds.chaos.exhaustive.racers import Habits, Racers
+from resumebench.orchestrator.lab import Crew, Lab, Trial
+from resumebench.orchestrator.lab.run_trial import run_or_raise
+from resumebench.orchestrator.lab.service.deployment import Deployment
+from resumebench.orchestrator.workflow.client import Client
+from resumebench.scenarios.subjects.interface import Unsupported
+
+_MOVES = {"kill": KILL, "freeze": FREEZE}
+_FAULTS = {"SIGKILL": "kill", "SIGSTOP": "freeze", "lease ran out": "freeze"}
+
+
+def exhaustive_search(cell: SearchKeys, crew: Crew, trial: Trial) -> None:
+    """Stops at the first order that fails, which new workers then run again for the history."""
+    searched = _Search(cell, crew.lab).run()
+    replay_order(searched, cell, crew, trial)
+
+
+def replay_order(searched: Searched, cell: SearchKeys, crew: Crew, trial: Trial) -> None:
+    trial.measures["searched"] = searched.model_dump(mode="json")
+    habits = Habits(searched.parker_races)
+    racers = Racers(crew, cell.workflow_in(crew.lab), searched.question, habits, fresh=True)
+    order = [Move(*move) for move in searched.order]
+    Orders(Knowledge(False, racers.leases), ()).play(racers, order)
+    racers.finish()
+
+
+@dataclass
+class _Search:
+    cell: SearchKeys
+    lab: Lab
+    habits: Habits = field(default_factory=Habits)
+    leases: str | None = None
+    run_so_far: set[tuple[int, Order]] = field(default_factory=set)
+    points: dict[str, None] = field(default_factory=dict)
+    pairs: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    def run(self) -> Searched:
+        self.lab.progress("running the plainest order")
+        questions = self._count_questions()
+        faults = [fault for fault in self.cell.exhaustive_faults() if self._can(fault)]
+        until_s, ending = time.monotonic() + self.cell.duration_s, dict[str, object]()
+        for question in range(questions):
+            if ending := self._search(question, [_MOVES[fault] for fault in faults], until_s):
+                break
+        found = {
+            "interleavings": len(self.run_so_far),
+            "questions": questions,
+            "faults": faults,
+            "points": list(self.points),
+            "pairs": [(*pair, count) for pair, count in self.pairs.items()],
+            "parker_races": self.habits.parker_races,
+        }
+        return Searched.model_validate(found | ending)
+
+    def _search(self, question: int, faults: list[str], until_s: float) -> dict[str, object]:
+        """What ended it early, if anything did."""
+        orders = Orders(Knowledge(not self.habits.parker_races, self.leases), faults)
+        for beginning in orders.to_run():
+            if time.monotonic() > until_s:
+                limit = f"{self.cell.duration_s:g} s (the key duration_s)"
+                return {"short": f"orders were left after {limit}"}
+            order, history = self._play(orders, question, beginning)
+            self.lab.progress(f"{counted(len(self.run_so_far), 'order')} run")
+            if (found := self.cell.judge_run(history)).outcome in VIOLATIONS:
+                return {"failed": found.evidence, "question": question, "order": order}
+        if unsteady := orders.knowledge.unsteady:
+            return {"short": f"the same steps had different results: {unsteady}"}
+        return {}
+
+    def _play(self, orders: Orders, question: int, beginning: Order) -> tuple[Order, TrialHistory]:
+        made: list[Move] = []
+
+        def protocol(cell: SearchKeys, crew: Crew, trial: Trial) -> None:
+            racers = Racers(crew, cell.workflow_in(crew.lab), question, self.habits)
+            made.extend(orders.play(racers, beginning))
+            racers.finish()
+
+        history = run_or_raise(self.lab, protocol, self.cell)
+        if (question, order := tuple(made)) not in self.run_so_far:
+            self.run_so_far.add((question, order))
+            held = (Point.parse(move.step) for move in order if not move.step.startswith("("))
+            self.points |= dict.fromkeys(str(point._replace(passage=1)) for point in held)
+            struck = (fault for fault in history.faults if fault.name in _FAULTS)
+            self.pairs.update((_FAULTS[f.name], f.detail["point"] or "waiting") for f in struck)
+        return order, history
+
+    def _count_questions(self) -> int:
+        """Also finds out whether the subject says what it touches, and who runs its effects."""
+        workflow = self.cell.workflow_in(self.lab)
+
+        def plainly(cell: SearchKeys, crew: Crew, trial: Trial) -> None:
+            for request in Client.begin(crew, workflow).walk(crew.worker("parker")):
+                request.value()
+
+        def one_racer(cell: SearchKeys, crew: Crew, trial: Trial) -> None:
+            racers = Racers(crew, workflow, 0, Habits())
+            racers.send_unheld()
+            self.leases, self.habits.parker_races = racers.leases, racers.parker_acted
+
+        calls = run_or_raise(self.lab, plainly, self.cell).calls
+        if not (questions := sum(call.method == "resume" for call in calls)):
+            raise Unsupported("the racers answer a question, and this workflow asks none")
+        run_or_raise(self.lab, one_racer, self.cell)
+        return questions
+
+    def _can(self, fault: str) -> bool:
+        """Replicas that were already running are left alone, and a lone one has no successor."""
+        if not self.cell.is_service():
+            return True
+        return len(Deployment.of(self.lab, self.cell).replicas) > (fault == "freeze")
