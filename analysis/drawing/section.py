@@ -22,6 +22,16 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Steps:
+    """How to bring a failure about."""
+
+    title: str
+    sentences: Sequence[str]
+    result: str
+    replay: str  # the arguments of that command, in which RUN stands for the run folder
+
+
+@dataclass(frozen=True)
 class Section:
     name: str  # the anchor, and the file's name in figures/
     title: str
@@ -29,3 +39,4 @@ class Section:
     # A plotly figure. A point whose `customdata` is a cell's number links to that cell.
     figure: Any = None
     table: Table | None = None
+    steps: Steps | None = None  # beside the figure

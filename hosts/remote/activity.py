@@ -1,7 +1,6 @@
 """Reads from the kernel whether threads and processes are running, asleep or stopped."""
 
 import contextlib
-import os
 import subprocess
 import threading
 from pathlib import Path
@@ -28,9 +27,9 @@ def others_at_rest() -> bool:
 def _sleepers() -> dict[str, bytes] | None:
     """How often each other thread has left a core. None if one of them is awake."""
     found = {}
-    for thread in set(os.listdir(_THREADS)) - {str(threading.get_native_id())}:
+    for thread in {entry.name for entry in _THREADS.iterdir()} - {str(threading.get_native_id())}:
         try:
-            with open(f"{_THREADS}/{thread}/status", "rb", buffering=0) as file:
+            with Path(f"{_THREADS}/{thread}/status").open("rb", buffering=0) as file:
                 status = file.read(1 << 14)
         except OSError:
             return None

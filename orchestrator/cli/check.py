@@ -94,6 +94,9 @@ def check(
     allow_program: Annotated[
         list[str] | None, _option("--allow-program", "NAME", "Offline, but for this program.")
     ] = None,
+    explore: Annotated[
+        str, _option("--explore", "DURATION", "Also search with random faults, such as for 60s.")
+    ] = "",
     sets: command.Sets = None,
     python: Python = "",
     hosts: command.HostsFile = None,
@@ -142,6 +145,7 @@ def check(
             always=always or (),
             fires=fires or (),
             raises=raises or (),
+            explore=explore,
         )
         options = with_kept(given)
         command.complain(_FOR_A_SERVICE if names_a_service(options.target) else _WARNING)

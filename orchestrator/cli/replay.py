@@ -57,7 +57,8 @@ def replay(
         (cell,) = parse_scenario(keys, manifest.name, str(folder)).cells
         if len(manifest.hosts) > 1 and not hosts:
             say(f"The run had {len(manifest.hosts)} hosts. Without --hosts, this replay has one.")
-        protocol = kind_named(manifest.kind).protocol
+        kind = kind_named(manifest.kind)
+        protocol = kind.replay(recorded) or kind.protocol
         with open_passing_lab(fleet, dsn) as lab:
             again = run_trial(lab, protocol, cell, recorded.cell, recorded.rep, manifest.seed)
         if again.failure:

@@ -11,7 +11,7 @@ KINDS = {
     "window": ("window", "the widest gap at which two answers both fire"),
     "kill": ("kill", "a SIGKILL at a named point or a timed offset, then recovery"),
     "fault": ("fault", "frozen workers, and database and network faults"),
-    "chaos": ("chaos.protocol", "faults together over many runs, searched and shrunk"),
+    "chaos": ("any_search", "faults together over many runs, searched and shrunk"),
     "overhead": ("overhead", "what a gate adds to latency"),
     "load": ("load.protocol", "an approval service under open-loop load"),
     "growth": ("growth", "stored bytes and step latency as a run grows"),

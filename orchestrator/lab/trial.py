@@ -85,13 +85,14 @@ class Trial:
         self.measures: dict[str, Any] = {}
         # Given an emission's fields and whether it is applied, those that are to be recorded.
         self.rename: Callable[[dict[str, Any], bool], dict[str, Any]] = lambda fields, _: fields
+        self.keys_by_run = False  # whether the sink takes each run's keys for new ones
         self._ledger = ledger
         self._idempotent = idempotent
         self._runs: list[str] = []
         self._dues: list[Due] = []
         self.calls_of, self.emissions_of = _ByRun(self.calls), _ByRun(self.emissions)
         self.dues_of = _ByRun(self._dues)
-        self._keys: set[str] = set()
+        self._keys: set[tuple[str, str]] = set()
         self._tallies: Counter[tuple[str, str]] = Counter()
         self._lock = threading.Lock()
 
@@ -124,6 +125,7 @@ class Trial:
 
     def take_emission(self, at_ns: int, **fields: Any) -> None:
         key = fields.get("key")
+        key = None if key is None else (fields["run"] if self.keys_by_run else "", key)
         with self._lock:
             applied = not (self._idempotent and key in self._keys)
             if key is not None:

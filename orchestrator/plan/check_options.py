@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationErr
 from resumebench.errors import BadInput
 from resumebench.orchestrator.kinds.check.project import root_of
 from resumebench.orchestrator.lab.subjects import names_a_service
+from resumebench.orchestrator.plan.durations import seconds_of
 from resumebench.orchestrator.plan.scenario import Scenario, explain, parse_scenario, parse_setting
 from resumebench.orchestrator.plan.service_options import service_scenario
 from resumebench.orchestrator.plan.surroundings import environment_of, hosts_of, script_of
@@ -105,6 +106,7 @@ class Options:
     always: Annotated[Sequence[str], _ONE_OR_MORE] = ()
     fires: Annotated[Sequence[str], _ONE_OR_MORE, _PAIRS] = ()
     raises: Annotated[Sequence[_Reference], _ONE_OR_MORE] = ()
+    explore: Annotated[str, BeforeValidator(str)] = ""
 
 
 def with_kept(given: Options) -> Options:
@@ -167,6 +169,7 @@ def scenario_of(options: Options) -> Scenario:
     table: dict[str, Any] = {name: json.dumps(value) for name, value in values.items()}
     table |= {"kind": "check", "target": target, "root": root, "key": options.key}
     table |= environment_of(options.env, bool(options.model))
+    table["explore_s"] = seconds_of(options.explore)
     table["keep_saver"] = options.keep_saver
     table["offline"] = bool(options.offline or options.allow_host or options.allow_program)
     return parse_scenario({**table, **options.set}, "check", "check", options.set)

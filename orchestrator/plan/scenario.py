@@ -57,8 +57,8 @@ def load_scenario(reference: str, settings: Sequence[str] = ()) -> Scenario:
     """`reference` is a path or a bundled name, and `settings` are the --set arguments."""
     path = _find(reference)
     table = _lower_keys(read_toml(path), str(path))
-    if "subject" in table:
-        table["subject"] = [_beside(path, subject) for subject in _as_list(table["subject"])]
+    for key in table.keys() & {"subject", "target"}:
+        table[key] = [_beside(path, named) for named in _as_list(table[key])]
     overrides = dict(map(parse_setting, settings))
     source = path.name if path in bundled().values() else str(path)
     scenario = parse_scenario({**table, **overrides}, path.stem, source, overrides)
@@ -89,9 +89,10 @@ def parse_scenario(
     reps = whole_number("reps", kind.default_reps, 1, MOST_TRIALS)
     seed = whole_number("seed", 0, 0, 2**63 - 1)
     axes = {key: _as_list(value) for key, value in table.items() if key not in _SINGLE_KEYS}
+    cell = kind.cell_for(table)
     for key, values in axes.items():
-        if key not in kind.cell.model_fields:
-            raise wrong(key, unknown("key", key, [*_SINGLE_KEYS, *kind.cell.model_fields]))
+        if key not in cell.model_fields:
+            raise wrong(key, unknown("key", key, [*_SINGLE_KEYS, *cell.model_fields]))
         if not values:
             raise wrong(key, f'"{key}" is an empty list. Give it a value, or leave it out.')
     size = math.prod(map(len, axes.values()))
@@ -101,7 +102,7 @@ def parse_scenario(
         raise wrong("reps", f'"reps" makes {size * reps:,} trials; the limit is {MOST_TRIALS:,}.')
     try:
         points = itertools.product(*axes.values())
-        cells = [kind.cell(**dict(zip(axes, point, strict=True))) for point in points]
+        cells = [cell(**dict(zip(axes, point, strict=True))) for point in points]
     except ValidationError as error:
         raise wrong(*explain(error)) from None
     return Scenario(name, kind_name, reps, seed, tuple(dict.fromkeys(cells)))

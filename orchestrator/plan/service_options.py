@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from resumebench.errors import BadInput
 from resumebench.orchestrator.kinds.check.service import keys_of
+from resumebench.orchestrator.plan.durations import seconds_of
 from resumebench.orchestrator.plan.scenario import Scenario, parse_scenario
 from resumebench.orchestrator.plan.surroundings import script_of
 from resumebench.scenarios.service.file import read_service
@@ -14,7 +15,7 @@ from resumebench.scenarios.service.file import read_service
 if TYPE_CHECKING:
     from resumebench.orchestrator.plan.check_options import Options
 
-_OPTIONS = ("target", "allow_host", "set", "junit", "markdown")
+_OPTIONS = ("target", "allow_host", "set", "junit", "markdown", "explore")
 _SETTABLE = ("probe", "racers", "reps", "seed", "node_ms", "timeout_s")
 _SPARE_S = 10
 
@@ -30,6 +31,7 @@ def service_scenario(options: "Options") -> Scenario:
         raise BadInput(f'--set: a service takes {", ".join(_SETTABLE)}, but not "{strange[0]}".')
     service = read_service(Path(path))
     table = {"kind": "check", **keys_of(Path(path), service)}
+    table["explore_s"] = seconds_of(options.explore)
     table["allow_hosts"] = json.dumps(list(options.allow_host))
     table["model"] = json.dumps(script_of(service.model) if service.model else None)
     # A request may be waited for, polled for, and then lingered after.

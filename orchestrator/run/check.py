@@ -7,6 +7,7 @@ import shlex
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +78,7 @@ def check(
     offline: bool = False,
     allow_hosts: Sequence[str] = (),
     allow_programs: Sequence[str] = (),
+    explore: str | float | timedelta = "",
     python: _Path = "",
     hosts: _Path = "",
     dsn: str | None = None,
@@ -117,6 +119,7 @@ def check(
         always=[always] if isinstance(always, str) else always,
         fires=[f"{name}={count}" for name, count in (fires or {}).items()],
         raises=[raises] if isinstance(raises, str) else raises,
+        explore=str(explore.total_seconds() if isinstance(explore, timedelta) else explore),
     )
     folder = Path(out or tempfile.mkdtemp(prefix="resumebench-check-"))
     result = run_check(options := with_kept(options), folder, dsn)

@@ -93,6 +93,10 @@ def record(
     scenario: Scenario, settings: Settings, watcher: Watcher
 ) -> tuple[Path, tuple[str, ...]]:
     """Run the trials that the folder lacks. Returns it, and how the instrument failed."""
+    if scenario.kind == "chaos":
+        from resumebench.orchestrator.plan.own_search import with_users_options
+
+        scenario = with_users_options(scenario)
     if settings.dsn and any(cell.backend == "postgres" for cell in scenario.cells):
         from resumebench.hosts.backends.postgres import parse_dsn
 
@@ -139,7 +143,7 @@ def _prepare(scenario: Scenario, lab: Lab, folder: RunFolder) -> list[Cell]:
     kind = kind_named(scenario.kind)
     if folder.manifest.cells:
         with judging(folder.path):
-            cells = [kind.cell(**keys) for keys in folder.manifest.cells]
+            cells = [kind.cell_for(keys)(**keys) for keys in folder.manifest.cells]
             summarize(read_run(folder.path))  # so that damage is found before more is added
     else:
         cells = list(kind.expand(scenario.cells, lab))

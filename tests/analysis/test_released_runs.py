@@ -49,7 +49,7 @@ def without_advice(summary):
     """What a check found stays as it is. Its advice may get better."""
     summary["findings"] = sorted(summary["findings"], key=lambda finding: finding["cells"])
     for part in (summary, *summary["findings"]):
-        for field in ("remedies", "lines", "requests", "notes", "not_tested"):
+        for field in ("remedies", "lines", "requests", "numbered", "file", "notes", "not_tested"):
             part.pop(field, None)
 
 

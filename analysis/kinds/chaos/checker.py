@@ -5,7 +5,7 @@ from typing import Any
 
 from resumebench.analysis import outcomes
 from resumebench.analysis.history import Call, Due, Emission, Role, TrialHistory, group_by
-from resumebench.analysis.kinds.chaos.records import RIVAL
+from resumebench.analysis.kinds.chaos.records import MAY_CATCH, RIVAL
 from resumebench.analysis.outcomes import Judgement, Outcome, gravest
 
 Judge = Callable[[TrialHistory], Judgement]
@@ -65,6 +65,8 @@ def judge_run(run: TrialHistory) -> Judgement:
     """The common checker, told what the client's misbehaviour allows, and the rules that only
     requests which overlap can break."""
     allowed = {"emissions": _by_input(run), "dues": _contested(run), "calls": _main_line(run)}
+    if _caught_an_error(run):
+        allowed["dues"] = tuple(due.model_copy(update={"required": False}) for due in run.dues)
     found = outcomes.judge(run.model_copy(update=allowed))
     state = run.last_state(run.runs[0])
     if found.outcome == Outcome.STRANDED and state and state.status == "in_doubt":
@@ -73,6 +75,12 @@ def judge_run(run: TrialHistory) -> Judgement:
     elif state and state.status == "unknown" and not run.emissions and not _acknowledged(run):
         found = Judgement(Outcome.STRANDED, "the input was sent again, and was never stored")
     return gravest(found, *_misrouted(run), *_undone(run), *_displaced(run))
+
+
+def _caught_an_error(run: TrialHistory) -> bool:
+    """A workflow that catches an injected error may rightly take another way."""
+    raised: int = run.measures.get(MAY_CATCH, {}).get(run.runs[0], 0)
+    return raised > sum(call.status == "failed" for call in run.calls)
 
 
 def _acknowledged(run: TrialHistory) -> list[Call]:

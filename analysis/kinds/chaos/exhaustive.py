@@ -34,9 +34,16 @@ class Searched(Record):
         held = f"held at {counted(len(self.points), 'point')}"
         return f"two racers at {where}, {held}, with {faults}"
 
+    def doubt(self) -> str:
+        """Why a trial that did not fail is no pass."""
+        if self.failed:
+            return f"in one order {self.failed}, but not when new workers ran that order again"
+        return self.short and f"{self.short}; {counted(self.interleavings, 'order')} had passed"
+
     def sentences(self) -> list[str]:
         """The order in few steps, for a bug report."""
-        told = list(_turns(self.order))
+        asks = f"its question {self.question + 1}" if self.questions > 1 else "its question"
+        told = [f"Start a run, and take it to {asks}.", *_turns(self.order)]
         if any(step == KILL for _, step in self.order):
             told.append("A client goes on with the run in another worker.")
         return told

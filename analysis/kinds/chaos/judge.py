@@ -3,12 +3,14 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.kinds.chaos import checker
+from resumebench.analysis.kinds.chaos.exhaustive import Searched, searched_in
 from resumebench.analysis.kinds.chaos.records import Shrunk, shrunk_of, taken_in
+from resumebench.analysis.kinds.chaos.shown import as_shown
 from resumebench.analysis.labels import arm_label, counted
 from resumebench.analysis.outcomes import VIOLATIONS, Outcome, Verdict, tally
 from resumebench.analysis.reading import Key, Reading, Row, Summary, with_verdict
@@ -30,6 +32,15 @@ class ChaosRow(Row):
     def shrunk(self) -> Shrunk | None:
         return _smallest(self)
 
+    @property
+    def searched(self) -> Searched | None:
+        """The exhaustive search that the verdict rests on."""
+        return _searched(self)
+
+
+def _searched(cell: Row) -> Searched | None:
+    return next((searched_in(t) for t in cell.valid if t.id == cell.sample_trial), None)
+
 
 def _smallest(cell: Row) -> Shrunk | None:
     found = [shrunk for trial in cell.valid if (shrunk := shrunk_of(trial))]
@@ -40,7 +51,7 @@ def _row(cell: Row) -> ChaosRow:
     landed = [taken for trial in cell.valid for taken in taken_in(trial) if not taken.missed]
     runs = (run for trial in cell.valid for run in checker.by_run(trial))
     shrunk = _smallest(cell)
-    return ChaosRow(
+    row = ChaosRow(
         **vars(cell),
         faults_landed=len(landed),
         shrunk_steps=shrunk.schedule.steps if shrunk else None,
@@ -51,9 +62,37 @@ def _row(cell: Row) -> ChaosRow:
         run_outcomes=dict(tally(checker.judge_run(run).outcome for run in runs)),
         shrunk_file=shrunk.file if shrunk else None,
     )
+    return _of_every_order(row, searched) if (searched := row.searched) else row
+
+
+def _of_every_order(cell: ChaosRow, searched: Searched) -> ChaosRow:
+    """An order is forced, so there is a verdict and no rate."""
+    searches = [found for trial in cell.valid if (found := searched_in(trial))]
+    landed = Counter[str]()
+    for fault, _, orders in (pair for search in searches for pair in search.pairs):
+        landed[fault] += orders
+    verdict, evidence, steps = cell.verdict, cell.evidence, None
+    if verdict == Verdict.VIOLATED:
+        steps = len(searched.sentences())
+    elif doubt := next(filter(None, (search.doubt() for search in searches)), ""):
+        verdict, evidence = Verdict.INCONCLUSIVE, doubt
+    elif verdict == Verdict.HELD:
+        evidence = f"none of {counted(searched.interleavings, 'order')} fails: {searched.bound()}"
+    return replace(
+        cell,
+        verdict=verdict,
+        evidence=evidence,
+        violation_rate_ci=None,
+        interleavings=searched.interleavings,
+        shrunk_steps=steps,
+        faults_landed=landed.total(),
+        landed=dict(landed),
+    )
 
 
 def _tested(trial: TrialHistory) -> bool:
+    if searched := searched_in(trial):
+        return not searched.doubt()
     return any(not taken.missed for taken in taken_in(trial))
 
 
@@ -64,7 +103,13 @@ def _conclusion(summary: Summary[ChaosRow]) -> str:
         + ("." if cell.shrunk_steps is None else f", in {counted(cell.shrunk_steps, 'step')}.")
         for cell in with_verdict(summary.measured, Verdict.VIOLATED)[:3]
     ]
-    if sound := [c for c in summary.measured if not VIOLATIONS & c.run_outcomes.keys()]:
+    unbroken = [cell for cell in summary.measured if not VIOLATIONS & cell.run_outcomes.keys()]
+    sentences += [
+        f"{arm_label(cell, keys)}{' is inconclusive' * (cell.verdict != Verdict.HELD)}: "
+        f"{cell.evidence}."
+        for cell in [cell for cell in unbroken if cell.search == "exhaustive"][:3]
+    ]
+    if sound := [cell for cell in unbroken if cell.search == "random"]:
         runs = counted(sum(sum(cell.run_outcomes.values()) for cell in sound), "run")
         faults = counted(sum(cell.faults_landed for cell in sound), "fault")
         held = sum(cell.run_outcomes.get(Outcome.IN_DOUBT, 0) for cell in sound)
@@ -78,8 +123,14 @@ def _conclusion(summary: Summary[ChaosRow]) -> str:
 def _afterword(summary: Summary[ChaosRow], folder: Path) -> Iterator[str]:
     """Each shrunk failure, to be pasted into a bug report."""
     for cell in summary.measured:
-        if shrunk := cell.shrunk:
-            yield f"To reproduce it ({arm_label(cell, summary.axes or ['subject', 'gate'])}):"
+        heading = f"To reproduce it ({arm_label(cell, summary.axes or ['subject', 'gate'])}):"
+        if cell.verdict == Verdict.VIOLATED and (searched := cell.searched):
+            yield heading
+            yield from (f"  {n}. {sentence}" for n, sentence in enumerate(searched.sentences(), 1))
+            yield f"  Result: {cell.evidence}."
+            yield f"  resumebench replay {shlex.quote(str(folder))} {cell.sample_trial}\n"
+        elif shrunk := cell.shrunk:
+            yield heading
             yield from (f"  {n}. {sentence}" for n, sentence in enumerate(shrunk.sentences, 1))
             yield f"  Result: {shrunk.evidence}{shrunk.how_often}."
             if shrunk.ended:
@@ -92,10 +143,11 @@ READING = Reading[ChaosRow, Summary[ChaosRow]](
     untested="no fault landed",
     judge=checker.judge,
     row=_row,
+    as_shown=as_shown,
     conclusion=_conclusion,
     afterword=_afterword,
     columns={
-        "runs": lambda cell: f"{sum(cell.run_outcomes.values()):,}",
+        "runs": lambda cell: f"{cell.interleavings or sum(cell.run_outcomes.values()):,}",
         "faults": lambda cell: f"{cell.faults_landed:,}",
         "shrunk to": lambda c: "" if c.shrunk_steps is None else counted(c.shrunk_steps, "step"),
     },

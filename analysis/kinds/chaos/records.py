@@ -11,6 +11,8 @@ MOST_IN_FLIGHT = 256
 MOST_WORKERS = 64
 # The role of a client whose answer is the opposite of what the workflow calls for.
 RIVAL = "rival"
+# The measure of a workflow that may catch errors: by run, how many were raised in it.
+MAY_CATCH = "may_catch"
 
 _Count = Annotated[int, Field(ge=0, le=1000)]
 

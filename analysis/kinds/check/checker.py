@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 
 from resumebench.analysis.history import Call, Due, Emission, Role, TrialHistory
 from resumebench.analysis.kinds import crashes
+from resumebench.analysis.kinds.chaos import checker as chaos
 from resumebench.analysis.kinds.check import consent, shown
 from resumebench.analysis.kinds.check.calls import Site, site_of
 from resumebench.analysis.kinds.check.probes import AS_SHOWN, NO_TO_ALL, Family, Probe
@@ -45,7 +46,7 @@ def faulty_sites(plain_run: TrialHistory, due: Mapping[Site, int]) -> list[Site]
 
 def dues_of(run: str, calls: Mapping[Site, int]) -> list[Due]:
     return [
-        Due(run=run, step=site.step, item=_item(site, number))
+        Due(run=run, step=site.step, item=item_of(site, number))
         for site, count in calls.items()
         for number in range(count)
     ]
@@ -105,7 +106,7 @@ def _site_of_due(due: Due) -> Site:
     return Site(due.step, due.item.rpartition(" #")[0])
 
 
-def _item(site: Site, number: int) -> str:
+def item_of(site: Site, number: int) -> str:
     return f"{site.node} #{number + 1}"
 
 
@@ -119,7 +120,7 @@ def matched_to_dues(trial: TrialHistory) -> TrialHistory:
             site = site_of(emission)
             call = (emission.item, emission.answer["arguments"])
             number = seen[site].setdefault(call, len(seen[site])) % (due[site] or 1)
-            emissions.append(emission.model_copy(update={"item": _item(site, number)}))
+            emissions.append(emission.model_copy(update={"item": item_of(site, number)}))
     required = not error_was_handled(trial)
     dues = [due.model_copy(update={"required": required}) for due in trial.dues]
     return trial.model_copy(update={"emissions": tuple(emissions), "dues": tuple(dues)})
@@ -156,6 +157,8 @@ def _passed_a_question(trial: TrialHistory) -> bool:
 
 
 def judge(trial: TrialHistory) -> Judgement:
+    if trial.measures.get("probe") == Family.EXPLORE:
+        return chaos.judge(trial)
     if trial.measures.get("doubt") and not trial.void:
         return Judgement(Outcome.ONCE, trial.measures["doubt"])  # and not `tested`
     if trial.measures.get("probe", "").startswith(Family.CONSENT) and not trial.void:
@@ -217,7 +220,7 @@ def tested(trial: TrialHistory) -> bool:
             return race.overlapped(trial) or _one_was_turned_away(trial)
         case Family.DUPLICATE:
             return bool(trial.calls_as(Role.REPEAT))
-        case Family.KILL | Family.FAULT:
+        case Family.KILL | Family.FAULT | Family.EXPLORE:
             return bool(trial.faults)
 
 

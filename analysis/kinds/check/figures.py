@@ -4,10 +4,12 @@ from collections import Counter
 
 from resumebench.analysis.drawing.section import Entry, Section, Table
 from resumebench.analysis.history import group_by
+from resumebench.analysis.kinds.chaos.figures import sections_of
 from resumebench.analysis.kinds.check.findings import ARM
 from resumebench.analysis.kinds.check.probes import Family
 from resumebench.analysis.kinds.check.results import CheckRow, CheckSummary
 from resumebench.analysis.kinds.check.services import steps_in
+from resumebench.analysis.labels import arm_label
 from resumebench.analysis.outcomes import Outcome, Verdict
 
 _TRIES = {
@@ -18,25 +20,37 @@ _TRIES = {
     Family.KILL: "a crash at each point",
     Family.FAULT: "errors, lost replies, freezes",
     Family.CLIENT: "new input, cancels, replays",
+    Family.EXPLORE: "random faults together",
 }
 
 
 def sections(summary: CheckSummary) -> list[Section]:
+    searched = [cell for cell in summary.cells if cell.family == Family.EXPLORE]
+    return [
+        _families(summary),
+        *(part for cell in searched for part in sections_of(cell, _label(summary, cell))),
+        Section("probes", "Every probe", "A verdict opens its timeline.", table=_probes(summary)),
+    ]
+
+
+def _families(summary: CheckSummary) -> Section:
     caption = (
         "Each probe forces its case, so it has a verdict and no rate. Violated: something went "
         "wrong. Held: nothing did, which is no proof. Inconclusive: the case did not come about."
     )
-    return [
-        Section("families", "Probes by family", caption, table=families_table(summary)),
-        Section("probes", "Every probe", "A verdict opens its timeline.", table=_probes(summary)),
-    ]
+    return Section("families", "Probes by family", caption, table=families_table(summary))
+
+
+def _label(summary: CheckSummary, cell: CheckRow) -> str:
+    keys = [key for key in ARM if key in summary.axes]
+    return f": {arm_label(cell, keys)}" if keys else ""
 
 
 def tables(summary: CheckSummary) -> list[Section]:
     """For the terminal."""
     rows = [[found.source, found.rule, found.headline] for found in summary.findings]
     findings = Section("findings", "Findings", "", table=Table(["where", "finding", "what"], rows))
-    return [*([findings] if rows else []), sections(summary)[0]]
+    return [*([findings] if rows else []), _families(summary)]
 
 
 def families_table(summary: CheckSummary) -> Table:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from resumebench.analysis.history import TrialHistory, group_by
-from resumebench.analysis.kinds.check import checker, services
+from resumebench.analysis.kinds.check import checker, explored, services
 from resumebench.analysis.kinds.check.calls import Made, made
 from resumebench.analysis.kinds.check.causes import Breach, breaches
 from resumebench.analysis.kinds.check.probes import Family, Probe
@@ -57,11 +57,13 @@ def findings_of(cells: Sequence[CheckRow]) -> Iterator[Finding]:
         sightings = [
             _Sighting(breach, cell, trial)
             for cell in arm
+            if cell.family != Family.EXPLORE
             for trial in cell.valid
             for breach in breaches(trial, control)
         ]
         sightings.sort(key=lambda sighting: list(_FINDINGS).index(sighting.breach.cause))
         yield from map(_finding, group_by(sightings, lambda s: s.breach[:2]).values())
+        yield from explored.findings_of(arm)
 
 
 def _finding(sightings: Sequence[_Sighting]) -> Finding:
@@ -121,13 +123,14 @@ def _counts(breach: Breach, trial: TrialHistory) -> tuple[int, int]:
 
 def as_text(finding: Finding, folder: Path, replay_options: str = "") -> str:
     width = max(map(len, finding.lines), default=0)
+    replayed = [str(folder / finding.file)] if finding.file else [str(folder), finding.trial]
     lines = [
         f"{finding.source}: {finding.rule}: {finding.headline}",
         *(f"    {source:<{width}} | {code}" for source, code in finding.lines.items()),
         f"  to see it  {finding.steps}",
         *(f"             {request}" for request in finding.requests),
-        f"             resumebench replay {shlex.quote(str(folder))} {finding.trial}"
-        + replay_options,
+        *(f"             {n}. {step}" for n, step in enumerate(finding.numbered, 1)),
+        f"             resumebench replay {shlex.join(replayed)}{replay_options}",
         f"  seen in    {counted(len(finding.cells), 'probe')}"
         + ("" if finding.requests else f" on {finding.backend}"),
     ]

@@ -7,7 +7,8 @@ from functools import reduce
 from operator import or_
 
 from resumebench.analysis.history import TrialHistory, group_by
-from resumebench.analysis.kinds.check import checker, consent, untested
+from resumebench.analysis.kinds.chaos.shown import smallest, worst_run
+from resumebench.analysis.kinds.check import checker, consent, explored, untested
 from resumebench.analysis.kinds.check.comparison import progress_since
 from resumebench.analysis.kinds.check.findings import findings_of
 from resumebench.analysis.kinds.check.probes import Family, Probe
@@ -37,6 +38,8 @@ def _row(cell: Row) -> CheckRow:
 
 def _counted(trial: TrialHistory) -> TrialHistory:
     """Of a trial with several runs, only the one that was told no, or else the first."""
+    if checker.probe_of(trial).family == Family.EXPLORE:
+        trial = worst_run(smallest(trial))
     trial = checker.what_counts(trial)
     runs = [walk.run for walk in consent.walks_of(trial, "no")] or trial.runs[:1]
     return trial.model_copy(update={"emissions": [e for e in trial.emissions if e.run in runs]})
@@ -92,7 +95,7 @@ def _sentence(gate: str, cells: Sequence[CheckRow], findings: Sequence[Finding])
             f" In {held} of them the run was held until an operator acted. Fewer would be with "
             "replay_safe nodes, and effects in once(..., idempotent=True)."
         )
-    return told
+    return f"{told} {explored.extent(cells)}".rstrip()
 
 
 def firings(cell: CheckRow) -> str:

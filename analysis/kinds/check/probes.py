@@ -14,6 +14,7 @@ class Family(StrEnum):
     KILL = "kill"
     FAULT = "fault"
     CLIENT = "client"
+    EXPLORE = "explore"
 
 
 class Probe(NamedTuple):
@@ -32,6 +33,7 @@ class Probe(NamedTuple):
 AS_SHOWN, NO_TO_ALL = Probe(Family.CONSENT, "as shown"), Probe(Family.CONSENT, "no to all")
 _INSIDE = "when an effect has happened and has not returned"
 _STEPS = {
+    "explore": "Put run after run through faults that are drawn at random, and that overlap.",
     "control": "Start a run, and answer each question once.",
     str(AS_SHOWN): "Answer each question, and compare it with what its node asks on resume.",
     str(NO_TO_ALL): "Start a run, and say no to every question.",

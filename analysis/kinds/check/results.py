@@ -44,6 +44,8 @@ class Finding(Record):
     remedies: list[str]
     lines: dict[str, str] = {}  # the code of the question and of the call, by FILE:LINE
     requests: list[str] = []  # to a service, as curl commands, with comments between them
+    numbered: list[str] = []  # the steps that the search has shrunk it to
+    file: str = ""  # in the run folder, by which `replay` takes those steps
 
     @property
     def headline(self) -> str:

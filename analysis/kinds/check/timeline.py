@@ -1,11 +1,15 @@
 """A check's trial as its timeline shows it: processes by number, and calls by their lines."""
 
 from resumebench.analysis.history import Emission, TrialHistory, group_by
+from resumebench.analysis.kinds.chaos import shown as searched
 from resumebench.analysis.kinds.check import checker
 from resumebench.analysis.kinds.check.calls import made, site_of
+from resumebench.analysis.kinds.check.probes import Family
 
 
 def as_shown(trial: TrialHistory) -> TrialHistory:
+    if trial.measures.get("probe") == Family.EXPLORE:
+        return searched.as_shown(trial)
     workers = dict.fromkeys(call.worker for call in trial.calls)
     names = {name: f"process {number}" for number, name in enumerate(workers, 1)}
     calls = [call.model_copy(update={"worker": names[call.worker]}) for call in trial.calls]

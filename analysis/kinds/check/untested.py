@@ -18,6 +18,8 @@ def not_tested(manifest: Manifest, cells: Sequence[CheckRow]) -> Iterator[str]:
             yield f"The probe {cell.probe}: {cell.evidence}."
         for trial in cell.valid if cell.family == Family.CONTROL else ():
             yield from trial.measures.get("untested", ())
+    if all(cell.keys.get("explore_s") == 0 for cell in cells):
+        yield "Several faults in one run. --explore 60s searches for those."
     if keys := {cell.keys.get("key") for cell in cells} - {"", None}:
         yield f"Whether the receiver drops repeats of {keys.pop()}: that is taken on your word."
     yield "Other inputs and answers, and effects that were not named."

@@ -12,7 +12,7 @@ from resumebench.analysis.outcomes import Judgement
 from resumebench.orchestrator.faults.named import EVERY_FAULT
 from resumebench.orchestrator.kinds.chaos.misbehaviour import MISBEHAVIOURS
 from resumebench.orchestrator.kinds.chaos.table import FAULTS
-from resumebench.orchestrator.lab import Lab
+from resumebench.orchestrator.lab import Crew, Lab
 from resumebench.orchestrator.lab.cell import Number, Seconds
 from resumebench.orchestrator.workflow.bundled import (
     APPROVAL,
@@ -76,6 +76,13 @@ class SearchKeys(CrashKeys):
 
     def workflow_in(self, lab: Lab) -> Workflow:
         raise NotImplementedError
+
+    def prepare(self, crew: Crew) -> None:
+        """Called in each trial, before any run begins."""
+
+    def lack_for(self, fault: str) -> str:
+        """Why the workflow cannot be judged under this fault or misbehaviour, if it cannot."""
+        return ""
 
     def judge_run(self, run: TrialHistory) -> Judgement:
         """Of the history of one run. It tells a search when to stop, and what to shrink to."""

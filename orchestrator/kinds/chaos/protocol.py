@@ -1,7 +1,10 @@
 """Kind `chaos`: a search for the faults that break a subject together."""
 
 from resumebench.orchestrator.kinds.chaos.cell import ChaosCell, SearchKeys
-from resumebench.orchestrator.kinds.chaos.exhaustive.protocol import exhaustive_search, only_its_order
+from resumebench.orchestrator.kinds.chaos.exhaustive.protocol import (
+    exhaustive_search,
+    only_its_order,
+)
 from resumebench.orchestrator.kinds.chaos.search import random_search
 from resumebench.orchestrator.kinds.chaos.shrinking import refine
 from resumebench.orchestrator.kinds.kind import Kind

@@ -33,12 +33,14 @@ _PROGRESS_S = 15
 def random_search(cell: SearchKeys, crew: Crew, trial: Trial) -> None:
     workflow = cell.workflow_in(crew.lab)
     points = [request.points for request in workflow.discover(crew.lab, cell).requests]
+    cell.prepare(crew)
     stage = Stage(crew, cell.workers)
     effects = {due.step for due in workflow.dues("")}
     named = [name for name in cell.faults.split("+") if name != EVERY_FAULT]
     every = [*(name for name, drawn in FAULTS.items() if drawn.in_all), *MISBEHAVIOURS]
     others = [name for name in every if name not in named and EVERY_FAULT in cell.faults.split("+")]
     ground = Ground(_prepare(cell, stage, named, others), points, effects, stage.seats.hosts)
+    trial.measures["points"] = list(dict.fromkeys(itertools.chain(*points)))
     drawn = draw_runs(f"{trial.seed} {trial.rep}", cell, ground)
     until_s = time.monotonic() + cell.duration_s
     runs = itertools.takewhile(lambda _: time.monotonic() < until_s, drawn)
@@ -47,7 +49,9 @@ def random_search(cell: SearchKeys, crew: Crew, trial: Trial) -> None:
 
 
 def follow(schedule: Schedule, cell: SearchKeys, crew: Crew) -> None:
-    workflow, stage = cell.workflow_in(crew.lab), Stage(crew, schedule.workers)
+    workflow = cell.workflow_in(crew.lab)
+    cell.prepare(crew)
+    stage = Stage(crew, schedule.workers)
     names = {name for run in schedule.runs for s in run for name in (s.fault, s.send) if name}
     _prepare(cell, stage, sorted(names))
     _follow(cell, stage, workflow, schedule.runs, schedule.in_flight, schedule.workers)
@@ -72,6 +76,8 @@ def _prepare(
 
 
 def _lack(name: str, cell: SearchKeys, stage: Stage) -> str:
+    if unfit := cell.lack_for(name):
+        return unfit
     if name in MISBEHAVIOURS:
         needs = MISBEHAVIOURS[name].needs
         offered = needs in ("start", "resume") or needs in stage.learn_methods()

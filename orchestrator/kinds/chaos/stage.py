@@ -4,7 +4,7 @@ import threading
 import time
 from typing import Any
 
-from resumebench.analysis.kinds.chaos.records import Taken
+from resumebench.analysis.kinds.chaos.records import MAY_CATCH, Taken
 from resumebench.orchestrator.kinds.chaos.seats import Seats
 from resumebench.orchestrator.lab import Crew
 
@@ -43,3 +43,6 @@ class Stage:
 
     def close(self, taken: dict[str, Any], missed: str = "") -> None:
         taken |= {"until_ns": self.now_ns(), **({"missed": missed} if missed else {})}
+        raised = self.crew.trial.measures.get(MAY_CATCH)
+        if raised is not None and not missed and taken["name"].startswith(("raise", "receiver_")):
+            raised[taken["run"]] = raised.get(taken["run"], 0) + 1

@@ -16,6 +16,7 @@ from resumebench.orchestrator.faults.fault import Fault
 from resumebench.orchestrator.faults.receiver import Mishandle, SlowReceiver
 from resumebench.orchestrator.lab import Cell
 from resumebench.orchestrator.lab.subjects import parse_subject
+from resumebench.scenarios.receiver.messages import ROUTE
 from resumebench.scenarios.receiver.server import Mishap
 from resumebench.scenarios.subjects.catalog import SUBJECTS
 from resumebench.scenarios.subjects.interface import STEPS_BEFORE_QUESTION
@@ -62,7 +63,12 @@ def _is_langgraph(cell: Cell) -> bool:
 
 def _at_an_effect(side: str) -> Callable[[str], bool]:
     effects = {*BEHIND_QUESTION, *STEPS_BEFORE_QUESTION["pipeline"]}
-    return lambda text: (point := Point.parse(text)).side == side and point.name in effects
+
+    def is_there(text: str) -> bool:
+        point = Point.parse(text)
+        return point.side == side and (point.name in effects or bool(ROUTE.match(point.name)))
+
+    return is_there
 
 
 def _jump(draw: Random, cell: Cell) -> dict[str, Any]:
@@ -122,14 +128,12 @@ FAULTS: dict[str, Drawn] = {
         lambda: Mishandle(Mishap.REFUSED),
         "have the receiver refuse the call",
         weight=0.5,
-        fits=_has_workers,
         at=_at_an_effect("before"),
     ),
     "receiver_loses_reply": Drawn(
         lambda: Mishandle(Mishap.LOST),
         "have the receiver hang up in place of its reply",
         weight=0.5,
-        fits=_has_workers,
         at=_at_an_effect("after"),
     ),
     "receiver_late": Drawn(
@@ -138,7 +142,6 @@ FAULTS: dict[str, Drawn] = {
         weight=0.5,
         lasts=True,
         stands=True,
-        fits=_has_workers,
         at=_at_an_effect("after"),
     ),
     "failover_sync": Drawn(

@@ -8,12 +8,13 @@ from pydantic import Field
 
 from resumebench.analysis.kinds.check.probes import Family
 from resumebench.orchestrator.faults.named import FaultKeys, hits_other_trials
-from resumebench.orchestrator.lab.cell import MOST_RACERS
+from resumebench.orchestrator.lab.cell import MOST_RACERS, Number
 from resumebench.orchestrator.lab.subjects import parse_subject
 from resumebench.scenarios.receiver.messages import ROUTE
 from resumebench.scenarios.subjects.catalog import SUBJECTS
 
 EVERY_PROBE = "all"
+LONGEST_SEARCH_S = 3600
 _DECODED = ("returns", "factories", "statuses", "model")
 
 
@@ -46,6 +47,7 @@ class CheckCell(FaultKeys):
     answer_by: Literal["thread", "ticket"] = "thread"
     saver: Literal["auto", "sync", "async"] = "auto"
     probe: Annotated[str, Field(max_length=300)] = EVERY_PROBE
+    explore_s: Annotated[Number, Field(ge=0, le=LONGEST_SEARCH_S)] = 0  # of the random search
 
     def options(self) -> dict[str, Any]:
         key = self.key or ("idempotency_key" if self.sink == "idempotent" else "")
@@ -113,15 +115,16 @@ class CheckCell(FaultKeys):
         return self.probe == Family.CONTROL
 
     def asleep_ms(self) -> float:
-        if self.keep_saver or self.is_service():
-            return 0  # all trials share the user's database or replicas, so they take turns
+        if self.keep_saver or self.is_service() or self.probe == Family.EXPLORE:
+            return 0  # it has the user's database, the replicas or the servers to itself
         waits = self.gate != "none" and self.probe.startswith((Family.KILL, "client: input after"))
         return 1000 * self.lease_s if waits else super().asleep_ms()
 
     def may_overlap(self) -> bool:
         """Behind the gate, a lease is timed."""
         alone = self.runs_first() or self.keep_saver or hits_other_trials(self.fault)
+        alone |= self.probe == Family.EXPLORE
         return self.needs_own_store() and self.gate == "none" and not alone
 
     def busy_ms(self) -> float:
-        return 60
+        return 1000 * self.explore_s if self.probe == Family.EXPLORE else 60

@@ -13,7 +13,7 @@ from resumebench.orchestrator.faults.named import EVERY_FAULT, FAULTS, backends_
 from resumebench.orchestrator.faults.receiver import RECEIVER_FAULTS, receiver_schedule
 from resumebench.orchestrator.faults.schedule import Recover, RunTo, Send, Strike
 from resumebench.orchestrator.faults.workers import Kill
-from resumebench.orchestrator.kinds.check import clients, consent, service_faults
+from resumebench.orchestrator.kinds.check import clients, consent, searched, service_faults
 from resumebench.orchestrator.kinds.check.cell import EVERY_PROBE, CheckCell
 from resumebench.orchestrator.kinds.check.service import ServiceWorkflow, service_workflow
 from resumebench.orchestrator.kinds.check.workflow import (
@@ -154,6 +154,8 @@ def _probes(lab: Lab, cell: CheckCell, workflow: OwnWorkflow, kills: bool) -> di
         return probes
     for number in range(len(workflow.questions)):
         probes[Probe(Family.RACE, f"question {number + 1}")] = partial(race, number)
+    if cell.explore_s:
+        probes[Probe(Family.EXPLORE)] = searched.explore
     probes[Probe(Family.DUPLICATE, "late")] = partial(duplicate, True)
     probes[Probe(Family.DUPLICATE, "stray")] = partial(duplicate, False)
     if isinstance(workflow, ServiceWorkflow):
@@ -201,13 +203,20 @@ def expand(cells: Sequence[CheckCell], lab: Lab) -> list[CheckCell]:
     for cell in cells:
         if reason := cell.unsupported():
             raise BadInput(f"{reason}.")
-        workflow, asked = _workflow(lab, cell), cell.probe.strip().casefold()
+        if (asked := cell.probe.strip().casefold()) == Family.EXPLORE and not cell.explore_s:
+            raise BadInput('the probe "explore" needs a duration, as in --explore 60s.')
+        workflow = _workflow(lab, cell)
         kills = not asked.startswith(tuple(set(Family) - {Family.KILL}))
         control, *others = probes = list(_probes(lab, cell, workflow, kills))
         wanted = [p for p in probes if asked in (EVERY_PROBE, str(p).casefold(), p.family)]
-        if not wanted and not workflow.only_the_control:
+        # The search was asked for by an option of its own, and comes last.
+        wanted = [p for p in wanted if p.family != Family.EXPLORE]
+        if explored := [p for p in others if p.family == Family.EXPLORE]:
+            arm = {"gate": workflow.arm.gate, "saver": workflow.arm.saver}
+            searched.OwnSearch.within(cell.model_copy(update=arm)).workflow_in(lab)
+        if not (wanted or (explored and asked == Family.EXPLORE)) and not workflow.only_the_control:
             raise BadInput(unknown("probe", cell.probe, [*Family, *map(str, others)]))
-        for probe in [control, *wanted]:
+        for probe in [control, *wanted, *explored]:
             keys = {"probe": str(probe), "gate": workflow.arm.gate, "saver": workflow.arm.saver}
             keys["fault"] = probe.case if probe.case in FAULTS else "none"
             expanded.append(cell.model_copy(update=keys))
@@ -216,4 +225,4 @@ def expand(cells: Sequence[CheckCell], lab: Lab) -> list[CheckCell]:
     return list(dict.fromkeys(expanded))
 
 
-KIND = Kind(CheckCell, check, expand, default_reps=1)
+KIND = Kind(CheckCell, check, expand, default_reps=1, refine=searched.refine)

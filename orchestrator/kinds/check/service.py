@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from resumebench.analysis.history import Call, Role, TrialHistory
+from resumebench.analysis.history import Call, Role, TrialHistory, group_by
 from resumebench.analysis.kinds.check.checker import as_told, calls_per_site, faulty_sites
 from resumebench.analysis.labels import counted
 from resumebench.analysis.points import Point
@@ -26,6 +26,7 @@ from resumebench.orchestrator.lab.run_trial import run_or_raise
 from resumebench.orchestrator.lab.service.crew import QUIET_S, ServiceCrew
 from resumebench.orchestrator.lab.service.deployment import Deployment
 from resumebench.orchestrator.workflow.client import Client
+from resumebench.orchestrator.workflow.cuts import RequestPoints
 from resumebench.orchestrator.workflow.interface import Place, WorkflowMap
 from resumebench.scenarios.service.description import Service
 
@@ -43,8 +44,12 @@ class ServiceWorkflow(OwnWorkflow):
         return {"question": question}
 
     def discover(self, lab: Lab, cell: Cell) -> WorkflowMap:
-        """The order of a service's writes is not forced, so its requests need no map."""
-        return WorkflowMap((), self.places, 0)
+        """The order of a service's writes is not forced, so no point needs another."""
+        requests = [
+            RequestPoints(tuple(p.point for p in places if p.point), {}, frozenset())
+            for places in group_by(self.places.values(), lambda place: place.request).values()
+        ]
+        return WorkflowMap(requests, self.places, 0)
 
 
 def keys_of(path: Path, service: Service) -> dict[str, Any]:

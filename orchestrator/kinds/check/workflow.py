@@ -81,7 +81,8 @@ class OwnWorkflow:
         }
 
     def as_fired(self, emission: Emission) -> str:
-        return f"{emission.step} {emission.item}"
+        """A search renames the item, and keeps the worker's own in the answer."""
+        return f"{emission.step} {emission.answer.get('item', emission.item)}"
 
     def point_at(self, moment: Moment) -> str:
         """At the first effect behind a question, or else the first of all. The user's code has no

@@ -55,7 +55,8 @@ class LangGraph:
                 from resumebench.scenarios.subjects.langgraph.stepwise import Stepwise
 
                 watch = Stepwise(self._app, probe, self._config)
-                self._app, self.lease_table, self.end_lease = watch, watch.lease_table, watch.end_lease
+                self._app = watch
+                self.lease_table, self.end_lease = watch.lease_table, watch.end_lease
         elif setup.gate == "remit":
             from remit import RemitConsumeConflict
 

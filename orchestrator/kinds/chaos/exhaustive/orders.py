@@ -9,9 +9,9 @@ import itertools
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
+from resumebench.analysis.kinds.chaos.exhaustive import FREEZE, KILL, RUN_ON, SEND
 from resumebench.analysis.points import Point
 from resumebench.orchestrator.kinds.chaos.exhaustive.knowledge import ENDED, Knowledge, State
-from resumebench.analysis.kinds.chaos.exhaustive import FREEZE, KILL, RUN_ON, SEND
 from resumebench.orchestrator.kinds.chaos.exhaustive.moves import (
     FAULTS,
     Move,
@@ -102,7 +102,9 @@ class Orders:
     def _choices(self, at: Position) -> list[Move]:
         """The first is the plainest: whoever moved last goes on."""
         knowledge, state, last = self.knowledge, at.state, at.last
-        racers = [1 - last.racer, last.racer] if last.step in FAULTS else [last.racer, 1 - last.racer]
+        racers = (
+            [1 - last.racer, last.racer] if last.step in FAULTS else [last.racer, 1 - last.racer]
+        )
         live = [racer for racer in racers if state.views[racer] != ENDED]
         steps = [
             Move(racer, step)

@@ -2,10 +2,12 @@
 
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from resumebench.analysis.history import TrialHistory
-from resumebench.analysis.kinds.chaos.exhaustive import FREEZE, KILL, Searched
+from resumebench.analysis.kinds.chaos.exhaustive import FREEZE, KILL, Searched, searched_in
 from resumebench.analysis.labels import counted
 from resumebench.analysis.outcomes import VIOLATIONS
 from resumebench.analysis.points import Point
@@ -26,14 +28,20 @@ _FAULTS = {"SIGKILL": "kill", "SIGSTOP": "freeze", "lease ran out": "freeze"}
 
 def exhaustive_search(cell: SearchKeys, crew: Crew, trial: Trial) -> None:
     """Stops at the first order that fails, which new workers then run again for the history."""
-    searched = _Search(cell, crew.lab).run()
-    replay_order(searched, cell, crew, trial)
+    search = _Search(cell, crew.lab)
+    _run_order(search.run(), search.habits, cell, crew, trial)
 
 
-def replay_order(searched: Searched, cell: SearchKeys, crew: Crew, trial: Trial) -> None:
+def only_its_order(recorded: TrialHistory) -> Callable[[SearchKeys, Crew, Trial], None] | None:
+    searched = searched_in(recorded)
+    return partial(_run_order, searched, Habits(searched.parker_races)) if searched else None
+
+
+def _run_order(
+    searched: Searched, habits: Habits, cell: SearchKeys, crew: Crew, trial: Trial
+) -> None:
     trial.measures["searched"] = searched.model_dump(mode="json")
-    habits = Habits(searched.parker_races)
-    racers = Racers(crew, cell.workflow_in(crew.lab), searched.question, habits, fresh=True)
+    racers = Racers(crew, cell, searched.question, habits, fresh=True)
     order = [Move(*move) for move in searched.order]
     Orders(Knowledge(False, racers.leases), ()).play(racers, order)
     racers.finish()
@@ -86,7 +94,7 @@ class _Search:
         made: list[Move] = []
 
         def protocol(cell: SearchKeys, crew: Crew, trial: Trial) -> None:
-            racers = Racers(crew, cell.workflow_in(crew.lab), question, self.habits)
+            racers = Racers(crew, cell, question, self.habits)
             made.extend(orders.play(racers, beginning))
             racers.finish()
 
@@ -108,7 +116,7 @@ class _Search:
                 request.value()
 
         def one_racer(cell: SearchKeys, crew: Crew, trial: Trial) -> None:
-            racers = Racers(crew, workflow, 0, Habits())
+            racers = Racers(crew, cell, 0, Habits())
             racers.send_unheld()
             self.leases, self.habits.parker_races = racers.leases, racers.parker_acted
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from resumebench.analysis.history import Role
+from resumebench.analysis.kinds.chaos.exhaustive import FREEZE, KILL, RUN_ON, SEND
 from resumebench.analysis.points import Point
 from resumebench.orchestrator.faults.targets import Target, target_of
-from resumebench.analysis.kinds.chaos.exhaustive import FREEZE, KILL, RUN_ON, SEND
+from resumebench.orchestrator.kinds.chaos.cell import SearchKeys
 from resumebench.orchestrator.kinds.chaos.exhaustive.moves import (
     Move,
     Passed,
@@ -19,7 +20,6 @@ from resumebench.orchestrator.lab import Crew, Missed, Worker
 from resumebench.orchestrator.lab.calls import Hold, Pending
 from resumebench.orchestrator.lab.service.crew import Caller, ServiceCrew
 from resumebench.orchestrator.workflow.client import Client
-from resumebench.orchestrator.workflow.interface import Workflow
 
 # No lease runs out by itself, and none is renewed: each end of one is a move of the search.
 _ENDLESS_LEASE_S = 3600
@@ -61,13 +61,14 @@ class _Racer:
 
 class Racers:
     def __init__(
-        self, crew: Crew, workflow: Workflow, question: int, habits: Habits, fresh: bool = False
+        self, crew: Crew, cell: SearchKeys, question: int, habits: Habits, fresh: bool = False
     ) -> None:
         """Takes a new run as far as that question, which is counted from 0."""
         self._crew, self._habits = crew, habits
         if crew.cell.gate == "resumegate":
             crew.options = {"stepwise": True, "lease_s": _ENDLESS_LEASE_S}
-        self._client = Client.begin(crew, workflow)
+        cell.prepare(crew)
+        self._client = Client.begin(crew, cell.workflow_in(crew.lab))
         self._parker = crew.worker("parker", fresh=fresh)
         *_, asking = self._client.walk(self._parker, question + 1)
         asking.question()
