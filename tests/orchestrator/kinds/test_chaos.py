@@ -1,0 +1,154 @@
+"""The random search, on subjects whose answer is known and on the gate."""
+
+import itertools
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from resumebench.analysis.kinds.chaos.checker import by_run, judge, judge_run
+from resumebench.analysis.kinds.chaos.records import Schedule, Step, shrunk_of, taken_in
+from resumebench.analysis.outcomes import VIOLATIONS, Outcome
+from resumebench.analysis.run import read_run
+from resumebench.errors import BadInput
+from resumebench.hosts.transports.local import LocalHost
+from resumebench.orchestrator.kinds.chaos.case import Case, check_steps, read_case
+from resumebench.orchestrator.kinds.chaos.cell import ChaosCell
+from resumebench.orchestrator.kinds.chaos.drawing import Ground, draw_runs
+from resumebench.orchestrator.kinds.chaos.misbehaviour import MISBEHAVIOURS
+from resumebench.orchestrator.kinds.chaos.reductions import smaller, without
+from resumebench.orchestrator.kinds.chaos.sentences import sentences
+from resumebench.orchestrator.kinds.chaos.shrinking import attempt, refine
+from resumebench.orchestrator.kinds.chaos.table import FAULTS
+from resumebench.orchestrator.lab.lab import open_passing_lab
+from resumebench.orchestrator.plan.scenario import parse_scenario
+from resumebench.orchestrator.run.runner import Settings, Watcher, record
+
+POINTS = [["before s1", "after s1"], ["before admit", "before pay", "after pay", "after put"]]
+GROUND = Ground([*FAULTS, *MISBEHAVIOURS], POINTS, {"s1", "pay"}, 2)
+TWO_CRASHES = (
+    Step(request=1, at="after answer", fault="kill"),
+    Step(request=1, at="after receipt pay", fault="kill"),
+)
+
+
+@pytest.fixture(scope="module")
+def flawed(tmp_path_factory):
+    source = (Path(__file__).parents[2] / "toy_recovering.py").read_text()
+
+    def keys(flaw):
+        path = tmp_path_factory.mktemp("toys") / f"{flaw}.py"
+        path.write_text(source.replace('FLAW = "none"', f"FLAW = {flaw!r}"))
+        return {"subject": str(path), "lease_s": 0.05}
+
+    return keys
+
+
+@pytest.fixture(scope="module")
+def lab():
+    with open_passing_lab([LocalHost()]) as opened:
+        yield opened
+
+
+@settings(max_examples=30)
+@given(st.text(max_size=4))
+def test_what_is_drawn_can_be_told_written_read_and_made_smaller(tmp_path_factory, seed):
+    cell = ChaosCell()
+    drawn = [tuple(itertools.islice(draw_runs(seed, cell, GROUND), 4)) for _ in range(2)]
+    assert drawn[0] == drawn[1]
+    case = Case.of(cell, Outcome.LOST, Schedule(in_flight=2, workers=2, runs=drawn[0]))
+    (path := tmp_path_factory.getbasetemp() / "case.json").write_text(case.as_text())
+    assert read_case(path) == case
+    check_steps(case, cell, path)
+    for candidate in smaller(case.schedule):
+        assert candidate.runs and candidate != case.schedule
+        assert candidate.steps <= case.schedule.steps
+        check_steps(case.model_copy(update={"schedule": candidate}), cell, path)
+        assert all(sentence.endswith(".") for sentence in sentences(candidate))
+
+
+def test_a_fault_ends_where_it_did_when_a_step_is_dropped():
+    steps = (Step(fault="freeze", at="p", lasts=2), Step(), Step(), Step())
+    assert [without(steps, place)[0].lasts for place in (1, 2, 3)] == [1, 1, 2]
+
+
+def test_an_unknown_fault_is_refused_with_the_list():
+    with pytest.raises(BadInput, match='"kil". Did you mean "kill"?.*freeze.*new_input'):
+        parse_scenario({"kind": "chaos", "faults": "freeze+kil"}, "s", "s")
+
+
+@pytest.mark.parametrize(
+    ("step", "said"),
+    [
+        ({"fault": "kil", "at": "p"}, 'Did you mean "kill"'),
+        ({"fault": "kill"}, 'both "fault" and "at"'),
+        ({"fault": "sigterm", "at": "p", "settings": {"grace_s": "1"}}, "are like"),
+        ({"falt": "kill"}, "runs.0.0.falt"),
+    ],
+)
+def test_a_wrong_step_in_a_file_is_explained(tmp_path, step, said):
+    case = {"scenario": {"kind": "chaos"}, "outcome": "lost", "schedule": {"runs": [[step]]}}
+    (path := tmp_path / "case.json").write_text(json.dumps(case))
+    with pytest.raises(BadInput, match=said):
+        check_steps(read_case(path), ChaosCell(), path)
+
+
+def test_a_flaw_that_takes_two_faults_is_shrunk_to_those_two(lab, flawed, tmp_path):
+    cell = ChaosCell(**flawed("second_crash"), shrink_s=600)
+    noise = Step(request=1, send="conflicting_answer"), Step(at="after s1", fault="stall")
+    runs = (noise[1:], (TWO_CRASHES[0], noise[0], TWO_CRASHES[1]), ())
+    trial = attempt(lab, cell, Schedule(workers=2, runs=runs)).history
+    assert judge(trial).outcome == Outcome.DUPLICATED
+    *_, last = refine(cell, trial, lab, tmp_path)
+    shrunk = shrunk_of(last)
+    assert shrunk.schedule == Schedule(runs=(TWO_CRASHES,))
+    assert (shrunk.reproduced, shrunk.tries) == (10, 10)
+    assert read_case(tmp_path / shrunk.file).schedule == shrunk.schedule
+    assert [taken.in_recovery for taken in taken_in(shrunk.trial)] == [False, True]
+
+
+def test_the_search_passes_a_sound_subject_and_says_what_did_not_fit(measure, flawed):
+    keys = {"runs": 4, "total_runs": 16, "duration_s": 600, **flawed("none")}
+    both = measure(kind="chaos", faults=["kill+freeze+raise+new_input", "partition"], **keys)
+    sound, unfit = both["cells"]
+    assert (sound["verdict"], sound["shrunk_steps"]) == ("held", None)
+    assert sound["faults_landed"] == sum(sound["landed"].values()) > 0
+    assert (unfit["verdict"], unfit["evidence"]) == (
+        "unsupported",
+        "partition: it needs the backend postgres",
+    )
+
+
+def test_the_smallest_so_far_outlives_ctrl_c_and_replays(flawed, tmp_path, cli):
+    class Impatient(Watcher):
+        def status(self, text):
+            if "in 1 run;" in text:
+                raise KeyboardInterrupt
+
+    keys = {"kind": "chaos", "faults": "raise", "runs": 2, "duration_s": 600, "shrink_s": 600}
+    scenario = parse_scenario({**keys, **flawed("second_crash")}, "s", "s")
+    with pytest.raises(KeyboardInterrupt):
+        record(scenario, Settings(tmp_path / "run"), Impatient())
+    (trial,) = read_run(tmp_path / "run").history
+    shrunk = shrunk_of(trial)
+    assert (len(shrunk.schedule.runs), shrunk.ended) == (1, "shrinking was interrupted")
+    replayed = cli("replay", tmp_path / "run" / shrunk.file, "--tries", 2)
+    assert "raise an error there" in replayed.stdout, replayed.stderr
+    assert "duplicated, came about in 2 of 2" in replayed.stdout
+
+
+def test_the_gate_keeps_each_run_of_a_shared_worker_apart(lab):
+    cut = Step(request=1, at="after receipt pay", fault="raise")
+    meddling = ("prune", "withdraw", "conflicting_answer", "node_renamed", "edges_changed")
+    runs = (
+        (cut, *(Step(request=1, send=name) for name in meddling)),
+        (Step(request=1, at="before admit", fault="stall"), Step(request=3, send="fork")),
+        (Step(request=1, at="after pay", fault="kill"), Step(request=2, send="late_answer")),
+    )
+    cell = ChaosCell(gate="resumegate", workflow="two_approvals", lease_s=0.2, timeout_s=120)
+    trial = attempt(lab, cell, Schedule(in_flight=3, runs=runs)).history
+    assert not trial.void
+    assert not VIOLATIONS & {judge_run(run).outcome for run in by_run(trial)}
+    assert {"raise", "stall", "kill"} <= {t.name for t in taken_in(trial) if not t.missed}
