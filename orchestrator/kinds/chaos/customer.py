@@ -22,10 +22,11 @@ class Customer:
         self._stage = stage
         self._state: State | None = State(status="unknown")  # None if it has to be read
         self._sent: list[tuple[Pending, Seat]] = []  # those whose reply has not been seen
-        self._setbacks = 0
+        self._setbacks = self._stretch_ns = 0
         # A frozen worker may hold a lock that all others need. So a call that gets no reply tells
         # the run's story to heal its faults, and no more is sent until it has.
         self.blocked = False
+        self.has_the_store = False  # a fault of this run hits every run
 
     @property
     def open_calls(self) -> list[Pending]:
@@ -56,8 +57,10 @@ class Customer:
             record = call.wait()
         if record.status in ("failed", "died"):
             self._setbacks += 1
-            if seat and "InjectedFault" not in record.error:
+            if seat and "injected at" not in record.error:
                 seat.spoilt = True
+                if not self.has_the_store:
+                    self._stage.wait_for_the_store()
         return record
 
     def ask(self, request: Request, seat: Seat | None = None) -> Call | None:
@@ -97,6 +100,7 @@ class Customer:
     def requests(self) -> Iterator[Request]:
         """The run's next requests, for as long as they get it anywhere. Each is to be sent."""
         seen: list[object] = []
+        self._stretch_ns = self._stage.now_ns()
         self._setbacks, attempts = 0, self.client.attempts()
         while not self._stage.aborted.is_set() and len(seen) < _MOST_STAGES:
             request, state = self.next_request(), self._state
@@ -118,6 +122,13 @@ class Customer:
             if self.position >= to:
                 return
             self.ask(request)
+
+    def is_at_rest(self) -> bool:
+        return self.state() is not None and self.next_request() is None
+
+    def was_disturbed(self) -> bool:
+        """Whether a fault of the whole store fell into the latest stretch of going on."""
+        return self._stage.store_was_hit_since(self._stretch_ns)
 
     def wait_for_all(self) -> None:
         """With every fault of this run healed, a call that does not end has hung."""

@@ -17,9 +17,9 @@ _T = TypeVar("_T")
 # need. So which are on, and how often, is drawn anew after this many runs with steps.
 _RUNS_PER_MIX = 10
 _SHARE_ON = 0.6
-_FAULTS_IN_A_RUN = {1: 4.0, 2: 4.0, 3: 2.0}  # how often it is that many
+_FAULTS_IN_A_RUN = {1: 3.0, 2: 4.0, 3: 3.0}  # how often it is that many
 _MOST_IN_A_ROW = 4
-_AT_AN_EFFECT = 3  # how much likelier such a point is than one of the store's
+_AT_AN_EFFECT = 2  # how much likelier such a point is than one of the store's
 
 
 @dataclass(frozen=True)
@@ -62,14 +62,18 @@ def _steps(
     # An answer is where the money is, so it gets more of the steps than the input does.
     request = draw.choices(range(last + 1), [1] + [3] * last)[0]
     steps: list[Step] = []
-    for _ in range(_pick(draw, _FAULTS_IN_A_RUN) if faults else 0):
+    for left in reversed(range(_pick(draw, _FAULTS_IN_A_RUN) if faults else 0)):
         before = next((s.at for s in reversed(steps) if s.at and s.request == request), "")
-        name = _pick(draw, faults)
+        # The common faults are those that cut a run short, and so leave a recovery to be hit.
+        name = _pick(draw, {name: weight**2 for name, weight in faults.items()} if left else faults)
         if at := _point(draw, FAULTS[name], ground, request, before):
-            steps.append(_fault(draw, cell, name, others, request, at, ground.hosts))
-        if others and draw.random() < 0.4:
+            step = _fault(draw, cell, name, others, request, at, ground.hosts)
+            # Healed at once, it would leave the next fault nothing to overlap with.
+            overlaps = left and FAULTS[name].lasts and not step.lasts
+            steps.append(step.model_copy(update={"lasts": 1}) if overlaps else step)
+        if others and draw.random() < (0.15 if left else 0.6):
             steps += _misbehaviour(draw, others, request, ground)
-        request = min(last, request + (draw.random() < 0.15))
+        request = min(last, request + (draw.random() < 0.1))
     if others and (not steps or draw.random() < 0.3):
         steps += _misbehaviour(draw, others, draw.randint(request, last) + 1, ground)
     return tuple(steps)
@@ -97,7 +101,7 @@ def _fault(
     hosts: int,
 ) -> Step:
     carriers = [other for other in others if MISBEHAVIOURS[other].takes_faults]
-    send = draw.choice(carriers) if carriers and request and draw.random() < 0.15 else ""
+    send = draw.choice(carriers) if carriers and request and draw.random() < 0.1 else ""
     return Step(
         request=request,
         after_lease=bool(send),  # a careful client waits by itself

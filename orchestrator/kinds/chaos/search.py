@@ -124,6 +124,7 @@ def _follow(
     def play(run: tuple[Client, tuple[Step, ...]]) -> None:
         client, steps = run
         if not Story(stage, client).play(steps) or _has_failed(cell, stage, client):
+            trial.measures.setdefault("stopped_at", client.run)
             stage.stopping.set()
 
     try:

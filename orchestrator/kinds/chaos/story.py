@@ -21,7 +21,7 @@ from resumebench.orchestrator.workflow.client import Client
 from resumebench.scenarios.subjects.interface import Unsupported
 
 _PAST_A_LEASE = 1.1
-_MOST_WAITS = 10  # for calls that the faults of other runs hold up
+_MOST_WAITS = 10  # for a run that the faults of other runs keep from its end
 
 
 class Story:
@@ -49,10 +49,12 @@ class Story:
         for _ in range(_MOST_WAITS):
             customer.wait_for_all()
             customer.go_on()
-            if not customer.blocked:
+            if not customer.blocked and customer.is_at_rest():
+                return True
+            if not (customer.blocked or customer.was_disturbed()):
                 break
         customer.wait_for_all()
-        return customer.state() is not None and customer.next_request() is None
+        return False
 
     def _heal(self, after_step: int | None) -> None:
         with contextlib.ExitStack() as due:  # so that an error in one leaves none in force
@@ -139,14 +141,16 @@ class Story:
             call = self._stand(number, step, seat)
             scope.callback(customer.reply, call)
             scope.callback(seat.site.release)
+            if call.method == "release" and not drawn.hits_operators:
+                raise Missed("the request was an operator's")
             if drawn.stands and "lock" in BACKENDS[stage.crew.cell.backend][1]:
                 # Stopped in the middle of another run's write, it would stop every run.
                 for other in list(call.worker.pending.values()):
                     other.ends_within(0 if other is call else stage.patience_s)
             if hits_every_run(fault):
-                if not stage.whole_store.acquire(blocking=False):
-                    raise Missed("another fault had the whole store")
-                scope.callback(stage.whole_store.release)
+                scope.enter_context(stage.whole_store())
+                customer.has_the_store = True
+                scope.callback(setattr, customer, "has_the_store", False)
             taken |= {"worker": call.worker.name, "from_ns": stage.now_ns()}
             taken |= {"in_recovery": True} if call.method in ("recover", "release") else {}
             detail = {"run": customer.run, "point": step.at}

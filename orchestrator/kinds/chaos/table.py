@@ -43,6 +43,7 @@ class Drawn:
     rig: str = ""
     fits: Callable[[Cell], bool] = lambda cell: True
     at: Callable[[str], bool] = lambda point: True  # the points where it can strike
+    hits_operators: bool = True  # whether it can strike an operator's call too
     ends_leases: bool = False  # a live worker may rightly lose its run, as when a clock jumps
     in_all: bool = True  # False if it is expected to break a sound subject
 
@@ -87,6 +88,7 @@ FAULTS: dict[str, Drawn] = {
         lambda: Interfere("cancel", unwinds=True),
         "cancel the request, as a client that disconnects does",
         rig="cancel",
+        hits_operators=False,
         fits=_is_langgraph,
     ),
     "drop_connections": Drawn(

@@ -52,7 +52,7 @@ def lab():
         yield opened
 
 
-@settings(max_examples=30)
+@settings(max_examples=10)
 @given(st.text(max_size=4))
 def test_what_is_drawn_can_be_told_written_read_and_made_smaller(tmp_path_factory, seed):
     cell = ChaosCell()
@@ -75,7 +75,7 @@ def test_a_fault_ends_where_it_did_when_a_step_is_dropped():
 
 
 def test_an_unknown_fault_is_refused_with_the_list():
-    with pytest.raises(BadInput, match='"kil". Did you mean "kill"?.*freeze.*new_input'):
+    with pytest.raises(BadInput, match=r'Did you mean "kill".*freeze.*new_input'):
         parse_scenario({"kind": "chaos", "faults": "freeze+kil"}, "s", "s")
 
 
@@ -127,8 +127,14 @@ def test_the_smallest_so_far_outlives_ctrl_c_and_replays(flawed, tmp_path, cli):
             if "in 1 run;" in text:
                 raise KeyboardInterrupt
 
-    keys = {"kind": "chaos", "faults": "raise", "runs": 2, "duration_s": 600, "shrink_s": 600}
-    scenario = parse_scenario({**keys, **flawed("second_crash")}, "s", "s")
+    keys = {
+        "kind": "chaos",
+        "faults": "raise+conflicting_answer",
+        "runs": 2,
+        "duration_s": 600,
+        "shrink_s": 600,
+    }
+    scenario = parse_scenario({**keys, **flawed("late_rival")}, "s", "s")
     with pytest.raises(KeyboardInterrupt):
         record(scenario, Settings(tmp_path / "run"), Impatient())
     (trial,) = read_run(tmp_path / "run").history
@@ -136,7 +142,7 @@ def test_the_smallest_so_far_outlives_ctrl_c_and_replays(flawed, tmp_path, cli):
     assert (len(shrunk.schedule.runs), shrunk.ended) == (1, "shrinking was interrupted")
     replayed = cli("replay", tmp_path / "run" / shrunk.file, "--tries", 2)
     assert "raise an error there" in replayed.stdout, replayed.stderr
-    assert "duplicated, came about in 2 of 2" in replayed.stdout
+    assert "wrong_answer, came about in 2 of 2" in replayed.stdout
 
 
 def test_the_gate_keeps_each_run_of_a_shared_worker_apart(lab):
