@@ -24,9 +24,15 @@ if TYPE_CHECKING:
 
 
 class OncePlugin(BasePlugin):  # type: ignore[misc]
-    """Guards the named tools of all the app's agents. See `GuardedTools` for the options."""
+    """Guards the named tools of all the app's agents. See `GuardedTools` for the options.
 
-    def __init__(self, approvals: Approvals, tools: Collection[str], **options: Any) -> None:
+    `workflow` is the app's root, if that is a `Workflow`. ADK shows a plugin only agents.
+    """
+
+    def __init__(
+        self, approvals: Approvals, tools: Collection[str], workflow: Any = None, **options: Any
+    ) -> None:
+        self._workflow = workflow
         self._tools = _Tools(approvals, tools, **options)
         self._names_are_right = False
         super().__init__(name=f"resumegate:{','.join(sorted(self._tools.names))}")
@@ -34,7 +40,8 @@ class OncePlugin(BasePlugin):  # type: ignore[misc]
     async def before_run_callback(self, *, invocation_context: Any) -> None:
         if not self._names_are_right:
             context, agent = ReadonlyContext(invocation_context), invocation_context.agent
-            root = getattr(agent, "root_agent", agent)
+            if (root := self._workflow or getattr(agent, "root_agent", agent)) is None:
+                raise ValueError("to check the tools' names, OncePlugin needs workflow=<the root>")
             self._tools.expect(await _tool_names(root, context, set()))
             self._names_are_right = True
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import functools
 import inspect
+import traceback
 from collections.abc import Collection, Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -64,12 +65,14 @@ def _functions(tools: list[Any]) -> Iterator[Any]:
             yield tool
 
 
-def _guard(function: Any, guarded: GuardedTools) -> None:
+def _guard(function: Any, guarded: _Tools) -> None:
     # Agents are often made anew for each request, around the same tools.
     run, hook = (getattr(f, "_unguarded", f) for f in (function.entrypoint, function.pre_hook))
     inner = inspect.unwrap(run)
     if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
         raise Unsupported(f"{function.name!r} is a generator, which acts after it has returned")
+    if hasattr(inner, "__code__"):
+        guarded.bodies[inner.__name__] = inner.__code__
     function.entrypoint, function.pre_hook = _once(function.name, run, guarded), _noting(hook)
     vars(function.entrypoint)["_unguarded"], vars(function.pre_hook)["_unguarded"] = run, hook
 
@@ -108,6 +111,10 @@ def _once(name: str, run: Any, guarded: GuardedTools) -> Any:
 
 
 class _Tools(GuardedTools):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.bodies: dict[str, Any] = {}  # the code of each guarded function, by its name
+
     def stored(self, result: Any) -> Any:
         if isinstance(result, Iterator) or inspect.isawaitable(result):
             raise Unsupported("a guarded tool must do its work before it returns")
@@ -125,10 +132,12 @@ class _Tools(GuardedTools):
         return ToolResult(**fields)
 
     def is_signal(self, error: Exception) -> bool:
-        call = _call.get()
-        # Pydantic names an error in a function's arguments after the function.
-        invalid = isinstance(error, ValidationError) and call and error.title.endswith(call.name)
-        return bool(invalid) or isinstance(error, RetryAgentRun)
+        if isinstance(error, ValidationError):
+            # An error in the arguments is named after the function, and comes before its body.
+            body = self.bodies.get(error.title.rpartition(".")[2])
+            frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+            return body is not None and all(frame.f_code is not body for frame in frames)
+        return isinstance(error, RetryAgentRun)
 
 
 def _packed(medium: Any) -> dict[str, Any]:

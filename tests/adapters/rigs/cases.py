@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 
+from pydantic import ValidationError, validate_call
+
 from resumegate import Approvals, InDoubt, current_call
 from resumegate.approvals.halts import Halt
 
@@ -107,7 +109,13 @@ async def a_lost_reply_waits_for_an_operator(streams):
 
 
 async def any_other_error_does_too(streams):
-    case = Case(streams, KeyError("id"))
+    @validate_call
+    def book_refund(entry: int): ...
+
+    try:
+        book_refund("the bank's odd reply")
+    except ValidationError as error:  # which frameworks take for an error in the arguments
+        case = Case(streams, error)
     approvals.retry(case.run, await case.is_held())
     await case.succeeds()
     assert len(case.keys) == 2

@@ -61,9 +61,10 @@ def retrying(function_call, arguments):
 class Rig:
     def __init__(self, case):
         self.case, self.is_async = case, inspect.iscoroutinefunction(case.tool)
+        is_decorated = case.asks or self.is_async
         self.agent = Agent(
             model=scripted(case.decide),
-            tools=[tool(requires_confirmation=True)(case.tool) if case.asks else case.tool],
+            tools=[tool(requires_confirmation=case.asks)(case.tool) if is_decorated else case.tool],
             tool_hooks=None if self.is_async else [retrying],
         )
         for _ in range(2):  # as when each request makes its agent around the same tool

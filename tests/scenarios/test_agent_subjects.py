@@ -1,0 +1,114 @@
+"""The six agents for real, with and without the gate. One lab, so each is imported once."""
+
+import pytest
+
+from resumebench.analysis.kinds import crashes
+from resumebench.analysis.kinds.table import reading_of
+from resumebench.hosts.transports.local import LocalHost
+from resumebench.orchestrator.faults.driver import follow
+from resumebench.orchestrator.faults.schedule import Recover, StopAt, Strike
+from resumebench.orchestrator.faults.workers import Kill
+from resumebench.orchestrator.kinds.table import kind_named
+from resumebench.orchestrator.lab.lab import open_lab
+from resumebench.orchestrator.lab.run_trial import run_trial
+from resumebench.orchestrator.workflow.bundled import APPROVAL
+from resumebench.orchestrator.workflow.client import Client
+from resumebench.scenarios.subjects.agents.script import DONE, Script
+from resumebench.scenarios.subjects.catalog import SUBJECTS
+
+AGENTS = [name for name, entry in SUBJECTS.items() if ".agents." in entry.module]
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    with open_lab([LocalHost()], tmp_path_factory.mktemp("logs"), None) as lab:
+        yield lab
+        assert not lab.ledger.strays
+
+
+def trial(lab, protocol, kind="kill", **keys):
+    cell = kind_named(kind).cell(**{"lease_s": 0.5, "timeout_s": 120, **keys})
+    history = run_trial(lab, protocol, cell).history
+    assert not history.void
+    assert not history.unsupported
+    return history
+
+
+def payments(history):
+    return [emission.applied for emission in history.emissions if emission.step == "pay"]
+
+
+def second_answer_at(point):
+    """Two answers, the second sent while the first stands at the point."""
+
+    def protocol(cell, crew, trial):
+        client, (first, second) = Client.begin(crew, APPROVAL), crew.workers("racer", 2)
+        asked = client.park(first)
+        hold, waiting = first.hold(point), client.answer(first, asked)
+        hold.reached()
+        client.answer(second, asked).wait()
+        hold.release()
+        waiting.wait()
+        client.finish([second])
+
+    return protocol
+
+
+def kill_after_paying(cell, crew, trial):
+    follow((StopAt("after"), Strike(Kill()), Recover()), crew, APPROVAL)
+
+
+@pytest.mark.parametrize("subject", AGENTS)
+def test_racing_approvals_pay_twice_but_for_the_gate(lab, subject):
+    # Its next checkpoint has the answer, and so refuses whoever loads that one.
+    point = "after load" if subject == "agent-framework" else "before pay"
+    for gate, paid in (("none", [True, True]), ("resumegate", [True])):
+        history = trial(
+            lab, second_answer_at(point), subject=subject, gate=gate, workflow="approval"
+        )
+        assert (gate, payments(history)) == (gate, paid)
+    assert crashes.judge(history).outcome == "once"
+
+
+@pytest.mark.parametrize("subject", AGENTS)
+def test_a_kill_after_paying_pays_twice_but_for_the_gate(lab, subject):
+    for gate, sink, paid, outcome in (
+        ("none", "plain", [True, True], "duplicated"),
+        ("resumegate", "plain", [True], "in_doubt"),
+        ("resumegate", "idempotent", [True, False], "once"),
+    ):
+        keys = {"subject": subject, "gate": gate, "sink": sink, "workflow": "approval"}
+        history = trial(lab, kill_after_paying, **keys)
+        assert (payments(history), crashes.judge(history).outcome) == (paid, outcome)
+
+
+@pytest.mark.parametrize("subject", AGENTS)
+def test_a_late_duplicate_leaves_the_next_question_to_its_rejection(lab, subject):
+    keys = {"subject": subject, "probe": "late-duplicate"}
+    history = trial(lab, kind_named("conformance").protocol, "conformance", **keys)
+    fired = [(emission.step, emission.answer) for emission in history.emissions]
+    assert fired == [("s1", None), ("pay", True), ("ship", False)]
+    assert reading_of("conformance").tested(history)
+    assert reading_of("conformance").judge(history).outcome == "once"
+
+
+def test_agno_goes_behind_the_gate_on_postgres_too(lab, postgres):
+    keys = {"subject": "agno", "backend": "postgres", "gate": "resumegate", "workflow": "approval"}
+    history = trial(lab, kill_after_paying, **keys)
+    assert (payments(history), crashes.judge(history).outcome) == ([True], "in_doubt")
+
+
+@pytest.mark.parametrize(
+    ("told", "tool"),
+    [
+        ([], "pay"),
+        (["Error: timed out"], "pay"),
+        (["Error: timed out", "The call was denied."], "skip_pay"),
+        (["This call requires confirmation, please approve or reject."], "pay"),
+        (["Error: timed out", DONE], None),
+    ],
+)
+def test_the_scripted_model_tells_a_rejection_from_an_error(told, tool):
+    assert (
+        Script(["s1", "pay"]).next_tool([("s1", DONE), *(("pay", text) for text in told)]) == tool
+    )
