@@ -1,6 +1,9 @@
 """Writes the files that are derived from a run's history. Each is replaced atomically."""
 
+import csv
+import io
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -20,18 +23,21 @@ def replace_file(path: Path, text: str) -> None:
 
 
 def csv_text(rows: list[dict[str, Any]]) -> str:
-    import pandas as pd
-
     def field(value: Any) -> Any:
         if isinstance(value, list | tuple | dict):
             return json.dumps(value)
+        if isinstance(value, float):
+            return "" if math.isnan(value) else float(value)
         # A spreadsheet would run such text as a formula.
         return (
             f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
         )
 
-    table = [{name: field(value) for name, value in row.items()} for row in rows]
-    return pd.DataFrame(table, dtype=object).to_csv(index=False)
+    text, names = io.StringIO(), dict.fromkeys(name for row in rows for name in row)
+    writer = csv.DictWriter(text, names, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({name: field(value) for name, value in row.items()} for row in rows)
+    return text.getvalue()
 
 
 def write_summary(folder: Path, summary: Summary[Row]) -> None:

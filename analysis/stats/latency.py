@@ -20,6 +20,7 @@ Trials = Sequence[Samples]
 
 _RESAMPLES = 400
 _SMALLEST = 1e-9
+_AT_ONCE = 1 << 20  # samples
 # With fewer samples beyond a high percentile, resampling cannot reach the tail that it depends on.
 _FEWEST_BEYOND = 2.5
 
@@ -35,7 +36,9 @@ def percentile(trials: Trials, rank: float) -> float:
 
 
 def percentile_interval(trials: Trials, rank: float) -> Interval | None:
-    return _interval(trials, rank, lambda picks: percentile([trials[n] for n in picks], rank))
+    return _interval(
+        trials, rank, lambda: percentile(trials, rank), lambda: _resampled(trials, rank)
+    )
 
 
 def ratio(arm: Trials, stock: Trials, rank: float) -> float:
@@ -44,22 +47,37 @@ def ratio(arm: Trials, stock: Trials, rank: float) -> float:
 
 def ratio_interval(arm: Trials, stock: Trials, rank: float) -> Interval | None:
     """Trial n of the arm ran beside trial n of stock, so the two are drawn together."""
-    return _interval(
-        arm, rank, lambda picks: ratio([arm[n] for n in picks], [stock[n] for n in picks], rank)
-    )
+
+    def resampled() -> Samples:
+        return _resampled(arm, rank) / np.maximum(_resampled(stock, rank), _SMALLEST)
+
+    return _interval(arm, rank, lambda: ratio(arm, stock, rank), resampled)
 
 
 def _interval(
-    trials: Trials, rank: float, statistic: Callable[[Sequence[int]], float]
+    trials: Trials, rank: float, estimate: Callable[[], float], resampled: Callable[[], Samples]
 ) -> Interval | None:
     count, beyond = len(trials), sum(map(len, trials)) * (100 - rank) / 100
     if count < 2 or (rank > 50 and beyond < _FEWEST_BEYOND):
         return None
-    draws = np.random.default_rng(0).integers(count, size=(_RESAMPLES, count)).tolist()
-    error = float(np.std([math.log(max(statistic(picks), _SMALLEST)) for picks in draws]))
+    error = float(np.std(np.log(np.maximum(resampled(), _SMALLEST))))
     reach = math.exp(special.stdtrit(count - 1, 0.975) * error * math.sqrt(count / (count - 1)))
-    estimate = statistic(range(count))
-    return estimate / reach, estimate * reach
+    middle = estimate()
+    return middle / reach, middle * reach
+
+
+def _resampled(trials: Trials, rank: float) -> Samples:
+    """The percentile of each resample. The draws depend only on the number of trials."""
+    count = len(trials)
+    draws = np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))
+    if len({len(trial) for trial in trials}) > 1:
+        return np.array([percentile([trials[n] for n in picks], rank) for picks in draws])
+    # Sorting is several times quicker than the partition that `percentile` does on unsorted rows.
+    stacked, found = np.stack(trials), []
+    for part in np.array_split(draws, min(_RESAMPLES, 1 + _RESAMPLES * stacked.size // _AT_ONCE)):
+        rows = np.sort(stacked[part].reshape(len(part), -1))
+        found.append(np.percentile(rows, rank, axis=1, overwrite_input=True))
+    return np.concatenate(found)
 
 
 def show_ms(value: float) -> str:
