@@ -1,10 +1,34 @@
 """Options that cover both tests/ and core/tests/."""
 
+import compileall
+import gc
+from pathlib import Path
+
 import pytest
+
+_SOURCES = ("src/resumebench", "analysis", "hosts", "orchestrator", "scenarios", "core/resumegate")
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as failed")
+
+
+def pytest_configure(config):
+    """The tests start hundreds of interpreters, and each would compile what has no bytecode."""
+    if not hasattr(config, "workerinput"):
+        for folder in _SOURCES:
+            compileall.compile_dir(Path(__file__).parent / folder, quiet=2)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the test files import stays to the end, so the collector need never look at it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -3,7 +3,9 @@
 import base64
 import functools
 import importlib.machinery
+import importlib.util
 import io
+import struct
 import sys
 import zipfile
 from pathlib import Path
@@ -63,21 +65,41 @@ def gate_folder() -> Path:
 
 
 @functools.cache
-def packed() -> bytes:
+def packed(local: bool = False) -> bytes:
+    """For this machine size is of no account, so it is not compressed and has the bytecode too."""
     ours = Path(resumebench.__file__).parent
     folders = {
         "code/resumebench/hosts": ours / "hosts",
         "code/resumebench/scenarios": ours / "scenarios",
         "gate/resumegate": gate_folder(),
     }
-    buffer = io.BytesIO()
+    files = {f"code/resumebench/{path.name}": path for path in sorted(ours.glob("*.py"))}
+    for name, folder in folders.items():
+        for path in sorted([*folder.rglob("*.py"), *folder.glob("*.so")]):
+            files[f"{name}/{path.relative_to(folder)}"] = path
+    buffer, method = io.BytesIO(), zipfile.ZIP_STORED if local else zipfile.ZIP_DEFLATED
     # Packagers may give files dates before 1980, which the zip format lacks.
-    with zipfile.ZipFile(
-        buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
-    ) as archive:
-        for path in sorted(ours.glob("*.py")):
-            archive.write(path, f"code/resumebench/{path.name}")
-        for name, folder in folders.items():
-            for path in sorted([*folder.rglob("*.py"), *folder.glob("*.so")]):
-                archive.write(path, f"{name}/{path.relative_to(folder)}")
+    with zipfile.ZipFile(buffer, "w", method, compresslevel=1, strict_timestamps=False) as archive:
+        for name, path in files.items():
+            archive.write(path, name)
+            if local and (compiled := _bytecode(path)):
+                place = Path(name).parent / "__pycache__"
+                archive.writestr(
+                    f"{place}/{path.stem}.{sys.implementation.cache_tag}.pyc", compiled
+                )
     return base64.b64encode(buffer.getvalue()) + b"\n"
+
+
+def _bytecode(source: Path) -> bytes | None:
+    """What Python has cached for a file, if it is up to date. A copy of the file has another date,
+    so the header is changed to name the source by its hash (PEP 552)."""
+    try:
+        cached = Path(importlib.util.cache_from_source(source, optimization="")).read_bytes()
+    except OSError:
+        return None
+    magic, found = importlib.util.MAGIC_NUMBER, source.stat()
+    dated = magic + struct.pack("<III", 0, int(found.st_mtime) & 0xFFFFFFFF, found.st_size)
+    if not cached.startswith(dated):
+        return None
+    hashed = magic + struct.pack("<I", 0b11) + importlib.util.source_hash(source.read_bytes())
+    return hashed + cached[len(dated) :]

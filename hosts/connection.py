@@ -184,7 +184,7 @@ class Connection:
                 # A login shell may print something first.
                 elif bundle.BOOTED in (greeting := greeting[-len(bundle.BOOTED) :] + chunk):
                     self._python_started = True
-                    self._stream.write(bundle.packed())
+                    self._stream.write(bundle.packed(self.host.kind == "local"))
             self.lose("its agent ended")
         except Exception as error:
             self.lose(shortage.behind(error) or f"its stream failed ({error!r})")

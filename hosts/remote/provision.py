@@ -92,7 +92,9 @@ def make(form: str, uv: str, *requirements: str) -> str:
         if form == "venv":
             _run_uv(uv, "venv", "--relocatable", "--python", sys.executable, draft)
             where = ["--python", draft / "bin" / "python"]
-        _install(uv, form, requirements, "--compile-bytecode", *where)
+        # With UV_COMPILE_BYTECODE=0, Python compiles only what is imported, when it first is.
+        eager = form == "overlay" or os.environ.get("UV_COMPILE_BYTECODE") != "0"
+        _install(uv, form, requirements, *["--compile-bytecode"] * eager, *where)
 
     return _once(_environment(form, requirements), build)
 

@@ -38,8 +38,8 @@ def _load(setup: Message) -> ModuleType:
 
 def _versions() -> dict[str, str]:
     # Reversed, so that of two copies the one that imports win.
-    found = reversed(list(importlib.metadata.distributions()))
-    versions = {name.lower().replace("_", "-"): d.version for d in found if (name := d.name)}
+    found = reversed([each.metadata for each in importlib.metadata.distributions()])
+    versions = {name.lower().replace("_", "-"): d["Version"] for d in found if (name := d["Name"])}
     if gate := gate_fit.gate_version():
         versions["resumegate"] = gate
     return {"python": platform.python_version(), **dict(sorted(versions.items()))}
@@ -47,6 +47,7 @@ def _versions() -> dict[str, str]:
 
 def _become_worker(module: ModuleType, channel: int, output: int) -> NoReturn:
     try:
+        gc.enable()
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         os.dup2(output, 1)
@@ -95,6 +96,8 @@ def main() -> None:
     faketime.settle_in()
     agent = Channel(int(sys.argv.pop()))
     setup = next(iter(agent))
+    if not setup["cold"]:
+        gc.disable()  # imports leave little garbage, and looking for it takes a sixth of their time
     try:
         module = _load(setup)
     except BaseException as error:

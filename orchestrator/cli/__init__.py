@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that --help is instant."""
 
+import atexit
+import gc
 from typing import Annotated
 
 import typer
@@ -109,5 +111,8 @@ app.command()(clean.clean)
 
 
 def main() -> None:
+    # Or a tenth of a short command goes to searching the libraries for garbage, again at its end.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     command.hide_password()
     app(prog_name="resumebench")

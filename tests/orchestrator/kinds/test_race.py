@@ -66,7 +66,7 @@ def test_a_pinned_subject_runs_in_an_environment_of_its_own(measure):
     summary = measure(kind="race", subject="langgraph==1.2.9", node_ms=NODE_MS, reps=1)
     [versions] = summary["run"].manifest.packages.values()
     assert (versions["langgraph"], versions["langgraph-checkpoint"]) == ("1.2.9", "4.1.1")
-    assert "pandas" not in versions
+    assert "plotly" not in versions
     assert summary["cells"][0]["emissions"] == [4]
 
 
