@@ -59,7 +59,9 @@ class Cell(BaseModel):
     @classmethod
     def _a_service_only_where_it_fits(cls, subject: str) -> str:
         if parse_subject(subject).service and not cls.takes_a_service:
-            raise ValueError("a service is for `resumebench check`, and for race, window and load.")
+            raise ValueError(
+                "a service is for `resumebench check`, and for race, window, load and chaos."
+            )
         return subject
 
     @field_validator("lease_s")
@@ -77,8 +79,12 @@ class Cell(BaseModel):
         return parse_subject(self.subject).service is not None
 
     def measures_a_service(self) -> bool:
-        """Whether it times a service, and holds it at no commit. Then it can run on any hosts."""
+        """Whether it has a service, and can do without its commits, and so run on any hosts."""
         return False
+
+    def wants_commits(self) -> bool:
+        """Whether a service's commits are to be points, where its hosts allow that."""
+        return not self.measures_a_service()
 
     def module(self) -> str | None:
         """The module that this cell's workers hold, if it is not the subject's own."""

@@ -16,8 +16,9 @@ def with_users_options(scenario: Scenario) -> Scenario:
 
 def _filled(cell: OwnSearch) -> OwnSearch:
     if not (target := cell.subject if cell.is_service() else cell.target):
-        raise BadInput(f'a search cannot have both a service and "{cell.subject}" as its subject.')
+        raise BadInput(f'services cannot share a scenario with the subject "{cell.subject}".')
     check = scenario_of(with_kept(Options(target=target))).cells[0]
     kept = {key: value for key, value in check if key not in NOT_FOR_A_SEARCH}
-    given = {key: value for key, value in cell if key in cell.model_fields_set - {"target"}}
+    settled = {"target", "backend"} if cell.is_service() else {"target"}
+    given = {key: value for key, value in cell if key in cell.model_fields_set - settled}
     return OwnSearch(**kept | given)

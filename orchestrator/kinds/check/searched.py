@@ -24,6 +24,7 @@ from resumebench.orchestrator.kinds.check.workflow import OwnWorkflow, own_workf
 from resumebench.orchestrator.lab import Crew, Lab, Trial
 from resumebench.orchestrator.lab.run_trial import run_or_raise
 from resumebench.orchestrator.lab.service.crew import ServiceCrew
+from resumebench.orchestrator.lab.service.deployment import Deployment
 from resumebench.orchestrator.workflow.client import Client
 from resumebench.scenarios.service.file import read_service
 
@@ -82,6 +83,12 @@ class OwnSearch(SearchKeys, CheckCell):
             return "--keep-saver leaves the database in your hands" if self.keep_saver else ""
         return "" if fault in (*_ANYWHERE, *_OF_A_WORKER) else "it is for the bundled workflows"
 
+    def measures_a_service(self) -> bool:
+        return self.is_service()
+
+    def wants_commits(self) -> bool:
+        return True
+
     def runs_first(self) -> bool:
         return False
 
@@ -100,6 +107,8 @@ class OwnSearch(SearchKeys, CheckCell):
         return "" if fault in (*_ANYWHERE, *_OF_THE_LINK) else "it is not for a service"
 
     def _from_plain_runs(self, lab: Lab) -> OwnWorkflow:
+        if self.is_service():
+            Deployment.of(lab, self)  # as a search needs it, and not as a check would
         check = CheckCell(**{key: value for key, value in self if key in CheckCell.model_fields})
         found = service_workflow(lab, check) if self.is_service() else own_workflow(lab, check)
         if found.doubt:

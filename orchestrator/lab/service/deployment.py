@@ -90,7 +90,8 @@ class Deployment:
         address = project.gateway if project else _LOOPBACK
         server, database = self._new_database() if service.uses("postgres") else (None, "")
         # The relay would slow what is being timed. Containers have no other way to the server.
-        relayed = project or not cell.measures_a_service()
+        here = all(connection.host.kind == "local" for connection in lab.fleet.connections)
+        relayed = project or (here and cell.wants_commits())
         try:
             ports = self.ask(
                 "surround",
@@ -173,7 +174,7 @@ def _why_only_here(lab: Lab, cell: Cell, service: Service) -> str:
     if kinds == ["local"]:
         return ""
     if not cell.measures_a_service():
-        return "only race, window and load run a service on other hosts"
+        return "only race, window, load and chaos run a service on other hosts"
     if not service.command:
         return "only a service with a `command` can be started on other hosts"
     if service.uses("folder") and kinds[1:] and set(kinds) != {"local"}:

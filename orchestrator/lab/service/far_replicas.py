@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath
 
 from resumebench.hosts.connection import Connection
@@ -46,6 +46,10 @@ class FarReplica(Replica):
             *lab.fleet.route(None, Endpoint(LOOPBACK, port), connection)
         )
         self._folder = str(copy)
+
+    def pause(self, is_stopped: Callable[[int], bool]) -> bool:
+        """This machine's kernel knows nothing of it, so its agent's word has to do."""
+        return self.signal("SIGSTOP")
 
     def _search_path(self) -> list[str]:
         python = self._connection.host.python

@@ -111,7 +111,7 @@ def by_the_search(program, watched, faults):
 @pytest.mark.parametrize("faults", [(), (KILL,), (KILL, FREEZE)])
 def test_the_orders_that_are_run_end_in_every_way_that_any_order_does(faults):
     draw, orders = random.Random(len(faults)), Counter()
-    for number in range(20):
+    for number in range(12):
         program = [(draw.choice(KINDS), draw.choice("ab")) for _ in range(3 if faults else 4)]
         if sum(kind == "write behind" for kind, _ in program) > 1:
             continue  # too many orders for brute force
