@@ -132,7 +132,7 @@ def as_text(finding: Finding, folder: Path, replay_options: str = "") -> str:
         *(f"             {n}. {step}" for n, step in enumerate(finding.numbered, 1)),
         f"             resumebench replay {shlex.join(replayed)}{replay_options}",
         f"  seen in    {counted(len(finding.cells), 'probe')}"
-        + ("" if finding.requests else f" on {finding.backend}"),
+        + ("" if finding.is_of_a_service else f" on {finding.backend}"),
     ]
     for place, remedy in enumerate(finding.remedies):
         lines.append(f"  {'or' if place else 'remedy':<9}  {remedy}")

@@ -48,6 +48,10 @@ class Finding(Record):
     file: str = ""  # in the run folder, by which `replay` takes those steps
 
     @property
+    def is_of_a_service(self) -> bool:
+        return self.source.lower().endswith(".toml")
+
+    @property
     def headline(self) -> str:
         return self.message + ("" if self.gate == "none" else f", behind {self.gate}")
 

@@ -157,7 +157,7 @@ class Racers:
         seen = self._habits.stances.setdefault(frozenset(racer.taken), set())
         while True:
             if not isinstance(racer.worker, Caller):
-                touches += racer.worker.rest(_BLOCKED_S).value()["touches"]
+                touches += _rest(racer.worker)
             stance = racer.stance()
             whole = not any(stance.standing < other.standing for other in seen)
             if stance.ended or stance == expected or (stance.standing and stance in seen and whole):
@@ -235,3 +235,11 @@ class Racers:
         while not happened() and time.monotonic() < until_s:
             time.sleep(_LOOK_S)
         return happened()
+
+
+def _rest(worker: Worker) -> list[Any]:
+    """What the worker has touched since it was last at rest."""
+    found = worker.rest(worker.timeout_s).value(2 * worker.timeout_s)
+    if not found["at_rest"]:
+        raise Missed(f"{worker.name} was still at work after {worker.timeout_s:g} s (timeout_s)")
+    return list(found["touches"])
