@@ -64,7 +64,7 @@ async def admit(gate: Gate, request: Request) -> Admission:
     tickets = [ticket for ticket in (*request.answers, request.fork) if ticket]
     patience = Patience(gate.store, gate.settings.wait_s)
     while True:
-        reading = await gate.read(
+        reading = await gate.read_in_turn(
             request.thread_id, tickets, despite_lease=request.kind == "cancel"
         )
         verdict = verdict_on(gate, request, reading)

@@ -50,6 +50,7 @@ class Gate:
         self.tables = Tables(self.store, self.store.saver.serde, settings.around_store)
         self.lease_ms = round(settings.lease_s * 1000)
         self.heartbeat = Heartbeat(settings.lease_s)
+        self._turn = self.store.new_lock()
         self.surveyed_at: float | None = None
 
     def owns(self, row: ThreadRow) -> bool:
@@ -87,6 +88,22 @@ class Gate:
         if looks:
             await frontier.survey(head)
         return Reading(row, read_at, clock_at, leased, log, frontier)
+
+    async def read_in_turn(
+        self, thread_id: str, tickets: Sequence[str], *, despite_lease: bool
+    ) -> Reading:
+        """New requests queue here, so that on a shared connection the runs under way go first.
+
+        Otherwise every request of a burst would wait for all the others, at each statement.
+        """
+
+        async def in_turn() -> Reading:
+            async with self._turn:
+                return await self.read(thread_id, tickets, despite_lease=despite_lease)
+
+        if self.store.has_pool():
+            return await self.read(thread_id, tickets, despite_lease=despite_lease)
+        return await self.store.on_loop(in_turn())
 
     async def still_holds(self, thread_id: str, reading: Reading) -> bool:
         if reading.leased:

@@ -143,6 +143,9 @@ class Store(Database):
     def has_async_methods(self) -> bool:
         return self.loop is not None
 
+    def has_pool(self) -> bool:
+        return hasattr(getattr(self.saver, "conn", None), "getconn")
+
     def is_stock(self) -> bool:
         """Whether this is a saver as shipped. An override must see each write committed."""
         saver = self.saver

@@ -8,6 +8,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from langgraph.checkpoint.sqlite import SqliteSaver
+
 from resumegate.engine import sqlite
 from resumegate.engine.database import Row, Statement
 from resumegate.langgraph.stores.base import FencedWrite, Store, fenced_write
@@ -90,6 +92,18 @@ class AsyncSqliteStore(SqliteStore):
                 return await _in_its_thread(self.saver.__dict__["conn"], work, *args)
 
         return await self.on_loop(locked())
+
+    async def read(self, config: Any) -> Any:
+        """The sync saver reads the same tables, in one job where aiosqlite would take six."""
+
+        def get_tuple(conn: sqlite3.Connection) -> Any:
+            reader = SqliteSaver(conn, serde=self.saver.serde)
+            reader.is_setup = True
+            return reader.get_tuple(config)
+
+        if self.is_stock() and self.saver.is_setup and "aget_tuple" not in vars(self.saver):
+            return await self._run(get_tuple)
+        return await super().read(config)
 
     async def _set_up_saver(self) -> None:
         await self.on_loop(self.saver.setup())
