@@ -77,10 +77,10 @@ FAULTS: dict[str, Schedule] = {
     ),
     "failover_sync": (_ANSWERED, Strike(Failover(synchronous=True)), GoOn(_BLOCKED_S)),
     "failover_async": (_ANSWERED, Strike(Failover(synchronous=False)), GoOn()),
-    "host_clock_ahead": (_BEFORE, Strike(JumpHostClock()), TakeOver()),
+    "host_clock_ahead": (_ANSWERED, Strike(JumpHostClock()), TakeOver()),
     # Within one process, LangGraph keeps its ids in order whatever the clock says.
     "host_clock_behind": (Send(1), Strike(JumpHostClock(-_JUMP_S)), Send(new_owner=True)),
-    "store_clock_ahead": (_BEFORE, Strike(JumpStoreClock()), TakeOver()),
+    "store_clock_ahead": (_ANSWERED, Strike(JumpStoreClock()), TakeOver()),
     "store_clock_behind": (Send(1), Strike(JumpStoreClock(-_JUMP_S)), Send()),
     "disk_full": (_AFTER, Strike(FillDisk()), GoOn()),
 }
@@ -90,6 +90,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     # In place of SQLite's 5 s, which each of several writes would wait out.
     "sqlite_locked": {"store_timeout_s": 0.5},
     "pgbouncer_unprepared": {"prepare": False},
+    # Only the jump can end this lease, and no heartbeat renews it before the successor has tried.
+    "host_clock_ahead": {"lease_s": 600},
+    "store_clock_ahead": {"lease_s": 600},
 }
 
 

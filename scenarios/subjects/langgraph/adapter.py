@@ -88,6 +88,9 @@ class LangGraph:
             if status.state in ("running", "interrupted", "in_doubt"):
                 unfinished: Any = status.state.replace("interrupted", "running")
                 return State(unfinished, **self._progress(values))
+            # LangGraph shows no task for a node that a deploy has taken away.
+            if status.state == "parked" and not snapshot.tasks:
+                return self._state(values, [question.ticket for question in status.questions])
         if snapshot.created_at is None:
             return State("unknown")
         # A task that has its result is listed until the next checkpoint, with its old question.

@@ -4,6 +4,7 @@ import pytest
 
 from resumebench.analysis.kinds.crashes import judge
 from resumebench.hosts.transports.local import LocalHost
+from resumebench.orchestrator.faults.deploys import Deploy
 from resumebench.orchestrator.faults.disks import FillDisk
 from resumebench.orchestrator.faults.driver import follow
 from resumebench.orchestrator.faults.failover import Failover
@@ -12,6 +13,7 @@ from resumebench.orchestrator.faults.schedule import (
     Heal,
     Recover,
     RunTo,
+    Send,
     StopAt,
     Strike,
     TakeOver,
@@ -78,6 +80,13 @@ def test_a_failover_overlaps_a_full_disk_and_a_crash(play):
         pytest.skip(history.unsupported)
     assert landed(history) == ["FillDisk", "Failover", "CrashStore", "promoted", "space freed"]
     assert judge(history).outcome == "once"
+
+
+@pytest.mark.parametrize(("gate", "outcome"), [("none", "lost"), ("resumegate", "stranded")])
+def test_a_deploy_renames_the_node_of_a_parked_run(play, gate, outcome):
+    history = play(Send(1), Strike(Deploy(to="step_renamed")), Recover(), gate=gate)
+    assert judge(history).outcome == outcome
+    assert any("OtherGraph" in call.error for call in history.calls) == (gate == "resumegate")
 
 
 def test_a_fault_with_nothing_to_hit_voids_the_trial(play):

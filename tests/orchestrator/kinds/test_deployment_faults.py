@@ -102,18 +102,9 @@ def test_callers_meet_the_real_errors(on_sqlite, on_postgres):
 
 def test_a_jump_ends_a_live_lease_and_leaves_the_history_on_true_time(on_sqlite, on_postgres):
     for summary, fault in (on_sqlite, "host_clock_ahead"), (on_postgres, "store_clock_ahead"):
-        assert "LeaseLost" in cells(summary)[fault]["errors"] or any(
-            call.state and call.state.status == "in_doubt" for call in history(summary, fault).calls
-        )
+        assert cells(summary)[fault]["errors"] == ["LeaseLost"]
         trial = history(summary, fault)
         assert all(0 <= call.ended_ns <= trial.duration_ns for call in trial.calls)
-
-
-def test_stock_drops_a_parked_payment_whose_node_is_renamed_and_the_gate_refuses(measure):
-    keys = {"fault": "deploy_parked", "deploy_to": "step_renamed", "gate": ["none", "resumegate"]}
-    summary = measure(**SHORT, **keys)
-    assert cells(summary, "none")["deploy_parked"]["outcomes"] == {"lost": 1}
-    assert cells(summary)["deploy_parked"]["errors"] == ["OtherGraph"]
 
 
 def test_all_leaves_out_the_failover_that_nothing_survives():
