@@ -26,6 +26,7 @@ EXPECTED = {
     "crewai": {
         "race": "duplicated",
         "crash-prefix": "duplicated",
+        "error-prefix": "duplicated",
         "invalid-write": "property_violated",
     },
     "crewai-checkpoint": {"race": "duplicated", "crash-prefix": "once"},
@@ -34,14 +35,21 @@ EXPECTED = {
         "crash-prefix": "once",
         "fork": "once",
         "code-above-question": "duplicated",
+        "unserialisable-state": "once",
         "invalid-write": "property_violated",
     },
-    "pydantic-graph": {"crash-prefix": "stranded", "invalid-write": "property_violated"},
+    "pydantic-graph": {
+        "crash-prefix": "stranded",
+        "invalid-write": "property_violated",
+        "tampered-state": "once",
+    },
     "autogen": {
         "race": "duplicated",
         "crash-prefix": "once",
         "fork": "once",
         "invalid-write": "once",
+        "tampered-state": "once",
+        "restore-twice": "once",
     },
     "dbos": {
         "race": "once",

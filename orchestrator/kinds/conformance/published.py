@@ -85,8 +85,9 @@ def separate_runs(crew: Crew, node_ms: float) -> None:
         client.answer(racer, state, at_ns=release_ns)
         for client, racer, state in zip(clients, racers, asked, strict=True)
     )
+    # Only a look: a client that answered again would hide a racer that was turned away.
     for client in clients:
-        client.finish([parker])
+        client.look(parker)
 
 
 def parallel_in_turn(crew: Crew) -> None:

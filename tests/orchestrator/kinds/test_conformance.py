@@ -77,6 +77,12 @@ def test_langgraph_in_memory_comes_out_as_published(measure):
         cells_of("conformance", "variant=memory", "probe=race")
 
 
+def test_llamaindex_in_two_steps_comes_out_as_published(measure):
+    keys = {"subject": "llamaindex==2.22.2", "variant": "two-steps", "probe": "all", "reps": 1}
+    cells = measure(kind="conformance", **keys)["cells"]
+    assert {(cell["verdict"], cell["paper_verdict"]) for cell in cells} == {("held", "held")}
+
+
 def test_a_claim_binds_on_the_read_path_alone(measure):
     gates = ["claim-on-write", "claim-on-read"]
     cells = measure(kind="race", gate=gates, racers=2, node_ms=600, reps=1)["cells"]

@@ -40,7 +40,7 @@ CAUGHT = {
         "input-while-running": "duplicated",
         "parallel-questions": "duplicated",
     },
-    "forgets": {"cold-restart": "lost", "interrupt": "lost", "separate-runs": "lost"},
+    "forgets": {"cold-restart": "lost", "interrupt": "lost", "separate-runs": "stranded"},
     "restarts": all_are(
         "duplicated", "error-prefix", "crash-prefix", "crash-continue", "tasks-crash-continue"
     ),

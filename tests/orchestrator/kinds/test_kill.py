@@ -45,18 +45,20 @@ def test_the_order_of_two_racing_writes_decides(measure, backend):
 
 
 def test_no_claim_repeats_and_a_permanent_claim_strands(measure):
-    gates = ["none", "remit", "resumegate"]
+    gates = ["none", "remit", "resumegate", "resumegate-plain"]
     summary = measure(**SHORT, gate=gates, point=["answer accepted", "after pay"])
     found = outcomes(summary, "gate", "point")
     assert [found[gate, "after pay"] for gate in gates] == [
         {"duplicated": 1},
         {"stranded": 1},
         {"in_doubt": 1},
+        {"in_doubt": 1},
     ]
     assert [found[gate, "answer accepted"] for gate in gates] == [
         {"once": 1},
         {"stranded": 1},
         {"once": 1},
+        {"in_doubt": 1},  # with no once(), the gate cannot know that nothing has fired
     ]
     for trial in summary["run"].history:
         owners = {fault.target for fault in trial.faults}
