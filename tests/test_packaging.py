@@ -1,7 +1,8 @@
-"""The two distributions as a user gets them: built from sdists, and installed elsewhere."""
+"""The two distributions as a user gets them: built from the sdist, and installed elsewhere."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -20,8 +21,7 @@ NAMES = ("resumebench", "resumegate")
 
 
 def run(*argv, cwd, **env):
-    # The checkout's compiled crates save a minute; the gate itself is compiled anew.
-    env = {"CARGO_TARGET_DIR": str(ROOT / "core" / "target"), **os.environ, **env}
+    env = {**os.environ, **env}
     result = subprocess.run(argv, cwd=cwd, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return result.stdout
@@ -30,12 +30,14 @@ def run(*argv, cwd, **env):
 @pytest.fixture(scope="module")
 def wheels(tmp_path_factory):
     dist = tmp_path_factory.mktemp("dist")
-    build = [UV, "build", "--python", sys.executable, "--out-dir", dist]
-    run(*build, ROOT / "core", cwd=dist)
-    [gate] = dist.glob("resumegate-*-abi3-*.whl")
-    run(*build, ROOT, cwd=dist, RESUMEBENCH_GATE_WHEEL=str(gate))
+    # The checkout's compiled crates save a minute; the gate itself is compiled anew.
+    target = os.environ.get("CARGO_TARGET_DIR", ROOT / "core" / "target")
+    build = [UV, "build", "--python", sys.executable, "--out-dir", dist, ROOT]
+    run(*build, cwd=dist, CARGO_TARGET_DIR=target)
     [bench] = dist.glob("resumebench-*-abi3-*.whl")
-    return {"resumebench": bench, "resumegate": gate}
+    # The build took its copy of the gate from this wheel, which maturin leaves behind.
+    gate = Path(target, "wheels", bench.name.replace(*NAMES))
+    return {"resumebench": bench, "resumegate": Path(shutil.copy(gate, dist))}
 
 
 def gate_in(folder):
