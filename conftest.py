@@ -7,6 +7,17 @@ from pathlib import Path
 import pytest
 
 _SOURCES = ("src/resumebench", "analysis", "hosts", "orchestrator", "scenarios", "core/resumegate")
+# Files that take minutes, and mostly wait, go first. The short ones then fill the gaps at the end.
+_LONGEST_FIRST = (
+    "tests/hosts/test_hosts.py",
+    "tests/orchestrator/services/",
+    "tests/scenarios/test_",
+    "tests/orchestrator/kinds/",
+    "tests/test_packaging.py",
+    "core/tests/generated/",
+    "tests/orchestrator/",
+    "tests/",
+)
 
 
 def pytest_addoption(parser):
@@ -14,7 +25,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    """The tests start hundreds of interpreters, and each would compile what has no bytecode."""
+    config.option.loadscopereorder = False  # xdist would order the files by their number of tests
+    # The tests start hundreds of interpreters, and each would compile what has no bytecode.
     if not hasattr(config, "workerinput"):
         for folder in _SOURCES:
             compileall.compile_dir(Path(__file__).parent / folder, quiet=2)
@@ -29,6 +41,14 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        places = (n for n, start in enumerate(_LONGEST_FIRST) if item.nodeid.startswith(start))
+        return next(places, len(_LONGEST_FIRST))
+
+    items.sort(key=place)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -16,6 +16,7 @@ from watching import alive, command_line, descendants, wait_until
 from resumebench.analysis.run import read_run
 from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput
+from resumebench.hosts.backends.postgres_server import find_binaries
 from resumebench.hosts.transports.docker_images import LOCAL_BASE
 from resumebench.orchestrator.plan.check_options import Options, scenario_of
 from resumebench.orchestrator.run.runner import Settings, Watcher, record
@@ -63,6 +64,16 @@ def check(tmp_path):
     return check
 
 
+@pytest.fixture
+def node(postgres, monkeypatch):
+    """The command of a service that runs psql for each statement."""
+    # On Debian, the psql on the PATH is a Perl script that takes several times as long.
+    monkeypatch.setenv("PATH", str(find_binaries()), prepend=os.pathsep)
+    if not (shutil.which("node") and shutil.which("psql")):
+        pytest.skip("needs node and psql")
+    return ["node", str(HERE / "orders.js")]
+
+
 def verdicts(summary):
     return {str(cell.probe): cell.verdict.value for cell in summary.cells}
 
@@ -93,11 +104,9 @@ def test_its_gated_twin_passes_every_family(check):
 
 
 @pytest.mark.parametrize("split", ["", "yes"])
-def test_only_a_kill_between_two_commits_finds_a_node_services_flaw(write, check, postgres, split):
-    if not (shutil.which("node") and shutil.which("psql")):
-        pytest.skip("needs node and psql")
+def test_only_a_kill_between_two_commits_finds_a_node_services_flaw(write, check, node, split):
     env = {"DATABASE_URL": "{postgres}", "SPLIT": split}
-    file = write(command=["node", str(HERE / "orders.js")], more_env=env, key="Idempotency-Key")
+    file = write(command=node, more_env=env, key="Idempotency-Key")
     summary = check(file, "kill")
     commits = {"kill: before commit to orders on start", "kill: after commit to outbox on answer 1"}
     assert commits <= verdicts(summary).keys()
@@ -108,11 +117,9 @@ def test_only_a_kill_between_two_commits_finds_a_node_services_flaw(write, check
     assert (failed(summary), rules(summary)) == ((between, {"lost"}) if split else (set(), set()))
 
 
-def test_racers_meet_before_a_claim_that_is_not_atomic(write, check, postgres):
-    if not (shutil.which("node") and shutil.which("psql")):
-        pytest.skip("needs node and psql")
+def test_racers_meet_before_a_claim_that_is_not_atomic(write, check, node):
     env = {"DATABASE_URL": "{postgres}", "READS_FIRST": "yes"}
-    summary = check(write(command=["node", str(HERE / "orders.js")], more_env=env), "race")
+    summary = check(write(command=node, more_env=env), "race")
     assert "race: question 1, before commit to orders" in failed(summary)
 
 
