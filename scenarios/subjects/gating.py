@@ -133,7 +133,7 @@ class Gated:
         return state
 
     def release(self, run: str, fired: Sequence[str]) -> State:
-        with self._refusals(run):
+        with _serving(run), _refusals():
             for doubt in self._approvals.status(run).doubts:
                 if self._step_of(doubt.once) in fired:
                     self._approvals.resolve(run, doubt.key, self._result_of(doubt.once))
@@ -167,17 +167,28 @@ class Gated:
 
     @contextlib.contextmanager
     def _answering(self, run: str, question: str, answer: Any) -> Iterator[None]:
-        with self._refusals(run), self._approvals.answer(run, question, answer):
+        """Only who is not let in is refused. What the block raises later is a failure, because by
+        then its answer is accepted."""
+        with _serving(run), contextlib.ExitStack() as block:
+            with _refusals():
+                block.enter_context(self._approvals.answer(run, question, answer))
             yield
 
-    @contextlib.contextmanager
-    def _refusals(self, run: str) -> Iterator[None]:
-        from resumegate import Refused
 
-        token = _run.set(run)
-        try:
-            yield
-        except Refused as refusal:
-            raise Refusal(refusal) from refusal
-        finally:
-            _run.reset(token)
+@contextlib.contextmanager
+def _serving(run: str) -> Iterator[None]:
+    token = _run.set(run)
+    try:
+        yield
+    finally:
+        _run.reset(token)
+
+
+@contextlib.contextmanager
+def _refusals() -> Iterator[None]:
+    from resumegate import Refused
+
+    try:
+        yield
+    except Refused as refusal:
+        raise Refusal(refusal) from refusal

@@ -1,7 +1,7 @@
 """Every recipe of docs/recipes.md, as it stands, in its framework's environment.
 
 A recipe is a Python block under a line `<!-- subject: NAME -->`. It refunds once and is refused
-once. If its subject has a rig, that supplies its `model`, and goes on to a failure and a sweep.
+once. If its subject has a rig, that supplies its `model`, and goes on to failures and sweeps.
 """
 
 import re
@@ -20,8 +20,10 @@ def test_a_recipe_refunds_once(run_in, tmp_path, subject, code):
     expected = ["refunding 250", "refused"]
     if (RIGS / f"rig_{subject.replace('-', '_')}.py").exists():
         done = run_in(subject, RIGS / "recipe.py", subject, "program.py")
-        expected += ["refunding 250", "interrupted"]
+        expected += ["refunding 250", "interrupted", "refunding 250", "in_doubt"]
     else:
         done = run_in(subject, "program.py")
     assert done.returncode == 0, done.stderr[-3000:]
-    assert re.findall("^(?:refunding .*|refused|interrupted)$", done.stdout, re.M) == expected
+    assert (
+        re.findall("^(?:refunding .*|refused|interrupted|in_doubt)$", done.stdout, re.M) == expected
+    )

@@ -1,5 +1,6 @@
 """Agno as a subject: an agent on one of its own databases, which stores a run when it stops."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -67,7 +68,7 @@ class Agno(Agent):
 
     def answer(self, run: str, question: str, approved: bool) -> State:
         with operation("load"):
-            stored = self._stored(run)
+            stored = copy.deepcopy(self._stored(run))  # Agno caches it, for readers to share
         for asked in stored.active_requirements if stored and stored.is_paused else ():
             if asked.id == question:
                 (asked.confirm if approved else asked.reject)()
