@@ -1,13 +1,14 @@
 #!/bin/sh
-# Installs the gate alone, beside the newest LangGraph, and runs the tests that lean on its
+# Runs the gate that `make setup` built on the newest LangGraph, with the tests that lean on its
 # private parts. Needs uv on the PATH. Arguments replace that choice of tests.
 set -eu
 cd "$(dirname "$0")"
 environment=$(mktemp -d)
 trap 'rm -rf "$environment"' EXIT
 uv venv --quiet "$environment"
-uv pip install --quiet --python "$environment" '..[sqlite,postgres]' \
-    langchain pytest pytest-timeout hypothesis
+uv pip install --quiet --python "$environment" --requirements ../pyproject.toml \
+    --extra sqlite --extra postgres langchain pytest pytest-timeout hypothesis
+(cd .. && pwd) >"$(echo "$environment"/lib/*/site-packages)/resumegate.pth"
 uv pip list --quiet --python "$environment" | grep langgraph
 [ $# -gt 0 ] || set -- test_gate_shapes.py test_gate_calls.py test_gate_stores.py \
     test_gate_identity.py test_gate_doors.py test_gate_asking.py test_gate_migration.py \
