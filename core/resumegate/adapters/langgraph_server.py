@@ -1,7 +1,7 @@
 """LangGraph under a server that supplies the checkpointer: `ask` and `@effect(approvals)`.
 
 The server resumes the graph, so no `answer` block can go around that, and two requests may both run
-a node. Here they meet at the gate: both go on with the first answer, and one makes the call.
+a node. Here they meet at the gate: the first answer stands, and only one makes the call.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from resumegate.adapters import require
 from resumegate.adapters.effects import F, decorator
 from resumegate.approvals.halts import Halt
-from resumegate.approvals.values import as_json
+from resumegate.approvals.values import are_equal, as_json
 from resumegate.engine.errors import AlreadyAnswered, Refused, Unsupported
 from resumegate.engine.fingerprints import key_of
 
@@ -37,38 +37,36 @@ def effect(approvals: Approvals, **options: Any) -> Callable[[F], F]:
 
 
 def ask(approvals: Approvals, question: Any) -> Any:
-    """As `interrupt`, but the first answer stands. Equal questions of a thread are one question,
-    because LangGraph's own ids differ between the branches that a race leaves."""
+    """As `interrupt`, but a request that brings another answer than the first is stopped."""
     answer = interrupt(question)
-    with _stopping():
-        # The second round ends the block of a first answer whose worker died in it.
-        for _ in range(2):
-            try:
-                with approvals.answer(_thread_id(), _id_of(question), answer):
-                    break
-            except AlreadyAnswered as first:
-                answer = first.answer
-                if first.state != "interrupted":
-                    break
+    with _if_it_agrees(answer), approvals.answer(_thread_id(), _id_of(question), answer):
+        pass
     return answer
 
 
 async def aask(approvals: Approvals, question: Any) -> Any:
     answer = interrupt(question)
-    with _stopping():
-        for _ in range(2):
-            try:
-                async with approvals.answer(_thread_id(), _id_of(question), answer):
-                    break
-            except AlreadyAnswered as first:
-                answer = first.answer
-                if first.state != "interrupted":
-                    break
+    with _if_it_agrees(answer):
+        async with approvals.answer(_thread_id(), _id_of(question), answer):
+            pass
     return answer
 
 
+@contextmanager
+def _if_it_agrees(answer: Any) -> Iterator[None]:
+    """The same answer again goes on, since the server may not have stored the node's result."""
+    try:
+        yield
+    except Exception as error:
+        if not (isinstance(error, AlreadyAnswered) and are_equal(error.answer, answer)):
+            _stop(Halt(error))
+
+
 def _id_of(question: Any) -> str:
-    return key_of(json.dumps(as_json(question, strict=True), sort_keys=True))
+    """LangGraph's own ids differ between the branches that a race leaves. These parts do not."""
+    metadata = get_config()["metadata"]
+    place = metadata["langgraph_step"], metadata["langgraph_node"]
+    return key_of(json.dumps([*place, as_json(question, strict=True)], sort_keys=True))
 
 
 def _thread_id() -> str:
@@ -79,14 +77,6 @@ def _thread_id() -> str:
 
 def _stop(halt: Halt) -> NoReturn:
     raise Stopped(str(halt), getattr(halt.error, "status", None)) from halt.error
-
-
-@contextmanager
-def _stopping() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        _stop(Halt(error))
 
 
 class _OnThread:

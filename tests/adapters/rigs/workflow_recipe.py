@@ -108,7 +108,7 @@ def langgraph():
     from langgraph.prebuilt import ToolNode
     from langgraph.types import Command
 
-    from resumegate.adapters.langgraph_server import Stopped
+    from resumegate.adapters.langgraph_server import Stopped, ask
 
     recipe = load()
     approvals = recipe["approvals"]
@@ -123,9 +123,18 @@ def langgraph():
     for method in ("start", "join"):
         for racer in racers:
             getattr(racer, method)()
-    for answer in (False, True):
-        parked("rejected")(Command(resume=answer))
+    parked("rejected")(Command(resume=False))
+    with raises(Stopped):
+        parked("rejected")(Command(resume=True))
     assert len(keys) == 1, keys
+
+    # A later question that reads the same has an answer of its own.
+    answers = []
+    asking = StateGraph(dict).add_node("ask", lambda _: answers.append(ask(approvals, "Approve?")))
+    asking = asking.add_edge(START, "ask").compile(InMemorySaver())
+    for request in ({}, Command(resume=True), {}, Command(resume=False)):
+        asking.invoke(request, {"configurable": {"thread_id": "chat"}})
+    assert answers == [True, False], answers
 
     lost_replies.append(TimeoutError("no reply"))
     send = parked("B")
