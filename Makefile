@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := .venv/uv/bin/uv
-INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python
+export UV_COMPILE_BYTECODE ?= 1
+INSTALL := $(UV) pip install --quiet --python $(BIN)/python
 BUILT_FROM := core/pyproject.toml core/Cargo.toml $(shell find core/src -name '*.rs')
 
 .PHONY: setup demo cross-host test test-newest test-3.14 test-lowest lint lint-workflows rust model-check reference dist
@@ -88,7 +89,7 @@ $(UV):
 # .venv/ag-ui/.ready, or .venv/aegra/.ready with PYTHON=python3.12.
 .venv/%/.ready: pyproject.toml | $(UV)
 	$(UV) venv --quiet --clear --python $(PYTHON) $(@D)
-	$(UV) pip install --quiet --compile-bytecode --python $(@D)/bin/python --group $*
+	$(UV) pip install --quiet --python $(@D)/bin/python --group $*
 	@touch $@
 
 .venv/.ready-dev: .venv/.ready

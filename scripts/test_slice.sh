@@ -9,6 +9,8 @@ cd "$(dirname "$0")/.."
 python=$1 versions=$2
 shift 2
 uv=${UV:-uv}
+unset PYTHONDONTWRITEBYTECODE
+export UV_COMPILE_BYTECODE=0 # the slice imports a small part of what is installed
 environment=$(mktemp -d)
 trap 'rm -rf "$environment"' EXIT
 

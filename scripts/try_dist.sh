@@ -13,7 +13,7 @@ here=$(uname -m)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
-unset PYTHONPATH VIRTUAL_ENV
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE VIRTUAL_ENV
 export RESUMEBENCH_CACHE=$work/cache
 
 step() { printf '\n== %s\n' "$1"; }
