@@ -20,7 +20,7 @@ def _other_cell(keys: Mapping[str, Any]) -> type[SearchKeys] | None:
 
 def _expand(cells: Sequence[SearchKeys], lab: Lab) -> list[SearchKeys]:
     """A plain run shows whether the user's graph is gated already, and whether it is async."""
-    expanded = []
+    expanded: list[SearchKeys] = []
     for cell in cells:
         if isinstance(cell, OwnSearch):
             if reason := cell.unsupported():

@@ -78,7 +78,7 @@ def check(
     offline: bool = False,
     allow_hosts: Sequence[str] = (),
     allow_programs: Sequence[str] = (),
-    explore: str | float | timedelta = "",
+    explore: str | float | timedelta | None = None,
     python: _Path = "",
     hosts: _Path = "",
     dsn: str | None = None,
@@ -119,7 +119,7 @@ def check(
         always=[always] if isinstance(always, str) else always,
         fires=[f"{name}={count}" for name, count in (fires or {}).items()],
         raises=[raises] if isinstance(raises, str) else raises,
-        explore=str(explore.total_seconds() if isinstance(explore, timedelta) else explore),
+        explore=_duration(explore),
     )
     folder = Path(out or tempfile.mkdtemp(prefix="resumebench-check-"))
     result = run_check(options := with_kept(options), folder, dsn)
@@ -132,6 +132,13 @@ def replay_options(options: Options) -> str:
     """What `resumebench replay` needs in order to run a probe where the check did."""
     place = {"--python": project_python(options), "--hosts": options.hosts}
     return "".join(f" {flag} {shlex.quote(value)}" for flag, value in place.items() if value)
+
+
+def _duration(given: str | float | timedelta | None) -> str:
+    """As --explore would have it."""
+    if isinstance(given, timedelta):
+        return str(given.total_seconds())
+    return "" if given is None else str(given)
 
 
 def _returned(name: str, value: Any) -> str:

@@ -127,4 +127,4 @@ class CheckCell(FaultKeys):
         return self.needs_own_store() and self.gate == "none" and not alone
 
     def busy_ms(self) -> float:
-        return 1000 * self.explore_s if self.probe == Family.EXPLORE else 60
+        return 60

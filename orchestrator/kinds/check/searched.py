@@ -70,7 +70,7 @@ class OwnSearch(SearchKeys, CheckCell):
             # A client that gave up sooner would take a run for stranded that is about to recover.
             recover_s = crew.deployment.service.recover_s
             crew.cell = self.model_copy(update={"lease_s": max(self.lease_s, recover_s)})
-            crew.scope.callback(lambda: crew.trial.faults and crew.settle(recover_s))
+            crew.scope.callback(lambda: crew.settle(recover_s if crew.trial.faults else 0))
 
     def lack_for(self, fault: str) -> str:
         if fault == "late_answer" and self.answer_by == "ticket":

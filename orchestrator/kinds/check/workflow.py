@@ -116,7 +116,7 @@ def own_workflow(lab: Lab, cell: CheckCell) -> OwnWorkflow:
     """Found once for each arm. Raises BadInput if the workflow cannot be run as described."""
     send_project(lab, cell)
     aside = {"probe": "control", "fault": "none", "racers": 2, "node_ms": 0, "answer_by": "thread"}
-    cell = cell.model_copy(update=aside)
+    cell = cell.model_copy(update={**aside, "explore_s": 0})
     found = lab.once(cell, lambda: _from_plain_runs(lab, cell))
     return lab.once(found.arm, lambda: found)
 

@@ -3,7 +3,6 @@ an account of the tables that each one touched. The tables are read off the SQL.
 
 import asyncio
 import contextlib
-import functools
 import re
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextvars import ContextVar
@@ -97,7 +96,6 @@ def _tables_in(statements: Iterable[Statement]) -> set[str]:
     return {found[1] or _SAVERS for one in statements for found in _TABLES.finditer(one.sql)}
 
 
-@functools.cache
 def _watched(store_class: type) -> type:
     base: Any = store_class
 
