@@ -18,7 +18,8 @@ from typing import Any, Literal, Protocol
 
 STEPS_BEFORE_QUESTION = {"approval": ("s1",), "pipeline": ("s1", "s2")}
 APPROVED_STEP = "pay"
-# A point for a framework that recovers in bulk: it has listed the runs, and taken up none yet.
+# A point of a subject that has the attribute `recovers_in_bulk`: its framework has listed the runs
+# of a dead worker, and has taken up none yet.
 RECOVERY_BEGUN = "recovery begun"
 # What a deploy can change in a workflow, by `setup.options["edition"]`. The effects stay the same.
 EDITIONS = ("steps_added", "step_renamed")

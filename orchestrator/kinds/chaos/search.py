@@ -24,7 +24,7 @@ from resumebench.orchestrator.kinds.chaos.table import FAULTS
 from resumebench.orchestrator.lab import Crew, Trial
 from resumebench.orchestrator.workflow.client import Client
 from resumebench.orchestrator.workflow.interface import Workflow
-from resumebench.scenarios.subjects.interface import Unsupported
+from resumebench.scenarios.subjects.interface import RECOVERY_BEGUN, Unsupported
 
 _T = TypeVar("_T")
 _PROGRESS_S = 15
@@ -35,6 +35,8 @@ def random_search(cell: SearchKeys, crew: Crew, trial: Trial) -> None:
     points = [request.points for request in workflow.discover(crew.lab, cell).requests]
     cell.prepare(crew)
     stage = Stage(crew, cell.workers)
+    if "recovers_in_bulk" in stage.methods:  # no dry run passes that point
+        points = [(RECOVERY_BEGUN, *of_request) for of_request in points]
     effects = {due.step for due in workflow.dues("")}
     named = [name for name in cell.faults.split("+") if name != EVERY_FAULT]
     every = [*(name for name, drawn in FAULTS.items() if drawn.in_all), *MISBEHAVIOURS]

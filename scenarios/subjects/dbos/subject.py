@@ -82,6 +82,8 @@ def _database(setup: Setup) -> dict[str, Any]:
 
 
 class Dbos:
+    recovers_in_bulk = True
+
     def __init__(self, setup: Setup, probe: Probe, queued: bool = False) -> None:
         self._queued = queued
         self._steps = steps_of(setup, _ABILITIES.workflows)
