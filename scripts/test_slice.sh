@@ -27,7 +27,7 @@ HATCH_BUILD_NO_HOOKS=1 "$uv" pip install --quiet --python "$environment" "${choi
 # A check with its races and report, the gate on each saver, the HTTP clients, and hosts.
 [ $# -gt 0 ] || set -- --no-skips -k "not pgbouncer and not many_processes" \
   tests/test_annotations.py \
-  core/tests/test_gate_stores.py \
+  core/tests/stores/test_gate_stores.py \
   tests/scenarios/service/test_service_clients.py \
   tests/hosts/test_hosts_file.py::test_a_wrong_file_is_refused_with_its_cause
 "$environment/bin/python" -m pytest -q -p no:cacheprovider "$@"

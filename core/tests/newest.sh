@@ -10,8 +10,8 @@ uv pip install --quiet --python "$environment" --requirements ../pyproject.toml 
     --extra sqlite --extra postgres langchain pytest pytest-timeout hypothesis
 (cd .. && pwd) >"$(echo "$environment"/lib/*/site-packages)/resumegate.pth"
 uv pip list --quiet --python "$environment" | grep langgraph
-[ $# -gt 0 ] || set -- test_gate_shapes.py test_gate_calls.py test_gate_stores.py \
-    test_gate_identity.py test_gate_doors.py test_gate_asking.py test_gate_migration.py \
-    test_gate_agents.py test_gate_agent_tools.py \
-    test_gate_rows.py -k 'not test_row or row_15 or row_16 or row_17'
+[ $# -gt 0 ] || set -- middleware stores/test_gate_stores.py stores/test_gate_migration.py \
+    graphs/test_gate_shapes.py graphs/test_gate_calls.py graphs/test_gate_identity.py \
+    graphs/test_gate_doors.py graphs/test_gate_asking.py \
+    faults/test_gate_rows.py -k 'not test_row or row_15 or row_16 or row_17'
 "$environment/bin/python" -m pytest -q -p no:cacheprovider "$@"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-PAGE = (Path(__file__).parents[2] / "docs/gate.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/gate.md").read_text()
 RECIPES = [code for code in re.findall(r"```python\n(.*?)```", PAGE, re.S) if "gated(" in code]
 
 MODEL = """

@@ -18,7 +18,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from resumegate.cli import main
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 APPROVE = {"type": "approve"}
 
 # The service as it is, but for its bank. An order's name says how the bank fails the first time.
