@@ -48,7 +48,10 @@ WEAKNESSES = {
     "fenced_release": Weakness("two_approvals", (_unguarded(_RELEASE, "token"),), lease_s=1),
     "consume_once": Weakness("two_approvals", ((_TABLES, _LOG, _LOG + _OVERWRITE),)),
     "same_answer": Weakness("two_approvals"),
-    "redeliver": Weakness("two_approvals"),
+    "redeliver": Weakness(
+        "two_approvals",
+        (("langgraph/running/attempt.py", "while admission.log and", "while 0 and"),),
+    ),
     "require_ticket": Weakness("two_approvals"),
     "hold_unsafe_task": Weakness("unmarked"),
     "hold_open_intent": Weakness("two_approvals"),
@@ -103,7 +106,7 @@ def build_core(folder: Path) -> Path:
 def weaken(name: str, core: Path, folder: Path) -> str:
     """Write the package into the folder. Returns the version by which a worker shows it has it."""
     package = folder / "resumegate"
-    shutil.copytree(CORE / "resumegate", package, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(CORE / "resumegate", package)
     shutil.copyfile(core, package / "_core.abi3.so")
     for file, old, new in WEAKNESSES[name].edits:
         _edit(package / file, old, new)

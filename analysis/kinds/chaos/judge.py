@@ -138,6 +138,16 @@ def _afterword(summary: Summary[ChaosRow], folder: Path) -> Iterator[str]:
             yield f"  resumebench replay {shlex.quote(str(folder / shrunk.file))}\n"
 
 
+def _warnings(summary: Summary[ChaosRow]) -> Iterator[str]:
+    for trial in (trial for cell in summary.measured for trial in cell.valid):
+        run = trial.measures.get("stopped_at")
+        if run and checker.judge(trial).outcome not in VIOLATIONS:
+            yield (
+                f"The search {trial.id} stopped after {counted(len(trial.runs), 'run')}, because "
+                f"run {run} seemed stuck. New workers then finished it."
+            )
+
+
 READING = Reading[ChaosRow, Summary[ChaosRow]](
     tested=_tested,
     untested="no fault landed",
@@ -146,6 +156,7 @@ READING = Reading[ChaosRow, Summary[ChaosRow]](
     as_shown=as_shown,
     conclusion=_conclusion,
     afterword=_afterword,
+    warnings=_warnings,
     columns={
         "runs": lambda cell: f"{cell.interleavings or sum(cell.run_outcomes.values()):,}",
         "faults": lambda cell: f"{cell.faults_landed:,}",

@@ -24,7 +24,8 @@ class Misbehaviour:
     weight: float = 1
     least_request: int = 1  # of the run, before which it makes no sense
     takes_faults: bool = True
-    options: Mapping[str, Any] = field(default_factory=dict)  # of the worker that gets it
+    own_worker: bool = False  # which serves no other request meanwhile
+    options: Mapping[str, Any] = field(default_factory=dict)  # of that worker
     # What follows its reply. A request that is given here is sent, and its reply awaited.
     then: Callable[[Customer], Request | None] = lambda customer: None
 
@@ -101,7 +102,9 @@ def _recover(customer: Customer) -> Request:
 
 def _deploy(change: str, told: str) -> Misbehaviour:
     told = f"recover the run in a worker whose code {told}"
-    return Misbehaviour(_recover, told, "change", takes_faults=False, options={"change": change})
+    return Misbehaviour(
+        _recover, told, "change", takes_faults=False, own_worker=True, options={"change": change}
+    )
 
 
 MISBEHAVIOURS: dict[str, Misbehaviour] = {
@@ -127,6 +130,7 @@ MISBEHAVIOURS: dict[str, Misbehaviour] = {
         "prune",
         least_request=0,
         takes_faults=False,
+        own_worker=True,  # it reads every run, and would wait for its turn at each
     ),
     "withdraw": Misbehaviour(
         _withdraw,

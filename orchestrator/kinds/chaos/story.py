@@ -91,7 +91,7 @@ class Story:
         how = MISBEHAVIOURS[step.send]
         with self._logged(number, step.send) as taken:
             request = how.request(customer)
-            rig = step.send if how.options else ""
+            rig = step.send if how.own_worker else ""
             with self._seated(self._stage.seats.take(step.host, rig, **how.options)) as seat:
                 call = customer.send(request, seat)
             self._sent(step.send, call, taken)
