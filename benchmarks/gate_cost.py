@@ -1,4 +1,7 @@
-"""resumegate against its targets, on an idle machine: gate_cost.py [latency] [throughput] [flat]"""
+"""resumegate against its targets, on an idle machine.
+
+gate_cost.py [latency] [threads] [tasks] [throughput] [flat]
+"""
 
 import sys
 import tempfile
@@ -13,7 +16,7 @@ from resumebench.orchestrator.plan.scenario import parse_scenario
 from resumebench.orchestrator.run.runner import Settings, Watcher, record
 
 BACKENDS = ["sqlite", "postgres"]
-AIM = 1.05
+ALONE, AT_ONCE = 1.05, 1.10
 LEAST_THROUGHPUT = 0.9
 FLAT = 1.1
 FEW, MANY = 1000, 100_000
@@ -39,15 +42,42 @@ def ratio(cell: Row, name: str = "p50_ratio") -> str:
 
 
 def latency() -> Iterator[Result]:
-    cells = measure("gate", kind="overhead", reps=10, runs=15, gate=["none", "remit", "resumegate"])
+    cells = measure("gate", kind="overhead", reps=25, runs=20, gate=["none", "remit", "resumegate"])
     for backend in BACKENDS:
         stock, remit, ours = (cells[backend, gate] for gate in ("none", "remit", "resumegate"))
         yield (
             f"{backend}: resume p50 over stock's {show_ms(ours['stock_p50_ms'])} ms: resumegate "
             f"{ratio(ours)}, remit {ratio(remit)}, stock {ratio(stock, 'noise_ratio')}; "
-            f"target at most remit's, aim {AIM}",
-            ours["p50_ratio"] <= remit["p50_ratio"],
+            f"target at most remit's and {ALONE}",
+            ours["p50_ratio"] <= min(remit["p50_ratio"], ALONE),
         )
+
+
+def threads() -> Iterator[Result]:
+    keys = {"backend": "postgres", "concurrency": 16, "gate": ["remit", "resumegate"]}
+    cells = measure("gate", kind="overhead", reps=30, runs=64, **keys)
+    remit, ours = cells["postgres", "remit"], cells["postgres", "resumegate"]
+    yield (
+        f"postgres, 16 threads: p50 over stock's {show_ms(ours['stock_p50_ms'])} ms: resumegate "
+        f"{ratio(ours)}, remit {ratio(remit)}; target at most remit's and {AT_ONCE}",
+        ours["p50_ratio"] <= min(remit["p50_ratio"], AT_ONCE),
+    )
+    yield (
+        f"postgres, 16 threads: p99 of resumegate {show_ms(ours['p99_ms'])} ms, "
+        f"{ratio(ours, 'p99_ratio')} of stock's; of remit {show_ms(remit['p99_ms'])} ms, "
+        f"{ratio(remit, 'p99_ratio')}; target at most remit's",
+        ours["p99_ms"] <= remit["p99_ms"],
+    )
+
+
+def tasks() -> Iterator[Result]:
+    keys = {"backend": "sqlite", "saver": "async", "concurrency": 64, "gate": "resumegate"}
+    [ours] = measure("gate", kind="overhead", reps=20, runs=128, **keys).values()
+    yield (
+        f"async sqlite, 64 tasks: p50 over stock's {show_ms(ours['stock_p50_ms'])} ms: "
+        f"{ratio(ours)}, and p99 {ratio(ours, 'p99_ratio')}; target for p50 at most {AT_ONCE}",
+        ours["p50_ratio"] <= AT_ONCE,
+    )
 
 
 def throughput() -> Iterator[Result]:
@@ -80,7 +110,7 @@ def flat() -> Iterator[Result]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (latency, throughput, flat)}
+    parts = {part.__name__: part for part in (latency, threads, tasks, throughput, flat)}
     if set(sys.argv[1:]) - set(parts):
         sys.exit(__doc__)
     for name in sys.argv[1:] or parts:
