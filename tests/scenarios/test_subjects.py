@@ -9,9 +9,13 @@ from resumebench.analysis.outcomes import judge
 from resumebench.hosts.backends.temporal import find_program
 from resumebench.hosts.remote.provision import cache_folder
 from resumebench.hosts.transports.local import LocalHost
+from resumebench.orchestrator.faults.driver import follow
+from resumebench.orchestrator.faults.schedule import Recover, StopAt, Strike
+from resumebench.orchestrator.faults.workers import Kill
 from resumebench.orchestrator.kinds.table import kind_named
 from resumebench.orchestrator.lab.lab import open_lab
 from resumebench.orchestrator.lab.run_trial import run_trial
+from resumebench.orchestrator.workflow.bundled import APPROVAL
 from resumebench.scenarios.subjects.catalog import SUBJECTS
 
 # The agents have a file of their own.
@@ -78,14 +82,14 @@ def lab(tmp_path_factory):
 
 @pytest.fixture
 def trial(lab):
-    def run(kind, subject, **keys):
+    def run(kind, subject, protocol=None, **keys):
         if subject == "temporal":
             if not find_program():
                 pytest.skip("needs the Temporal CLI")
             keys["lease_s"] = 2  # or a stall of a busy machine would pass for a dead worker
         experiment = kind_named(kind)
         cell = experiment.cell(subject=subject, **{"lease_s": 0.2, "timeout_s": 120, **keys})
-        history = run_trial(lab, experiment.protocol, cell).history
+        history = run_trial(lab, protocol or experiment.protocol, cell).history
         assert not history.void
         if "needs Python" in (history.unsupported or ""):
             pytest.skip(f"{subject}: {history.unsupported}")
@@ -110,6 +114,22 @@ def test_the_probes_find_what_each_framework_does(trial, subject):
     for probe, expected in {**EVERYWHERE, **EXPECTED[subject]}.items():
         history = trial("conformance", subject, probe=probe, **RACING.get(probe, {}))
         assert (probe, outcome("conformance", history)) == (probe, expected)
+
+
+@pytest.mark.parametrize(
+    "subject", ["langchain", "crewai", "crewai-checkpoint", "llamaindex", "autogen"]
+)
+def test_behind_the_gate_a_race_and_a_kill_after_paying_pay_once(trial, subject):
+    gated = {"gate": "resumegate", "lease_s": 1}
+    assert outcome("race", trial("race", subject, racers=2, node_ms=1000, **gated)) == "once"
+
+    def killed(cell, crew, trial):
+        follow((StopAt("after"), Strike(Kill()), Recover()), crew, APPROVAL)
+
+    for sink, expected in {"plain": "in_doubt", "idempotent": "once"}.items():
+        history = trial("kill", subject, killed, workflow="approval", sink=sink, **gated)
+        assert outcome("kill", history) == expected
+        assert len(history.approved_emissions()) == 1 + (sink == "idempotent")
 
 
 def test_pydantic_graph_turns_away_racers_while_one_is_paying(lab):

@@ -81,7 +81,7 @@ class Clerk(AssistantAgent):  # type: ignore[misc]
 
 class AutoGen:
     def __init__(self, setup: Setup, probe: Probe, gate: Gate | None) -> None:
-        self._steps = steps_of(setup, _ABILITIES.workflows, ["resumegate"])
+        self._steps = steps_of(setup, [*_ABILITIES.workflows, "two_approvals"], ["resumegate"])
         self._gate = gate
         self._folder = setup.address
         self._probe = probe

@@ -88,7 +88,7 @@ class CrewAI:
     """A subclass says how progress is stored, and so how a run starts and recovers."""
 
     def __init__(self, setup: Setup, probe: Probe, database: Path, gate: Gate | None) -> None:
-        self._steps = steps_of(setup, _ABILITIES.workflows, ["resumegate"])
+        self._steps = steps_of(setup, [*_ABILITIES.workflows, "two_approvals"], ["resumegate"])
         self._adapter = gate and importlib.import_module("resumegate.adapters.crewai")
         self._probe = probe
         tempfile.tempdir = str(database.parent)  # CrewAI leaves its lock files there

@@ -61,7 +61,9 @@ def _results(messages: Sequence[BaseMessage]) -> list[Result]:
 
 class LangChain(LangGraph):
     def __init__(self, setup: Setup, probe: Probe) -> None:
-        self._script = Script(steps_of(setup, _ABILITIES.workflows, ["resumegate"]))
+        self._script = Script(
+            steps_of(setup, [*_ABILITIES.workflows, "two_approvals"], ["resumegate"])
+        )
         super().__init__(setup, probe, self._agent)
 
     def abilities(self) -> Abilities:

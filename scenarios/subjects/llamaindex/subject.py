@@ -67,7 +67,7 @@ def _workflow_class(setup: Setup, steps: Sequence[str]) -> Any:
 
 class LlamaIndex:
     def __init__(self, setup: Setup, probe: Probe, gate: Gate | None) -> None:
-        steps = steps_of(setup, _ABILITIES.workflows, ["resumegate"])
+        steps = steps_of(setup, [*_ABILITIES.workflows, "two_approvals"], ["resumegate"])
         self._workflow = _workflow_class(setup, steps)
         self._gated, self._effects = gate is not None, effects_for(probe, gate, "llamaindex")
         self._folder = setup.address
