@@ -38,10 +38,10 @@ class Customer:
         self._state = None
         return call
 
-    def reply(self, call: Pending, within_s: float | None = None) -> Call | None:
+    def reply(self, call: Pending) -> Call | None:
         """None if it has not come in that time. The worker of a failed call is replaced, as its
         supervisor would, since it may have lost its connections for good."""
-        if not call.ends_within(within_s or self._stage.patience_s):
+        if not call.ends_within(self._stage.patience_s):
             self._setbacks += 1
             self.blocked = True
             return None
