@@ -48,6 +48,10 @@ def sections_of(cell: Row, label: str = "") -> Iterator[Section]:
             "were reached. A 0 was tried and never landed. An empty square was never drawn, or "
             "does not fit."
         )
+        if len(pairs.shown) < len(pairs.rows):
+            caption += (
+                f" Listed are {len(pairs.shown)} points that were tried, of {len(pairs.rows)}."
+            )
         figure = pairs.figure("point", "fault")
         yield Section(f"points-{cell.number}", f"Faults at points{label}", caption, figure)
     if (pairs := reach.in_one_run(cell.valid)).counts:

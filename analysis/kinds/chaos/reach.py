@@ -12,7 +12,7 @@ from resumebench.analysis.history import TrialHistory, group_by
 from resumebench.analysis.kinds.chaos.exhaustive import searched_in
 from resumebench.analysis.kinds.chaos.records import taken_in
 
-_MOST_ROWS = 120
+_FEW_ROWS, _MOST_ROWS = 40, 120
 _ROW_PX = 19
 _SCALE = [[0, "#cfe3f0"], [1, "#4f9fcd"]]
 
@@ -27,8 +27,15 @@ class Reach:
     def reached(self) -> int:
         return sum(map(bool, self.counts.values()))
 
+    @property
+    def shown(self) -> list[str]:
+        """Of many rows, only those with something in them."""
+        tried = {row for row, _ in self.counts}
+        few = len(self.rows) <= _FEW_ROWS
+        return [row for row in self.rows if few or row in tried][:_MOST_ROWS]
+
     def figure(self, rows_are: str, columns_are: str) -> Any:
-        rows = self.rows[:_MOST_ROWS]
+        rows = self.shown
         counts = [[self.counts.get((row, column)) for column in self.columns] for row in rows]
         figure, _ = new_figure(height=150 + _ROW_PX * len(rows))
         figure.add_heatmap(

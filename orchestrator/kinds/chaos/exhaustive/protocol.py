@@ -22,6 +22,7 @@ from resumebench.orchestrator.lab.service.deployment import Deployment
 from resumebench.orchestrator.workflow.client import Client
 from resumebench.scenarios.subjects.interface import Unsupported
 
+_PROGRESS_S = 15
 _MOVES = {"kill": KILL, "freeze": FREEZE}
 _FAULTS = {"SIGKILL": "kill", "SIGSTOP": "freeze", "lease ran out": "freeze"}
 
@@ -56,9 +57,10 @@ class _Search:
     run_so_far: set[tuple[int, Order]] = field(default_factory=set)
     points: dict[str, None] = field(default_factory=dict)
     pairs: Counter[tuple[str, str]] = field(default_factory=Counter)
+    said_s: float = field(default_factory=time.monotonic)
 
     def run(self) -> Searched:
-        self.lab.progress("running the plainest order")
+        self.lab.progress("searching every order, until one fails")
         questions = self._count_questions()
         faults = [fault for fault in self.cell.exhaustive_faults() if self._can(fault)]
         until_s, ending = time.monotonic() + self.cell.duration_s, dict[str, object]()
@@ -83,7 +85,9 @@ class _Search:
                 limit = f"{self.cell.duration_s:g} s (the key duration_s)"
                 return {"short": f"orders were left after {limit}"}
             order, history = self._play(orders, question, beginning)
-            self.lab.progress(f"{counted(len(self.run_so_far), 'order')} run")
+            if time.monotonic() > self.said_s + _PROGRESS_S:
+                self.said_s = time.monotonic()
+                self.lab.progress(f"searching: {counted(len(self.run_so_far), 'order')} run")
             if (found := self.cell.judge_run(history)).outcome in VIOLATIONS:
                 return {"failed": found.evidence, "question": question, "order": order}
         if unsteady := orders.knowledge.unsteady:
