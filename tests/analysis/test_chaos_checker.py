@@ -86,6 +86,10 @@ STORIES = {
     "never paid": (Outcome.LOST, lambda s: s.start().answer(pays=None).look()),
     "vanished": (Outcome.LOST, lambda s: s.start().look(State(status="unknown"))),
     "asked again": (Outcome.LOST, lambda s: s.start().answer().look(PARKED).look()),
+    "finished too soon": (
+        Outcome.LOST,
+        lambda s: s.start().call("recover", FINISHED).answer().look(),
+    ),
     "stuck": (Outcome.STRANDED, lambda s: s.dies_paying().look(RUNNING)),
     "unreadable": (Outcome.STRANDED, lambda s: s.dies_paying().look(None)),
     "beyond an operator": (

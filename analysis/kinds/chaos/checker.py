@@ -74,7 +74,7 @@ def judge_run(run: TrialHistory) -> Judgement:
             found = Judgement(Outcome.IN_DOUBT, "the run is visibly in doubt")
     elif state and state.status == "unknown" and not run.emissions and not _acknowledged(run):
         found = Judgement(Outcome.STRANDED, "the input was sent again, and was never stored")
-    return gravest(found, *_misrouted(run), *_undone(run), *_displaced(run))
+    return gravest(found, *_misrouted(run), *_undone(run), *_premature(run), *_displaced(run))
 
 
 def _caught_an_error(run: TrialHistory) -> bool:
@@ -168,6 +168,24 @@ def _undone(run: TrialHistory) -> Iterator[Judgement]:
                 yield Judgement(Outcome.LOST, "an acknowledged answer vanished: it was asked again")
             elif request.state.status == "finished" and look.state.status == "parked":
                 yield Judgement(Outcome.LOST, "the run had finished, and then asked again")
+
+
+def _premature(run: TrialHistory) -> Iterator[Judgement]:
+    """A caller who is told that the run has finished will not come back for the rest of it."""
+    first = {e.effect: e.at_ns for e in reversed(run.emissions)}
+    for call in run.calls:
+        if (
+            call.method in (*_REQUESTS, "recover")
+            and call.state
+            and call.state.status == "finished"
+        ):
+            told_ns = call.ended_ns + 2 * call.clock_error_ns
+            for due in run.dues:
+                if due.required and not due.branch and first.get(due.effect, 0) > told_ns:
+                    yield Judgement(
+                        Outcome.LOST,
+                        f"a reply said that the run had finished before {due.step} fired",
+                    )
 
 
 def _displaced(run: TrialHistory) -> Iterator[Judgement]:

@@ -109,9 +109,9 @@ class _TwoApprovals(Bundled):
 
 class ChaosCell(SearchKeys, BundledKeys):
     # All but the first three are LangGraph's alone.
-    workflow: Literal[  # type: ignore[assignment]
+    workflow: Literal[
         "approval", "pipeline", "tasks", "two_approvals", "unmarked", "catching", "retrying"
-    ] = "approval"
+    ] = "approval"  # type: ignore[assignment]
 
     def bundled(self) -> Bundled:
         if self.workflow == "two_approvals":

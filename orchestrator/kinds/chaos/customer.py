@@ -106,8 +106,8 @@ class Customer:
             request, state = self.next_request(), self._state
             if self.blocked or (state and not request):
                 return
-            stage = state and (state.status, state.questions, state.done)
-            stage = (stage, min(self._setbacks, _MOST_SETBACKS))
+            progress = state and (state.status, state.questions, state.done)
+            stage = (progress, min(self._setbacks, _MOST_SETBACKS))
             if stage not in seen:
                 seen.append(stage)
                 attempts = self.client.attempts()

@@ -58,7 +58,7 @@ class _Shrinker:
 
     def shrink(self) -> Iterator[Shrunk]:
         yield self._result(_INTERRUPTED)
-        candidates = itertools.chain(self._guesses(), smaller(self._best))
+        candidates: Iterator[Schedule] = itertools.chain(self._guesses(), smaller(self._best))
         while candidate := next(filter(self._recurs, self._in_time(candidates)), None):
             self._best, candidates = candidate, smaller(candidate)
             yield self._result(_INTERRUPTED)
