@@ -71,7 +71,7 @@ class _Gated(_Loop):  # type: ignore[misc]
     def _submit(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         is_checkpoint = function == self._checkpointer_put_after_previous
         if is_checkpoint:
-            _, _, copy, *_ = args
+            *_, copy, _, _ = args  # Releases differ in what comes before it.
             copy["id"] = self.checkpoint["id"] = self._visit.run.ids.next_for(copy["id"])
             self._visit.announce(self._source)
         if is_checkpoint or function == self.checkpointer_put_writes:
