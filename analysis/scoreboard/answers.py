@@ -93,7 +93,7 @@ class Arm:
     def documented(self, behaviour: str) -> str | None:
         """A framework's documentation speaks of the framework, and does not excuse the gate."""
         declared = (s.trial.measures.get("documented", {}) for s in self.trials(ANSWERS).seen)
-        source: str | None = next(declared, {}).get(behaviour)
+        source: str | None = next((found.get(behaviour) for found in declared), None)
         return source if self.gate == "none" else None
 
 
