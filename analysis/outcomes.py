@@ -67,7 +67,7 @@ def judge(trial: TrialHistory) -> Judgement:
 
 
 def _name(effect: Effect) -> str:
-    return effect.step + (f" ({effect.item})" if effect.item else "")
+    return effect.step + (f" ({effect.item.strip()})" if effect.item else "")
 
 
 def as_text(answer: Any) -> str:

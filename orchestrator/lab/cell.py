@@ -82,6 +82,10 @@ class Cell(BaseModel):
         """Whether it has a service, and can do without its commits, and so run on any hosts."""
         return False
 
+    def sets_itself_up(self) -> bool:
+        """Whether its first trial starts its service, or sends its code to the hosts."""
+        return self.measures_a_service()
+
     def wants_commits(self) -> bool:
         """Whether a service's commits are to be points, where its hosts allow that."""
         return not self.measures_a_service()

@@ -39,8 +39,8 @@ def preflight(cells: Sequence[Cell], lab: Lab) -> Unrunnable:
 
 def _problem(cell: Cell, lab: Lab, tried: dict[object, Problem | None]) -> Problem | None:
     """`tried` remembers backends and recipes, so that no failure is waited for twice."""
-    if cell.measures_a_service():
-        return None  # it has no workers on the hosts, and its first trial starts it
+    if cell.sets_itself_up():
+        return None
     at_fault: object = cell.backend
     if at_fault not in tried:
         try:

@@ -86,6 +86,9 @@ class OwnSearch(SearchKeys, CheckCell):
     def measures_a_service(self) -> bool:
         return self.is_service()
 
+    def sets_itself_up(self) -> bool:
+        return True
+
     def wants_commits(self) -> bool:
         return True
 

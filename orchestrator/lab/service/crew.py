@@ -75,8 +75,9 @@ class ServiceCrew(Crew):
             self.trial.measures["exits"] = len(self.exits)
 
     def settle(self, quiet_s: float) -> None:
-        seen = self.deployment.ask("settle", quiet_s=quiet_s)
-        clock, self.others = self.deployment.front.process.connection.clock, seen["others"]
+        front = self.deployment.front
+        seen = front.call("settle", quiet_s=quiet_s).value(front.timeout_s + quiet_s)
+        clock, self.others = front.process.connection.clock, seen["others"]
         self.trial.measures.setdefault("requests", []).extend(
             [clock.from_host(at_ns) - self.trial.began_ns, run, redact(curl)]
             for at_ns, run, curl in seen["sent"]
