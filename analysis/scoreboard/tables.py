@@ -49,6 +49,8 @@ def gaps(board: Board) -> Iterator[str]:
     ]
     for (text, detail), alike in group_by(found, lambda gap: gap[:2]).items():
         labels, asked = (", ".join(dict.fromkeys(gap[n] for gap in alike)) for n in (2, 3))
+        if len({gap[2] for gap in alike}) == len(board.rows):
+            labels = "every row"
         yield f"{text.capitalize()} for {labels} ({asked}): {' '.join(detail.split()).rstrip('.')}."
 
 

@@ -29,6 +29,7 @@ from resumebench.scenarios.subjects.agents.script import (
 )
 from resumebench.scenarios.subjects.interface import Probe, Setup, State
 from resumebench.scenarios.subjects.langgraph.adapter import LangGraph
+from resumebench.scenarios.subjects.langgraph.savers import PROPOSED_STEP
 from resumebench.scenarios.subjects.plans import BEHIND_QUESTION, Effects, steps_of
 
 _BETWEEN_CALLS = "the middleware parks before a tool, not inside one"
@@ -51,7 +52,8 @@ class ScriptedModel(BaseChatModel):
     def _generate(self, messages: list[BaseMessage], *_: Any, **__: Any) -> ChatResult:
         reply = AIMessage(LAST_WORD)
         if tool := self.script.next_tool(_results(messages)):
-            reply = AIMessage("", tool_calls=[{"name": tool, "args": {}, "id": new_call_id()}])
+            calls = [{"name": tool, "args": {}, "id": new_call_id()}]
+            reply = AIMessage("", tool_calls=calls, response_metadata={PROPOSED_STEP: tool})
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
 

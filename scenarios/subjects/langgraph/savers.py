@@ -20,6 +20,7 @@ from resumebench.scenarios.subjects.interface import (
 from resumebench.scenarios.subjects.langgraph import claims
 
 STEPS = frozenset({APPROVED_STEP}.union(*STEPS_BEFORE_QUESTION.values()))
+PROPOSED_STEP = "resumebench_step"  # in the metadata of a scripted model's message
 
 _OPERATIONS = ("get_tuple", "put", "put_writes")
 _SQLITE_DEFAULT_TIMEOUT_S = 5
@@ -176,8 +177,15 @@ def _author(writes: dict[str, Any], task_path: str) -> str:
     if "__pregel_push" in path:
         return "task " + ".".join(str(int(part) + 1) for part in path[:-1] if part.isdigit())
     if path:
-        return str(path[-1].strip("_"))
+        return " ".join([path[-1].strip("_"), *_proposed(writes.get("messages"))])
     return "answer" if "__resume__" in writes else "start"
+
+
+def _proposed(messages: Any) -> list[str]:
+    """A bundled agent's node writes several times in a request, and each write needs a name."""
+    last = messages[-1] if isinstance(messages, list) and messages else None
+    step = getattr(last, "response_metadata", {}).get(PROPOSED_STEP)
+    return [step] if step else []
 
 
 def with_points(stock: type, setup: Setup, probe: Probe, prefix: str) -> type:
