@@ -7,7 +7,7 @@ from resumebench.analysis.kinds.conformance.evidence import answers_used, calls_
 from resumebench.analysis.kinds.conformance.judge import ConformanceRow, framework_of
 from resumebench.analysis.outcomes import Verdict
 from resumebench.analysis.paper.rules.claim import Claim, Incomplete, Measured, further, is_current
-from resumebench.analysis.paper.rules.verdicts import CONFORMANCE, VARIANTS
+from resumebench.analysis.paper.rules.verdicts import CONFORMANCE, ON_EVENTS, VARIANTS
 from resumebench.analysis.reading import Summary
 from resumebench.analysis.run import Published
 
@@ -59,7 +59,8 @@ def _state_looks_right(summary: Summary[ConformanceRow], published: Published) -
     times = [sum(emission.step == "s1" for emission in trial.emissions) for trial in cell.valid]
     right = all(map(_looks_right, cell.valid))
     text = f"s1 ×{max(times)}; the final state {'has it once' if right else 'shows the trouble'}"
-    return Measured(text, right and min(times) > 1)
+    note = ON_EVENTS if cell.keys["variant"] == "usual" else ""
+    return Measured(text, right and min(times) > 1, note)
 
 
 def _refused_and_readable(summary: Summary[ConformanceRow], published: Published) -> Measured:

@@ -19,7 +19,9 @@ def _both_fire_and_one_is_kept(trial: TrialHistory) -> bool:
 def _different_answers(summary: RaceSummary, published: Published) -> Measured:
     trials = [t for c in cells_of(summary, gate="none", answers="conflicting") for t in c.valid]
     hits = sum(map(_both_fire_and_one_is_kept, trials))
-    return Measured(f"so in {hits} of {len(trials)}", hits == len(trials))
+    return Measured(
+        f"both fire and one is recorded in {hits} of {len(trials)}", hits == len(trials)
+    )
 
 
 def _behind(published: Published, gate: str, text: str) -> Claim:

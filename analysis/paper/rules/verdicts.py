@@ -27,6 +27,9 @@ _RULE = (
     "Each probe that stands for a published verdict gives that verdict. Documented needs the "
     "subject to cite its framework's words, and undocumented needs finished work to run again."
 )
+ON_EVENTS = (
+    "This is with checkpoints on method_execution_finished. Our explanation tries all events."
+)
 _UNCORRECTED = (
     "This folder's copy of the published verdicts is from before they were corrected against the "
     "paper's text. A new run has the right ones."
@@ -34,7 +37,7 @@ _UNCORRECTED = (
 
 
 def _label(row: Cited) -> str:
-    return row.get("label") or row["verdict"]
+    return row["verdict"] if row.get("label", "holds") == "holds" else row["label"]
 
 
 def _agrees(row: Cited, cell: ConformanceRow) -> bool:
@@ -67,9 +70,10 @@ def _verdicts(published: Published, subject: str, setting: str) -> Claim:
         others = [(row, cell) for row, cell in pairs if not _agrees(row, cell)]
         labels = [_label(row) if _agrees(row, cell) else cell.verdict for row, cell in pairs]
         notes = [
-            f"{spelled(row['property'])} is {cell.verdict} in {cell.probe}: {cell.evidence}."
+            f"For {spelled(row['property'])}, {cell.probe} is {cell.verdict}: {cell.evidence}."
             for row, cell in others
         ]
+        notes += [ON_EVENTS] if others and subject == "crewai-checkpoint" else []
         notes += [] if is_current(published) else [_UNCORRECTED]
         return Measured(_tally(labels), not others, " ".join(notes))
 
