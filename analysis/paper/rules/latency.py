@@ -58,7 +58,7 @@ def claims(published: Published) -> Iterator[Claim]:
     if is_current(published):
         yield further(published, "dbos-latency").claim(
             "dbos-latency",
-            "On SQLite, an answer takes longer in DBOS than in LangGraph",
+            "DBOS's answer latency on SQLite, against LangGraph's",
             "The ratio of the two medians lies in the published range.",
             _dbos,
         )

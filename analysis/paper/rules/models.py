@@ -44,7 +44,7 @@ def _companion(title: str, breaks: list[str], where: str) -> Claim:
 
 
 def _breaking(names: list[str]) -> str:
-    return f"breaks {', '.join(sorted(map(spelled, names))) or 'nothing'}"
+    return f"breaks {'; '.join(sorted(map(spelled, names))) or 'nothing'}"
 
 
 def claims(published: Published) -> Iterator[Claim]:
