@@ -17,6 +17,7 @@ from weakened_gate import WEAKNESSES, build_core, weaken
 
 from resumebench.analysis.kinds.chaos.checker import judge
 from resumebench.analysis.kinds.chaos.records import shrunk_of
+from resumebench.analysis.labels import counted
 from resumebench.analysis.outcomes import VIOLATIONS
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.kinds.chaos.cell import ChaosCell
@@ -64,7 +65,7 @@ def one_seed(lab: Lab, cell: ChaosCell, seed: int, folder: Path) -> tuple[bool, 
         assert shrunk
         steps = [s.fault or s.send for run in shrunk.schedule.runs for s in run]
         small = len(steps) <= MOST_STEPS and shrunk.reproduced >= SHARE * 10
-        told += f"; {len(steps)} steps ({', '.join(steps[:7])}){shrunk.how_often}"
+        told += f"; {counted(len(steps), 'step')} ({', '.join(steps[:7])}){shrunk.how_often}"
         return found_s <= LIMIT_S and small, f"{told}: {shrunk.evidence}"
     return False, f"not found in {cost}"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from resumebench.analysis.history import TrialHistory, group_by
 from resumebench.analysis.kinds.chaos.checker import by_run, judge_all
-from resumebench.analysis.kinds.chaos.records import Schedule, Shrunk, schedule_of, taken_in
+from resumebench.analysis.kinds.chaos.records import Schedule, Shrunk, Step, schedule_of, taken_in
 from resumebench.analysis.labels import counted
 from resumebench.analysis.outcomes import VIOLATIONS, Judgement
 from resumebench.analysis.outputs import replace_file
@@ -75,22 +75,28 @@ class _Shrinker:
     def _guesses(self) -> Iterator[Schedule]:
         """A run that failed, alone. Then with the runs whose faults landed while it was going."""
         trial, whole = self._trial, self._whole
-        taken = taken_in(trial)
-        landed = group_by((one for one in taken if not one.missed), lambda one: one.run)
+        taken = [one for one in taken_in(trial) if not one.missed]
+        landed = group_by(taken, lambda one: one.run)
         steps = dict(zip(trial.runs, whole.runs, strict=True))
         outcome, judge = self._found.outcome, self._cell.judge_run
         failed = [run for run in by_run(trial) if judge(run).outcome == outcome]
         failed.sort(key=lambda run: len(landed.get(run.runs[0], ())) or float("inf"))
-        for run in (one.runs[0] for one in failed[:_MOST_SUSPECTS]):
+
+        def that_landed(run: str) -> tuple[Step, ...]:
             kept, places = steps[run], {one.step for one in landed.get(run, ())}
             for place in reversed(range(len(kept))):
                 kept = kept if place in places else without(kept, place)
-            yield Schedule(runs=(kept,))
-            yield Schedule(runs=(steps[run],))
+            return kept
+
+        for run in (one.runs[0] for one in failed[:_MOST_SUSPECTS]):
+            yield Schedule(runs=(that_landed(run),))
+            if run in landed:
+                yield Schedule(runs=(steps[run],))
         requests = [call for call in failed[0].calls if call.method != "inspect"]
         from_ns, until_ns = requests[0].began_ns, max(call.ended_ns for call in requests)
         near = {one.run for one in taken if one.from_ns <= until_ns and from_ns <= one.until_ns}
         near.add(failed[0].runs[0])
+        yield with_runs(whole, tuple(that_landed(run) for run in trial.runs if run in near))
         yield with_runs(whole, tuple(steps[run] for run in trial.runs if run in near))
 
     def _in_time(self, candidates: Iterator[Schedule]) -> Iterator[Schedule]:
