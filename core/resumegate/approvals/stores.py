@@ -17,7 +17,10 @@ from resumegate.engine.schema import of_approvals
 
 T = TypeVar("T")
 
-POSTGRES = re.compile(r"postgres(ql)?://|(host|hostaddr|dbname|user|port|service)\s*=")
+# libpq's keywords come in any order. One taken for a path would give each machine its own gate.
+POSTGRES = re.compile(
+    r"(?s)\s*(postgres(ql)?://|(\w+\s*=.*\s)?(host|hostaddr|dbname|user|port|service)\s*=)"
+)
 
 _BUSY_S = 30
 
