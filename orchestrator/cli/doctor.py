@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import typer
 
@@ -62,7 +63,7 @@ def _separate_gate() -> str:
     for gate in distributions(name="resumegate"):
         # `files` leaves out those that are missing.
         recorded = "resumegate/__init__.py," in (gate.read_text("RECORD") or "")
-        if recorded and not gate.locate_file("resumegate/__init__.py").exists():
+        if recorded and not Path(str(gate.locate_file("resumegate/__init__.py"))).exists():
             raise FileNotFoundError("resumegate is listed as installed, but its files are gone")
         return f"resumegate {gate.version} is installed separately"
     return "none; resumebench's own copy is used"
