@@ -32,4 +32,5 @@ def _usual(cell: Cell) -> dict[str, object]:
     fields = type(cell).model_fields
     usual: dict[str, object] = {key: fields[key].default for key in USUAL if key in fields}
     backend = cell.backend if cell.backend in entry.backends else entry.backends[0]
-    return {**usual, "gate": "none", "backend": backend}
+    gate = cell.gate if cell.gate in entry.gates else "none"
+    return {**usual, "gate": gate, "backend": backend}
