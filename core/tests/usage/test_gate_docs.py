@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-PAGE = (Path(__file__).parents[3] / "docs/gate.md").read_text()
+DOCS = Path(__file__).parents[3] / "docs"
+PAGE = (DOCS / "gate.md").read_text()
 RECIPES = [code for code in re.findall(r"```python\n(.*?)```", PAGE, re.S) if "gated(" in code]
 
 MODEL = """
@@ -35,6 +36,11 @@ def test_the_agent_recipe_refunds_once(tmp_path):
 
 def test_the_graph_recipe_charges_once(tmp_path):
     assert run(RECIPES[1], tmp_path) == ("charging 250\n", "")
+
+
+def test_the_example_of_approvals_refunds_once(tmp_path):
+    [code] = re.findall(r"```python\n(.*?)```", (DOCS / "approvals.md").read_text(), re.S)
+    assert run(code, tmp_path) == ("refunding 250\nrefused\n", "")
 
 
 def test_the_import_needs_no_framework_driver_or_thread(tmp_path):
