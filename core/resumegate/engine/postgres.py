@@ -54,14 +54,14 @@ _BESIDE_SAVER = (
 
 
 @lru_cache(maxsize=256)
-def _dialect(sql: str) -> str:
+def dialect(sql: str) -> str:
     return sql.replace("?", "%s").replace("{now}", _NOW)
 
 
 @lru_cache(maxsize=256)
 def _numbered(sql: str) -> str:
     numbers = itertools.count(1)
-    return re.sub("%s", lambda _: f"${next(numbers)}", _dialect(sql))
+    return re.sub("%s", lambda _: f"${next(numbers)}", dialect(sql))
 
 
 def _quickest(cur: Any, statement: Statement) -> tuple[Any, str]:
@@ -71,7 +71,7 @@ def _quickest(cur: Any, statement: Statement) -> tuple[Any, str]:
     """
     raw = _RAW.get(type(cur)) if len(statement.params) > _MOST_CACHED_PARAMS else None
     if raw is None:
-        return cur, _dialect(statement.sql)
+        return cur, dialect(statement.sql)
     return raw(cur.connection, row_factory=tuple_row), _numbered(statement.sql)
 
 

@@ -81,7 +81,8 @@ class Logged(NamedTuple):
 
 
 _LOGGED = ", ".join(Logged._fields)
-_ROW = ", ".join((*Thread._fields, *ThreadRow._fields[2:]))
+ROW = ", ".join(("{now}", *Thread._fields, *ThreadRow._fields[2:]))
+"""What to select for `thread_row`."""
 
 
 def marks(values: Sequence[str]) -> str:
@@ -204,6 +205,10 @@ class Tables:
     def unpack(self, kind: str | None, value: bytes | None) -> Any:
         return self._serializer.loads_typed((kind, value))
 
+    def can_be_read_by_others(self) -> bool:
+        """Whether a saver's statement may read them: they exist, and no hook expects the read."""
+        return self._ready and self._around is nullcontext
+
     async def set_up(self) -> None:
         with self._around("setup"):
             version = await self.database.migrate()
@@ -245,16 +250,15 @@ class Tables:
 
     async def thread(self, thread_id: str) -> ThreadRow:
         [row] = await self.read(
-            f"SELECT {{now}}, {_ROW} FROM (SELECT 1) one "
-            "LEFT JOIN resumegate_threads ON thread_id = ?",
+            f"SELECT {ROW} FROM (SELECT 1) one LEFT JOIN resumegate_threads ON thread_id = ?",
             thread_id,
         )
-        return _thread_row(row)
+        return thread_row(row)
 
     async def threads(self, where: str, *params: Any) -> list[tuple[str, int | None, ThreadRow]]:
         """Id, `asked_ms` and row of the threads that the clause selects."""
-        sql = f"SELECT thread_id, asked_ms, {{now}}, {_ROW} FROM resumegate_threads WHERE {where}"
-        return [(row[0], row[1], _thread_row(row[2:])) for row in await self.read(sql, *params)]
+        sql = f"SELECT thread_id, asked_ms, {ROW} FROM resumegate_threads WHERE {where}"
+        return [(row[0], row[1], thread_row(row[2:])) for row in await self.read(sql, *params)]
 
     async def watched(self, graph: str | None) -> list[str]:
         """The threads that may be stalled, the longest silent first."""
@@ -329,7 +333,7 @@ class Tables:
         return await self.read(sql, thread_id)
 
 
-def _thread_row(row: Row) -> ThreadRow:
+def thread_row(row: Row) -> ThreadRow:
     now_ms, *lease, answered, cancelled, progress, logged, called, graph, watch = row
     if answered is None:
         return ThreadRow(now_ms, Thread())

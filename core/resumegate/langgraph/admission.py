@@ -63,9 +63,11 @@ async def admit(gate: Gate, request: Request) -> Admission:
     """Return with the lease, or with nothing to run; or raise the refusal."""
     tickets = [ticket for ticket in (*request.answers, request.fork) if ticket]
     patience = Patience(gate.store, gate.settings.wait_s)
+    cancels, waiting = request.kind == "cancel", False
     while True:
+        parked = bool(request.answers) and not waiting
         reading = await gate.read_in_turn(
-            request.thread_id, tickets, despite_lease=request.kind == "cancel"
+            request.thread_id, tickets, despite_lease=cancels, likely_parked=parked
         )
         verdict = verdict_on(gate, request, reading)
         decision, ticket, grant = _decide(gate, request, reading, verdict)

@@ -61,16 +61,23 @@ class Gate:
         options.tell(self.settings.on_event, event)
 
     async def read(
-        self, thread_id: str, tickets: Sequence[str] = (), *, despite_lease: bool = False
+        self,
+        thread_id: str,
+        tickets: Sequence[str] = (),
+        *,
+        despite_lease: bool = False,
+        likely_parked: bool = False,
     ) -> Reading:
         """The row comes first, so that if it is still unchanged later, so is all the rest."""
         read_at = time.monotonic()
-        row = await self.tables.thread(thread_id)
+        config = {"configurable": {"thread_id": thread_id, "checkpoint_ns": ""}}
+        together = likely_parked and self.tables.can_be_read_by_others()
+        both = await self.store.read_with_row(config) if together else None
+        row, head = both or (await self.tables.thread(thread_id), None)
         clock_at = time.monotonic()
         leased = _core.is_leased(row.thread, row.now_ms)
         looks = despite_lease or not leased
-        config = {"configurable": {"thread_id": thread_id, "checkpoint_ns": ""}}
-        head = await self.store.read(config) if looks else None
+        head = (head or await self.store.read(config)) if looks else None
         if head and row.thread.phase == "ungated" and await self.store.was_answered(thread_id):
             row = row._replace(thread=row.thread._replace(answered=True))
         log = {}
@@ -89,9 +96,7 @@ class Gate:
             await frontier.survey(head)
         return Reading(row, read_at, clock_at, leased, log, frontier)
 
-    async def read_in_turn(
-        self, thread_id: str, tickets: Sequence[str], *, despite_lease: bool
-    ) -> Reading:
+    async def read_in_turn(self, thread_id: str, tickets: Sequence[str], **how: bool) -> Reading:
         """New requests queue here, so that on a shared connection the runs under way go first.
 
         Otherwise every request of a burst would wait for all the others, at each statement.
@@ -99,10 +104,10 @@ class Gate:
 
         async def in_turn() -> Reading:
             async with self._turn:
-                return await self.read(thread_id, tickets, despite_lease=despite_lease)
+                return await self.read(thread_id, tickets, **how)
 
         if self.store.has_pool():
-            return await self.read(thread_id, tickets, despite_lease=despite_lease)
+            return await self.read(thread_id, tickets, **how)
         return await self.store.on_loop(in_turn())
 
     async def still_holds(self, thread_id: str, reading: Reading) -> bool:

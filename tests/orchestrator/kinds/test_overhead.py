@@ -60,6 +60,7 @@ def test_the_gates_are_timed_counted_and_refused_on_a_filled_store(measure, back
     assert (stock["commits_per_resume"], remit["commits_per_resume"]) == (2, 3)
     assert remit["statements_per_resume"] == stock["statements_per_resume"] + 1
     assert ours["statements_per_resume"] >= ours["commits_per_resume"] >= 2
+    assert ours["round_trips_per_resume"] == (3 if backend == "postgres" else None)
     assert stock["refusal_p50_ms"] is None
     assert remit["refusal_p50_ms"] > 0 < ours["refusal_p50_ms"]
     assert len(overhead_figures.sections(summary["typed"])) == 3

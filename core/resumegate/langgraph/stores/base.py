@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 
 from resumegate.engine.database import Database, Statement
 from resumegate.engine.errors import LeaseLost, Unsupported
+from resumegate.engine.tables import ThreadRow
 
 
 @dataclass
@@ -92,9 +93,16 @@ class Store(Database):
         return other
 
     async def read(self, config: Any) -> Any:
+        return await self._read_from(self.saver, config)
+
+    async def _read_from(self, saver: Any, config: Any) -> Any:
         if self.loop is None:
-            return self.saver.get_tuple(config)
-        return await self.on_loop(self.saver.aget_tuple(config))
+            return saver.get_tuple(config)
+        return await self.on_loop(saver.aget_tuple(config))
+
+    async def read_with_row(self, config: Any) -> tuple[ThreadRow, Any] | None:
+        """The thread's row and its checkpoint from one statement, if it has both and we can."""
+        return None
 
     async def namespaces(self, thread_id: str) -> list[str]:
         """Where the thread's subgraphs have checkpoints."""

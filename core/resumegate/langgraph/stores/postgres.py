@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 from resumegate.engine.database import Row, Statement
 from resumegate.engine.errors import Unsupported
-from resumegate.engine.postgres import Postgres, arun_on, run_on
+from resumegate.engine.postgres import Postgres, arun_on, dialect, run_on
+from resumegate.engine.tables import ROW, ThreadRow, thread_row
 from resumegate.langgraph.stores.base import Recorder, Store, fenced_write
 
 
@@ -18,6 +22,29 @@ class _AsyncRecorder(Recorder):
 
     async def executemany(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         super().executemany(sql, rows)
+
+
+_rows_read: ContextVar[list[Any]] = ContextVar("resumegate_rows_read")
+
+
+@cache
+def _reading_rows(saver_class: Any) -> type:
+    """A saver whose reads bring the gate's row along, which spares a round trip."""
+    row = dialect(
+        f"select (SELECT json_build_array({ROW}) FROM resumegate_threads gated "
+        "WHERE gated.thread_id = checkpoints.thread_id) AS resumegate_row,"
+    )
+
+    def load(saver: Any, value: Any) -> Any:
+        _rows_read.get().append(value.get("resumegate_row"))
+        return saver_class._load_checkpoint_tuple(saver, value)
+
+    select = getattr(saver_class, "SELECT_SQL", "")
+    members = {
+        "SELECT_SQL": re.sub(r"(?i)^\s*select\b", row, select),
+        "_load_checkpoint_tuple": load,
+    }
+    return type(saver_class.__name__, (saver_class,), members)
 
 
 class PostgresStore(Postgres, Store):
@@ -44,6 +71,20 @@ class PostgresStore(Postgres, Store):
             write.settle(write.store.block(write.store.commit(write.guard, recorder.statements)))
 
         return {"_cursor": cursor}
+
+    async def read_with_row(self, config: Any) -> tuple[ThreadRow, Any] | None:
+        if not self.is_stock() or vars(self.saver).keys() & {"get_tuple", "aget_tuple"}:
+            return None
+        saver_class: type = type(self.saver)
+        reader: Any = object.__new__(_reading_rows(saver_class))
+        reader.__dict__ = self.saver.__dict__
+        rows: list[Any] = []
+        reset = _rows_read.set(rows)
+        try:
+            head = await self._read_from(reader, config)
+        finally:
+            _rows_read.reset(reset)
+        return (thread_row(rows[0]), head) if rows and rows[0] else None
 
     async def _run(self, statements: Sequence[Statement], alone: bool = False) -> list[Row]:
         with self.saver._cursor() as cur:
