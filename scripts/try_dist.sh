@@ -127,7 +127,8 @@ try_git() {
   bench/bin/pip install --quiet --no-compile "git+file://$checkout"
   only bench python shop.py
   only bench resumebench doctor
-  bench/bin/pip install --quiet --no-compile "resumegate[sqlite] @ git+file://$checkout#subdirectory=core"
+  # Behind a name, older pips take no URL that lacks a host.
+  bench/bin/pip install --quiet --no-compile "resumegate[sqlite] @ git+file://localhost$checkout#subdirectory=core"
   only bench python shop.py
   only bench resumegate ddl sqlite | grep -c 'CREATE TABLE'
 }

@@ -32,5 +32,6 @@ def _usual(cell: Cell) -> dict[str, object]:
     fields = type(cell).model_fields
     usual: dict[str, object] = {key: fields[key].default for key in USUAL if key in fields}
     backend = cell.backend if cell.backend in entry.backends else entry.backends[0]
-    gate = cell.gate if cell.gate in entry.gates else "none"
+    # Only opening it would tell whether a subject of the user's own has a gate.
+    gate = cell.gate if entry in SUBJECTS.values() and cell.gate in entry.gates else "none"
     return {**usual, "gate": gate, "backend": backend}
