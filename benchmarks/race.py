@@ -70,7 +70,7 @@ def trial(scratch: Path) -> None:
         timed_s(lambda run=run: interpreter_per_racer(scratch / "cold.db", run)) for run in "abc"
     )
     print(f"trial {ours_ms:.1f} ms, bare loop {bare_ms:.1f} ms, interpreters {cold_ms:.0f} ms")
-    print(f"  {ours_ms / bare_ms:.2f} times the bare loop (target: at most 1.5)")
+    print(f"  {ours_ms / bare_ms:.2f} times the bare loop (target: at most 1.25)")
     print(f"  1/{cold_ms / ours_ms:.0f} of an interpreter per racer (target: at most 1/200)")
     print(f"  1/{isolated_ms / ours_ms:.0f} of the same trial with isolation = cold")
 

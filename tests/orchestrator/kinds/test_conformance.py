@@ -50,7 +50,8 @@ def test_property_and_probe_narrow_the_run():
 def test_a_gate_that_does_not_fit_is_left_out_unless_nothing_else_was_asked_for():
     gated = {(c.subject, c.gate) for c in cells_of("paper/conformance") if c.gate != "none"}
     assert gated == {("langgraph==1.2.9", "remit"), ("langgraph==1.2.9", "resumegate")}
-    assert {cell.gate for cell in cells_of("conformance", "subject=crewai")} == {"none"}
+    assert {cell.gate for cell in cells_of("conformance", "subject=pydantic-graph")} == {"none"}
+    assert {cell.gate for cell in cells_of("conformance", "subject=adk")} == {"none", "resumegate"}
     asked = cells_of("conformance", "subject=crewai", "gate=remit")
     assert all(cell.unsupported() for cell in asked)
 
