@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import zipfile
@@ -32,12 +31,10 @@ def wheels(tmp_path_factory):
     dist = tmp_path_factory.mktemp("dist")
     # The checkout's compiled crates save a minute; the gate itself is compiled anew.
     target = os.environ.get("CARGO_TARGET_DIR", ROOT / "core" / "target")
-    build = [UV, "build", "--python", sys.executable, "--out-dir", dist, ROOT]
-    run(*build, cwd=dist, CARGO_TARGET_DIR=target)
-    [bench] = dist.glob("resumebench-*-abi3-*.whl")
-    # The build took its copy of the gate from this wheel, which maturin leaves behind.
-    gate = Path(target, "wheels", bench.name.replace(*NAMES))
-    return {"resumebench": bench, "resumegate": Path(shutil.copy(gate, dist))}
+    build = [UV, "build", "--python", sys.executable, "--out-dir", dist]
+    for source in (ROOT, ROOT / "core"):
+        run(*build, source, cwd=dist, CARGO_TARGET_DIR=target)
+    return {name: next(dist.glob(f"{name}-*-abi3-*.whl")) for name in NAMES}
 
 
 def gate_in(folder):
