@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict
 _T = TypeVar("_T")
 _K = TypeVar("_K")
 CallStatus = Literal["ok", "refused", "failed", "unsupported", "died", "unanswered"]
-RunStatus = Literal["unknown", "parked", "running", "in_doubt", "finished"]
+RunStatus = Literal["unknown", "parked", "running", "in_doubt", "finished", "cancelled"]
 
 
 class Role(StrEnum):

@@ -1,6 +1,5 @@
 """Copies of the gate with one safeguard switched off. The gate that ships has no such switch."""
 
-import functools
 import re
 import shutil
 import subprocess
@@ -33,6 +32,19 @@ _OVERWRITE = (
 )
 _BEGAN = "        journal.began(attempt)"
 _COUNT_ON = "        attempt.completed = journal.attempts.get(self._id, attempt).completed\n"
+_LOGGED = "            self.answers.append(admission.answer("
+_FORGETS = (
+    "langgraph/running/attempt.py",
+    _LOGGED,
+    f"            if ticket in admission.reading.log:\n                break\n{_LOGGED}",
+)
+_STORED = '        self.steps[""] = progress.step\n'
+_AS_LOADED = (
+    "langgraph/stored/frontier.py",
+    _STORED,
+    f"{_STORED}        progress.step.tasks = "
+    "[task for task in progress.step.tasks if task.name in self.gate.graph.nodes]\n",
+)
 _SKIPS = (_VISIT, "if planned.id not in loop.tasks:", "if False:")
 
 
@@ -40,8 +52,6 @@ def _unguarded(text: str, column: str) -> Edit:
     return _TABLES, text, text.replace(f"{column} = ?", f"({column} = ? OR TRUE)")
 
 
-# These matter only once new input follows a run's end, which the search never sends.
-OUT_OF_REACH = {"prune_keeps_row", "prune_spares_open_calls"}
 WEAKNESSES = {
     "exclusive_lease": Weakness("two_approvals", lease_s=2),
     "lease_expiry": Weakness("two_approvals"),
@@ -50,16 +60,15 @@ WEAKNESSES = {
     "fenced_release": Weakness("two_approvals", (_unguarded(_RELEASE, "token"),), lease_s=1),
     "consume_once": Weakness("two_approvals", ((_TABLES, _LOG, _LOG + _OVERWRITE),)),
     "same_answer": Weakness("two_approvals"),
-    "redeliver": Weakness(
-        "two_approvals",
-        (("langgraph/running/attempt.py", "while admission.log and", "while 0 and"),),
-    ),
+    "redeliver": Weakness("two_approvals", (_FORGETS,)),
     "require_ticket": Weakness("two_approvals"),
     "hold_unsafe_task": Weakness("unmarked"),
     "hold_open_intent": Weakness("two_approvals"),
     "replay_receipt": Weakness("two_approvals"),
     "fork_once": Weakness("two_approvals", ((_TABLES, _LOG, _LOG + _OVERWRITE),)),
     "prune_only_ended": Weakness("two_approvals"),
+    "prune_keeps_row": Weakness("two_approvals"),
+    "prune_spares_open_calls": Weakness("two_approvals"),
     "keep_lost_reply": Weakness("catching"),
     "block_other_keys": Weakness("catching"),
     "hold_twin": Weakness("catching"),
@@ -78,18 +87,20 @@ WEAKNESSES = {
         "retrying", (("langgraph/running/door.py", _BEGAN, _COUNT_ON + _BEGAN),)
     ),
     "keys_survive_deploys": Weakness(
-        "two_approvals", ((_VISIT, "        if not changed:", "        if True:"), _SKIPS)
+        "two_approvals",
+        ((_VISIT, "        if not changed:", "        if True:"), _SKIPS),
+        "idempotent",
     ),
+    "stored_tasks": Weakness("two_approvals", (_AS_LOADED,)),
 }
 
 
-@functools.cache
 def build_core(folder: Path) -> Path:
     """The compiled core, but that it leaves out the safeguard which a variable names."""
     shutil.copytree(CORE / "src", folder / "src", dirs_exist_ok=True)
     shutil.copy2(CORE / "Cargo.toml", folder)
     names = re.findall(r"pub (\w+): bool", (CORE / "src" / "safeguards.rs").read_text())
-    unlisted = set(names) - WEAKNESSES.keys() - OUT_OF_REACH
+    unlisted = set(names) - WEAKNESSES.keys()
     assert not unlisted, f"safeguards that are not listed: {unlisted}"
     fields = ", ".join(f'{name}: off != "{name}"' for name in names)
     chosen = (

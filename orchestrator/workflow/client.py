@@ -138,6 +138,8 @@ class Client:
         if state.status == "unknown":
             # From one worker only: a second input would be a second run, by anyone's rules.
             workers[0].start(self.run, role=Role.CLIENT).wait()
+        elif state.status == "cancelled":
+            workers[0].start(self.run, role=Role.REPEAT).wait()
         elif state.status == "in_doubt":
             if "release" in workers[0].methods:
                 self.release(workers[0]).wait()

@@ -28,7 +28,7 @@ EDITIONS = ("steps_added", "step_renamed")
 @dataclass(frozen=True)
 class State:
     # "running" is any unfinished run that waits for no answer, with or without a live owner.
-    status: Literal["unknown", "parked", "running", "in_doubt", "finished"]
+    status: Literal["unknown", "parked", "running", "in_doubt", "finished", "cancelled"]
     questions: Sequence[str] = ()  # ids of the questions that wait for an answer
     answers: Mapping[str, Any] = field(default_factory=dict)  # by step: the answer in the state
     done: Sequence[str] = ()  # steps whose results the store holds

@@ -12,7 +12,7 @@ from resumebench.analysis.outcomes import Outcome
 
 PARKED = State(status="parked", questions=("q",), done=("s1",))
 FINISHED = State(status="finished", answers={"pay": True}, done=("s1", "pay"))
-RUNNING = State(status="running")
+RUNNING, CANCELLED = State(status="running"), State(status="cancelled")
 
 
 class Script:
@@ -47,6 +47,11 @@ class Script:
     def dies_paying(self):
         return self.start().answer(state=None, status="died")
 
+    def cancel(self, *still_open):
+        self.call("call_off", role="steward")
+        self.calls[-1] = self.calls[-1].model_copy(update={"value": list(still_open)})
+        return self.look(CANCELLED)
+
     def look(self, state=FINISHED):
         return self.call("inspect", state, status="ok" if state else "failed")
 
@@ -64,6 +69,19 @@ STORIES = {
         Outcome.ONCE,
         lambda s: s.start().start(role="repeat").answer().look(),
     ),
+    "a second order after a cancel": (
+        Outcome.ONCE,
+        lambda s: s.dies_paying().cancel().start(role="repeat").answer().look(),
+    ),
+    "a second order over a call that the cancel left open": (
+        Outcome.DUPLICATED,
+        lambda s: s.dies_paying().cancel("pay").start(role="repeat").answer().look(),
+    ),
+    "a second order that pays twice": (
+        Outcome.DUPLICATED,
+        lambda s: s.dies_paying().cancel().start(role="repeat").answer().answer().look(),
+    ),
+    "going on after a cancel": (Outcome.LOST, lambda s: s.start().cancel().answer().look()),
     "left in doubt": (Outcome.IN_DOUBT, lambda s: s.dies_paying().look(State(status="in_doubt"))),
     "paid again": (Outcome.DUPLICATED, lambda s: s.dies_paying().answer().look()),
     "new input over a payment in flight": (

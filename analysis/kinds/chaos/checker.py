@@ -5,14 +5,13 @@ from typing import Any
 
 from resumebench.analysis import outcomes
 from resumebench.analysis.history import Call, Due, Emission, Role, TrialHistory, group_by
-from resumebench.analysis.kinds.chaos.records import MAY_CATCH, RIVAL
+from resumebench.analysis.kinds.chaos.records import CANCEL, FORK, MAY_CATCH, RIVAL
 from resumebench.analysis.outcomes import Judgement, Outcome, gravest
 
 Judge = Callable[[TrialHistory], Judgement]
 
-_FORK = "branch_off"
 _REQUESTS = ("start", "resume")
-_BEGIN_ANEW = ("start", _FORK)  # after which a finished run may rightly ask again
+_BEGIN_ANEW = ("start", FORK)  # after which a finished run may rightly ask again
 
 
 def judge(trial: TrialHistory) -> Judgement:
@@ -74,7 +73,8 @@ def judge_run(run: TrialHistory) -> Judgement:
             found = Judgement(Outcome.IN_DOUBT, "the run is visibly in doubt")
     elif state and state.status == "unknown" and not run.emissions and not _acknowledged(run):
         found = Judgement(Outcome.STRANDED, "the input was sent again, and was never stored")
-    return gravest(found, *_misrouted(run), *_undone(run), *_premature(run), *_displaced(run))
+    rules = _misrouted, _undone, _revived, _premature, _displaced
+    return gravest(found, *(broken for rule in rules for broken in rule(run)))
 
 
 def _caught_an_error(run: TrialHistory) -> bool:
@@ -87,21 +87,40 @@ def _acknowledged(run: TrialHistory) -> list[Call]:
     return [call for call in run.calls if call.method in _REQUESTS and call.status == "ok"]
 
 
+def _unrefused(run: TrialHistory) -> Iterator[Call]:
+    """The calls that may have changed the run. A gate also stops some that it has let in: their
+    worker was replaced, or they came to an effect that an earlier call has left open."""
+    status = ""
+    for call in run.calls:
+        came_to_a_doubt = call.error.startswith("InDoubt") and status != "in_doubt"
+        if call.status != "refused" or call.error.startswith("LeaseLost") or came_to_a_doubt:
+            yield call
+        status = call.state.status if call.state else status
+
+
+def _cancels(run: TrialHistory) -> list[Call]:
+    return [call for call in _unrefused(run) if call.method == CANCEL]
+
+
 def _by_input(run: TrialHistory) -> tuple[Emission, ...]:
     """New input begins the workflow anew, so what was complete before it may fire once more.
-    What was in flight may not: nobody knows that it has happened."""
+    What was in flight may not: nobody knows that it has happened. An operator who cancels
+    the run gives up all but the calls that stay open."""
     emissions = list(run.emissions)
     replied = {call.id: call.ended_ns for call in _acknowledged(run)}
-    for sent in run.calls_as(Role.REPEAT):
-        if sent.method != "start" or sent.status == "refused":
+    for sent in _unrefused(run):
+        if sent.method != "start" or sent.role != Role.REPEAT:
             continue
         states = [c.state for c in run.calls if c.state and c.id < sent.id]
         done = {step for state in states for step in state.done}
         latest = {(e.step, e.item): e for e in emissions if e.at_ns < sent.began_ns}
+        cancels = [call for call in _cancels(run) if call.id < sent.id]
         complete = {
             effect
             for effect, last in latest.items()
-            if last.step in done or replied.get(last.call or -1, sent.ended_ns) < sent.ended_ns
+            if last.step in done
+            or replied.get(last.call or -1, sent.ended_ns) < sent.ended_ns
+            or any(last.at_ns < c.ended_ns and last.step not in (c.value or ()) for c in cancels)
         }
         emissions = [
             e.model_copy(update={"branch": f"{e.branch} after call {sent.id}"})
@@ -114,7 +133,7 @@ def _by_input(run: TrialHistory) -> tuple[Emission, ...]:
 
 def _contested(run: TrialHistory) -> tuple[Due, ...]:
     """Either of two conflicting answers may win."""
-    others = tuple(c.args["answer"] for c in run.calls if c.role == RIVAL and c.status != "refused")
+    others = tuple(c.args["answer"] for c in _unrefused(run) if c.role == RIVAL)
     return tuple(
         due.model_copy(update={"answers": (*due.answers, *others)})
         if others and due.answers is not None
@@ -124,8 +143,8 @@ def _contested(run: TrialHistory) -> tuple[Due, ...]:
 
 
 def _main_line(run: TrialHistory) -> tuple[Call, ...]:
-    """After a fork the state has the fork's answers, which say nothing of the first branch."""
-    if not any(call.method == _FORK for call in run.calls):
+    """After a fork or a cancel the state has later answers, which say nothing of the first."""
+    if not (_cancels(run) or any(call.method == FORK for call in run.calls)):
         return run.calls
     return tuple(
         c.model_copy(update={"state": c.state.model_copy(update={"answers": {}})}) if c.state else c
@@ -150,7 +169,7 @@ def _misrouted(run: TrialHistory) -> Iterator[Judgement]:
 def _undone(run: TrialHistory) -> Iterator[Judgement]:
     """What a reply has acknowledged stays so. A caller who got none was promised nothing."""
     looks = [call for call in run.calls if call.method == "inspect" and call.state]
-    anew = [c for c in run.calls if c.method in _BEGIN_ANEW and c.status != "refused"]
+    anew = [call for call in _unrefused(run) if call.method in _BEGIN_ANEW]
     for request in _acknowledged(run):
         assert request.state
         question = request.args.get("question")
@@ -168,6 +187,17 @@ def _undone(run: TrialHistory) -> Iterator[Judgement]:
                 yield Judgement(Outcome.LOST, "an acknowledged answer vanished: it was asked again")
             elif request.state.status == "finished" and look.state.status == "parked":
                 yield Judgement(Outcome.LOST, "the run had finished, and then asked again")
+
+
+def _revived(run: TrialHistory) -> Iterator[Judgement]:
+    """Only new input follows a cancel. One that came before anything was stored leaves no run."""
+    cancelled = False
+    for call in _unrefused(run):
+        if call.method in _BEGIN_ANEW:
+            cancelled = False
+        elif cancelled and call.state and call.state.status not in ("cancelled", "unknown"):
+            yield Judgement(Outcome.LOST, "an acknowledged cancel vanished: the run went on")
+        cancelled |= call.method == CANCEL and call.status == "ok"
 
 
 def _premature(run: TrialHistory) -> Iterator[Judgement]:

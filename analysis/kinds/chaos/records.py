@@ -11,6 +11,8 @@ MOST_IN_FLIGHT = 256
 MOST_WORKERS = 64
 # The role of a client whose answer is the opposite of what the workflow calls for.
 RIVAL = "rival"
+# The methods by which an operator forks a run, and cancels one.
+FORK, CANCEL = "branch_off", "call_off"
 # The measure of a workflow that may catch errors: by run, how many were raised in it.
 MAY_CATCH = "may_catch"
 
@@ -62,6 +64,7 @@ class Taken(_Written):
     from_ns: int
     until_ns: int  # when it was healed
     missed: str = ""  # why it did not land. Otherwise the trial's `faults` have its proof.
+    refused: bool = False  # the subject turned the misbehaviour away
     in_recovery: bool = False  # the request went on with a run that had been cut short
     ends_leases: bool = False  # a live worker may rightly lose its run meanwhile
 

@@ -90,6 +90,8 @@ class Customer:
             if at_work or self.client.was_acknowledged():
                 return None
             return lambda worker: worker.start(self.run, role=Role.CLIENT)
+        if state.status == "cancelled":
+            return None if at_work else lambda worker: worker.start(self.run, role=Role.REPEAT)
         if state.status == "in_doubt":
             operable = "release" in self._stage.methods
             return self.client.release if operable and not at_work else None

@@ -17,9 +17,13 @@ _T = TypeVar("_T")
 # need. So which are on, and how often, is drawn anew after this many runs with steps.
 _RUNS_PER_MIX = 10
 _SHARE_ON = 0.6
-_FAULTS_IN_A_RUN = {1: 3.0, 2: 4.0, 3: 3.0}  # how often it is that many
-_MOST_IN_A_ROW = 4
-_AT_AN_EFFECT = 2  # how much likelier such a point is than one of the store's
+_FAULTS_IN_A_RUN = {1: 4.0, 2: 4.0, 3: 2.0}  # how often it is that many
+_SHARE_IN_A_ROW = 0.7  # of the misbehaviours that are on
+_LASTS = (0, 1, 1, 2, 1000, 1000)  # for how many later steps
+# How much likelier than others the points are from just before an effect until it is stored.
+_FROM_AN_EFFECT = (2, 3, 3, 3, 3)
+# And a wait at a request's first point, where it has read the run and has not yet written.
+_AT_THE_FIRST = 5
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,7 @@ def _steps(
 ) -> tuple[Step, ...]:
     faults = {name: weight for name, weight in mix.items() if name in FAULTS}
     others = {name: weight for name, weight in mix.items() if name in MISBEHAVIOURS}
+    refused = {name: weight for name, weight in others.items() if not MISBEHAVIOURS[name].moves_on}
     last = len(ground.points) - 1
     # An answer is where the money is, so it gets more of the steps than the input does.
     request = draw.choices(range(last + 1), [1] + [3] * last)[0]
@@ -71,23 +76,28 @@ def _steps(
             # Healed at once, it would leave the next fault nothing to overlap with.
             overlaps = left and FAULTS[name].lasts and not step.lasts
             steps.append(step.model_copy(update={"lasts": 1}) if overlaps else step)
-        if others and draw.random() < (0.15 if left else 0.6):
-            steps += _misbehaviour(draw, others, request, ground)
+        if others and draw.random() < 0.8:
+            # One that took the run on would leave the next fault no recovery.
+            steps += _misbehaviours(draw, refused if left else others, request, ground)
         request = min(last, request + (draw.random() < 0.1))
-    if others and (not steps or draw.random() < 0.3):
-        steps += _misbehaviour(draw, others, draw.randint(request, last) + 1, ground)
-    return tuple(steps)
+    if others and (not steps or draw.random() < 0.5):
+        steps += _misbehaviours(draw, others, draw.choice([request, last]) + 1, ground)
+    return tuple(
+        step.model_copy(update={"lasts": min(step.lasts, len(steps) - place)})
+        for place, step in enumerate(steps)
+    )
 
 
 def _point(draw: Random, drawn: Drawn, ground: Ground, request: int, cut_at: str) -> str:
     points = ground.points[request]
+    likelier: dict[str, float] = dict.fromkeys(points[:1], _AT_THE_FIRST) if drawn.stands else {}
+    for place, point in enumerate(map(Point.parse, points)):
+        if point.side == "before" and point.name in ground.effects:
+            likelier |= zip(points[place:], _FROM_AN_EFFECT, strict=False)
     if cut_at and draw.random() < 0.8:
         # A recovery passes its own first points, and then those from where the run was cut short.
         points = [*points[:2], *points[max(0, points.index(cut_at) - 2) :]]
-    weights = {
-        point: _AT_AN_EFFECT if Point.parse(point).name in ground.effects else 1.0
-        for point in filter(drawn.at, points)
-    }
+    weights = {point: likelier.get(point, 1.0) for point in filter(drawn.at, points)}
     return _pick(draw, weights) if weights else ""
 
 
@@ -110,16 +120,21 @@ def _fault(
         at=at,
         fault=name,
         settings=FAULTS[name].settings(draw, cell),
-        lasts=draw.choice([0, 1, 1, 2, 4]) if FAULTS[name].lasts else 0,
+        lasts=draw.choice(_LASTS) if FAULTS[name].lasts else 0,
     )
 
 
-def _misbehaviour(
+def _misbehaviours(
     draw: Random, weights: Mapping[str, float], request: int, ground: Ground
 ) -> Iterator[Step]:
-    """Several in a row: one that is refused costs little, and leaves the run as the fault did."""
+    """Many in a row. One that is refused costs little and leaves the run as the fault did, so
+    those go first."""
     end, waits = len(ground.points), draw.random() < 0.8
-    left = {n: w for n, w in weights.items() if min(MISBEHAVIOURS[n].least_request, end) <= request}
-    for _ in range(min(len(left), draw.randint(1, _MOST_IN_A_ROW))):
-        del left[name := _pick(draw, left)]
-        yield Step(request=request, after_lease=waits, send=name, host=draw.randrange(ground.hosts))
+    fitting = [name for name in weights if MISBEHAVIOURS[name].fits(request, request == end)]
+    row = [name for name in fitting if draw.random() < _SHARE_IN_A_ROW * weights[name]]
+    draw.shuffle(row)
+    for name in sorted(row or fitting[:1], key=lambda name: MISBEHAVIOURS[name].moves_on):
+        sequel = MISBEHAVIOURS[name].leads_to
+        for send in [name, sequel] if sequel in ground.names and draw.random() < 0.7 else [name]:
+            host = draw.randrange(ground.hosts)
+            yield Step(request=request, after_lease=waits, send=send, host=host)

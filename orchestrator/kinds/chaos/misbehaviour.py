@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from resumebench.analysis.history import Due, Role, State
-from resumebench.analysis.kinds.chaos.records import RIVAL
+from resumebench.analysis.history import Call, Due, Role, State
+from resumebench.analysis.kinds.chaos.records import CANCEL, FORK, RIVAL
 from resumebench.orchestrator.kinds.chaos.customer import Customer
 from resumebench.orchestrator.kinds.chaos.seats import Request
 from resumebench.orchestrator.lab import Missed, Worker
@@ -22,18 +22,34 @@ class Misbehaviour:
     told: str
     needs: str = "resume"  # the subject's method
     weight: float = 1
-    least_request: int = 1  # of the run, before which it makes no sense
+    # Whether it makes sense with that request due or unfinished, or else at the run's end.
+    fits: Callable[[int, bool], bool] = lambda request, ended: request > 0
     takes_faults: bool = True
+    moves_on: bool = False  # a sound subject may accept it for a run that was cut short
+    leads_to: str = ""  # one that is often sent next
     own_worker: bool = False  # which serves no other request meanwhile
     options: Mapping[str, Any] = field(default_factory=dict)  # of that worker
     # What follows its reply. A request that is given here is sent, and its reply awaited.
     then: Callable[[Customer], Request | None] = lambda customer: None
 
 
+def _unfinished(request: int, ended: bool) -> bool:
+    return not ended
+
+
+def _answering(request: int, ended: bool) -> bool:
+    return request > 0 and not ended
+
+
 def _asked(customer: Customer, place: int) -> State:
     if not customer.asked:
         raise Missed("no question had been asked")
     return customer.asked[place]
+
+
+def _sent(customer: Customer, method: str) -> list[Call]:
+    calls = customer.client.crew.trial.calls_of(customer.run)
+    return [call for call in calls if call.method == method]
 
 
 def _duplicate(customer: Customer) -> Request:
@@ -61,6 +77,8 @@ def _new_input(customer: Customer) -> Request:
     state = customer.state(afresh=True)
     if moving or not state or state.status in ("unknown", "finished") or state.answers:
         raise Missed("the run was not known to be unfinished")
+    if _sent(customer, CANCEL):  # an operator may have settled a call that the state never showed
+        raise Missed("the run had been cancelled")
     return lambda worker: worker.start(customer.run, role=Role.REPEAT)
 
 
@@ -75,15 +93,21 @@ def _fork(customer: Customer) -> Request:
     question = _asked(customer, 0).questions[0]
     if not (state := customer.state()) or state.status != "finished":
         raise Missed("the run had not finished")
-    return _call(customer, "branch_off", question=question, answer=_FORK)
+    return _call(customer, FORK, question=question, answer=_FORK)
 
 
 def _fork_again(customer: Customer) -> Request | None:
-    trial = customer.client.crew.trial
-    sent = [call for call in trial.calls_of(customer.run) if call.method == "branch_off"]
+    trial, sent = customer.client.crew.trial, _sent(customer, FORK)
     if sent and sent[-1].status == "ok":
         trial.expect(Due(run=customer.run, branch=_FORK, step=APPROVED_STEP, answers=(_FORK,)))
-    return _call(customer, "branch_off", **sent[-1].args) if sent else None
+    return _call(customer, FORK, **sent[-1].args) if sent else None
+
+
+def _cancel(customer: Customer) -> Request:
+    """An effect that is on its way cannot be called back, and the next run would repeat it."""
+    if customer.open_calls or _sent(customer, FORK):
+        raise Missed("the run had a request under way, or a fork")
+    return _call(customer, CANCEL)
 
 
 def _withdraw(customer: Customer) -> Request:
@@ -100,27 +124,46 @@ def _recover(customer: Customer) -> Request:
     return lambda worker: worker.recover(customer.run, role=Role.RECOVERER)
 
 
-def _deploy(change: str, told: str) -> Misbehaviour:
-    told = f"recover the run in a worker whose code {told}"
+def _answer_it(customer: Customer) -> Request | None:
+    """The question that the recovery came to, which may be one that was answered before."""
+    calls = [call for call in _sent(customer, "recover") if call.role == Role.RECOVERER]
+    if not ((state := calls[-1].state) and state.questions):
+        return None
+    return lambda worker: customer.client.answer(worker, state, role=Role.CLIENT)
+
+
+def _deploy(change: str, told: str, moves_on: bool = True) -> Misbehaviour:
     return Misbehaviour(
-        _recover, told, "change", takes_faults=False, own_worker=True, options={"change": change}
+        _recover,
+        f"recover the run, and answer what it asks, in a worker whose code {told}",
+        "change",
+        fits=_answering,
+        takes_faults=False,
+        moves_on=moves_on,
+        own_worker=True,
+        options={"change": change},
+        then=_answer_it,
     )
 
 
 MISBEHAVIOURS: dict[str, Misbehaviour] = {
-    "duplicate_answer": Misbehaviour(_duplicate, "send the latest answer again", weight=0.5),
+    "duplicate_answer": Misbehaviour(
+        _duplicate, "send the latest answer again", weight=0.5, moves_on=True
+    ),
     "conflicting_answer": Misbehaviour(_conflicting, "send the opposite of the latest answer"),
-    "late_answer": Misbehaviour(_late, "send the first answer again, without its question's id"),
+    "late_answer": Misbehaviour(
+        _late, "send the first answer again, without its question's id", moves_on=True
+    ),
     # Held up until the run has ended, it would rightly begin a second one.
     "new_input": Misbehaviour(
-        _new_input, "send the input again", "start", least_request=0, takes_faults=False
+        _new_input, "send the input again", "start", fits=_unfinished, takes_faults=False
     ),
     "fork": Misbehaviour(
         _fork,
         "fork the run at its first question, and send that fork again",
-        "branch_off",
+        FORK,
         weight=2,
-        least_request=1000,
+        fits=lambda request, ended: ended,
         takes_faults=False,
         then=_fork_again,
     ),
@@ -128,18 +171,29 @@ MISBEHAVIOURS: dict[str, Misbehaviour] = {
         lambda customer: _call(customer, "prune"),
         "prune the records of all runs that have ended",
         "prune",
-        least_request=0,
+        weight=0.3,  # it reaches every run
+        fits=lambda request, ended: True,
         takes_faults=False,
         own_worker=True,  # it reads every run, and would wait for its turn at each
+    ),
+    "run_cancelled": Misbehaviour(
+        _cancel,
+        "cancel the run, which its client will then start again",
+        CANCEL,
+        fits=_unfinished,
+        takes_faults=False,
+        moves_on=True,
+        leads_to="prune",
     ),
     "withdraw": Misbehaviour(
         _withdraw,
         "withdraw the latest answer, and send the opposite",
         "withdraw",
+        fits=_answering,
         takes_faults=False,
         then=_conflicting,
     ),
-    "node_renamed": _deploy("renamed", "has another name for the node that pays"),
+    "node_renamed": _deploy("renamed", "has another name for the node that pays", moves_on=False),
     "edges_changed": _deploy("rewired", "has other edges to the node that pays"),
     "once_added": _deploy("marked", "has its effects in once(), and calls its nodes replay-safe"),
 }

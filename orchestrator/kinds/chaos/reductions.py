@@ -1,6 +1,7 @@
 """The schedules that are a little smaller than a given one, the boldest first. Pure."""
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 from resumebench.analysis.kinds.chaos.records import Schedule, Step
@@ -39,7 +40,9 @@ def without(steps: Steps, place: int) -> Steps:
 
 
 def _fewer(steps: Steps) -> Iterator[Steps]:
-    return (without(steps, place) for place in reversed(range(len(steps))))
+    if len(steps) > 3:
+        yield reduce(without, reversed(range((len(steps) + 1) // 2, len(steps))), steps)
+    yield from (without(steps, place) for place in reversed(range(len(steps))))
 
 
 def _plainer(steps: Steps) -> Iterator[Steps]:

@@ -82,13 +82,15 @@ class _Shrinker:
         failed = [run for run in by_run(trial) if judge(run).outcome == outcome]
         failed.sort(key=lambda run: len(landed.get(run.runs[0], ())) or float("inf"))
 
-        def that_landed(run: str) -> tuple[Step, ...]:
-            kept, places = steps[run], {one.step for one in landed.get(run, ())}
+        def that_landed(run: str, or_refused: bool = True) -> tuple[Step, ...]:
+            places = {one.step for one in landed.get(run, ()) if or_refused or not one.refused}
+            kept = steps[run]
             for place in reversed(range(len(kept))):
                 kept = kept if place in places else without(kept, place)
             return kept
 
         for run in (one.runs[0] for one in failed[:_MOST_SUSPECTS]):
+            yield Schedule(runs=(that_landed(run, or_refused=False),))
             yield Schedule(runs=(that_landed(run),))
             if run in landed:
                 yield Schedule(runs=(steps[run],))

@@ -29,6 +29,7 @@ class Story:
         self._stage, self._customer = stage, Customer(stage, client)
         self._in_force: list[tuple[int, contextlib.ExitStack]] = []  # each until after that step
         self._struck_s = 0.0
+        self._held_up = False  # by a fault in force, so that it would be in vain to try again
 
     def play(self, steps: Sequence[Step]) -> bool:
         """Says whether the run came to rest: finished, or in doubt with no operator to be had."""
@@ -42,7 +43,7 @@ class Story:
                 if customer.blocked:
                     self._heal(None)
                     customer.wait_for_all()
-            if self._in_force:
+            if self._in_force and not self._held_up:
                 customer.go_on()
         finally:
             self._heal(None)
@@ -60,12 +61,14 @@ class Story:
         with contextlib.ExitStack() as due:  # so that an error in one leaves none in force
             for entry in [e for e in self._in_force if after_step is None or e[0] <= after_step]:
                 self._in_force.remove(entry)
+                self._held_up = False
                 due.enter_context(entry[1])
 
     def _take(self, number: int, step: Step) -> None:
         customer, stage = self._customer, self._stage
-        if customer.position < step.request:
+        if customer.position < step.request and not self._held_up:
             customer.go_on(step.request)
+            self._held_up = bool(self._in_force) and customer.position < step.request
         if step.after_lease:
             over_s = self._struck_s + _PAST_A_LEASE * stage.crew.cell.lease_s
             stage.aborted.wait(over_s - time.monotonic())
@@ -95,8 +98,11 @@ class Story:
             with self._seated(self._stage.seats.take(step.host, rig, **how.options)) as seat:
                 call = customer.send(request, seat)
             self._sent(step.send, call, taken)
-            if customer.reply(call) and (sequel := how.then(customer)):
-                customer.ask(sequel)
+            replies = [customer.reply(call)]
+            if replies[0] and (sequel := how.then(customer)):
+                replies.append(customer.ask(sequel, seat if how.own_worker else None))
+            if all(reply and reply.status == "refused" for reply in replies):
+                taken["refused"] = True
 
     def _sent(self, name: str, call: Pending, taken: dict[str, Any]) -> None:
         """The proof of a misbehaviour is that a worker has the request."""

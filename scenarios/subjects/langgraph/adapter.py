@@ -85,7 +85,7 @@ class LangGraph:
             values = {"done": self._finished_tasks(run)}
         if self._setup.gate == "resumegate":
             status = self._call("status", self._config(run))
-            if status.state in ("running", "interrupted", "in_doubt"):
+            if status.state in ("running", "interrupted", "in_doubt", "cancelled"):
                 unfinished: Any = status.state.replace("interrupted", "running")
                 return State(unfinished, **self._progress(values))
             # LangGraph shows no task for a node that a deploy has taken away.

@@ -117,6 +117,11 @@ class _Gated(LangGraph):
         self._config(run)
         self._call("prune", 0)
 
+    def call_off(self, run: str) -> list[str]:
+        """Cancel the run. Returns the steps whose calls stay open."""
+        self._call("cancel", config := self._config(run))
+        return [doubt.once for doubt in self._call("status", config).doubts]
+
     def change(self) -> str:
         """How this worker's code differs from the others', as after a deploy."""
         return str(self._setup.options.get("change", ""))
