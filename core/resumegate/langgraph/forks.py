@@ -7,7 +7,7 @@ sent again, completes a fork that was cut short and does nothing to one that is 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from resumegate.engine import tables
 from resumegate.engine.database import Statement
 from resumegate.engine.errors import AlreadyAnswered, UnknownTicket, WrongState
+from resumegate.engine.patience import Patience
 from resumegate.engine.refusals import refusal
 from resumegate.engine.tables import BREAKPOINT, EXPIRED, FORK, Logged
 from resumegate.langgraph.admission import admit
@@ -83,16 +84,18 @@ async def _branch_off(
 async def _next_step(
     gate: Gate, request: Request, branch: Logged, script: list[_Line]
 ) -> Request | None:
-    reading = await gate.steady_reading(request.thread_id)
-    now = reading.status()
-    log = await gate.tables.log(request.thread_id, _NO_TOKEN, branch.checkpoint_id, [])
-    left = list(script)
-    for row in log.values():
-        if row.place not in _NO_ANSWERS:
-            given = [at for at, line in enumerate(left) if _seat(line.place) == _seat(row.place)]
-            if given:
-                del left[given[0]]
-    is_ours = reading.row.thread.since in {row.token for row in log.values()}
+    patience = Patience(gate.store, gate.settings.wait_s)
+    while True:
+        reading = await gate.steady_reading(request.thread_id)
+        now = reading.status()
+        log = await gate.tables.log(request.thread_id, _NO_TOKEN, branch.checkpoint_id, [])
+        left = _not_yet_given(script, log.values())
+        is_ours = reading.row.thread.since in {row.token for row in log.values()}
+        if not (is_ours and left and reading.leased):
+            break
+        # The holder may be dead, and only a caller of the fork can give the answers that are left.
+        if not await patience.allows_another(waiting=True):
+            raise refusal("busy", "fork", request.thread_id, now)
     if is_ours and now.state in ("interrupted", "in_doubt"):
         return replace(request, kind="recover", fork="", pinned=None)
     if not left or reading.leased:
@@ -113,6 +116,16 @@ async def _next_step(
             now,
         )
     return replace(request, kind="answer", fork="", pinned=None, answers={ticket: left[0].answer})
+
+
+def _not_yet_given(script: list[_Line], log: Iterable[Logged]) -> list[_Line]:
+    left = list(script)
+    for row in log:
+        if row.place not in _NO_ANSWERS:
+            given = [at for at, line in enumerate(left) if _seat(line.place) == _seat(row.place)]
+            if given:
+                del left[given[0]]
+    return left
 
 
 def _seat(place: str) -> list[str]:

@@ -8,7 +8,7 @@ from gate_rig import KILLED, SAVERS, die, instrumented
 from gate_workflows import TWO_QUESTION_SHAPES, nested, one_node
 from langgraph.config import get_config
 
-from resumegate import AlreadyAnswered, once
+from resumegate import AlreadyAnswered, Busy, once
 
 ANSWERS = {"q1": "yes", "q2": "no"}
 
@@ -46,8 +46,9 @@ def finish(site, client, thread):
     raise AssertionError(f"stranded: {status}")
 
 
-def sweep(site, build, victim, heir, stock=False, **settings):
-    """Kill `victim` at its first point, then at its second, and so on; `heir` follows each."""
+def sweep(site, build, victim, heir, stock=False, meanwhile=None, **settings):
+    """Kill `victim` at its first point, then at its second, and so on; `heir` follows each.
+    `meanwhile` comes while the dead worker still has its lease."""
     for number in itertools.count():
         thread, points = f"t{number}", itertools.count()
 
@@ -77,6 +78,8 @@ def sweep(site, build, victim, heir, stock=False, **settings):
     assert len(threads) > 5
 
     def follow(client):
+        for thread in threads if meanwhile else ():
+            meanwhile(client, thread)
         site.expire_leases()
         return [heir(client, thread) for thread in threads]
 
@@ -141,7 +144,20 @@ def test_a_fork_survives_a_kill_anywhere(sqlite):
             assert inert.state == "finished"
         return client.state(config)
 
-    effects = sweep(sqlite, build, run_and_fork, run_and_fork, replay_safe=True)
+    def fork_too_soon(client, thread):
+        config = config_of(thread)
+        log = client.answer_log(config)
+        if any(entry.verdict == "fork" for entry in log):
+            try:
+                client.fork(config, {log[0].ticket: "forked"})
+            except Busy:
+                sqlite.mark("busy")
+            except AlreadyAnswered:
+                assert "forked" in [entry.answer for entry in client.answer_log(config)]
+
+    settings = {"meanwhile": fork_too_soon, "replay_safe": True, "wait_s": 0}
+    effects = sweep(sqlite, build, run_and_fork, run_and_fork, **settings)
+    assert (sqlite.folder / "busy").exists()
     assert effects == {thread: ["q1=forked", "q1=yes"] for thread in effects}
 
 
