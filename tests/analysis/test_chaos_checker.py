@@ -65,6 +65,25 @@ STORIES = {
         Outcome.ONCE,
         lambda s: s.start().answer(False, False, REJECTED, role="rival").look(REJECTED),
     ),
+    "a rival that was let in, and came to a doubt, wins": (
+        Outcome.ONCE,
+        lambda s: (
+            s.start()
+            .answer(False, None, None, role="rival", status="refused", error="InDoubt: pay")
+            .call("recover", REJECTED, {"pay": False})
+            .look(REJECTED)
+        ),
+    ),
+    "a rival that met a standing doubt is paid": (
+        Outcome.WRONG_ANSWER,
+        lambda s: (
+            s.start()
+            .look(State(status="in_doubt"))
+            .answer(False, None, None, role="rival", status="refused", error="InDoubt: pay")
+            .call("recover", REJECTED, {"pay": False})
+            .look(REJECTED)
+        ),
+    ),
     "new input after a stored step": (
         Outcome.ONCE,
         lambda s: s.start().start(role="repeat").answer().look(),

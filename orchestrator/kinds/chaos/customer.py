@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from resumebench.analysis.history import Call, Role, State
+from resumebench.analysis.kinds.chaos.records import FORK
 from resumebench.errors import WorkerDied
 from resumebench.orchestrator.kinds.chaos.seats import Request, Seat
 from resumebench.orchestrator.kinds.chaos.stage import Stage
@@ -12,6 +13,7 @@ from resumebench.orchestrator.workflow.client import Client
 
 _MOST_SETBACKS = 20  # in one stretch of going on: other runs' faults may hit each request
 _MOST_STAGES = 200
+_FOR_NOW = ("Busy", "LeaseLost", "InDoubt")  # refusals after which a fork may be half made
 
 
 class Customer:
@@ -95,6 +97,8 @@ class Customer:
         if state.status == "in_doubt":
             operable = "release" in self._stage.methods
             return self.client.release if operable and not at_work else None
+        if state.questions and (fork := self._half_made_fork()):
+            return lambda worker: worker.call(FORK, run=self.run, role=fork.role, **fork.args)
         if state.questions:
             return lambda worker: self.client.answer(worker, state, role=Role.CLIENT)
         return lambda worker: worker.recover(self.run, role=Role.CLIENT)
@@ -138,11 +142,16 @@ class Customer:
             call.until(lambda: call.done)  # noqa: B023
         self.blocked = False
 
+    def _half_made_fork(self) -> Call | None:
+        """Its branch asks the first question again, and the usual answer would pay again."""
+        calls = self.client.crew.trial.calls_of(self.run)
+        last = next((call for call in reversed(calls) if call.method == FORK), None)
+        cut_short = last and (last.status in ("failed", "died") or last.error.startswith(_FOR_NOW))
+        return last if cut_short else None
+
     def _saw(self, state: State) -> None:
         self._state = state
-        if state.status == "finished":
-            self.position = math.inf
-        elif state.questions:
-            if all(state.questions[0] != other.questions[0] for other in self.asked):
-                self.asked.append(state)
-            self.position = len(self.asked)
+        known = [seen.questions[0] for seen in self.asked]
+        if state.questions and state.questions[0] not in known and not self._half_made_fork():
+            self.asked.append(state)
+        self.position = math.inf if state.status == "finished" else len(self.asked)
