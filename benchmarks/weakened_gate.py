@@ -24,6 +24,8 @@ _TABLES, _EFFECTS = "engine/tables.py", "langgraph/effects.py"
 _VISIT = "langgraph/running/visit.py"
 _GUARD = '"WHERE thread_id = ? AND token = ?",\n        (*columns.values(), lease_ms'
 _RELEASE = "expires_ms = {now} WHERE thread_id = ? AND token = ?"
+# A worker that knows of its loss does not even try.
+_TRIES_TO_RELEASE = ("engine/lease.py", "if self._lost:", "if self._lost and settled is None:")
 _SWAP = '"WHERE thread_id = ? AND revision = ?"'
 _LOG = '"VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {now})"'
 _OVERWRITE = (
@@ -57,7 +59,7 @@ WEAKNESSES = {
     "lease_expiry": Weakness("two_approvals"),
     "compare_and_swap": Weakness("two_approvals", (_unguarded(_SWAP, "revision"),)),
     "fence": Weakness("two_approvals", (_unguarded(_GUARD, "token"),)),
-    "fenced_release": Weakness("two_approvals", (_unguarded(_RELEASE, "token"),), lease_s=1),
+    "fenced_release": Weakness("two_approvals", (_unguarded(_RELEASE, "token"), _TRIES_TO_RELEASE)),
     "consume_once": Weakness("two_approvals", ((_TABLES, _LOG, _LOG + _OVERWRITE),)),
     "same_answer": Weakness("two_approvals"),
     "redeliver": Weakness("two_approvals", (_FORGETS,)),

@@ -52,6 +52,12 @@ class Script:
         self.calls[-1] = self.calls[-1].model_copy(update={"value": list(still_open)})
         return self.look(CANCELLED)
 
+    def sent_early(self):
+        """The last call began before the one ahead of it had done anything."""
+        began_ns = self.calls[-2].began_ns
+        self.calls[-1] = self.calls[-1].model_copy(update={"began_ns": began_ns})
+        return self
+
     def look(self, state=FINISHED):
         return self.call("inspect", state, status="ok" if state else "failed")
 
@@ -87,6 +93,21 @@ STORIES = {
     "new input after a stored step": (
         Outcome.ONCE,
         lambda s: s.start().start(role="repeat").answer().look(),
+    ),
+    "new input that waited behind the answer": (
+        Outcome.ONCE,
+        lambda s: (
+            s.start()
+            .answer()
+            .start(role="repeat")
+            .sent_early()
+            .answer(False, False, REJECTED)
+            .look(REJECTED)
+        ),
+    ),
+    "new input that waited behind a payment that got no reply": (
+        Outcome.DUPLICATED,
+        lambda s: s.dies_paying().start(role="repeat").sent_early().answer().look(),
     ),
     "a second order after a cancel": (
         Outcome.ONCE,

@@ -63,7 +63,8 @@ def of_one_run(
 def judge_run(run: TrialHistory) -> Judgement:
     """The common checker, told what the client's misbehaviour allows, and the rules that only
     requests which overlap can break."""
-    allowed = {"emissions": _by_input(run), "dues": _contested(run), "calls": _main_line(run)}
+    emissions = _by_input(run)
+    allowed = {"emissions": emissions, "dues": _contested(run), "calls": _main_line(run, emissions)}
     if _caught_an_error(run):
         allowed["dues"] = tuple(due.model_copy(update={"required": False}) for due in run.dues)
     found = outcomes.judge(run.model_copy(update=allowed))
@@ -107,24 +108,27 @@ def _by_input(run: TrialHistory) -> tuple[Emission, ...]:
     What was in flight may not: nobody knows that it has happened. An operator who cancels
     the run gives up all but the calls that stay open."""
     emissions = list(run.emissions)
-    replied = {call.id: call.ended_ns for call in _acknowledged(run)}
+    replied = {call.id: call.ended_ns for call in run.calls if call.status == "ok"}
     for sent in _unrefused(run):
         if sent.method != "start" or sent.role != Role.REPEAT:
             continue
         states = [c.state for c in run.calls if c.state and c.id < sent.id]
         done = {step for state in states for step in state.done}
-        latest = {(e.step, e.item): e for e in emissions if e.at_ns < sent.began_ns}
+        # The input may have had to wait for its turn behind one of these.
+        ahead = {call for call, end in replied.items() if call < sent.id and end < sent.ended_ns}
+        before = [e for e in emissions if e.at_ns < sent.began_ns or e.call in ahead]
+        latest = {(e.step, e.item): e for e in before}
         cancels = [call for call in _cancels(run) if call.id < sent.id]
         complete = {
             effect
             for effect, last in latest.items()
             if last.step in done
-            or replied.get(last.call or -1, sent.ended_ns) < sent.ended_ns
+            or last.call in ahead
             or any(last.at_ns < c.ended_ns and last.step not in (c.value or ()) for c in cancels)
         }
         emissions = [
             e.model_copy(update={"branch": f"{e.branch} after call {sent.id}"})
-            if e.at_ns >= sent.began_ns and (e.step, e.item) in complete
+            if e not in before and (e.step, e.item) in complete
             else e
             for e in emissions
         ]
@@ -142,9 +146,10 @@ def _contested(run: TrialHistory) -> tuple[Due, ...]:
     )
 
 
-def _main_line(run: TrialHistory) -> tuple[Call, ...]:
-    """After a fork or a cancel the state has later answers, which say nothing of the first."""
-    if not (_cancels(run) or any(call.method == FORK for call in run.calls)):
+def _main_line(run: TrialHistory, emissions: Sequence[Emission]) -> tuple[Call, ...]:
+    """After a fork or in a second order the state has answers that say nothing of the first."""
+    answered_anew = any(e.branch and e.answer is not None for e in emissions)
+    if not (answered_anew or _cancels(run) or any(call.method == FORK for call in run.calls)):
         return run.calls
     return tuple(
         c.model_copy(update={"state": c.state.model_copy(update={"answers": {}})}) if c.state else c
