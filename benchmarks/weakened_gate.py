@@ -59,7 +59,9 @@ WEAKNESSES = {
     "lease_expiry": Weakness("two_approvals"),
     "compare_and_swap": Weakness("two_approvals", (_unguarded(_SWAP, "revision"),)),
     "fence": Weakness("two_approvals", (_unguarded(_GUARD, "token"),)),
-    "fenced_release": Weakness("two_approvals", (_unguarded(_RELEASE, "token"), _TRIES_TO_RELEASE)),
+    "fenced_release": Weakness(
+        "two_approvals", (_unguarded(_RELEASE, "token"), _TRIES_TO_RELEASE), lease_s=1
+    ),
     "consume_once": Weakness("two_approvals", ((_TABLES, _LOG, _LOG + _OVERWRITE),)),
     "same_answer": Weakness("two_approvals"),
     "redeliver": Weakness("two_approvals", (_FORGETS,)),

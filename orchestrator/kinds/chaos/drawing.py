@@ -24,8 +24,7 @@ _LASTS = (0, 1, 1, 2, 1000, 1000)  # for how many later steps
 _FROM_AN_EFFECT = (2, 3, 3, 3, 3)
 # And a wait at a request's first point, where it has read the run and has not yet written.
 _AT_THE_FIRST = 5
-_AWAY = ("freeze", "partition")  # faults from which a replaced worker comes back
-_SHARE_COMING_BACK = 0.05
+_SHARE_OVERTAKEN = 0.15
 
 
 @dataclass(frozen=True)
@@ -68,9 +67,9 @@ def _steps(
     last = len(ground.points) - 1
     # An answer is where the money is, so it gets more of the steps than the input does.
     request = draw.choices(range(last + 1), [1] + [3] * last)[0]
-    away = [name for name in _AWAY if name in ground.names]
-    if away and "stall" in ground.names and draw.random() < _SHARE_COMING_BACK:
-        return _coming_back(draw, draw.choice(away), request, ground)
+    overtaken = ground.points[request] and draw.random() < _SHARE_OVERTAKEN
+    if overtaken and (pair := _overtaken(draw, request, ground)):
+        return pair
     steps: list[Step] = []
     for left in reversed(range(_pick(draw, _FAULTS_IN_A_RUN) if faults else 0)):
         before = next((s.at for s in reversed(steps) if s.at and s.request == request), "")
@@ -93,13 +92,20 @@ def _steps(
     )
 
 
-def _coming_back(draw: Random, away: str, request: int, ground: Ground) -> tuple[Step, ...]:
-    """A worker comes back while its successor is at work. Steps drawn one by one seldom do that."""
-    steps, at = [], ""
-    for name in (away, "stall"):
-        at, host = _point(draw, FAULTS[name], ground, request, at), draw.randrange(ground.hosts)
-        steps.append(Step(request=request, host=host, at=at, fault=name, lasts=1))
-    return tuple(step for step in steps if step.at)
+def _overtaken(draw: Random, request: int, ground: Ground) -> tuple[Step, ...]:
+    """A worker goes on after others have overtaken it. Steps drawn one by one seldom do that."""
+    points = ground.points[request]
+    early, late = sorted(draw.choices(points, k=2), key=points.index)
+    pairs = [
+        [("freeze", early, 1), ("stall", late, 1)],  # while its successor is at work
+        [("partition", early, 1), ("stall", late, 1)],
+        [("kill", early, 0), ("stall", points[0], 0)],  # with a reading of a run that has moved on
+    ]
+    fitting = [pair for pair in pairs if all(name in ground.names for name, _, _ in pair)]
+    return tuple(
+        Step(request=request, host=draw.randrange(ground.hosts), at=at, fault=name, lasts=lasts)
+        for name, at, lasts in draw.choice(fitting or [[]])
+    )
 
 
 def _point(draw: Random, drawn: Drawn, ground: Ground, request: int, cut_at: str) -> str:
