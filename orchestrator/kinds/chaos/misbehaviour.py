@@ -26,6 +26,7 @@ class Misbehaviour:
     fits: Callable[[int, bool], bool] = lambda request, ended: request > 0
     takes_faults: bool = True
     moves_on: bool = False  # a sound subject may accept it for a run that was cut short
+    reaches_every_run: bool = False
     leads_to: str = ""  # one that is often sent next
     own_worker: bool = False  # which serves no other request meanwhile
     options: Mapping[str, Any] = field(default_factory=dict)  # of that worker
@@ -171,7 +172,8 @@ MISBEHAVIOURS: dict[str, Misbehaviour] = {
         lambda customer: _call(customer, "prune"),
         "prune the records of all runs that have ended",
         "prune",
-        weight=0.3,  # it reaches every run
+        weight=0.3,
+        reaches_every_run=True,
         fits=lambda request, ended: True,
         takes_faults=False,
         own_worker=True,  # it reads every run, and would wait for its turn at each

@@ -5,16 +5,17 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from resumebench.analysis.history import TrialHistory, group_by
-from resumebench.analysis.kinds.chaos.checker import by_run, judge_all
-from resumebench.analysis.kinds.chaos.records import Schedule, Shrunk, Step, schedule_of, taken_in
+from resumebench.analysis.history import TrialHistory
+from resumebench.analysis.kinds.chaos.checker import judge_all
+from resumebench.analysis.kinds.chaos.records import Schedule, Shrunk, schedule_of
 from resumebench.analysis.labels import counted
 from resumebench.analysis.outcomes import VIOLATIONS, Judgement
 from resumebench.analysis.outputs import replace_file
 from resumebench.errors import HostLost
 from resumebench.orchestrator.kinds.chaos.case import Case
 from resumebench.orchestrator.kinds.chaos.cell import SearchKeys
-from resumebench.orchestrator.kinds.chaos.reductions import smaller, with_runs, without
+from resumebench.orchestrator.kinds.chaos.guesses import guesses
+from resumebench.orchestrator.kinds.chaos.reductions import smaller
 from resumebench.orchestrator.kinds.chaos.search import follow
 from resumebench.orchestrator.kinds.chaos.sentences import sentences
 from resumebench.orchestrator.lab import Lab
@@ -23,7 +24,6 @@ from resumebench.orchestrator.lab.run_trial import TrialResult, run_trial
 _HITS, _TRIES = 2, 3  # a smaller schedule is taken if it fails in that many of that many tries
 _LAST_TRIES = 10  # of the smallest, to say how often it fails
 _SHARE_FOR_SHRINKING = 0.75  # of the time; the rest is for those
-_MOST_SUSPECTS = 3
 _INTERRUPTED = "shrinking was interrupted"
 
 
@@ -52,13 +52,14 @@ class _Shrinker:
     def __init__(self, lab: Lab, cell: SearchKeys, trial: TrialHistory, found: Judgement) -> None:
         self._lab, self._cell, self._trial, self._found = lab, cell, trial, found
         self._began_s = time.monotonic()
-        self._best = self._whole = schedule_of(trial)
+        self._best = schedule_of(trial)
         self._sample: TrialHistory | None = None
         self._tried: set[str] = set()
 
     def shrink(self) -> Iterator[Shrunk]:
         yield self._result(_INTERRUPTED)
-        candidates: Iterator[Schedule] = itertools.chain(self._guesses(), smaller(self._best))
+        first = guesses(self._trial, self._cell.judge_run, self._found.outcome)
+        candidates: Iterator[Schedule] = itertools.chain(first, smaller(self._best))
         while candidate := next(filter(self._recurs, self._in_time(candidates)), None):
             self._best, candidates = candidate, smaller(candidate)
             yield self._result(_INTERRUPTED)
@@ -71,35 +72,6 @@ class _Shrinker:
             self._say(f"replaying it, {tries} of {_LAST_TRIES}")
             hits += self._fails(self._best)
             yield self._result(ended, reproduced=hits, tries=tries)
-
-    def _guesses(self) -> Iterator[Schedule]:
-        """A run that failed, alone. Then with the runs whose faults landed while it was going."""
-        trial, whole = self._trial, self._whole
-        taken = [one for one in taken_in(trial) if not one.missed]
-        landed = group_by(taken, lambda one: one.run)
-        steps = dict(zip(trial.runs, whole.runs, strict=True))
-        outcome, judge = self._found.outcome, self._cell.judge_run
-        failed = [run for run in by_run(trial) if judge(run).outcome == outcome]
-        failed.sort(key=lambda run: len(landed.get(run.runs[0], ())) or float("inf"))
-
-        def that_landed(run: str, or_refused: bool = True) -> tuple[Step, ...]:
-            places = {one.step for one in landed.get(run, ()) if or_refused or not one.refused}
-            kept = steps[run]
-            for place in reversed(range(len(kept))):
-                kept = kept if place in places else without(kept, place)
-            return kept
-
-        for run in (one.runs[0] for one in failed[:_MOST_SUSPECTS]):
-            yield Schedule(runs=(that_landed(run, or_refused=False),))
-            yield Schedule(runs=(that_landed(run),))
-            if run in landed:
-                yield Schedule(runs=(steps[run],))
-        requests = [call for call in failed[0].calls if call.method != "inspect"]
-        from_ns, until_ns = requests[0].began_ns, max(call.ended_ns for call in requests)
-        near = {one.run for one in taken if one.from_ns <= until_ns and from_ns <= one.until_ns}
-        near.add(failed[0].runs[0])
-        yield with_runs(whole, tuple(that_landed(run) for run in trial.runs if run in near))
-        yield with_runs(whole, tuple(steps[run] for run in trial.runs if run in near))
 
     def _in_time(self, candidates: Iterator[Schedule]) -> Iterator[Schedule]:
         return itertools.takewhile(lambda _: self._has_time(_SHARE_FOR_SHRINKING), candidates)

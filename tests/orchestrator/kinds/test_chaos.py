@@ -8,15 +8,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from resumebench.analysis.history import Call, State, TrialHistory
 from resumebench.analysis.kinds.chaos.checker import by_run, judge, judge_run
 from resumebench.analysis.kinds.chaos.records import Schedule, Step, shrunk_of, taken_in
-from resumebench.analysis.outcomes import VIOLATIONS, Outcome
+from resumebench.analysis.outcomes import VIOLATIONS, Judgement, Outcome
 from resumebench.analysis.run import read_run
 from resumebench.errors import BadInput
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.kinds.chaos.case import Case, check_steps, read_case
 from resumebench.orchestrator.kinds.chaos.cell import ChaosCell
 from resumebench.orchestrator.kinds.chaos.drawing import Ground, draw_runs
+from resumebench.orchestrator.kinds.chaos.guesses import guesses
 from resumebench.orchestrator.kinds.chaos.misbehaviour import MISBEHAVIOURS
 from resumebench.orchestrator.kinds.chaos.reductions import smaller, without
 from resumebench.orchestrator.kinds.chaos.sentences import sentences
@@ -72,6 +74,29 @@ def test_what_is_drawn_can_be_told_written_read_and_made_smaller(tmp_path_factor
 def test_a_fault_ends_where_it_did_when_a_step_is_dropped():
     steps = (Step(fault="freeze", at="p", lasts=2), Step(), Step(), Step())
     assert [without(steps, place)[0].lasts for place in (1, 2, 3)] == [1, 1, 2]
+
+
+def test_another_runs_prune_is_tried_as_a_step_of_the_run_that_failed():
+    stall = Step(request=1, at="before admit", fault="stall")
+    parked, finished = State(status="parked", questions=("q",)), State(status="finished")
+    where = {"run": "failed", "method": "resume", "worker": "w", "host": "h", "status": "ok"}
+    calls = [
+        Call(id=began, began_ns=began, ended_ns=ended, state=state, **where)
+        for began, ended, state in [(0, 1, parked), (2, 9, finished), (4, 5, finished)]
+    ]
+    taken = [
+        {"run": "failed", "step": 0, "name": "stall", "from_ns": 3, "until_ns": 8},
+        {"run": "other", "step": 0, "name": "prune", "from_ns": 6, "until_ns": 7},
+    ]
+    schedule = Schedule(runs=((stall,), (Step(send="prune"),))).as_json()
+    measures = {"schedule": schedule, "taken": taken}
+    trial = TrialHistory(cell=0, rep=0, runs=["failed", "other"], calls=calls, measures=measures)
+
+    def judge_one(run):
+        return Judgement(Outcome.DUPLICATED if run.calls else Outcome.ONCE, "")
+
+    alone = (stall.model_copy(update={"lasts": 1}), Step(request=2, send="prune"))
+    assert Schedule(runs=(alone,)) in guesses(trial, judge_one, Outcome.DUPLICATED)
 
 
 def test_an_unknown_fault_is_refused_with_the_list():
@@ -152,6 +177,7 @@ def test_the_gate_keeps_each_run_of_a_shared_worker_apart(lab):
         (cut, *(Step(request=1, send=name) for name in meddling)),
         (Step(request=1, at="before admit", fault="stall"), Step(request=3, send="fork")),
         (Step(request=1, at="after pay", fault="kill"), Step(request=2, send="late_answer")),
+        (Step(request=1, at="after pay", fault="raise"), Step(request=1, send="run_cancelled")),
     )
     cell = ChaosCell(gate="resumegate", workflow="two_approvals", lease_s=0.2, timeout_s=120)
     trial = attempt(lab, cell, Schedule(in_flight=3, runs=runs)).history
