@@ -52,6 +52,13 @@ class Script:
         self.calls[-1] = self.calls[-1].model_copy(update={"value": list(still_open)})
         return self.look(CANCELLED)
 
+    def fork(self, times=1):
+        self.dues.append(Due(run=self.run, branch="fork", step="pay", answers=("fork",)))
+        for _ in range(times):
+            self.call("branch_off", FINISHED, {"pay": "fork"}, role="steward")
+            self.emissions[-1] = self.emissions[-1].model_copy(update={"branch": "fork"})
+        return self
+
     def sent_early(self):
         """The last call began before the one ahead of it had done anything."""
         began_ns = self.calls[-2].began_ns
@@ -120,6 +127,14 @@ STORIES = {
     "a second order that pays twice": (
         Outcome.DUPLICATED,
         lambda s: s.dies_paying().cancel().start(role="repeat").answer().answer().look(),
+    ),
+    "a fork after a second order": (
+        Outcome.ONCE,
+        lambda s: s.dies_paying().cancel().start(role="repeat").answer().fork().look(),
+    ),
+    "a fork that pays twice after a second order": (
+        Outcome.DUPLICATED,
+        lambda s: s.dies_paying().cancel().start(role="repeat").answer().fork(2).look(),
     ),
     "going on after a cancel": (Outcome.LOST, lambda s: s.start().cancel().answer().look()),
     "left in doubt": (Outcome.IN_DOUBT, lambda s: s.dies_paying().look(State(status="in_doubt"))),

@@ -106,8 +106,9 @@ def _cancels(run: TrialHistory) -> list[Call]:
 def _by_input(run: TrialHistory) -> tuple[Emission, ...]:
     """New input begins the workflow anew, so what was complete before it may fire once more.
     What was in flight may not: nobody knows that it has happened. An operator who cancels
-    the run gives up all but the calls that stay open."""
-    emissions = list(run.emissions)
+    the run gives up all but the calls that stay open. A fork has dues of its own."""
+    emissions = [e for e in run.emissions if not e.branch]
+    forked = [e for e in run.emissions if e.branch]
     replied = {call.id: call.ended_ns for call in run.calls if call.status == "ok"}
     for sent in _unrefused(run):
         if sent.method != "start" or sent.role != Role.REPEAT:
@@ -132,7 +133,7 @@ def _by_input(run: TrialHistory) -> tuple[Emission, ...]:
             else e
             for e in emissions
         ]
-    return tuple(emissions)
+    return tuple(sorted([*emissions, *forked], key=lambda emission: emission.at_ns))
 
 
 def _contested(run: TrialHistory) -> tuple[Due, ...]:
