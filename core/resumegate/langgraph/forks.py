@@ -179,7 +179,7 @@ async def _plan(gate: Gate, request: Request) -> tuple[str, list[_Line]]:
             script.append(_Line(row.place, answers[row.ticket], row.bound))
         elif leads_up:
             script.append(_Line(row.place, gate.tables.unpack(row.type, row.value), row.bound))
-    for ticket in answers.keys() - named.keys():
+    for ticket in answers.keys() - log.keys():  # Not `named`: a prune may have come since.
         place = saved and _place_of_unlogged(gate, saved, ticket)
         if not place:
             raise UnknownTicket(

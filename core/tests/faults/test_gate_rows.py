@@ -1,9 +1,11 @@
 """The cases that the gate exists for, each with real processes on a real store."""
 
+import itertools
 import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import gate_workflows as shapes
 import pytest
@@ -12,7 +14,16 @@ from gate_servers import wait_until
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from resumegate import AlreadyAnswered, Busy, InDoubt, InvalidState, LeaseLost, Refused, once
+from resumegate import (
+    AlreadyAnswered,
+    Busy,
+    InDoubt,
+    InvalidState,
+    LeaseLost,
+    Refused,
+    UnknownTicket,
+    once,
+)
 from resumegate.engine.lease import Lease
 
 
@@ -266,6 +277,28 @@ def test_row_16_a_fork_gets_its_own_answer_and_a_resent_one_is_inert(site, shape
     assert "paid False" in [output["log"][-1] for output in outputs if output["log"]]
     assert isinstance(site.call(flow, lambda c: c.fork(CONFIG, {ticket: False})), AlreadyAnswered)
     assert site.effects() == ["q1=True", "q1=False"]
+
+
+@pytest.mark.parametrize("reads_before", range(5))
+def test_a_fork_that_meets_a_prune_gives_its_answer_or_is_refused(sqlite, reads_before):
+    flow = shapes.one_node(paying(sqlite))
+    ticket = park(sqlite, flow)
+    sqlite.call(flow, lambda c: c.answer(ticket))
+    reads, clients = itertools.count(), []
+
+    @contextmanager
+    def around(name):
+        if clients and name == "read" and next(reads) == reads_before:
+            clients.pop().prune(0)
+        yield
+
+    def fork(client):
+        clients.append(client)
+        return client.fork(CONFIG, {ticket: False})
+
+    refused = isinstance(sqlite.call(flow, fork, around_store=around), UnknownTicket)
+    assert sqlite.effects() == (["q1=True"] if refused else ["q1=True", "q1=False"])
+    assert sqlite.call(flow, lambda c: c.state(CONFIG)) == "finished"
 
 
 class Order(BaseModel):
