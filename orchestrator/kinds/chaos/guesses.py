@@ -23,6 +23,7 @@ def guesses(trial: TrialHistory, judge: Judge, outcome: Outcome) -> Iterator[Sch
     for run in suspects[:_MOST_SUSPECTS]:
         own = landed.get(run, [])
         accepted = [one for one in own if not one.refused]
+        yield Schedule(runs=(tuple(map(_at_once, _only(steps[run], accepted))),))
         yield Schedule(runs=(_only(steps[run], accepted),))
         yield Schedule(runs=(_only(steps[run], own),))
         if own:
@@ -41,6 +42,12 @@ def _only(steps: Steps, taken: Sequence[Taken]) -> Steps:
     for place in reversed(range(len(steps))):
         steps = steps if place in places else without(steps, place)
     return steps
+
+
+def _at_once(step: Step) -> Step:
+    """How far a request gets in a grace time depends on how busy the machine is."""
+    killed = step.model_copy(update={"fault": "kill", "settings": {}})
+    return killed if step.fault == "sigterm" else step
 
 
 def _meanwhile(run: TrialHistory, taken: Sequence[Taken]) -> list[Taken]:
