@@ -176,6 +176,16 @@ def test_other_kinds_run_on_mixed_hosts(measure, docker_hosts, ssh_hosts, keys, 
     assert [cell["verdict"] for cell in summary["cells"]] == verdicts
 
 
+def test_a_search_runs_on_mixed_hosts(measure, docker_hosts, ssh_hosts):
+    keys = {"kind": "chaos", "gate": "resumegate", "faults": "kill", "lease_s": 1}
+    keys |= {"runs": 6, "total_runs": 12, "duration_s": 600, "timeout_s": 120}
+    summary = measure({"hosts": [docker_hosts[0], ssh_hosts[1]]}, backend="postgres", **keys)
+
+    (cell,), (trial,) = summary["cells"], summary["run"].history
+    assert cell["verdict"] == "held"
+    assert len({call.host for call in trial.calls if call.status == "died"}) == 2
+
+
 def test_eight_mixed_hosts_with_four_racers_each(docker_hosts, ssh_hosts, measure):
     hosts = [*docker_hosts, Container("c"), Container("d"), *ssh_hosts]
     hosts += [LocalHost("e"), LocalHost("f")]

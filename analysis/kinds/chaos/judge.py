@@ -62,7 +62,13 @@ def _row(cell: Row) -> ChaosRow:
         run_outcomes=dict(tally(checker.judge_run(run).outcome for run in runs)),
         shrunk_file=shrunk.file if shrunk else None,
     )
-    return _of_every_order(row, searched) if (searched := row.searched) else row
+    if searched := row.searched:
+        return _of_every_order(row, searched)
+    named = (name for trial in cell.valid for name in trial.measures.get("asked_for", ()))
+    untried = ", ".join(name for name in dict.fromkeys(named) if name not in row.landed)
+    if untried and row.verdict == Verdict.HELD:
+        return replace(row, verdict=Verdict.INCONCLUSIVE, evidence=f"{untried} never landed")
+    return row
 
 
 def _of_every_order(cell: ChaosRow, searched: Searched) -> ChaosRow:
@@ -107,9 +113,9 @@ def _conclusion(summary: Summary[ChaosRow]) -> str:
     sentences += [
         f"{arm_label(cell, keys)}{' is inconclusive' * (cell.verdict != Verdict.HELD)}: "
         f"{cell.evidence}."
-        for cell in [cell for cell in unbroken if cell.search == "exhaustive"][:3]
+        for cell in [c for c in unbroken if c.search != "random" or c.verdict != Verdict.HELD][:3]
     ]
-    if sound := [cell for cell in unbroken if cell.search == "random"]:
+    if sound := [cell for cell in unbroken if cell.search == "random" and cell.faults_landed]:
         runs = counted(sum(sum(cell.run_outcomes.values()) for cell in sound), "run")
         faults = counted(sum(cell.faults_landed for cell in sound), "fault")
         held = sum(cell.run_outcomes.get(Outcome.IN_DOUBT, 0) for cell in sound)

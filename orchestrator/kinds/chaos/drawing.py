@@ -17,6 +17,7 @@ _T = TypeVar("_T")
 # need. So which are on, and how often, is drawn anew after this many runs with steps.
 _RUNS_PER_MIX = 10
 _SHARE_ON = 0.6
+_ASKED_FOR = 2  # the least weight of a fault that the scenario names
 _FAULTS_IN_A_RUN = {1: 4.0, 2: 4.0, 3: 2.0}  # how often it is that many
 _SHARE_IN_A_ROW = 0.7  # of the misbehaviours that are on
 _LASTS = (0, 1, 1, 2, 1000, 1000)  # for how many later steps
@@ -35,22 +36,24 @@ class Ground:
     points: Sequence[Sequence[str]]  # of each request, in turn
     effects: Collection[str]
     hosts: int
+    asked_for: Collection[str] = ()  # by name, and so not to be rare
 
 
 def draw_runs(seed: str, cell: SearchKeys, ground: Ground) -> Iterator[tuple[Step, ...]]:
     draw = Random(seed)
     while True:
-        mix, share = _mix(draw, ground.names), cell.faulty_share * draw.uniform(0.6, 1)
+        mix, share = _mix(draw, ground), cell.faulty_share * draw.uniform(0.6, 1)
         for _ in range(_RUNS_PER_MIX):
             while draw.random() > share:
                 yield ()
             yield _steps(draw, cell, ground, mix)
 
 
-def _mix(draw: Random, names: Sequence[str]) -> dict[str, float]:
-    usual = {name: (FAULTS.get(name) or MISBEHAVIOURS[name]).weight for name in names}
+def _mix(draw: Random, ground: Ground) -> dict[str, float]:
+    usual = {name: (FAULTS.get(name) or MISBEHAVIOURS[name]).weight for name in ground.names}
+    usual |= {name: max(usual[name], _ASKED_FOR) for name in ground.asked_for}
     sure = _pick(draw, usual)
-    on = [name for name in names if draw.random() < _SHARE_ON or name == sure]
+    on = [name for name in usual if draw.random() < _SHARE_ON or name == sure]
     return {name: usual[name] * draw.uniform(0.5, 2) for name in on}
 
 

@@ -41,7 +41,8 @@ def random_search(cell: SearchKeys, crew: Crew, trial: Trial) -> None:
     named = [name for name in cell.faults.split("+") if name != EVERY_FAULT]
     every = [*(name for name, drawn in FAULTS.items() if drawn.in_all), *MISBEHAVIOURS]
     others = [name for name in every if name not in named and EVERY_FAULT in cell.faults.split("+")]
-    ground = Ground(_prepare(cell, stage, named, others), points, effects, stage.seats.hosts)
+    ground = Ground(_prepare(cell, stage, named, others), points, effects, stage.seats.hosts, named)
+    trial.measures["asked_for"] = named
     trial.measures["points"] = list(dict.fromkeys(itertools.chain(*points)))
     drawn = draw_runs(f"{trial.seed} {trial.rep}", cell, ground)
     until_s = time.monotonic() + cell.duration_s

@@ -146,6 +146,25 @@ def test_the_search_passes_a_sound_subject_and_says_what_did_not_fit(measure, fl
     )
 
 
+def test_a_rare_fault_is_drawn_often_when_it_is_named():
+    def crashes(*named):
+        ground = Ground(["kill", "postgres_crash"], POINTS, {"pay"}, 1, named)
+        runs = itertools.islice(draw_runs("seed", ChaosCell(), ground), 300)
+        return sum(any(step.fault == "postgres_crash" for step in run) for run in runs)
+
+    assert crashes() < 40 < 80 < crashes("postgres_crash")
+
+
+def test_a_search_has_not_held_against_a_named_fault_that_never_landed(measure, flawed):
+    # One run has three faults at most.
+    keys = {"total_runs": 1, "faults": "kill+freeze+stall+raise", "reps": 1, **flawed("none")}
+    found = measure(kind="chaos", **keys)
+    (cell,) = found["cells"]
+    untried = [name for name in keys["faults"].split("+") if name not in cell["landed"]]
+    assert cell["faults_landed"] and cell["verdict"] == "inconclusive"
+    assert cell["evidence"] == f"{', '.join(untried)} never landed"
+
+
 def test_the_smallest_so_far_outlives_ctrl_c_and_replays(flawed, tmp_path, cli):
     class Impatient(Watcher):
         def status(self, text):
