@@ -177,7 +177,7 @@ def test_other_kinds_run_on_mixed_hosts(measure, docker_hosts, ssh_hosts, keys, 
 
 
 def test_a_search_runs_on_mixed_hosts(measure, docker_hosts, ssh_hosts):
-    keys = {"kind": "chaos", "gate": "resumegate", "faults": "kill", "lease_s": 1}
+    keys = {"kind": "chaos", "gate": "resumegate", "faults": "kill+container_kill", "lease_s": 1}
     keys |= {"runs": 6, "total_runs": 12, "duration_s": 600, "timeout_s": 120}
     summary = measure({"hosts": [docker_hosts[0], ssh_hosts[1]]}, backend="postgres", **keys)
 

@@ -10,6 +10,7 @@ from resumebench.analysis.points import Point
 from resumebench.orchestrator.kinds.chaos.cell import SearchKeys
 from resumebench.orchestrator.kinds.chaos.misbehaviour import MISBEHAVIOURS
 from resumebench.orchestrator.kinds.chaos.table import FAULTS, Drawn
+from resumebench.scenarios.subjects.interface import RECOVERY_BEGUN
 
 _T = TypeVar("_T")
 
@@ -25,6 +26,7 @@ _LASTS = (0, 1, 1, 2, 1000, 1000)  # for how many later steps
 _FROM_AN_EFFECT = (2, 3, 3, 3, 3)
 # And a wait at a request's first point, where it has read the run and has not yet written.
 _AT_THE_FIRST = 5
+_IN_A_BULK_RECOVERY = 10  # where one error may drop many runs
 _SHARE_OVERTAKEN = 0.15
 
 
@@ -52,8 +54,8 @@ def draw_runs(seed: str, cell: SearchKeys, ground: Ground) -> Iterator[tuple[Ste
 def _mix(draw: Random, ground: Ground) -> dict[str, float]:
     usual = {name: (FAULTS.get(name) or MISBEHAVIOURS[name]).weight for name in ground.names}
     usual |= {name: max(usual[name], _ASKED_FOR) for name in ground.asked_for}
-    sure = _pick(draw, usual)
-    on = [name for name in usual if draw.random() < _SHARE_ON or name == sure]
+    sure = {_pick(draw, usual), *ground.asked_for}
+    on = [name for name in usual if draw.random() < _SHARE_ON or name in sure]
     return {name: usual[name] * draw.uniform(0.5, 2) for name in on}
 
 
@@ -114,6 +116,7 @@ def _overtaken(draw: Random, request: int, ground: Ground) -> tuple[Step, ...]:
 def _point(draw: Random, drawn: Drawn, ground: Ground, request: int, cut_at: str) -> str:
     points = ground.points[request]
     likelier: dict[str, float] = dict.fromkeys(points[:1], _AT_THE_FIRST) if drawn.stands else {}
+    likelier[RECOVERY_BEGUN] = _IN_A_BULK_RECOVERY if cut_at else 1
     for place, point in enumerate(map(Point.parse, points)):
         if point.side == "before" and point.name in ground.effects:
             likelier |= zip(points[place:], _FROM_AN_EFFECT, strict=False)

@@ -112,6 +112,10 @@ def _follow(
 ) -> None:
     crew, trial = stage.crew, stage.crew.trial
     begun: list[tuple[Client, tuple[Step, ...]]] = []
+    room = threading.Semaphore(in_flight)
+
+    def places(steps: tuple[Step, ...]) -> int:
+        return in_flight if any(s.fault and FAULTS[s.fault].takes_the_host for s in steps) else 1
 
     def begin() -> Iterator[tuple[Client, tuple[Step, ...]]]:
         said_s = time.monotonic()
@@ -121,14 +125,19 @@ def _follow(
             if time.monotonic() > said_s + _PROGRESS_S:
                 said_s = time.monotonic()
                 crew.lab.progress(f"searching: {len(begun):,} runs, {len(trial.faults):,} faults")
+            for _ in range(places(steps)):
+                room.acquire()  # every run ends in a bounded time, and gives back its own
             begun.append((Client.begin(crew, workflow), steps))
             yield begun[-1]
 
     def play(run: tuple[Client, tuple[Step, ...]]) -> None:
         client, steps = run
-        if not Story(stage, client).play(steps) or _has_failed(cell, stage, client):
-            trial.measures.setdefault("stopped_at", client.run)
-            stage.stopping.set()
+        try:
+            if not Story(stage, client).play(steps) or _has_failed(cell, stage, client):
+                trial.measures.setdefault("stopped_at", client.run)
+                stage.stopping.set()
+        finally:
+            room.release(places(steps))
 
     try:
         _in_lanes(stage, in_flight, play, begin())

@@ -76,6 +76,8 @@ class Story:
             self._misbehave(number, step)
             return
         drawn = FAULTS[step.fault]
+        if drawn.takes_the_host:
+            self._heal(None)
         with contextlib.ExitStack() as scope:
             taken = scope.enter_context(self._logged(number, step.fault, step.at))
             call = scope.enter_context(self._struck(number, step, taken))

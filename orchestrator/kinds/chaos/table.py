@@ -45,6 +45,7 @@ class Drawn:
     at: Callable[[str], bool] = lambda point: True  # the points where it can strike
     hits_operators: bool = True  # whether it can strike an operator's call too
     ends_leases: bool = False  # a live worker may rightly lose its run, as when a clock jumps
+    takes_the_host: bool = False  # with whatever other faults rely on there, so it meets none
     in_all: bool = True  # False if it is expected to break a sound subject
 
     def example(self, cell: Cell) -> Fault:
@@ -111,7 +112,11 @@ FAULTS: dict[str, Drawn] = {
     "postgres_crash": Drawn(stores.CrashStore, "crash Postgres, and start it again", weight=0.1),
     "sqlite_locked": Drawn(stores.LockStore, "hold SQLite's write lock", weight=0.1),
     "container_kill": Drawn(
-        workers.KillContainer, "kill the worker's container", weight=0.1, rig="container"
+        workers.KillContainer,
+        "kill the worker's container",
+        weight=0.1,
+        rig="container",
+        takes_the_host=True,
     ),
     "sigterm": Drawn(
         Terminate,

@@ -135,7 +135,7 @@ def test_a_flaw_that_takes_two_faults_is_shrunk_to_those_two(lab, flawed, tmp_pa
 
 
 def test_the_search_passes_a_sound_subject_and_says_what_did_not_fit(measure, flawed):
-    keys = {"runs": 4, "total_runs": 16, "duration_s": 600, **flawed("none")}
+    keys = {"runs": 4, "total_runs": 80, "duration_s": 600, **flawed("none")}
     both = measure(kind="chaos", faults=["kill+freeze+raise+new_input", "partition"], **keys)
     sound, unfit = both["cells"]
     assert (sound["verdict"], sound["shrunk_steps"]) == ("held", None)
@@ -157,7 +157,7 @@ def test_a_rare_fault_is_drawn_often_when_it_is_named():
 
 def test_a_search_has_not_held_against_a_named_fault_that_never_landed(measure, flawed):
     # One run has three faults at most.
-    keys = {"total_runs": 1, "faults": "kill+freeze+stall+raise", "reps": 1, **flawed("none")}
+    keys = {"total_runs": 1, "faults": "kill+freeze+stall+raise", "seed": 1, **flawed("none")}
     found = measure(kind="chaos", **keys)
     (cell,) = found["cells"]
     untried = [name for name in keys["faults"].split("+") if name not in cell["landed"]]
