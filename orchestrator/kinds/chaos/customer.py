@@ -132,6 +132,13 @@ class Customer:
     def is_at_rest(self) -> bool:
         return self.state() is not None and self.next_request() is None
 
+    def waits_in_vain(self) -> bool:
+        """Whether the last two recoveries each waited long for the run, and left it as it was."""
+        calls = [c for c in self.client.crew.trial.calls_of(self.run) if c.method != "inspect"]
+        states = [c.state for c in calls[-2:] if c.took_ms > 1000 * self._stage.patience_s]
+        first = states[0] if len(states) == 2 else None
+        return first is not None and first.status == "running" and first == states[1]
+
     def was_disturbed(self) -> bool:
         """Whether a fault of the whole store fell into the latest stretch of going on."""
         return self._stage.store_was_hit_since(self._stretch_ns)

@@ -49,6 +49,8 @@ class Story:
             self._heal(None)
         for _ in range(_MOST_WAITS):
             customer.wait_for_all()
+            if customer.waits_in_vain():
+                break
             customer.go_on()
             if not customer.blocked and customer.is_at_rest():
                 return True
