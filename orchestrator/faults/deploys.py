@@ -60,7 +60,8 @@ class Deploy(Terminate):
         crew, cell = site.crew, site.crew.cell
         if self.to in EDITIONS and not _has_editions(cell):
             raise Unsupported(
-                "only LangGraph's bundled graph has changed editions: give deploy_to a release"
+                "only LangGraph's bundled graph has changed editions. "
+                "Kind fault takes a release as deploy_to"
             )
         if self.to not in EDITIONS:
             crew.use_own_store()  # its migrations must not reach other trials
