@@ -34,6 +34,9 @@ class Customer:
     def open_calls(self) -> list[Pending]:
         return [call for call, _ in self._sent if not call.done]
 
+    def calls_to(self, method: str) -> list[Call]:
+        return [call for call in self.client.crew.trial.calls_of(self.run) if call.method == method]
+
     def send(self, request: Request, seat: Seat | None = None, hold_at: str = "") -> Pending:
         seat = seat or self._stage.seats.shared()
         self._sent.append((call := seat.send(request, hold_at), seat))
@@ -151,8 +154,7 @@ class Customer:
 
     def _half_made_fork(self) -> Call | None:
         """Its branch asks the first question again, and the usual answer would pay again."""
-        calls = self.client.crew.trial.calls_of(self.run)
-        last = next((call for call in reversed(calls) if call.method == FORK), None)
+        last = next(reversed(self.calls_to(FORK)), None)
         cut_short = last and (last.status in ("failed", "died") or last.error.startswith(_FOR_NOW))
         return last if cut_short else None
 

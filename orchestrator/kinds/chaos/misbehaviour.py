@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from resumebench.analysis.history import Call, Due, Role, State
+from resumebench.analysis.history import Due, Role, State
 from resumebench.analysis.kinds.chaos.records import CANCEL, FORK, RIVAL
 from resumebench.orchestrator.kinds.chaos.customer import Customer
 from resumebench.orchestrator.kinds.chaos.seats import Request
@@ -48,11 +48,6 @@ def _asked(customer: Customer, place: int) -> State:
     return customer.asked[place]
 
 
-def _sent(customer: Customer, method: str) -> list[Call]:
-    calls = customer.client.crew.trial.calls_of(customer.run)
-    return [call for call in calls if call.method == method]
-
-
 def _duplicate(customer: Customer) -> Request:
     asked = _asked(customer, -1)
     return lambda worker: customer.client.answer(worker, asked, role=Role.DUPLICATE)
@@ -78,7 +73,7 @@ def _new_input(customer: Customer) -> Request:
     state = customer.state(afresh=True)
     if moving or not state or state.status in ("unknown", "finished") or state.answers:
         raise Missed("the run was not known to be unfinished")
-    if _sent(customer, CANCEL):  # an operator may have settled a call that the state never showed
+    if customer.calls_to(CANCEL):  # an operator may have settled a call that the state never showed
         raise Missed("the run had been cancelled")
     return lambda worker: worker.start(customer.run, role=Role.REPEAT)
 
@@ -98,7 +93,7 @@ def _fork(customer: Customer) -> Request:
 
 
 def _fork_again(customer: Customer) -> Request | None:
-    trial, sent = customer.client.crew.trial, _sent(customer, FORK)
+    trial, sent = customer.client.crew.trial, customer.calls_to(FORK)
     if sent and sent[-1].status == "ok":
         trial.expect(Due(run=customer.run, branch=_FORK, step=APPROVED_STEP, answers=(_FORK,)))
     return _call(customer, FORK, **sent[-1].args) if sent else None
@@ -106,7 +101,7 @@ def _fork_again(customer: Customer) -> Request | None:
 
 def _cancel(customer: Customer) -> Request:
     """An effect that is on its way cannot be called back, and the next run would repeat it."""
-    if customer.open_calls or _sent(customer, FORK):
+    if customer.open_calls or customer.calls_to(FORK):
         raise Missed("the run had a request under way, or a fork")
     return _call(customer, CANCEL)
 
@@ -127,7 +122,7 @@ def _recover(customer: Customer) -> Request:
 
 def _answer_it(customer: Customer) -> Request | None:
     """The question that the recovery came to, which may be one that was answered before."""
-    calls = [call for call in _sent(customer, "recover") if call.role == Role.RECOVERER]
+    calls = [call for call in customer.calls_to("recover") if call.role == Role.RECOVERER]
     if not ((state := calls[-1].state) and state.questions):
         return None
     return lambda worker: customer.client.answer(worker, state, role=Role.CLIENT)
