@@ -4,15 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from resumegate.approvals import Approvals
-from resumegate.engine.calls import CallInProgress, current_call
+from resumegate.engine.calls.current import CallInProgress, current_call
 from resumegate.engine.errors import (
     AlreadyAnswered,
     Busy,
     Cancelled,
     Expired,
     InDoubt,
+    InvalidAnswer,
     InvalidState,
     LeaseLost,
+    NotPermitted,
     OtherGraph,
     Refused,
     TicketRequired,
@@ -20,13 +22,24 @@ from resumegate.engine.errors import (
     Unsupported,
     WrongState,
 )
-from resumegate.engine.lookups import Lookup
-from resumegate.engine.schema import ddl
-from resumegate.engine.status import Doubt, Event, LogEntry, Pending, Question, State, Status
+from resumegate.engine.operating.lookups import Lookup
+from resumegate.engine.status import (
+    Doubt,
+    Event,
+    LogEntry,
+    LoggedCall,
+    Pending,
+    Question,
+    State,
+    Status,
+)
+from resumegate.engine.store.schema import ddl
+from resumegate.engine.values import Pruned
 
 if TYPE_CHECKING:
     from resumegate.langgraph.app import Gated
-    from resumegate.langgraph.effects import aonce, ask, once
+    from resumegate.langgraph.asking import ask
+    from resumegate.langgraph.effects import aonce, once
     from resumegate.langgraph.gating import gated
 
 __version__ = "0.2.0"
@@ -42,12 +55,16 @@ __all__ = [
     "Expired",
     "Gated",
     "InDoubt",
+    "InvalidAnswer",
     "InvalidState",
     "LeaseLost",
     "LogEntry",
+    "LoggedCall",
     "Lookup",
+    "NotPermitted",
     "OtherGraph",
     "Pending",
+    "Pruned",
     "Question",
     "Refused",
     "State",
@@ -69,7 +86,7 @@ _NEED_LANGGRAPH = {
     "Gated": "resumegate.langgraph.app",
     "gated": "resumegate.langgraph.gating",
     "aonce": "resumegate.langgraph.effects",
-    "ask": "resumegate.langgraph.effects",
+    "ask": "resumegate.langgraph.asking",
     "once": "resumegate.langgraph.effects",
 }
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from resumegate.engine.calls import CallInProgress, in_progress
+from resumegate.engine.calls.current import CallInProgress, in_progress
 from resumegate.engine.fingerprints import key_of
 
 _made: ContextVar[list[CallInProgress] | None] = ContextVar("resumegate_made", default=None)

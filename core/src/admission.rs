@@ -10,13 +10,22 @@ pub struct Answer {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Request {
-    /// New input. It abandons a parked run, or an interrupted one whose step began no call.
+    /// New input. It abandons a parked run, or an interrupted one that has no answer to carry out
+    /// and whose step began no call.
     Start,
     /// Answers by ticket: all are taken, or none.
     Answer(Vec<Answer>),
-    /// An answer without a ticket. `superseded`: the caller named a checkpoint that is not the newest.
-    Bare { value: Value, superseded: bool },
-    /// Go on: take over an interrupted run, or pass the breakpoints of a parked one.
+    /// A sweep sends a logged answer again. If that was withdrawn meanwhile, it is no new answer.
+    Resend(Answer),
+    /// An answer without a ticket.
+    Bare {
+        value: Value,
+        /// The caller named a checkpoint that is not the newest.
+        superseded: bool,
+        /// It is a map, and so may be an answer under a mangled ticket.
+        mapping: bool,
+    },
+    /// Go on: take over an interrupted run, or give a parked one's breakpoints a bare answer.
     Continue { superseded: bool },
     /// Take over an interrupted run, and do nothing to any other.
     Recover,
@@ -43,7 +52,7 @@ pub enum Request {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Policy {
     pub lease_ms: Millis,
-    /// Take an answer without a ticket whenever exactly one question is open.
+    /// Take an answer without a ticket whenever exactly one question, or any breakpoint, is open.
     pub allow_bare: bool,
 }
 
@@ -126,7 +135,21 @@ impl Case<'_> {
         use State::*;
         let grant = match (request, self.state) {
             (Request::Answer(answers), _) => return self.answer(answers),
-            (&Request::Bare { value, superseded }, _) => return self.bare(value, superseded),
+            (Request::Resend(answer), _)
+                if self.safeguards.resend_only && self.view.accepted(answer.ticket).is_none() =>
+            {
+                return Err(Refusal::NothingToDo)
+            }
+            (&Request::Resend(answer), _) => return self.answer(&[answer]),
+            (Request::Bare { mapping: true, .. }, _) if !self.takes_bare() => {
+                return Err(Refusal::TicketRequired)
+            }
+            (
+                &Request::Bare {
+                    value, superseded, ..
+                },
+                _,
+            ) => return self.bare(value, superseded),
             (&Request::Fork(fork), _)
                 if self.safeguards.fork_once && self.view.accepted(fork).is_some() =>
             {
@@ -158,7 +181,7 @@ impl Case<'_> {
             (Request::Continue { superseded: true }, _) => return Err(Refusal::Superseded),
             (Request::Continue { .. }, Cancelled) => return Err(Refusal::Cancelled),
             (Request::Continue { .. }, Unknown | Finished) => return Ok(Decision::Observe),
-            (Request::Continue { .. }, Parked) => self.resume(self.open_breakpoints()),
+            (Request::Continue { .. }, Parked) => self.pass_breakpoints()?,
             (Request::Continue { .. }, Interrupted) => self.resume(Vec::new()),
 
             (Request::Update, Cancelled) => return Err(Refusal::Cancelled),
@@ -170,9 +193,7 @@ impl Case<'_> {
                 ..self.lease()
             },
             (Request::Fork(_), Interrupted) => return Err(Refusal::Unfinished),
-            (Request::Start, Interrupted)
-                if self.safeguards.finish_calls_first && self.view.step_has_calls =>
-            {
+            (Request::Start, Interrupted) if self.has_work_to_lose() => {
                 return Err(Refusal::Unfinished)
             }
             (Request::Start | Request::Fork(_), _) => {
@@ -183,6 +204,17 @@ impl Case<'_> {
             }
         };
         Ok(Decision::Grant(grant))
+    }
+
+    fn takes_bare(&self) -> bool {
+        self.policy.allow_bare || !self.safeguards.require_ticket
+    }
+
+    fn has_work_to_lose(&self) -> bool {
+        let (view, safeguards) = (self.view, self.safeguards);
+        let answered = view.log.iter().any(|row| row.token >= view.thread.since);
+        (safeguards.finish_calls_first && view.step_has_calls)
+            || (safeguards.finish_answer_first && answered)
     }
 
     fn answer(&self, answers: &[Answer]) -> Outcome {
@@ -214,7 +246,8 @@ impl Case<'_> {
         }
         let asked = self.view.questions();
         let is_asked = |answer: &&Answer| asked.iter().any(|q| q.ticket == answer.ticket);
-        if let Some(stray) = fresh.iter().find(|answer| !is_asked(answer)) {
+        let stray = fresh.iter().find(|answer| !is_asked(answer));
+        if let Some(stray) = stray.filter(|_| self.safeguards.known_question) {
             return Err(Refusal::UnknownTicket(stray.ticket));
         }
         let overdue = self.overdue();
@@ -235,7 +268,7 @@ impl Case<'_> {
 
     fn bare(&self, value: Value, superseded: bool) -> Outcome {
         let thread = &self.view.thread;
-        let relaxed = self.policy.allow_bare || !self.safeguards.require_ticket;
+        let relaxed = self.takes_bare();
         let open = match self.state {
             State::Running if !thread.answered => return Ok(Decision::Wait),
             State::Running => Vec::new(),
@@ -320,14 +353,22 @@ impl Case<'_> {
         grant
     }
 
-    fn open_breakpoints(&self) -> Vec<Answer> {
+    fn pass_breakpoints(&self) -> Result<Grant, Refusal> {
         let open = self.view.open_questions().into_iter();
-        open.filter(|question| question.breakpoint)
+        let passed: Vec<Answer> = open
+            .filter(|question| question.breakpoint)
             .map(|question| Answer {
                 ticket: question.ticket,
                 value: 0,
             })
-            .collect()
+            .collect();
+        let may_be_stale = self.view.thread.answered && !self.policy.allow_bare;
+        if !passed.is_empty() && may_be_stale && self.safeguards.breakpoint_ticket {
+            return Err(Refusal::TicketRequired);
+        }
+        let mut grant = self.resume(passed);
+        grant.thread.answered |= !grant.accept.is_empty();
+        Ok(grant)
     }
 
     /// Go on from the newest checkpoint.

@@ -18,13 +18,13 @@
 //! | Operation | Calls | Effect |
 //! |---|---|---|
 //! | read | [`admit`] | Reads the row first, then tasks and log, into a [`View`]. Writes nothing. |
-//! | admit | [`unchanged`] | If the row is as it was read: stores [`Grant::thread`], logs [`Grant::accept`], and for [`Request::Retry`] deletes the doubted intents, for [`Request::Resolve`] of an effect stores [`Receipt::Unseen`], for [`Request::Settle`] does either, and for [`Request::Withdraw`] deletes the answer. Otherwise the worker reads again. |
+//! | admit | [`unchanged`] | If the row is as it was read: stores [`Grant::thread`], logs [`Grant::accept`], and for [`Request::Retry`] clears the doubted intents, for [`Request::Resolve`] of an effect stores [`Receipt::Unseen`], for [`Request::Settle`] does either, and for [`Request::Withdraw`] deletes the answer. Otherwise the worker reads again. |
 //! | write | [`renew`] | Stores a task's output, a question or a checkpoint, with the renewed row. A fork's first checkpoint also logs the fork. |
 //! | heartbeat | [`renew`] | Stores the renewed row alone. |
-//! | intent | [`effect`], [`renew`] | On [`Effect::Call`], stores [`Receipt::Intent`]. The call is made after the commit. |
-//! | receipt | [`after_error`], [`renew`] | Stores [`Receipt::Done`], or what the call's error leaves. |
-//! | release | [`release`] | Ends the lease. It rides on the last write if that parks or finishes the run. |
-//! | prune | [`prune`], [`unchanged`] | Stores the returned row; deletes receipts and answers, but not forks. |
+//! | intent | [`consent`], [`trusts_key`], [`effect`], [`renew`] | On [`Effect::Call`], if the call has its [`Permit`] or needs none, stores [`Receipt::Intent`]. The call is made after the commit. |
+//! | receipt | [`stays_open`], [`renew`] | Stores [`Receipt::Done`], or what the call's error leaves. |
+//! | release | [`release`], [`after_block`] | Ends the lease. It rides on the last write if that parks or finishes the run. The block of an answer stores its [`AnswerState`] with it. |
+//! | prune | [`prune`], [`unchanged`] | Stores the returned row, and puts digests in place of the values of receipts and answers. |
 //!
 //! When [`renew`] or [`release`] returns `None` the operation stores nothing and the worker stops.
 //! A step's tasks start only once its checkpoint is stored, and the tasks that were waiting get
@@ -42,6 +42,7 @@
 
 mod admission;
 mod lease;
+mod permit;
 #[cfg(feature = "python")]
 mod python;
 mod receipt;
@@ -50,7 +51,8 @@ mod view;
 
 pub use admission::{admit, Answer, Decision, Grant, Policy, Refusal, Request};
 pub use lease::{fence, release, renew, unchanged, Ending, Phase, Thread};
-pub use receipt::{after_error, effect, prune, Effect, Failure, Others, Receipt};
+pub use permit::{after_block, consent, AnswerState, Block, Denial, Permit};
+pub use receipt::{effect, prune, stays_open, trusts_key, Call, Effect, Others, Receipt};
 pub use safeguards::Safeguards;
 pub use view::{state, Accepted, Question, State, Task, View};
 

@@ -129,9 +129,17 @@ fn request_from(kind: &str, detail: &Bound<'_, PyAny>) -> PyResult<Request> {
             let answer = |(ticket, value)| Answer { ticket, value };
             Request::Answer(pairs.into_iter().map(answer).collect())
         }
+        "resend" => {
+            let [(ticket, value)] = detail.extract::<[(Ticket, Value); 1]>()?;
+            Request::Resend(Answer { ticket, value })
+        }
         "bare" => {
-            let (value, superseded) = detail.extract()?;
-            Request::Bare { value, superseded }
+            let (value, superseded, mapping) = detail.extract()?;
+            Request::Bare {
+                value,
+                superseded,
+                mapping,
+            }
         }
         "continue" => Request::Continue {
             superseded: detail.extract()?,
@@ -258,7 +266,6 @@ fn py_release(
 fn receipt_from((state, idempotent): (String, bool)) -> PyResult<Receipt> {
     Ok(match state.as_str() {
         "open" => Receipt::Intent { idempotent },
-        "failed" => Receipt::Failed { idempotent },
         "twin" => Receipt::Twin,
         "unseen" => Receipt::Unseen,
         "done" => Receipt::Done,
@@ -269,40 +276,78 @@ fn receipt_from((state, idempotent): (String, bool)) -> PyResult<Receipt> {
 #[pyfunction(name = "effect")]
 fn py_effect(
     stored: Option<(String, bool)>,
-    idempotent: bool,
-    open: bool,
-    unseen: bool,
+    call: (bool, bool),
+    others: (bool, bool, bool),
 ) -> PyResult<&'static str> {
     let stored = stored.map(receipt_from).transpose()?;
-    Ok(
-        match effect(stored, idempotent, Others { open, unseen }, ALL) {
-            Effect::Call => "call",
-            Effect::Replay => "replay",
-            Effect::Hold => "hold",
-            Effect::Block => "block",
-            Effect::HoldAsTwin => "twin",
-        },
-    )
+    let ((idempotent, same_details), (open, inherited, unseen)) = (call, others);
+    let call = Call {
+        idempotent,
+        same_details,
+    };
+    let others = Others {
+        open,
+        inherited,
+        unseen,
+    };
+    Ok(match effect(stored, call, others, ALL) {
+        Effect::Call => "call",
+        Effect::Replay => "replay",
+        Effect::Hold => "hold",
+        Effect::Block => "block",
+        Effect::HoldAsTwin => "twin",
+        Effect::Differs => "differs",
+    })
 }
 
-#[pyfunction(name = "after_error")]
-fn py_after_error(
-    before: Option<(String, bool)>,
-    failure: &str,
-    idempotent: bool,
-) -> PyResult<Option<&'static str>> {
-    let failure = match failure {
-        "no_effect" => Failure::NoEffect,
-        "unknown" => Failure::Unknown,
-        "other" => Failure::Other,
-        other => return Err(unknown("failure", other)),
-    };
+#[pyfunction(name = "trusts_key")]
+fn py_trusts_key(age_ms: Option<Millis>, ttl_ms: Millis) -> bool {
+    trusts_key(age_ms, ttl_ms, ALL)
+}
+
+#[pyfunction(name = "stays_open")]
+fn py_stays_open(before: Option<(String, bool)>, no_effect: bool) -> PyResult<bool> {
     let before = before.map(receipt_from).transpose()?;
-    let after = after_error(before, failure, idempotent, ALL);
-    Ok(after.map(|receipt| match receipt {
-        Receipt::Failed { .. } => "failed",
-        _ => "open",
-    }))
+    Ok(stays_open(before, no_effect, ALL))
+}
+
+#[pyfunction(name = "consent")]
+fn py_consent(permits: Vec<(bool, bool, bool, bool)>) -> (&'static str, Option<usize>) {
+    let permit = |(yes, live, same_details, spent)| Permit {
+        yes,
+        live,
+        same_details,
+        spent,
+    };
+    let permits: Vec<Permit> = permits.into_iter().map(permit).collect();
+    match consent(&permits, ALL) {
+        Ok(at) => ("given", Some(at)),
+        Err(Denial::NotAsked) => ("not_asked", None),
+        Err(Denial::OtherDetails) => ("other_details", None),
+        Err(Denial::OutsideBlock) => ("outside_block", None),
+        Err(Denial::NoYes) => ("no_yes", None),
+        Err(Denial::Spent) => ("spent", None),
+    }
+}
+
+#[pyfunction(name = "after_block")]
+fn py_after_block(
+    failed: bool,
+    sender_is_told: bool,
+    acted: bool,
+    permit_unused: bool,
+) -> &'static str {
+    let block = Block {
+        failed,
+        sender_is_told,
+        acted,
+        permit_unused,
+    };
+    match after_block(block, ALL) {
+        AnswerState::Finished => "finished",
+        AnswerState::Unfinished => "unfinished",
+        AnswerState::GivenBack => "given_back",
+    }
 }
 
 #[pyfunction(name = "prune")]
@@ -314,7 +359,7 @@ fn py_prune(view: ViewRow, older_than_ms: Millis) -> PyResult<Option<ThreadRow>>
 mod _core {
     #[pymodule_export]
     use super::{
-        py_admit, py_after_error, py_effect, py_is_leased, py_prune, py_release, py_renew,
-        py_state, py_unchanged,
+        py_admit, py_after_block, py_consent, py_effect, py_is_leased, py_prune, py_release,
+        py_renew, py_state, py_stays_open, py_trusts_key, py_unchanged,
     };
 }

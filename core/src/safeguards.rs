@@ -35,7 +35,7 @@ pub struct Safeguards {
     pub prune_keeps_row: bool,
     /// A thread with an open call is not pruned.
     pub prune_spares_open_calls: bool,
-    /// A lost reply leaves its call open, even if the workflow catches the error.
+    /// An error that may have followed the effect leaves its call open, even if it is caught.
     pub keep_lost_reply: bool,
     /// While a call is open, none of its name begins under another key.
     pub block_other_keys: bool,
@@ -49,6 +49,32 @@ pub struct Safeguards {
     pub same_code: bool,
     /// An answer is not withdrawn once its task may have acted on it.
     pub withdraw_only_unused: bool,
+    /// An answer is accepted only for a question that was asked.
+    pub known_question: bool,
+    /// Continuing a run passes a breakpoint only while nothing on its thread was answered.
+    pub breakpoint_ticket: bool,
+    /// New input does not drop an answer that was accepted and not yet carried out.
+    pub finish_answer_first: bool,
+    /// A sweep sends only an answer that is still in the log.
+    pub resend_only: bool,
+    /// An idempotency key is trusted only for as long as the receiver keeps it.
+    pub key_expires: bool,
+    /// A stored call does not stand for a call with other details.
+    pub same_details: bool,
+    /// While an earlier holder's call is open, no new call begins, whatever its name.
+    pub block_after_doubt: bool,
+    /// Only a yes permits a call.
+    pub permit_needs_yes: bool,
+    /// A yes permits only the arguments that its question named.
+    pub permit_binds_details: bool,
+    /// A yes permits one call.
+    pub permit_once: bool,
+    /// A yes permits a call only in its own block.
+    pub permit_ends_with_block: bool,
+    /// A block that leaves its permit unused leaves its answer unfinished.
+    pub list_unused_permit: bool,
+    /// An answer whose sender got an error, before any call began, is not carried out later.
+    pub give_back: bool,
 }
 
 impl Safeguards {
@@ -77,5 +103,18 @@ impl Safeguards {
         safe_as_it_ran: true,
         same_code: true,
         withdraw_only_unused: true,
+        known_question: true,
+        breakpoint_ticket: true,
+        finish_answer_first: true,
+        resend_only: true,
+        key_expires: true,
+        same_details: true,
+        block_after_doubt: true,
+        permit_needs_yes: true,
+        permit_binds_details: true,
+        permit_once: true,
+        permit_ends_with_block: true,
+        list_unused_permit: true,
+        give_back: true,
     };
 }

@@ -23,8 +23,6 @@ from resumebench.scenarios.subjects.interface import (
 )
 from resumebench.scenarios.subjects.plans import Effects
 
-INPUT = "input"  # the input goes through the gate too, as the answer to a question of this id
-
 # Reads change nothing, and the others come at no fixed place in a run.
 _NOT_POINTS = frozenset({"read", "setup", "heartbeat", "refusal"})
 
@@ -83,7 +81,7 @@ class Gate:
 
 
 class Gated:
-    """Each request runs in an `answer` block, and recovery sends the unfinished answer again.
+    """Each request runs in a block of the gate's, and recovery sends an unfinished answer again.
 
     The subject's `resume` must raise Refusal for a question that is not open in its store.
     """
@@ -106,7 +104,7 @@ class Gated:
         return replace(own, documented={}, lacks=lacks)
 
     def start(self, run: str) -> State:
-        with self._answering(run, INPUT, None):
+        with self._within(run, self._approvals.turn(run)):
             state = self._subject.inspect(run)
             return self._go_on(
                 run, self._subject.start(run) if state.status == "unknown" else state
@@ -120,10 +118,11 @@ class Gated:
 
     def recover(self, run: str) -> State:
         for entry in self._approvals.unfinished(run)[:1]:
-            if entry.ticket == INPUT:
-                return self.start(run)
             return self._answer(run, entry.ticket, entry.answer)[0]
-        return self.inspect(run)
+        if (state := self.inspect(run)).status != "running":
+            return state
+        with self._within(run, self._approvals.turn(run)):
+            return self._go_on(run, self._subject.inspect(run))
 
     def inspect(self, run: str) -> State:
         held = self._approvals.status(run).state
@@ -144,7 +143,7 @@ class Gated:
     def _answer(self, run: str, question: str, answer: Any) -> tuple[State, Refusal | None]:
         """The block ends well if the question is not open: its first try may have got past it."""
         refusal = None
-        with self._answering(run, question, answer):
+        with self._within(run, self._approvals.answer(run, question, answer)):
             try:
                 state = self._subject.resume(run, question, answer)
             except Refusal as turned_away:
@@ -158,7 +157,7 @@ class Gated:
         """The gate takes no answer without its question, so the subject looks that up."""
         asked = self._subject.inspect(run).questions
         answered = [e.ticket for e in self._approvals.log(run) if e.verdict == "accepted"]
-        known = {*asked, *answered} - {INPUT}
+        known = {*asked, *answered}
         if len(known) > 1:
             raise Unsupported("with several questions, an answer has to name its own")
         if not known:
@@ -166,12 +165,12 @@ class Gated:
         return str(known.pop())
 
     @contextlib.contextmanager
-    def _answering(self, run: str, question: str, answer: Any) -> Iterator[None]:
+    def _within(self, run: str, block: Any) -> Iterator[None]:
         """Only who is not let in is refused. What the block raises later is a failure, because by
         then its answer is accepted."""
-        with _serving(run), contextlib.ExitStack() as block:
+        with _serving(run), contextlib.ExitStack() as stack:
             with _refusals():
-                block.enter_context(self._approvals.answer(run, question, answer))
+                stack.enter_context(block)
             yield
 
 

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar, cast
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
+from typing import Any, TypeVar
 
-from resumegate.approvals import operations, sweeps
-from resumegate.approvals.answers import Answering
-from resumegate.approvals.holds import Hold, enclosing
-from resumegate.approvals.lone_calls import LoneCall
-from resumegate.approvals.runs import Runs
+from resumegate.approvals import asking, calling, sweeps
+from resumegate.approvals.blocks import Block
+from resumegate.approvals.decisions import Permitted
+from resumegate.approvals.gate import Gate, Request, is_for_several
+from resumegate.approvals.holds import Wanted
 from resumegate.approvals.sweeps import Resume
-from resumegate.approvals.values import Id, as_id, as_json
-from resumegate.engine.calls import Call, Calls, refuse_async
-from resumegate.engine.errors import Unsupported
-from resumegate.engine.options import Lookups, OnEvent, actor, as_lookups
-from resumegate.engine.status import LogEntry, Status
-from resumegate.engine.tables import AroundStore
-from resumegate.engine.terms import NoEffect, Terms, error_classes
+from resumegate.approvals.values import Id, as_id
+from resumegate.engine.admission import admit
+from resumegate.engine.calls.options import CallOptions, NoEffect, predicate_of
+from resumegate.engine.events import OnEvent
+from resumegate.engine.operating import audit, listings, retention
+from resumegate.engine.questions import expiry_ms, schema_of
+from resumegate.engine.settings import Lookups, Settings, actor
+from resumegate.engine.status import LogEntry, Pending, Status
+from resumegate.engine.store.tables import AroundStore
 
 T = TypeVar("T")
 
@@ -29,10 +30,14 @@ class Approvals:
 
     Args:
         store: A SQLite file's path, a Postgres URL, or a psycopg pool, sync or async.
+        name: The application's. Those with different names share no run and no key.
         lease_s: How long a dead or frozen worker keeps its run. A live one renews.
         wait_s: How long an answer or a call waits while another worker has the run.
+        key_ttl_s: How long after its first use the receiver is trusted to know an idempotency key.
+        hung_after_s: A call that is open for longer is in `stalled()`, even if its worker lives.
+        not_binding: Fields of a call's details that may change, such as a reason in words.
         lookups: By the name of a call: how `sweep` asks its receiver about a key.
-        on_event: Is told of each admission, refusal, call and end of a block.
+        on_event: Is told of each question, admission, refusal, call and end of a block.
         around_store: Given a name, returns a context manager to enter around each transaction.
     """
 
@@ -40,25 +45,84 @@ class Approvals:
         self,
         store: str | os.PathLike[str] | Any,
         *,
+        name: str | None = None,
         lease_s: float = 30,
         wait_s: float = 30,
+        key_ttl_s: float = 3600,
+        hung_after_s: float = 600,
+        not_binding: Collection[str] = (),
         lookups: Lookups | None = None,
         on_event: OnEvent | None = None,
         around_store: AroundStore | None = None,
     ) -> None:
-        self._runs = Runs(store, lease_s, wait_s, on_event, around_store)
-        self._block = self._runs.database.block
-        self._lookups = as_lookups(lookups)
-        self._holds: dict[str, Hold] = {}
-        """For a tool that its framework runs in a thread without the block's context."""
+        name = None if name is None else as_id("name", name)
+        times = lease_s, wait_s, key_ttl_s, hung_after_s
+        settings = Settings(name, *times, not_binding, lookups or {}, on_event, around_store)
+        self._gate = Gate(store, settings)
+        self._block = self._gate.store.block
 
-    def answer(self, run_id: Id, question_id: Id, answer: Any, *, by: Any = None) -> Answering:
+    def ask(
+        self,
+        run_id: Id,
+        question_id: Id,
+        shown: Any,
+        *,
+        permits: Permitted = (),
+        answer_type: Any = bool,
+        expires_s: float | None = None,
+    ) -> None:
+        """Make a question known, before anybody is shown it. Asking the same again does nothing.
+
+        Args:
+            shown: What the person sees. `pending` and the log have it.
+            permits: The call that a yes permits, as `(name, details)`, or a list of such calls. A
+                name alone permits any details that agree with the fields of `shown`.
+            answer_type: Any answer of another type is refused, and the question stays open.
+            expires_s: After this it takes no answer, and a sweep closes it.
+        """
+        more = {"permits": permits, "answer_type": answer_type, "expires_s": expires_s}
+        self._block(self.aask(run_id, question_id, shown, **more))
+
+    async def aask(
+        self,
+        run_id: Id,
+        question_id: Id,
+        shown: Any,
+        *,
+        permits: Permitted = (),
+        answer_type: Any = bool,
+        expires_s: float | None = None,
+    ) -> None:
+        ids = as_id("run_id", run_id), as_id("question_id", question_id)
+        takes, expiry = schema_of(answer_type), expiry_ms(expires_s)
+        await asking.ask(self._gate, *ids, shown, permits, takes, expiry)
+
+    def answer(
+        self,
+        run_id: Id,
+        question_id: Id,
+        answer: Any,
+        *,
+        by: Any = None,
+        permits: Permitted | bool | None = None,
+    ) -> Block:
         """Load, resume and save the run within this block, which only one caller enters.
 
-        If the block raises or its worker dies, the same answer sent again runs it again.
+        Args:
+            answer: Or a dict of answers by question, this one among them, to give them together.
+            permits: For an answer that is neither `True` nor `False`: whether it is a yes. For an
+                edit: the call that it permits in place of the question's.
         """
-        ids = as_id("run_id", run_id), as_id("question_id", question_id)
-        return Answering(self._runs, self._holds, *ids, as_json(answer, strict=True), actor(by))
+        run, ticket = as_id("run_id", run_id), as_id("question_id", question_id)
+        others = answer if is_for_several(ticket, answer) else {}
+        answers = {as_id("question_id", each): others[each] for each in others if each != ticket}
+        kind = "resend" if sweeps.is_resending(self._gate, run, ticket) else "answer"
+        request = Request(kind, run, actor(by), {ticket: answer, **answers}, permits=permits)
+        return Block(self._gate, request)
+
+    def turn(self, run_id: Id) -> Block:
+        """The block for a new message. It permits no call that needs an approval."""
+        return Block(self._gate, Request("start", as_id("run_id", run_id), "", queues=True))
 
     def once(
         self,
@@ -67,22 +131,22 @@ class Approvals:
         call: Callable[[str], T],
         *,
         name: str = "call",
+        details: Any = None,
+        needs_approval: bool | None = None,
         idempotent: bool = False,
         identity: Any = None,
-        details: Any = None,
+        across_runs: bool = False,
         no_effect: NoEffect = None,
     ) -> T:
-        """Run `call(key)` unless this run already has. A stored result comes back as JSON has it.
+        """Run `call(key)` if a yes permits it, unless this run already has, and return its result.
 
-        A `run_id` of None means the run of the enclosing block. The rest is as for `once`.
+        A `run_id` of None means the run of the enclosing block. By default a call needs a yes
+        within the block of an answer, and wherever a question of its run has named it. The rest
+        is as for `once`.
         """
-        refuse_async(name, call)
-        terms = Terms(idempotent, identity, details, error_classes(no_effect))
-        calls, begun, scope = self._block(self._begin(run_id, call_id, name, terms))
-        if scope is None:
-            return cast(T, self._result_of(begun))
-        with scope:
-            return calls.make(begun, call)
+        options = CallOptions(idempotent, identity, details, predicate_of(no_effect), across_runs)
+        wanted = Wanted(as_id("call_id", call_id), as_id("name", name), options, needs_approval)
+        return calling.once(self._gate, _run(run_id), wanted, call)
 
     async def aonce(
         self,
@@ -91,129 +155,132 @@ class Approvals:
         call: Callable[[str], Awaitable[T] | T],
         *,
         name: str = "call",
+        details: Any = None,
+        needs_approval: bool | None = None,
         idempotent: bool = False,
         identity: Any = None,
-        details: Any = None,
+        across_runs: bool = False,
         no_effect: NoEffect = None,
     ) -> T:
-        terms = Terms(idempotent, identity, details, error_classes(no_effect))
-        calls, begun, scope = await self._begin(run_id, call_id, name, terms)
-        if scope is None:
-            return cast(T, self._result_of(begun))
-        with scope:
-            return await calls.amake(begun, call)
-
-    async def _begin(
-        self, run_id: Id | None, call_id: Id, name: str, terms: Terms
-    ) -> tuple[Calls, Call, AbstractContextManager[None] | None]:
-        """The last is the scope to make the call in, or None if it has its result."""
-        run = None if run_id is None else as_id("run_id", run_id)
-        named = as_id("call_id", call_id), as_id("name", name)
-        ours = (hold for hold in enclosing.get() if hold.runs.store == self._runs.store)
-        hold = next((each for each in ours if run in (None, each.run_id)), None)
-        if hold:
-            run = hold.run_id
-        elif run is None:
-            raise Unsupported(
-                f"once({name!r}) was called outside `with approvals.answer(...)`, or in a thread "
-                "that lacks the block's context, so the gate cannot tell its run. Resume the run "
-                "within the block, or name the run"
-            )
-        if hold is None or hold.ended_well:
-            hold = self._holds.get(run)
-        if hold:
-            call, is_new = await hold.begin(*named, terms)
-            return hold.calls, call, nullcontext() if is_new else None
-        lone, call, is_new = await LoneCall.begin(self._runs, run, *named, terms)
-        return lone.hold.calls, call, lone.under_way() if is_new else None
-
-    def _result_of(self, call: Call) -> Any:
-        assert call.before
-        return self._runs.tables.unpack(call.before.type, call.before.value)
+        options = CallOptions(idempotent, identity, details, predicate_of(no_effect), across_runs)
+        wanted = Wanted(as_id("call_id", call_id), as_id("name", name), options, needs_approval)
+        return await calling.aonce(self._gate, _run(run_id), wanted, call)
 
     def setup(self) -> None:
         """Make or upgrade the tables now. Otherwise the first call does."""
         self._block(self.asetup())
 
     async def asetup(self) -> None:
-        await self._runs.tables.set_up()
+        await self._gate.tables.set_up()
 
     def close(self) -> None:
         """Close the connections that this opened. A pool that it was given stays open."""
-        self._runs.database.close()
+        self._gate.store.close()
 
     def status(self, run_id: Id) -> Status:
-        """The run's state and doubts. `next` has the questions whose blocks are unfinished."""
+        """The run's state, questions and doubts. `next` has the answers that are unfinished."""
         return self._block(self.astatus(run_id))
 
     async def astatus(self, run_id: Id) -> Status:
-        return await operations.status(self._runs, as_id("run_id", run_id))
+        return await listings.status(self._gate, as_id("run_id", run_id))
+
+    def pending(self, limit: int = 100, *, after: Pending | str | None = None) -> list[Pending]:
+        """The open questions of all runs, oldest first. For the next page, pass the last."""
+        return self._block(self.apending(limit, after=after))
+
+    async def apending(
+        self, limit: int = 100, *, after: Pending | str | None = None
+    ) -> list[Pending]:
+        return await listings.pending(self._gate, limit, after)
 
     def stalled(self) -> dict[str, Status]:
         """The runs with an unfinished answer or a call in doubt, by id."""
         return self._block(self.astalled())
 
     async def astalled(self) -> dict[str, Status]:
-        return await operations.stalled(self._runs)
+        return await listings.stalled(self._gate)
 
     def log(self, run_id: Id) -> list[LogEntry]:
         """Who was accepted and who was refused, and what operators did, oldest first."""
         return self._block(self.alog(run_id))
 
     async def alog(self, run_id: Id) -> list[LogEntry]:
-        return await self._runs.tables.whole_log(as_id("run_id", run_id))
+        return await audit.log(self._gate, as_id("run_id", run_id))
+
+    def audit(self, run_id: Id | None = None) -> Iterator[LogEntry]:
+        """The log of one run or of all, with the calls that followed no answer too."""
+        return audit.blocking_audit(self._gate, _run(run_id))
+
+    def aaudit(self, run_id: Id | None = None) -> AsyncIterator[LogEntry]:
+        return audit.audit(self._gate, _run(run_id))
 
     def unfinished(self, run_id: Id) -> list[LogEntry]:
-        """The accepted answers whose blocks have not ended well. A `ticket` is a question's id."""
+        """The accepted answers that have not been carried out. A `ticket` is a question's id."""
         return self._block(self.aunfinished(run_id))
 
     async def aunfinished(self, run_id: Id) -> list[LogEntry]:
-        return await operations.unfinished(self._runs, as_id("run_id", run_id))
+        tickets = (await self._gate.read(as_id("run_id", run_id))).progress.unfinished
+        log = await self.alog(run_id) if tickets else []
+        return [e for e in log if e.verdict in ("accepted", "expired") and e.ticket in tickets]
 
     def resolve(self, run_id: Id, key: str, result: Any, *, by: Any = None) -> None:
         """Say that the call in doubt did happen, and what it would have returned."""
         self._block(self.aresolve(run_id, key, result, by=by))
 
     async def aresolve(self, run_id: Id, key: str, result: Any, *, by: Any = None) -> None:
-        run = as_id("run_id", run_id)
-        await operations.settle(self._runs, "resolve", run, key, result, actor(by))
+        await self._operate("resolve", run_id, by, key=key, value=result)
 
     def retry(self, run_id: Id, key: str, *, by: Any = None) -> None:
         """Say that the call in doubt had no effect, so that it may be made again."""
         self._block(self.aretry(run_id, key, by=by))
 
     async def aretry(self, run_id: Id, key: str, *, by: Any = None) -> None:
-        await operations.settle(self._runs, "retry", as_id("run_id", run_id), key, None, actor(by))
+        await self._operate("retry", run_id, by, key=key)
 
     def withdraw(self, run_id: Id, question_id: Id, *, by: Any = None) -> None:
-        """Reopen a question whose block could not use its answer, if no call has begun in it."""
+        """Reopen a question whose answer is unfinished, if no call has begun in its block."""
         self._block(self.awithdraw(run_id, question_id, by=by))
 
     async def awithdraw(self, run_id: Id, question_id: Id, *, by: Any = None) -> None:
-        ids = as_id("run_id", run_id), as_id("question_id", question_id)
-        await operations.withdraw(self._runs, *ids, actor(by))
+        await self._operate("withdraw", run_id, by, key=as_id("question_id", question_id))
 
     def cancel(self, run_id: Id, *, by: Any = None) -> None:
-        """Give up the run's unfinished answers. A worker that has one begins no further call."""
+        """Close the run's questions, and give up its answers. Its worker begins no further call."""
         self._block(self.acancel(run_id, by=by))
 
     async def acancel(self, run_id: Id, *, by: Any = None) -> None:
-        await operations.cancel(self._runs, as_id("run_id", run_id), actor(by))
+        await self._operate("cancel", run_id, by)
+
+    async def _operate(self, kind: str, run_id: Id, by: Any, **about: Any) -> None:
+        await admit(self._gate, Request(kind, as_id("run_id", run_id), actor(by), **about))
 
     def sweep(self, resume: Resume | None = None) -> dict[str, Status]:
-        """Look up doubts, and send unfinished answers again. Returns the runs that need a person.
+        """Look up doubts, close overdue questions, and send unfinished answers again.
 
-        `resume(run_id, question_id, answer)` is the application's own handler, with its block.
+        `resume(run_id, question_id, answer)` is the application's own handler, with its block. It
+        gets `False` for a question that has expired. Returns the runs that need a person.
         """
         return self._block(self.asweep(resume))
 
     async def asweep(self, resume: Resume | None = None) -> dict[str, Status]:
         """As `sweep`. A `resume` that is not async runs in a thread."""
-        return await sweeps.sweep(self._runs, self._lookups, resume)
+        return await sweeps.sweep(self._gate, resume)
 
     def prune(self, older_than_s: float, *, batch: int = 500) -> int:
-        """Drop the answers' and results' values of runs long at rest. Returns how many runs."""
+        """Drop the values of answers and calls of runs long at rest. Returns how many runs."""
         return self._block(self.aprune(older_than_s, batch=batch))
 
     async def aprune(self, older_than_s: float, *, batch: int = 500) -> int:
-        return await operations.prune(self._runs, older_than_s, batch)
+        return await retention.prune(self._gate, older_than_s, batch)
+
+    def forget(self, run_id: Id) -> None:
+        """Erase all that the gate has of a run but its ids, by which duplicates stay refused."""
+        self._block(self.aforget(run_id))
+
+    async def aforget(self, run_id: Id) -> None:
+        await retention.forget(self._gate, as_id("run_id", run_id), actor(None))
+        await self._gate.store.scrub()
+
+
+def _run(run_id: Id | None) -> str | None:
+    return None if run_id is None else as_id("run_id", run_id)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from resumegate.engine.failures import describe
+
 
 class Halt(BaseException):
     """Carries `error` out of a framework, whose handlers would show any Exception to the model as
     the tool's result. The `answer` block that it leaves raises `error` in its place."""
 
     def __init__(self, error: Exception) -> None:
-        super().__init__(f"{type(error).__name__}: {error}")
+        super().__init__(describe(error))
         self.error = error
 
 

@@ -1,125 +1,196 @@
-"""A worker's hold on a run: the calls that it makes there, and how it lets go."""
+"""A worker's hold on a run: the calls that it makes there, and the permits that they may take."""
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
-from resumegate.approvals.reading import Progress, Reading
-from resumegate.approvals.runs import Runs
-from resumegate.approvals.values import PRUNED, are_equal
-from resumegate.engine.calls import Call, Calls, Fence, doubt_of
-from resumegate.engine.errors import AlreadyAnswered, InDoubt, LeaseLost, Refused, WrongState
-from resumegate.engine.failures import describe
+from resumegate.approvals.reading import Reading
+from resumegate.engine.calls import permits
+from resumegate.engine.calls.making import Call, Calls, Fence
+from resumegate.engine.calls.notes import doubt_of
+from resumegate.engine.calls.options import CallOptions
+from resumegate.engine.calls.permits import Offer
+from resumegate.engine.errors import NotPermitted, Refused
 from resumegate.engine.fingerprints import identity_key, key_of
-from resumegate.engine.lease import Lease
-from resumegate.engine.receipts import Receipt
 from resumegate.engine.refusals import refusal
-from resumegate.engine.status import Event, Status
-from resumegate.engine.terms import Terms
+from resumegate.engine.status import Status
+from resumegate.engine.store.database import Statement
+from resumegate.engine.store.records import Logged, Receipt
+from resumegate.engine.store.tables import NO_TOKEN
+from resumegate.engine.values import Values
 
-logger = logging.getLogger("resumegate")
+if TYPE_CHECKING:
+    from resumegate.approvals.gate import Gate
 
 enclosing: ContextVar[tuple[Hold, ...]] = ContextVar("resumegate_holds", default=())
-"""The holds that the running code is within, innermost first."""
+"""The holds that the running code is within, innermost first. A task keeps those that end."""
+
+
+def enclosing_hold(gate: Gate, run_id: str | None = None) -> Hold | None:
+    """A task that has outlived its block is in none, even if another lay around that."""
+    ours = (hold for hold in enclosing.get() if hold.gate.address == gate.address)
+    hold = next((each for each in ours if run_id in (None, each.run_id)), None)
+    return hold if hold and not hold.has_ended else None
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A call that the application or an adapter wants to make."""
+
+    id: str
+    name: str
+    options: CallOptions
+    needs_approval: bool | None = None
+    """None: it does within the block of an answer, and if a question of its run has named it."""
+    framework_id: str | None = None
+    after: str | None = None
+    """The question whose answer it follows, where an adapter can tell. No other permits it."""
+    keeps_id: bool = False
+    """Whether its id is its identity even under a permit, as that of a workflow's effect is."""
+
+
+def offers_of(question_id: str, ticket: str, text: str) -> list[Offer]:
+    """The permits of a question that has no answer."""
+    return [
+        Offer(permit, f"{question_id}/{at}", ticket, None, False)
+        for at, permit in enumerate(permits.loads(text))
+    ]
+
+
+def offers_in(values: Values, rows: Sequence[Logged], *, live: bool) -> list[Offer]:
+    return [
+        replace(offer, approved=_decision(row), live=live, shown=shown)
+        for row in rows
+        for shown in [values.from_text(row.shown)]
+        for offer in offers_of(row.question or row.ticket, row.ticket, row.permits or "[]")
+    ]
+
+
+def _decision(row: Logged) -> bool | None:
+    return None if row.approved is None else bool(row.approved)
 
 
 class Hold:
+    """`answers` are those whose block this is. `place` names the block, if there is one."""
+
     def __init__(
         self,
-        runs: Runs,
+        gate: Gate,
         reading: Reading,
         fence: Fence,
-        progress: Progress,
-        question_id: str | None = None,
-        unseen: Sequence[Receipt] = (),
+        token: int,
+        place: str | None = None,
+        answers: Sequence[Logged] = (),
     ) -> None:
-        self.runs = runs
-        self.run_id = reading.run_id
-        self.question_id = question_id
-        self.ended_well: bool | None = None
-        self._progress = progress
+        self.gate, self.run_id, self.place = gate, reading.thread_id, place
+        self.has_ended = False
+        self.answers = answers
+        self.offers = offers_in(gate.values, answers, live=True)
+        self.calls = Calls(reading, reading.receipts, self)
+        self._reading, self._fence, self._token = reading, fence, token
         self._troubles: dict[str, Exception] = {}
         """By key: why the gate did not let a call begin. A framework may well swallow that."""
-        known = [*reading.receipts, *unseen]
-        # A model gives a call a new id each time, so no task is sure to come back to one.
-        self.calls = Calls(
-            runs.tables, fence, self.run_id, known, lambda _: False, runs.tell, runs.wait_s
-        )
 
-    async def begin(self, call_id: str, name: str, terms: Terms) -> tuple[Call, bool]:
-        """The call, and whether to make it. If not, `before` has its result."""
-        if self.ended_well is False:
-            raise LeaseLost(f"run {self.run_id!r}: the block that this call was made in has failed")
-        lasting = terms.identity is not None
-        key = key_of(self.run_id, name, "call", call_id)
+    async def commit(self, name: str, also: Sequence[Statement], *, called: bool) -> None:
+        if self.has_ended and name == "intent":
+            raise NotPermitted(f"run {self.run_id!r}: the block of this call has ended")
+        await self._fence.commit(name, also, called=called)
+
+    async def assure(self) -> None:
+        await self._fence.assure()
+
+    async def begin(self, wanted: Wanted) -> tuple[Call, bool]:
+        """The call, and whether to make it. If not, it has its result."""
+        options, name = wanted.options, wanted.name
+        key, lasting = key_of(self.run_id, name, "call", wanted.id), options.identity is not None
+
+        async def stored(found_by: str) -> Receipt | None:
+            """A framework may come back to a call that it made under an earlier answer."""
+            found = await self.calls.stored(found_by)
+            if found or found_by != key or call.offers is None or not self._reading.row.called:
+                return found
+            earlier = await self.gate.tables.receipts(self.run_id, "slot = ?", key)
+            return next((receipt for receipt in earlier if receipt.has_result), None)
+
         try:
-            key = identity_key(self.run_id, name, terms.identity) if lasting else key
-            intent = Receipt(
-                key, name, "", "", terms.idempotent, place=self.question_id, lasting=lasting
-            )
-            call = Call(intent, terms)
-            is_new = await self.calls.begin(call, lambda: self._stored(call, call_id))
+            key = identity_key(self.run_id, name, options.identity) if lasting else key
+            intent = Receipt(key, name, options.idempotent, place=self.place, lasting=lasting)
+            # A declined call gets a new key under a new answer, and that has a new token.
+            tasks = str(self.answers[0].token) if self.answers else None
+            call = Call(intent._replace(token=self._token, tasks=tasks), options)
+            call.offers = await self._offers_for(wanted)
+            from_schema_2 = any(not row.question for row in self.answers)
+            call.keyed_by_permit = not (lasting or wanted.keeps_id or from_schema_2)
+            is_new = await self.calls.begin(call, stored)
         except Exception as error:
-            self._troubles[key] = error
+            if not (isinstance(error, NotPermitted) and error.rejected):
+                self._troubles[key] = error
             raise
         self._troubles.pop(key, None)
         return call, is_new
 
-    async def _stored(self, call: Call, call_id: str) -> Receipt | None:
-        tables, intent = self.runs.tables, call.intent
-        for stored in await tables.receipts(self.run_id, "key = ?", intent.key):
-            which = f"run {self.run_id!r}: once({intent.name!r}) with the id {call_id!r}"
-            if stored.type == PRUNED:
-                raise AlreadyAnswered(f"{which} was made long ago, and its result is pruned")
-            before, now = doubt_of(tables, stored).details, call.terms.details
-            comparable = stored.may_have_happened and before is not None and now is not None
-            if comparable and not intent.lasting and not are_equal(before, now):
-                raise WrongState(
-                    f"{which} was made before with other details. Give each call an id of its "
-                    "own, and keep what changes between attempts out of details"
+    async def _offers_for(self, wanted: Wanted) -> list[Offer] | None:
+        """None if the call needs no approval."""
+        reading, values = self._reading, self.gate.values
+
+        def naming_it(offers: Sequence[Offer]) -> list[Offer]:
+            named = wanted.name, wanted.framework_id
+            return [o for o in offers if named[1] and (o.permit.name, o.permit.call_id) == named]
+
+        if wanted.needs_approval is False:
+            return naming_it(self.offers) or None
+        if wanted.after is not None and not self.place:
+            rows = await self.gate.tables.log(self.run_id, NO_TOKEN, (), [wanted.after])
+            await self.calls.learn_of(set(rows))
+            return offers_in(values, list(rows.values()), live=True)
+        if self.answers:
+            own = [replace(o, live=wanted.after in (None, o.ticket)) for o in self.offers]
+            # Some frameworks make a turn's calls only when its last question is answered.
+            return own if naming_it(own) else own + naming_it(self._waiting_offers())
+        rows = await self.gate.tables.log(self.run_id, 0, (), ()) if reading.row.logged else {}
+        offers = offers_in(values, list(rows.values()), live=False)
+        offers += [o for q in reading.asked for o in offers_of(q.id, q.ticket, q.permits)]
+        is_named = any(offer.permit.name == wanted.name for offer in offers)
+        return offers if wanted.needs_approval or is_named else None
+
+    def _waiting_offers(self) -> list[Offer]:
+        """Those of the run's other unfinished answers."""
+        reading = self._reading
+        others = (ticket for ticket in reading.progress.unfinished if ticket != self.place)
+        rows = [row for ticket in others for row in reading.answers_with(ticket)]
+        return offers_in(self.gate.values, rows, live=True)
+
+    def has_acted(self) -> bool:
+        own = (r for r in list(self.calls.receipts.values()) if r.place == self.place)
+        return self.calls.are_under_way() or any(receipt.may_have_happened for receipt in own)
+
+    def unused(self, offers: Sequence[Offer]) -> list[str]:
+        """The names of the approved calls that have not come to an end."""
+        due = (o for o in offers if o.approved and o.permit.name != permits.EACH_CALL)
+        return [offer.permit.name for offer in due if not self.calls.permits.is_used(offer)]
+
+    def completed_others(self) -> list[str]:
+        """The other unfinished answers whose last calls were made in this block."""
+        made_here = {r.ticket for r in list(self.calls.receipts.values()) if r.token == self._token}
+        found: list[str] = []
+        for ticket in self._reading.progress.unfinished:
+            rows = self._reading.answers_with(ticket)
+            if ticket != self.place and made_here & {row.ticket for row in rows}:
+                found += (
+                    [] if self.unused(offers_in(self.gate.values, rows, live=True)) else [ticket]
                 )
-            return stored
-        return None
+        return found
 
     def refusal(self) -> Refused | None:
         return next((each for each in self._troubles.values() if isinstance(each, Refused)), None)
 
-    def trouble(self) -> Exception | None:
+    def trouble(self) -> Any:
         """Why the work under this hold is not done, whatever its code made of that."""
-        lost = [r for r in self.calls.open_calls() if r.place == self.question_id]
-        doubts = tuple(doubt_of(self.runs.tables, r) for r in lost if r.needs_operator)
-        if self._troubles or not doubts:
+        lost = [r for r in self.calls.open_calls() if r.place == self.place and r.needs_operator]
+        if self._troubles or not lost:
             return next(iter(self._troubles.values()), None)
+        doubts = tuple(doubt_of(self.gate.values, receipt) for receipt in lost)
         return refusal("in_doubt", "answer", self.run_id, Status("in_doubt", doubts=doubts))
-
-    async def release(self, lease: Lease, error: BaseException | None) -> None:
-        """With an error, its answer stays unfinished."""
-        self.ended_well, progress = error is None, self.progress_after(error)
-        try:
-            await lease.commit("release", settled=not progress.unfinished, **progress.columns())
-        except Exception as failure:
-            self.ended_well = False
-            if error is None or isinstance(failure, LeaseLost):
-                raise
-            logger.warning("could not release run %r: %s", self.run_id, describe(failure))
-        finally:
-            lease.stop_renewing()
-            self.runs.tell(
-                Event("ended", self.run_id, "finished" if self.ended_well else "interrupted")
-            )
-
-    def progress_after(self, error: BaseException | None) -> Progress:
-        before = self._progress
-        if error is None:
-            return before.without(self.question_id)
-        troubles = self._troubles.values()
-        held = [
-            doubt.key for each in troubles if isinstance(each, InDoubt) for doubt in each.doubts
-        ]
-        return before._replace(
-            held=tuple(dict.fromkeys([*before.held, *held])),
-            error=describe(error),
-            failures=before.failures + 1,
-        )

@@ -1,119 +1,115 @@
 """A run as `Approvals` has it stored, and as the core sees it.
 
-The framework keeps the run's state, so the only steps that the gate knows are the blocks of
-answers. To the core each is a replay-safe task that waits on its question, until the block has
-ended well.
+The framework keeps the run's state, so the only steps that the gate knows are its questions. To the
+core each is a replay-safe task, which ends when the block of its answer has ended well.
 """
 
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from resumegate import _core
-from resumegate.engine.calls import doubt_of
-from resumegate.engine.fingerprints import key_of
-from resumegate.engine.receipts import Receipt
+from resumegate.approvals.questions import Question
+from resumegate.engine import reading as engine
+from resumegate.engine.questions import Asked
 from resumegate.engine.status import Status
-from resumegate.engine.tables import Logged, Tables, ThreadRow
+from resumegate.engine.store.records import Logged, Receipt
 
-if TYPE_CHECKING:
-    from resumegate._core import _Task, _View
-
-_HEAD = 1
+POSITION = 1
 """The one checkpoint that a run has, for the core."""
 
 
 class Progress(NamedTuple):
-    unfinished: tuple[str, ...] = ()
-    """The questions whose answers were accepted, and whose blocks have not ended well."""
-    held: tuple[str, ...] = ()
-    """The keys of the calls that were refused as in doubt."""
+    unfinished: Sequence[str] = ()
+    """The questions whose answers were accepted, and have not been carried out."""
+    turns: Sequence[str] = ()
+    """The block of a new message, until it has ended well."""
     error: str | None = None
     failures: int = 0
 
     @classmethod
     def loads(cls, text: str | None) -> Progress:
-        if not text:
-            return cls()
-        unfinished, held, *rest = json.loads(text)
-        return cls(tuple(unfinished), tuple(held), *rest)
+        return cls(*json.loads(text or "[]"))
 
-    def without(self, question_id: str | None) -> Progress:
-        left = tuple(each for each in self.unfinished if each != question_id)
-        return self._replace(unfinished=left) if left else Progress(held=self.held)
+    def without(self, *tickets: str) -> Progress:
+        left = [each for each in self.unfinished if each not in tickets]
+        return self._replace(unfinished=left) if left else Progress((), self.turns)
 
     def columns(self) -> dict[str, Any]:
-        return {"progress": json.dumps(self), "watch": bool(self.unfinished or self.held)}
+        return {"progress": json.dumps(self), "watch": bool(self.unfinished)}
 
 
-def ticket_of(question_id: str) -> int:
-    return int(key_of(question_id), 16)
-
-
-@dataclass
-class Reading:
-    tables: Tables
-    run_id: str
-    row: ThreadRow
-    read_at: float
+class Reading(engine.Reading):
     progress: Progress
-    log: dict[str, Logged]
-    receipts: list[Receipt]
-    """The unsettled calls, the held ones, and those of unfinished answers."""
+    asked: list[Question]
+    """The run's rows in the table of questions, and any other that the request answers."""
+    unsaved: Sequence[Receipt] = ()
+    """The calls that were made in a block which has not ended well. They count as unseen, because
+    the framework may not have saved their results."""
+
+    def take_calls(self, receipts: Sequence[Receipt]) -> None:
+        blocks, thread = [*self.progress.unfinished, *self.progress.turns], self.row.thread
+        unsaved = {
+            receipt.key: receipt._replace(state="unseen")
+            for receipt in receipts
+            if receipt.state == "done" and receipt.place in blocks
+            if not (self.leased and receipt.token == thread.token)
+        }
+        self.unsaved = list(unsaved.values())
+        self.receipts = [unsaved.get(receipt.key, receipt) for receipt in receipts]
+
+    def lay_out(self) -> None:
+        """Make the tasks, once all is read."""
+        waiting = [each for each in self.asked if not (each.answered or each.ticket in self.log)]
+        self.tasks = [engine.Task(waits_on=[question]) for question in waiting] + [
+            engine.Task(
+                waits_on=[Asked(ticket=ticket, asked_ms=0)],
+                receipts=[receipt for receipt in self.receipts if receipt.place == ticket],
+            )
+            for ticket in self.progress.unfinished
+        ]
+        self.position = POSITION if self.row.thread.revision or self.tasks else None
+        if waiting:  # A cancel closes the questions that it finds, so these have come since.
+            self.row = self.row._replace(thread=self.row.thread._replace(cancelled_at=None))
+
+    def answers_with(self, ticket: str) -> list[Logged]:
+        """An answer, and those that were sent together with it."""
+        return [row for row in self.log.values() if ticket in (row.ticket, row.checkpoint_id)]
 
     @property
-    def leased(self) -> bool:
-        return _core.is_leased(self.row.thread, self.row.now_ms)
+    def stop(self) -> engine.Stop:
+        return engine.Stop(self.progress.error, self.progress.failures)
 
-    def calls_of(self, question_id: str) -> list[Receipt]:
-        return [receipt for receipt in self.receipts if receipt.place == question_id]
+    def token_of(self, logged: Logged) -> int:
+        return self.row.thread.token * (logged.ticket in self.progress.unfinished)
 
-    def doubts(self) -> list[Receipt]:
-        def is_held(receipt: Receipt) -> bool:
-            return receipt.place in self.progress.unfinished or receipt.key in self.progress.held
+    def is_blocked(self) -> bool:
+        return any(receipt.state == "twin" for receipt in self.receipts)
 
-        return [r for r in self.receipts if r.state == "open" or (r.needs_operator and is_held(r))]
+    def left_open(self) -> list[Receipt]:
+        """A framework may never come back to a call, so an idempotent one is listed too."""
+        return [receipt for receipt in self.receipts if receipt.state in ("open", "twin")]
 
-    def view(self, asking: str | None = None, differs: bool = False) -> _View:
-        """`asking` is the question that is being answered, and `differs` compares the answers."""
-        thread, questions = self.row.thread, self.progress.unfinished
-        if asking is not None and asking not in self.log:
-            # The gate learns of a question by its answer. It also ends a cancellation.
-            thread, questions = thread._replace(cancelled_at=None), (*questions, asking)
-        # A finished answer gets a token older than any stretch of work, so it takes nothing over.
-        log = [
-            (ticket_of(each), int(differs and each == asking), logged.token * (each in questions))
-            for each, logged in self.log.items()
-        ]
-        head = _HEAD if thread.revision or questions else None
-        open_calls = sum(receipt.state == "open" for receipt in self.receipts)
-        tasks = list(map(self._task, questions))
-        return self.row.now_ms, thread, head, tasks, log, open_calls, False, False, False
+    def _renamed(self) -> list[Question]:
+        waiting = self.open_questions()
+        return [q for q in self.asked if q in waiting and q.framework_id not in (None, q.ticket)]
 
-    def view_of_lease(self) -> _View:
-        """For a call outside any block, which only its own receipts can hold up."""
-        thread = self.row.thread._replace(cancelled_at=None)
-        return self.row.now_ms, thread, _HEAD, [], [], 0, False, False, False
+    def is_stalled(self) -> bool:
+        return super().is_stalled() or bool(self._renamed())
 
-    def _task(self, question_id: str) -> _Task:
-        calls = self.calls_of(question_id)
-        held = sum(call.needs_operator for call in calls)
-        acted = any(call.may_have_happened for call in calls)
-        return [(ticket_of(question_id), False, None)], False, True, True, held, bool(calls), acted
+    def remark(self) -> str | None:
+        for question in self._renamed():
+            return (
+                f"the framework has asked again under the id {question.framework_id!r}, so a late "
+                f"answer to the first question could pass for this one's. Answer it as "
+                f"{question.ticket!r}"
+            )
+        return None
 
     def status(self) -> Status:
-        state: Any = _core.state(self.view())[0]
-        if state == "running":
-            left_ms = self.row.thread.expires_ms - self.row.now_ms
-            return Status(state, lease_left_s=left_ms / 1000)
-        doubts = self.doubts()
-        if doubts and state == "finished":
-            state = "in_doubt"  # Its calls may be all that the gate knows of this run.
-        return Status(
-            state,
-            doubts=tuple(doubt_of(self.tables, receipt) for receipt in doubts),
-            next=self.progress.unfinished,
-            error=self.progress.error,
-        )
+        status = replace(super().status(), next=tuple(self.progress.unfinished))
+        # Its calls may be all that the gate knows of this run.
+        is_held = status.doubts and status.state == "finished"
+        return replace(status, state="in_doubt") if is_held else status

@@ -1,60 +1,52 @@
-"""`sweep`: all that can be done for stopped runs without a person. Several may run at once."""
+"""A sweep of `Approvals`, which has the application's own handler send each answer again."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any
 
-from resumegate.approvals import operations
-from resumegate.approvals.runs import Runs
-from resumegate.engine.database import call_users
+from resumegate.approvals.gate import Gate, Request
+from resumegate.approvals.reading import Reading
+from resumegate.engine.admission import admit
 from resumegate.engine.errors import WrongState
-from resumegate.engine.lookups import Lookup
+from resumegate.engine.operating import sweeps
 from resumegate.engine.status import Status
-from resumegate.engine.sweeping import is_resting, noting
+from resumegate.engine.store.database import call_users
 
 Resume = Callable[[str, str, Any], object]
 """Given a run's id, a question's id and its answer, it opens the block of that answer."""
 
-
-async def sweep(
-    runs: Runs, lookups: Mapping[str, Lookup], resume: Resume | None
-) -> dict[str, Status]:
-    left = {}
-    for run_id in await operations.stalled(runs):
-        errors: list[str] = []
-        with noting(errors, run_id):
-            await _look_up(runs, lookups, run_id, errors)
-            if resume:
-                await _resend(runs, resume, run_id, errors)
-        if operations.is_stalled(status := await operations.status(runs, run_id)):
-            left[run_id] = replace(status, error=errors[-1] if errors else status.error)
-    return left
+_resending: list[tuple[Any, str, str]] = []
 
 
-async def _look_up(
-    runs: Runs, lookups: Mapping[str, Lookup], run_id: str, errors: list[str]
-) -> None:
-    reading = await runs.steady_reading(run_id)
-    token = reading.row.thread.token
-    for doubt in reading.doubts():
-        if doubt.name in lookups and doubt.may_have_happened:
-            with noting(errors, run_id):
-                kind, result = await lookups[doubt.name].verdict(doubt.key, reading.row)
-                if kind:
-                    await operations.settle(runs, kind, run_id, doubt.key, result, "lookup", token)
-                    token += 1
+def is_resending(gate: Gate, run_id: str, ticket: str) -> bool:
+    """Not by a context variable, since a handler may hand its work to another thread."""
+    return (gate.address, run_id, ticket) in _resending
 
 
-async def _resend(runs: Runs, resume: Resume, run_id: str, errors: list[str]) -> None:
-    reading = await runs.steady_reading(run_id)
-    if reading.status().state != "interrupted" or is_resting(
-        reading.row, reading.progress.failures
-    ):
-        return
-    for entry in await operations.unfinished(runs, run_id):
-        with noting(errors, run_id):
-            await call_users(resume, run_id, entry.ticket, entry.answer)
-            if (await runs.tables.thread(run_id)).thread.token == reading.row.thread.token:
-                raise WrongState(f"run {run_id!r}: resume did not enter `approvals.answer(...)`")
+async def sweep(gate: Gate, resume: Resume | None) -> dict[str, Status]:
+    async def move_on(reading: Reading) -> None:
+        run_id, failure = reading.thread_id, None
+        if reading.is_overdue():
+            await admit(gate, Request("expire", run_id, "expiry", goes_on=bool(resume)))
+            reading = await gate.steady_reading(run_id)
+        for ticket in reading.progress.unfinished if resume else ():
+            try:
+                await resend(reading, ticket)
+            except Exception as error:
+                failure = error
+        if failure:
+            raise failure
+
+    async def resend(reading: Reading, ticket: str) -> None:
+        assert resume
+        run_id, logged = reading.thread_id, reading.log[ticket]
+        _resending.append(mark := (gate.address, run_id, ticket))
+        try:
+            await call_users(resume, run_id, ticket, gate.values.restore(logged.type, logged.value))
+        finally:
+            _resending.remove(mark)
+        if (await gate.tables.thread(run_id)).thread.token == reading.row.thread.token:
+            raise WrongState(f"run {run_id!r}: resume did not enter `approvals.answer(...)`")
+
+    return await sweeps.sweep(gate, move_on)

@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from resumegate import __version__
-from resumegate.engine.schema import VERSION
+from resumegate.engine.store.schema import VERSION
 
 APP_HELP = (
     "MODULE:NAME or FILE.py:NAME of an Approvals, of a graph, or of a function or context "

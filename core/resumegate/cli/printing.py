@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from resumegate import LogEntry, Pending, Question, Status
-from resumegate.engine.schema import VERSION
+from resumegate.engine.store.schema import VERSION
 
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 

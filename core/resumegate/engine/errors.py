@@ -7,6 +7,11 @@ from typing import Any
 from resumegate.engine.status import Doubt, State, Status
 
 
+def upgrade_step(title: str) -> str:
+    """Ends a message that a program for an earlier release may get."""
+    return f' (see "{title}" in CHANGELOG.md)'
+
+
 # A RuntimeError, because LangGraph's default retry policy does not retry those.
 class Refused(RuntimeError):
     """The gate said no. `status` is the run as the gate saw it, if it looked."""
@@ -33,6 +38,18 @@ class AlreadyAnswered(Refused):
 
 class Expired(Refused):
     """The question's time ran out. A late answer gets this, and so does the `ask` that asked."""
+
+
+class InvalidAnswer(Refused):
+    """The answer is not of the type that its question takes. The question is still open."""
+
+
+class NotPermitted(Refused):
+    """No yes permits this call, so it was not made. `rejected`: its question got a no."""
+
+    def __init__(self, message: str, status: Status | None = None, rejected: bool = False) -> None:
+        super().__init__(message, status)
+        self.rejected = rejected
 
 
 class UnknownTicket(Refused):

@@ -1,47 +1,20 @@
-"""What an error says about the call that raised it, and how it is shown."""
+"""What the gate keeps of an error: its class and its place. Its text may hold a secret."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+import sysconfig
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
-# By the name of any base class, so that no HTTP client has to be imported. This covers the standard
-# library, httpx, requests, urllib3, aiohttp, botocore and the SDKs that wrap them.
-_LOST_REPLY = re.compile(
-    "Timeout|TimedOut|DeadlineExceeded|Connect(ion)?(Error|Closed)|Disconnected|TransportError"
-    "|NetworkError|ProtocolError|SSLError|IncompleteRead|BadStatusLine|ChunkedEncodingError"
-    "|ClientPayloadError"
-)
-_GATEWAY_LOST_IT = (502, 504)
+from resumegate.engine.errors import InvalidState, Refused, Unsupported
+
 _PASSWORD = re.compile(r"(://[^:/@\s]*:)[^@\s]*(?=@)|(password\s*=\s*)('[^']*'|\S+)", re.IGNORECASE)
-_LONGEST_TEXT = 500
-
-
-def is_lost_reply(error: BaseException, unrelated: BaseException | None = None) -> bool:
-    """`unrelated` was being handled before the call began, and so is no cause of its error."""
-    return any(
-        any(_LOST_REPLY.search(base.__name__) for base in type(cause).__mro__)
-        or _http_status(cause) in _GATEWAY_LOST_IT
-        for cause in _causes(error, {id(unrelated)} - {id(error)})
-    )
-
-
-def _causes(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:
-    if not isinstance(error, BaseException) or id(error) in seen:
-        return
-    seen.add(id(error))
-    yield error
-    grouped = getattr(error, "exceptions", ())
-    for cause in (error.__cause__, error.__context__, *(grouped if type(grouped) is tuple else ())):
-        yield from _causes(cause, seen)
-
-
-def _http_status(error: BaseException) -> object:
-    holders = error, getattr(error, "response", None)
-    names = "status_code", "http_status", "status"
-    found = (getattr(holder, name, None) for holder in holders for name in names)
-    return next((status for status in found if isinstance(status, int)), None)
+_LIBRARIES = (str(Path(__file__).parents[1]), *map(sysconfig.get_path, ("stdlib", "purelib")))
+_LONGEST_TEXT = 800
+_NOT_STORED = "(the gate stores no text of an error)"
 
 
 def without_passwords(text: str) -> str:
@@ -49,24 +22,38 @@ def without_passwords(text: str) -> str:
 
 
 def describe(error: BaseException) -> str:
-    text = f"{type(error).__name__}: {error}".removesuffix(": ")
-    return without_passwords(text)[:_LONGEST_TEXT].encode(errors="replace").decode()
+    """The gate's own messages quote no value, and are kept. `InvalidState` quotes a validator."""
+    name = type(error).__name__
+    if isinstance(error, (Refused, Unsupported)) and not isinstance(error, InvalidState):
+        return f"{name}: {error}"[:_LONGEST_TEXT].encode(errors="replace").decode()
+    frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    users = [frame for frame in frames if not frame[0].co_filename.startswith(_LIBRARIES)]
+    for code, line in (users or frames)[-1:]:
+        return f"{name} at {Path(code.co_filename).name}:{line} in {code.co_name}"
+    return name
 
 
 def outline(error: BaseException) -> list[Any]:
-    """Enough of an error to raise it again: its class, its message and its plain attributes."""
-    plain = {k: v for k, v in vars(error).items() if isinstance(v, (str, int, float, type(None)))}
-    return [type(error).__qualname__, str(error), plain]
+    """Enough of an error for a node to take the same branch: its class, numbers and codes."""
+    plain = {
+        name: _NOT_STORED if isinstance(value, str) and not name.endswith("code") else value
+        for name, value in vars(error).items()
+        if isinstance(value, (str, int, float, type(None)))
+    }
+    return [type(error).__qualname__, _NOT_STORED, plain]
 
 
-def revived(stored: Sequence[Any], classes: Sequence[type[BaseException]]) -> BaseException:
+def revived(stored: Sequence[Any], fits: Callable[[BaseException], bool]) -> BaseException:
+    """The error of an `outline`. Among classes of its name, one that `fits` is preferred."""
     name, message, attributes = stored
-    family = list(classes)
+    family: list[type[BaseException]] = [Exception]
+    found = []
     for kind in family:
+        family += type.__subclasses__(kind)
         if kind.__qualname__ == name:
             error = kind.__new__(kind)
             error.args = (message,)
             vars(error).update(attributes)
-            return error
-        family += kind.__subclasses__()
-    return RuntimeError(f"this call raised {name} before, which no_effect no longer names")
+            found.append(error)
+    gone = RuntimeError(f"this call raised {name} before, and this code has no such class")
+    return max(found, key=fits, default=gone)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import threading
 import time
@@ -12,6 +13,14 @@ from typing import Protocol
 
 _LINGER_S = 10
 _BEATS_PER_LEASE = 6
+
+_collector = threading.local()
+gc.callbacks.append(lambda phase, _, state=_collector: setattr(state, "running", phase == "start"))  # type: ignore[misc]
+
+
+def in_collector() -> bool:
+    """The collector runs between any two lines, even while this thread holds the store's lock."""
+    return getattr(_collector, "running", False)
 
 
 class Renewable(Protocol):

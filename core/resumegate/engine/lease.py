@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import logging
+import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
-from resumegate.engine import tables
-from resumegate.engine.database import Statement
-from resumegate.engine.errors import LeaseLost
+from resumegate.engine.errors import LeaseLost, Unsupported
+from resumegate.engine.failures import describe
 from resumegate.engine.heartbeat import Heartbeat
+from resumegate.engine.store.database import Statement
+from resumegate.engine.store.tables import Tables
 
 logger = logging.getLogger("resumegate")
 
@@ -20,7 +22,7 @@ T = TypeVar("T")
 class Lease:
     def __init__(
         self,
-        gate_tables: tables.Tables,
+        tables: Tables,
         heartbeat: Heartbeat,
         thread_id: str,
         token: int,
@@ -28,8 +30,10 @@ class Lease:
         granted_at: float,
     ) -> None:
         self.token = token
+        self.granted_at = granted_at
         self.released = False
-        self._tables = gate_tables
+        self._tables = tables
+        self._pid = os.getpid()
         self._heartbeat = heartbeat
         self._thread_id = thread_id
         self._lease_ms = lease_ms
@@ -43,9 +47,15 @@ class Lease:
     def _guard(self, settled: bool | None, columns: dict[str, Any]) -> Statement:
         if self._lost:
             raise self._loss()
+        if self._pid != os.getpid():
+            raise Unsupported(
+                f"thread {self._thread_id!r} is held by the process that this one was forked "
+                "from, and the two could not tell which has made a call. Call once in the parent"
+            )
+        sql = self._tables.sql
         if settled is None:
-            return tables.renew(self._thread_id, self.token, self._lease_ms, **columns)
-        return tables.release(self._thread_id, self.token, settled=settled, **columns)
+            return sql.renew(self._thread_id, self.token, self._lease_ms, **columns)
+        return sql.release(self._thread_id, self.token, settled=settled, **columns)
 
     def _loss(self) -> LeaseLost:
         self._lost = True
@@ -119,7 +129,7 @@ class Lease:
         except LeaseLost:
             self.stop_renewing()
         except Exception as error:
-            logger.warning("could not renew the lease on thread %r: %s", self._thread_id, error)
+            logger.warning("could not renew the lease on %r: %s", self._thread_id, describe(error))
         finally:
             self._beating = False
 

@@ -15,6 +15,7 @@ from resumegate.engine.errors import (
     TicketRequired,
     UnknownTicket,
     WrongState,
+    upgrade_step,
 )
 from resumegate.engine.status import Status
 
@@ -25,8 +26,9 @@ _REFUSALS: dict[str, tuple[type[Refused], str]] = {
     ),
     "ticket_required": (
         TicketRequired,
-        "an answer without a ticket might be meant for another question. Send "
-        "Command(resume={{ticket: answer}}); the run is {state}, and its open tickets are {open}",
+        "an answer without a ticket might be meant for another question, and a bare dict for a "
+        "mangled ticket. Send Command(resume={{ticket: answer}}), with True for a breakpoint; the "
+        "run is {state}, and its open tickets are {open}" + upgrade_step("Tickets"),
     ),
     "expired": (Expired, "the time to answer {ticket} has run out"),
     "other_code": (
@@ -43,7 +45,7 @@ _REFUSALS: dict[str, tuple[type[Refused], str]] = {
         InDoubt,
         "{doubts} may or may not have had its effect. Find out, then call retry, resolve or cancel",
     ),
-    "cancelled": (Cancelled, "the run was cancelled. New input starts another"),
+    "cancelled": (Cancelled, "the run was cancelled"),
     "superseded": (
         WrongState,
         "the config names a checkpoint that is no longer the newest. Leave out checkpoint_id to "
@@ -51,8 +53,8 @@ _REFUSALS: dict[str, tuple[type[Refused], str]] = {
     ),
     "unfinished": (
         WrongState,
-        "the run was interrupted, and {what} would lose track of what it has done. "
-        "Call recover or cancel first",
+        "the run was interrupted, and {what} would drop an accepted answer, or lose track of what "
+        "the run has done. Recover it or cancel it first" + upgrade_step("New messages"),
     ),
     "nothing_to_do": (WrongState, "there is nothing to {kind}: the run is {state}"),
 }

@@ -7,6 +7,7 @@ from datetime import datetime, timezone
 from typing import Any, Literal
 
 State = Literal["unknown", "running", "parked", "interrupted", "in_doubt", "finished", "cancelled"]
+EventKind = Literal["asked", "admitted", "refused", "ended", "call"]
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,10 @@ class Question:
     value: Any
     node: str
     breakpoint: bool = False
-    """A pause between steps. It takes no value: `invoke(None)` or `{ticket: True}` passes it."""
+    """A pause between steps. It takes no value: `{ticket: True}` passes it."""
     expires_at: datetime | None = field(default=None, compare=False)
+    changed: tuple[str, ...] = field(default=(), compare=False)
+    """If it was asked anew because it no longer showed the same: the fields that differ."""
 
 
 @dataclass(frozen=True)
@@ -71,8 +74,16 @@ class Status:
 
 
 @dataclass(frozen=True)
+class LoggedCall:
+    name: str
+    key: str
+    details: Any
+    outcome: Literal["made", "no_effect", "in_doubt"]
+
+
+@dataclass(frozen=True)
 class LogEntry:
-    """One line of a thread's answer log."""
+    """One line of a thread's log."""
 
     at: datetime
     by: str
@@ -80,18 +91,27 @@ class LogEntry:
     """`accepted`, `expired`, `withdrawn`, a refusal's class name, or an operator's call."""
     ticket: str | None
     answer: Any
+    thread_id: str = ""
+    shown: Any = None
+    """What the question showed."""
+    approved: bool | None = None
+    """Whether an accepted answer is a yes or a no, if the gate can tell."""
+    calls: tuple[LoggedCall, ...] = ()
+    """The calls that were begun for an accepted answer."""
 
 
 @dataclass(frozen=True)
 class Event:
     """Something that the gate did, for metrics. It holds no answer, result or details."""
 
-    kind: Literal["admitted", "refused", "ended", "call"]
+    kind: EventKind
     thread_id: str
     outcome: str
     """The kind of request, the refusal's class name, how the run ended, or how the call did."""
     name: str | None = None
     """The name of the `once` call."""
+    duration_s: float = 0.0
+    """Of the admission, of the call with its records, or of the lease that has ended."""
 
 
 def moment(at_ms: int) -> datetime:

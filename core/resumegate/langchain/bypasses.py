@@ -14,7 +14,7 @@ from typing import Any
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tracers.context import register_configure_hook
 
-from resumegate.engine.calls import current_call
+from resumegate.engine.calls.current import current_call
 from resumegate.engine.errors import Unsupported
 from resumegate.langgraph.running.attempt import Attempt
 

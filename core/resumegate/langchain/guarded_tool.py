@@ -12,12 +12,12 @@ from langchain_core.tools import BaseTool, ToolException
 from langgraph.errors import GraphBubbleUp
 from pydantic import ValidationError
 
+from resumegate.engine.calls.options import CallOptions
 from resumegate.engine.errors import InDoubt, Refused
-from resumegate.engine.failures import describe
+from resumegate.engine.failures import describe, without_passwords
 from resumegate.engine.fingerprints import identity_key
-from resumegate.engine.terms import Terms
 from resumegate.langchain.messages import as_output, error_message
-from resumegate.langchain.terms import NamedTools
+from resumegate.langchain.options import NamedTools
 from resumegate.langgraph.effects import acall_once, call_once, current_attempt
 
 
@@ -47,12 +47,12 @@ class _Guard:
             self._made = self._raising.invoke(call, config)
             return self._made
 
-        if isinstance(terms := self._terms(call), ToolMessage):
-            return terms
+        if isinstance(options := self._options(call), ToolMessage):
+            return options
         try:
-            result = call_once(self._tool.name, make, terms)
+            result = call_once(self._tool.name, make, options)
         except Exception as error:
-            return self._failed(error, call, terms)
+            return self._failed(error, call, options)
         return self._succeeded(result, call)
 
     async def ainvoke(self, call: Any, config: Any = None) -> Any:
@@ -60,18 +60,18 @@ class _Guard:
             self._made = await self._raising.ainvoke(call, config)
             return self._made
 
-        if isinstance(terms := self._terms(call), ToolMessage):
-            return terms
+        if isinstance(options := self._options(call), ToolMessage):
+            return options
         try:
-            result = await acall_once(self._tool.name, make, terms)
+            result = await acall_once(self._tool.name, make, options)
         except asyncio.CancelledError:
-            self._halt_after(TimeoutError("the call was cut short"), terms)  # As by `wait_for`.
+            self._halt_after(TimeoutError("the call was cut short"), options)  # As by `wait_for`.
             raise
         except Exception as error:
-            return self._failed(error, call, terms)
+            return self._failed(error, call, options)
         return self._succeeded(result, call)
 
-    def _terms(self, call: Any) -> Terms | ToolMessage:
+    def _options(self, call: Any) -> CallOptions | ToolMessage:
         """Bad arguments are refused here, before a call is on record."""
         tool = self._tool
         try:
@@ -84,7 +84,7 @@ class _Guard:
         if not isinstance(tool.args_schema, dict):
             args = {key: args[key] for key in tool.args if key in args}  # Not the injected ones.
         shown = {"name": tool.name, "id": call["id"], "args": args}
-        return self._named.terms(shown, validated, self._proposal)
+        return self._named.options(shown, validated, self._proposal)
 
     def _succeeded(self, result: Any, call: Any) -> Any:
         if (attempt := current_attempt()) and not isinstance(attempt.halt, Refused):
@@ -92,29 +92,31 @@ class _Guard:
         is_fresh = result is self._made
         return result if is_fresh else as_output(result, call, self._tool.response_format)
 
-    def _failed(self, error: Exception, call: Any, terms: Terms) -> ToolMessage:
-        if halt := self._halt_after(error, terms):
+    def _failed(self, error: Exception, call: Any, options: CallOptions) -> ToolMessage:
+        if halt := self._halt_after(error, options):
             raise halt
         if isinstance(error, ToolException) and self._tool.handle_tool_error:
             return _handled(self._tool.handle_tool_error, error, call)
         # `no_effect` may name a class so wide that it takes in a question.
-        if isinstance(error, terms.no_effect or ()) and not isinstance(error, GraphBubbleUp):
-            return error_message(describe(error), call)
+        if self._named.no_effect(error) and not isinstance(error, GraphBubbleUp):
+            return error_message(without_passwords(f"{type(error).__name__}: {error}"), call)
         raise error
 
-    def _halt_after(self, error: Exception, terms: Terms) -> Exception | None:
+    def _halt_after(self, error: Exception, options: CallOptions) -> Exception | None:
         """A refusal or an open call stops the run, whatever a layer above makes of its error."""
         if (attempt := current_attempt()) is None:
             return None
         name, run = self._tool.name, attempt.run
-        key = identity_key(run.thread_id, name, terms.identity)
+        key = identity_key(run.thread_id, name, options.identity)
         halt = error
         if isinstance(error, InDoubt):
             halt = ToolInDoubt(str(error), error.status)
         elif not isinstance(error, Refused):
             if not (status := run.calls.doubt(key)):
                 return None
-            if not terms.idempotent:  # Otherwise a retry under the same key may yet lift the halt.
+            if (
+                not options.idempotent
+            ):  # Otherwise a retry under the same key may yet lift the halt.
                 halt = ToolInDoubt(
                     f"thread {run.thread_id!r}: the tool {name!r} (key {key}) raised "
                     f"{describe(error)}, and may or may not have had its effect. Find out, then "

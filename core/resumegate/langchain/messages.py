@@ -10,7 +10,7 @@ from langchain_core.tools.base import _format_output
 from langgraph.types import Command
 
 from resumegate.engine.fingerprints import identity_key
-from resumegate.langchain.terms import NamedTools
+from resumegate.langchain.options import NamedTools
 from resumegate.langgraph.running.run import Run
 
 _NO_RESULT = "This call has no result, because the conversation went on without it."
@@ -71,13 +71,13 @@ async def _outcome(call: Any, proposal: AIMessage, named: NamedTools, run: Run) 
     if call["name"] not in named.names:
         return error_message(_NO_RESULT, call)
     try:
-        identity = named.terms(call, call["args"], proposal).identity
+        identity = named.options(call, call["args"], proposal).identity
     except Exception:  # The user's `identity` may well fail on arguments that never passed.
         return error_message(_NO_RESULT, call)
     tables, key = run.gate.tables, identity_key(run.thread_id, call["name"], identity)
     for receipt in await tables.receipts(run.thread_id, "key = ?", key):
         if receipt.has_result:
-            output = as_output(tables.unpack(receipt.type, receipt.value), call)
+            output = as_output(run.gate.values.unpack(receipt.type, receipt.value), call)
             if isinstance(output, ToolMessage):
                 return output
             return ToolMessage("Done.", name=call["name"], tool_call_id=call["id"])

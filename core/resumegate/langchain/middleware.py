@@ -11,11 +11,11 @@ from langchain.agents.middleware.types import AgentMiddleware, PrivateStateAttr,
 from langchain_core.tools import BaseTool
 from typing_extensions import NotRequired, TypedDict
 
-from resumegate.engine.terms import NoEffect, error_classes
+from resumegate.engine.calls.options import NoEffect, predicate_of
 from resumegate.langchain.bypasses import refusing_bypasses
 from resumegate.langchain.guarded_tool import guarded
 from resumegate.langchain.messages import with_missing_results
-from resumegate.langchain.terms import Identity, NamedTools
+from resumegate.langchain.options import Identity, NamedTools
 from resumegate.langgraph.effects import current_attempt
 from resumegate.langgraph.replay_safe import GUARDED
 
@@ -44,7 +44,7 @@ class OnceMiddleware(AgentMiddleware[Any, Any]):
         no_effect: NoEffect = None,
     ) -> None:
         self._named = NamedTools(
-            _names_of(tools), _names_of(idempotent), dict(identity or {}), error_classes(no_effect)
+            _names_of(tools), _names_of(idempotent), dict(identity or {}), predicate_of(no_effect)
         )
         # Channels that never hold a value, by which `gated` knows such an agent and its tools.
         marks = [GUARDED, *(f"{GUARDED}:{name}" for name in sorted(self._named.names))]

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
+from resumegate.engine.admission import admit
 from resumegate.engine.errors import TicketRequired, UnknownTicket
+from resumegate.engine.operating import audit, listings, retention
 from resumegate.engine.status import LogEntry, Pending, Status
-from resumegate.langgraph import forks, listings, operations, sweeps
+from resumegate.langgraph import forks, recovery
+from resumegate.langgraph.gate import Gate
 from resumegate.langgraph.graph import AdmittingGraph
 from resumegate.langgraph.internals import Graph
-from resumegate.langgraph.operations import Invoke
+from resumegate.langgraph.listings import set_up
+from resumegate.langgraph.recovery import Invoke
 from resumegate.langgraph.request import Request, answers_in
 from resumegate.langgraph.running.run import Run
 from resumegate.langgraph.stored.tickets import as_ticket
@@ -37,31 +41,38 @@ class Gated(AdmittingGraph):
 
     def setup(self) -> None:
         """Make or upgrade the gate's tables now. Otherwise the first call does."""
-        self._gate.store.block(listings.set_up(self._gate))
+        self._gate.store.block(set_up(self._gate))
 
     async def asetup(self) -> None:
-        await listings.set_up(self._async_gate())
+        await set_up(self._async_gate())
 
     def status(self, config: RunnableConfig) -> Status:
         """The run's state, its open questions and its doubts. Changes nothing."""
-        return self._gate.store.block(operations.status(self._gate, self._thread_id(config)))
+        return self._gate.store.block(listings.status(self._gate, self._thread_id(config)))
 
     async def astatus(self, config: RunnableConfig) -> Status:
-        return await operations.status(self._async_gate(), self._thread_id(config))
+        return await listings.status(self._async_gate(), self._thread_id(config))
 
     def answer_log(self, config: RunnableConfig) -> list[LogEntry]:
         """Who was accepted and who was refused, and what operators did, oldest first."""
-        return self._gate.store.block(operations.answer_log(self._gate, self._thread_id(config)))
+        return self._gate.store.block(_answer_log(self._gate, self._thread_id(config)))
 
     async def aanswer_log(self, config: RunnableConfig) -> list[LogEntry]:
-        return await operations.answer_log(self._async_gate(), self._thread_id(config))
+        return await _answer_log(self._async_gate(), self._thread_id(config))
+
+    def audit(self, config: RunnableConfig | None = None) -> Iterator[LogEntry]:
+        """The log of one thread or of all, with the calls that followed no answer too."""
+        return audit.blocking_audit(self._gate, self._thread_id(config) if config else None)
+
+    def aaudit(self, config: RunnableConfig | None = None) -> AsyncIterator[LogEntry]:
+        return audit.audit(self._async_gate(), self._thread_id(config) if config else None)
 
     def stalled(self) -> dict[str, Status]:
         """The runs that have stopped short, and any other with a call in doubt, by thread id."""
-        return self._gate.store.block(listings.stalled_statuses(self._gate))
+        return self._gate.store.block(listings.stalled(self._gate))
 
     async def astalled(self) -> dict[str, Status]:
-        return await listings.stalled_statuses(self._async_gate())
+        return await listings.stalled(self._async_gate())
 
     def pending(self, limit: int = 100, *, after: Pending | str | None = None) -> list[Pending]:
         """The open questions of all threads, oldest first. For the next page, pass the last."""
@@ -78,12 +89,12 @@ class Gated(AdmittingGraph):
         `options_for(thread_id)` gives further options for one thread, such as its `context`.
         """
         caller = self._caller(options_for, options, sync=True)
-        return self._gate.store.block(sweeps.sweep(self._gate, caller))
+        return self._gate.store.block(recovery.sweep(self._gate, caller))
 
     async def asweep(
         self, *, options_for: OptionsFor | None = None, **options: Any
     ) -> dict[str, Status]:
-        return await sweeps.sweep(
+        return await recovery.sweep(
             self._async_gate(), self._caller(options_for, options, sync=False)
         )
 
@@ -142,17 +153,17 @@ class Gated(AdmittingGraph):
 
     def withdraw(self, config: RunnableConfig, ticket: str) -> None:
         """Reopen a question whose node could not use its answer, if no effect has begun since."""
-        self._gate.store.block(operations.note(self._gate, self._withdrawal(config, ticket)))
+        self._gate.store.block(admit(self._gate, self._withdrawal(config, ticket)))
 
     async def awithdraw(self, config: RunnableConfig, ticket: str) -> None:
-        await operations.note(self._async_gate(), self._withdrawal(config, ticket))
+        await admit(self._async_gate(), self._withdrawal(config, ticket))
 
     def cancel(self, config: RunnableConfig) -> None:
         """End the run. A worker that is running it can store nothing more."""
-        self._gate.store.block(operations.note(self._gate, self._request("cancel", config)))
+        self._gate.store.block(admit(self._gate, self._request("cancel", config)))
 
     async def acancel(self, config: RunnableConfig) -> None:
-        await operations.note(self._async_gate(), self._request("cancel", config))
+        await admit(self._async_gate(), self._request("cancel", config))
 
     def fork(
         self,
@@ -183,11 +194,18 @@ class Gated(AdmittingGraph):
         return await forks.fork(self._async_gate(), request, fork_id, invoke)
 
     def prune(self, older_than_s: float, *, batch: int = 500) -> int:
-        """Drop the answers and receipts of runs that ended long ago. Returns how many runs."""
-        return self._gate.store.block(operations.prune(self._gate, older_than_s, batch))
+        """Drop the values of answers and calls of runs that ended long ago. Returns how many."""
+        return self._gate.store.block(retention.prune(self._gate, older_than_s, batch))
 
     async def aprune(self, older_than_s: float, *, batch: int = 500) -> int:
-        return await operations.prune(self._async_gate(), older_than_s, batch)
+        return await retention.prune(self._async_gate(), older_than_s, batch)
+
+    def forget(self, config: RunnableConfig) -> None:
+        """Erase a thread, its checkpoints included. Its old answers and calls stay refused."""
+        self._gate.store.block(_forget(self._gate, self._request("forget", config)))
+
+    async def aforget(self, config: RunnableConfig) -> None:
+        await _forget(self._async_gate(), self._request("forget", config))
 
     def _thread_id(self, config: RunnableConfig) -> str:
         return self._request("status", config).thread_id
@@ -217,7 +235,7 @@ class Gated(AdmittingGraph):
 
     def _caller(
         self, options_for: OptionsFor | None, options: dict[str, Any], *, sync: bool
-    ) -> sweeps.Caller:
+    ) -> recovery.Caller:
         def caller(thread_id: str) -> tuple[Request, Invoke]:
             own = {**options, **(options_for(thread_id) if options_for else {})}
             config: Any = own.pop("config", None) or {}
@@ -230,13 +248,13 @@ class Gated(AdmittingGraph):
 
     def _go_on(self, request: Request, config: RunnableConfig, options: dict[str, Any]) -> Any:
         invoke = self._invoker(request, config, options, sync=True)
-        return self._gate.store.block(operations.go_on(self._gate, request, invoke))
+        return self._gate.store.block(recovery.go_on(self._gate, request, invoke))
 
     async def _ago_on(
         self, request: Request, config: RunnableConfig, options: dict[str, Any]
     ) -> Any:
         invoke = self._invoker(request, config, options, sync=False)
-        return await operations.go_on(self._async_gate(), request, invoke)
+        return await recovery.go_on(self._async_gate(), request, invoke)
 
     def _invoker(
         self, request: Request, config: RunnableConfig, options: dict[str, Any], *, sync: bool
@@ -257,3 +275,14 @@ class Gated(AdmittingGraph):
                 raise
 
         return invoke
+
+
+async def _answer_log(gate: Gate, thread_id: str) -> list[LogEntry]:
+    await gate.read(thread_id)  # It notices a deleted thread.
+    return await audit.log(gate, thread_id)
+
+
+async def _forget(gate: Gate, request: Request) -> None:
+    await retention.forget(gate, request.thread_id, request.actor)
+    await gate.store.delete_thread(request.thread_id)
+    await gate.store.scrub()

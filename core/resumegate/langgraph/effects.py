@@ -1,27 +1,24 @@
-"""What a node calls: `once` for a side effect, and `ask` for a question bound to what it shows."""
+"""`once`, by which a node makes a call that has an effect."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 from langgraph.config import get_config
-from langgraph.errors import GraphInterrupt
-from langgraph.types import interrupt
 
-from resumegate.engine.calls import Call, awaited, refuse_async
-from resumegate.engine.errors import Expired, Refused, Unsupported
+from resumegate.engine.calls.current import awaited, refuse_async
+from resumegate.engine.calls.making import Call
+from resumegate.engine.calls.options import CallOptions, NoEffect, predicate_of
+from resumegate.engine.calls.permits import Offer
+from resumegate.engine.errors import Refused, Unsupported
 from resumegate.engine.failures import revived
-from resumegate.engine.fingerprints import fingerprint, identity_key, key_of
-from resumegate.engine.receipts import Receipt
-from resumegate.engine.tables import EXPIRED
-from resumegate.engine.terms import NoEffect, Terms, error_classes
+from resumegate.engine.fingerprints import identity_key, key_of
+from resumegate.engine.store.records import FORK, Receipt
 from resumegate.langgraph.internals import ATTEMPT
 from resumegate.langgraph.running.attempt import Attempt
 from resumegate.langgraph.running.edits import inherited_key
-from resumegate.langgraph.stored.tickets import digest, numbered
 from resumegate.testing import unrecorded_call
 
 T = TypeVar("T")
@@ -33,6 +30,7 @@ def once(
     *,
     idempotent: bool = False,
     identity: Any = None,
+    across_runs: bool = False,
     details: Any = None,
     no_effect: NoEffect = None,
 ) -> T:
@@ -45,10 +43,14 @@ def once(
         idempotent: The receiver drops repeats of a key, so the call may be made again.
         identity: Calls of this name with an equal identity are one effect on this thread,
             whatever their task or run.
-        details: Shown to the operator if the call is in doubt.
-        no_effect: The errors that mean that nothing happened. Any other then leaves a doubt.
+        across_runs: They are one effect on all threads of the graph.
+        details: The call's arguments. An operator sees them, and a stored result is not given to
+            a call with other details.
+        no_effect: The classes of the errors that mean that nothing happened, or a function that
+            says so of an error. Any other error leaves the call in doubt.
     """
-    return call_once(name, call, Terms(idempotent, identity, details, error_classes(no_effect)))
+    options = CallOptions(idempotent, identity, details, predicate_of(no_effect), across_runs)
+    return call_once(name, call, options)
 
 
 async def aonce(
@@ -57,33 +59,42 @@ async def aonce(
     *,
     idempotent: bool = False,
     identity: Any = None,
+    across_runs: bool = False,
     details: Any = None,
     no_effect: NoEffect = None,
 ) -> T:
     """`once` for async nodes. What `call(key)` returns is awaited if it can be."""
-    terms = Terms(idempotent, identity, details, error_classes(no_effect))
-    return await acall_once(name, call, terms)
+    options = CallOptions(idempotent, identity, details, predicate_of(no_effect), across_runs)
+    return await acall_once(name, call, options)
 
 
-def call_once(name: str, call: Callable[[str], T], terms: Terms) -> T:
+def call_once(
+    name: str, call: Callable[[str], T], options: CallOptions, offers: Sequence[Offer] | None = None
+) -> T:
+    """With `offers`, the call begins only if one of those permits it."""
     refuse_async(name, call)
     if (attempt := current_attempt()) is None:
         with unrecorded_call(name) as key:
             return call(key)
-    with _Effect(attempt, name, terms).numbered() as effect:
-        if stored := attempt.run.gate.store.block(effect.begin()):
-            return cast(T, attempt.run.gate.tables.unpack(stored.type, stored.value))
-        return attempt.run.calls.make(effect.call, call)
+    with _Effect(attempt, name, options).numbered() as effect:
+        if attempt.run.gate.store.block(effect.begin(offers)):
+            return attempt.run.calls.make(effect.call, call)
+        return cast(T, effect.call.result)
 
 
-async def acall_once(name: str, call: Callable[[str], Awaitable[T] | T], terms: Terms) -> T:
+async def acall_once(
+    name: str,
+    call: Callable[[str], Awaitable[T] | T],
+    options: CallOptions,
+    offers: Sequence[Offer] | None = None,
+) -> T:
     if (attempt := current_attempt()) is None:
         with unrecorded_call(name) as key:
             return await awaited(call(key))
-    with _Effect(attempt, name, terms).numbered() as effect:
-        if stored := await effect.begin():
-            return cast(T, attempt.run.gate.tables.unpack(stored.type, stored.value))
-        return await attempt.run.calls.amake(effect.call, call)
+    with _Effect(attempt, name, options).numbered() as effect:
+        if await effect.begin(offers):
+            return await attempt.run.calls.amake(effect.call, call)
+        return cast(T, effect.call.result)
 
 
 def current_attempt() -> Attempt | None:
@@ -98,22 +109,23 @@ class _Effect:
     """One call, as the attempt that makes it knows it."""
 
     call: Call
+    _revived: BaseException | None = None
 
-    def __init__(self, attempt: Attempt, name: str, terms: Terms) -> None:
+    def __init__(self, attempt: Attempt, name: str, options: CallOptions) -> None:
         if not isinstance(name, str) or not name:
             raise TypeError('once needs a name first, as in once("charge", call)')
-        if terms.identity is None and not attempt.stable:
+        if options.identity is None and not attempt.stable:
             raise Unsupported(
                 "once needs an identity in a subgraph compiled with checkpointer=False: "
                 "its tasks get new ids on every attempt, so the key would not be stable"
             )
-        self._attempt, self._name, self._terms = attempt, name, terms
+        self._attempt, self._name, self._options = attempt, name, options
         self._number = 0
 
     @contextmanager
     def numbered(self) -> Iterator[_Effect]:
         """Without an identity, a call is known by how many of its name the attempt has ended."""
-        attempt, name, counts = self._attempt, self._name, self._terms.identity is None
+        attempt, name, counts = self._attempt, self._name, self._options.identity is None
         with attempt.lock:
             if counts and name in attempt.under_way:
                 raise RuntimeError(
@@ -131,85 +143,60 @@ class _Effect:
             raise
         except Exception as error:
             # After any other error it keeps its number, and so its key.
-            ended = isinstance(error, self._terms.no_effect or ())
+            ended = error is self._revived or self._options.no_effect(error)
             raise
         finally:
             if counts:
                 attempt.completed[name] = self._number + ended
                 attempt.under_way.discard(name)
 
-    async def begin(self) -> Receipt | None:
-        """Return the stored result, or store the intent."""
-        attempt, terms, run = self._attempt, self._terms, self._attempt.run
+    async def begin(self, offers: Sequence[Offer] | None) -> bool:
+        """Whether the call is to be made. If not, it has its stored result."""
+        attempt, options, run = self._attempt, self._options, self._attempt.run
         run.check_lease()
         key, slot = await self._keys(self._number)
-        step = run.journal.steps[""]
         intent = Receipt(
-            key, self._name, attempt.ns, step.checkpoint_id, terms.idempotent
-        )._replace(
+            key,
+            self._name,
+            options.idempotent,
+            attempt.ns,
+            run.journal.steps[""].checkpoint_id,
             slot=slot,
             tasks=" ".join(each.task_id for each in attempt.lineage()),
-            place=attempt.place(self._number) if terms.identity is None else None,
+            place=attempt.place(self._number) if options.identity is None else None,
             token=run.lease.token,
-            lasting=terms.identity is not None and terms.lasting,
+            lasting=options.identity is not None and options.lasting,
+            ticket=self._answer_followed() if offers is None else None,
         )
-        self.call = Call(intent, terms)
+        self.call = Call(intent, options, offers)
         run.journal.returning.add(key)
-        return None if await run.calls.begin(self.call, self._stored) else self.call.before
+        await run.calls.learn_of({offer.ticket for offer in offers or ()})
+        return await run.calls.begin(self.call, self._stored)
+
+    def _answer_followed(self) -> str | None:
+        """For the log: the task's own last answer, or else the one that set the run going."""
+        admission = self._attempt.run.admission
+        if own := [each.answered for each in self._attempt.lineage() if each.answered]:
+            return own[-1].ticket
+        since = admission.grant.thread.since if admission.grant else 0
+        rows = (row for row in reversed(admission.log.values()) if row.place != FORK)
+        return next((row.ticket for row in rows if row.token >= since), None)
 
     async def _keys(self, number: int) -> tuple[str, str | None]:
         attempt, thread_id = self._attempt, self._attempt.run.thread_id
-        if self._terms.identity is not None:
-            return identity_key(thread_id, self._name, self._terms.identity), None
+        if self._options.identity is not None:
+            return identity_key(thread_id, self._name, self._options.identity), None
         own = key_of(thread_id, attempt.ns, self._name, number)
         inherited = await inherited_key(attempt, self._name, number, own)
         return (inherited, own) if inherited else (own, None)
 
-    async def _read(self, key: str) -> Receipt | None:
+    async def _stored(self, key: str) -> Receipt | None:
         run = self._attempt.run
-        return next(iter(await run.gate.tables.receipts(run.thread_id, "key = ?", key)), None)
-
-    async def _stored(self) -> Receipt | None:
-        stored = await self._read(self.call.intent.key)
-        declined = stored and stored.state == "void" and self._terms.identity is None
+        stored = await run.calls.stored(key)
+        declined = stored and stored.state == "void" and self._options.identity is None
         # If the node went on to another call after this error, it must take that way again.
-        if stored and declined and await self._read((await self._keys(self._number + 1))[0]):
-            outline = self._attempt.run.gate.tables.unpack(stored.type, stored.value)
-            raise revived(outline, self._terms.no_effect or ())
+        if stored and declined and await run.calls.stored((await self._keys(self._number + 1))[0]):
+            outline = run.gate.values.unpack(stored.type, stored.value)
+            self._revived = revived(outline, self._options.no_effect)
+            raise self._revived
         return stored
-
-
-def ask(question: Any, *, expires_s: float | None = None) -> Any:
-    """`interrupt`, bound to what it shows: an answer reaches only a question equal to this one.
-
-    If the node comes back with another question, that is asked anew under a new ticket. After
-    `expires_s` it takes no answer, and once a sweep has resumed the run this raises `Expired`.
-    """
-    if expires_s is not None and not 0 < expires_s < 1e12:
-        raise ValueError("expires_s must be more than 0")
-    if (attempt := current_attempt()) is None:
-        raise RuntimeError(
-            "ask() was called outside a gated run, so nothing could bind its answer. "
-            "Call it from a node of a graph that gated() returned"
-        )
-    ordinal = attempt.questions_reached
-    bound = f"{numbered(attempt.ns, ordinal)}:{fingerprint(question)}"
-    earlier = attempt.bound_answers(ordinal)
-    logged = earlier[-1] if earlier and earlier[-1].bound == bound else None
-    if logged and len(attempt.answers) >= ordinal:
-        answer = attempt.run.admission.answer(attempt.run.gate, logged.ticket)
-        attempt.answers[ordinal : ordinal + 1] = [answer]
-        attempt.add_logged_answers()
-    else:
-        del attempt.answers[ordinal:]
-    try:
-        answer = interrupt(question)
-    except GraphInterrupt as stop:
-        ticket = digest(json.dumps([bound, len(earlier)]))
-        attempt.note_question(stop.args[0][0], ticket, bound, expires_s)
-        raise
-    if logged is None:
-        raise Unsupported("ask() was handed an answer that is not in the gate's log")
-    if logged.place == EXPIRED:
-        raise Expired(f"thread {attempt.run.thread_id!r}: nobody answered {logged.ticket} in time")
-    return answer

@@ -14,25 +14,26 @@ from typing import Any
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from resumegate.engine import tables
-from resumegate.engine.database import Statement
+from resumegate.engine.admission import admit, is_logged
+from resumegate.engine.backoff import Backoff
 from resumegate.engine.errors import AlreadyAnswered, UnknownTicket, WrongState
-from resumegate.engine.patience import Patience
+from resumegate.engine.operating.listings import status
 from resumegate.engine.refusals import refusal
-from resumegate.engine.tables import BREAKPOINT, EXPIRED, FORK, Logged
-from resumegate.langgraph.admission import admit
+from resumegate.engine.store.database import Statement
+from resumegate.engine.store.records import BREAKPOINT, EXPIRED, FORK, Logged
+from resumegate.engine.store.tables import NO_TOKEN
+from resumegate.engine.values import Pruned
 from resumegate.langgraph.gate import Gate
 from resumegate.langgraph.internals import next_tasks
-from resumegate.langgraph.operations import Invoke, status
+from resumegate.langgraph.recovery import Invoke
 from resumegate.langgraph.request import Request
 from resumegate.langgraph.running.run import Run
-from resumegate.langgraph.stored.progress import seat_of
+from resumegate.langgraph.stored.progress import Asked, changes_since, seat_of
 from resumegate.langgraph.stored.reading import Reading
 from resumegate.langgraph.stored.tickets import digest
 from resumegate.langgraph.stored.traces import traces_of
 
 _NO_ANSWERS = (FORK, BREAKPOINT, EXPIRED)
-_NO_TOKEN = 2**62
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ class _Line:
 
     place: str
     answer: Any
-    bound: str | None = None
+    logged: Logged | None = None
+    """The first answer to that question."""
 
 
 async def fork(gate: Gate, request: Request, fork_id: str | None, invoke: Invoke) -> Any:
@@ -53,9 +55,9 @@ async def fork(gate: Gate, request: Request, fork_id: str | None, invoke: Invoke
     outputs = await _branch_off(gate, request, answers, invoke)
     if script:
         outputs.clear()  # That part only parks the branch. Another caller may be the one to answer.
-    branch = (await gate.tables.log(thread_id, _NO_TOKEN, "", [request.fork]))[request.fork]
-    logged = gate.tables.unpack(branch.type, branch.value)
-    if _fingerprint(logged) == _fingerprint(gate.tables.unpack(*gate.tables.pack(answers))):
+    branch = (await gate.tables.log(thread_id, NO_TOKEN, (), [request.fork]))[request.fork]
+    logged = gate.values.unpack(branch.type, branch.value)
+    if is_logged(gate.values, answers, branch):
         while step := await _next_step(gate, request, branch, script):
             outputs.append(await invoke(Run(gate, await admit(gate, step))))
     if not outputs:
@@ -74,8 +76,8 @@ async def _branch_off(
         return []
 
     def log_fork(branch: str) -> list[Statement]:
-        row = Logged(request.fork, run.lease.token, branch, FORK, 0, *gate.tables.pack(answers))
-        return [tables.log_answer(request.thread_id, row, request.actor)]
+        row = Logged(request.fork, run.lease.token, *gate.values.keep(answers), branch, FORK)
+        return [gate.tables.sql.log_answer(request.thread_id, row, request.actor)]
 
     run.with_first_checkpoint = log_fork
     return [await invoke(run)]
@@ -84,17 +86,17 @@ async def _branch_off(
 async def _next_step(
     gate: Gate, request: Request, branch: Logged, script: list[_Line]
 ) -> Request | None:
-    patience = Patience(gate.store, gate.settings.wait_s)
+    backoff = Backoff(gate.store, gate.settings.wait_s)
     while True:
         reading = await gate.steady_reading(request.thread_id)
         now = reading.status()
-        log = await gate.tables.log(request.thread_id, _NO_TOKEN, branch.checkpoint_id, [])
+        log = await gate.tables.log(request.thread_id, NO_TOKEN, [branch.checkpoint_id], ())
         left = _not_yet_given(script, log.values())
         is_ours = reading.row.thread.since in {row.token for row in log.values()}
         if not (is_ours and left and reading.leased):
             break
         # The holder may be dead, and only a caller of the fork can give the answers that are left.
-        if not await patience.allows_another(waiting=True):
+        if not await backoff.allows_another(waiting=True):
             raise refusal("busy", "fork", request.thread_id, now)
     if is_ours and now.state in ("interrupted", "in_doubt"):
         return replace(request, kind="recover", fork="", pinned=None)
@@ -133,16 +135,18 @@ def _seat(place: str) -> list[str]:
     return seat
 
 
-def _shown(bound: str | None) -> str:
-    return (bound or "").partition(":")[2]
+def _shows_the_same(reading: Reading, asked: Asked, line: _Line) -> bool:
+    values, logged = reading.gate.values, line.logged
+    return not (logged and changes_since(values, logged, values.from_text(asked.value)))
 
 
 def _ticket_at(reading: Reading, line: _Line) -> str | None:
     place = line.place
     places = {
         asked.ticket: asked.place
-        for asked in reading.open_questions()
-        if asked.interrupt_id and _shown(asked.bound) == _shown(line.bound)
+        for asked in reading.frontier.questions().values()
+        if asked.ticket not in reading.log and not asked.is_breakpoint
+        if _shows_the_same(reading, asked, line)
     }
     tickets = [ticket for ticket, other in places.items() if _seat(other) == _seat(place)]
     if len(tickets) > 1:
@@ -153,7 +157,7 @@ def _ticket_at(reading: Reading, line: _Line) -> str | None:
 async def _plan(gate: Gate, request: Request) -> tuple[str, list[_Line]]:
     """The checkpoint to branch off, and the answers that lead up to and include the new ones."""
     thread_id, answers = request.thread_id, request.answers
-    named = await gate.tables.log(thread_id, _NO_TOKEN, "", list(answers))
+    named = await gate.tables.log(thread_id, NO_TOKEN, (), list(answers))
     if any(row.place in _NO_ANSWERS for row in named.values()):
         raise ValueError("only a question can be answered anew: fork from a checkpoint instead")
     sources = {row.checkpoint_id for row in named.values()} or {request.pinned or ""}
@@ -166,7 +170,7 @@ async def _plan(gate: Gate, request: Request) -> tuple[str, list[_Line]]:
         raise ValueError("fork needs answers by ticket, or a config that names a stored checkpoint")
 
     script = []
-    log = await gate.tables.log(thread_id, _NO_TOKEN, source, [])
+    log = await gate.tables.log(thread_id, NO_TOKEN, [source], ())
     for row in log.values():
         if row.place in _NO_ANSWERS:
             continue
@@ -176,15 +180,20 @@ async def _plan(gate: Gate, request: Request) -> tuple[str, list[_Line]]:
             for target in named.values()
         )
         if row.ticket in answers:
-            script.append(_Line(row.place, answers[row.ticket], row.bound))
+            script.append(_Line(row.place, answers[row.ticket], row))
         elif leads_up:
-            script.append(_Line(row.place, gate.tables.unpack(row.type, row.value), row.bound))
-    for ticket in answers.keys() - log.keys():  # Not `named`: a prune may have come since.
+            if isinstance(answer := gate.values.unpack(row.type, row.value), Pruned):
+                raise UnknownTicket(
+                    f"thread {thread_id!r}: the step would first ask {row.ticket} again, whose "
+                    "answer has been pruned. Give the fork an answer to that too"
+                )
+            script.append(_Line(row.place, answer, row))
+    for ticket in answers.keys() - log.keys():
         place = saved and _place_of_unlogged(gate, saved, ticket)
         if not place:
             raise UnknownTicket(
                 f"thread {thread_id!r}: the log has no answer to {ticket}. If it was answered "
-                "without the gate or has been pruned, pass the config of the checkpoint that asked"
+                "without the gate, pass the config of the checkpoint that asked"
             )
         script.append(_Line(place, answers[ticket]))
     return source, script

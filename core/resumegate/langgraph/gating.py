@@ -9,10 +9,11 @@ from functools import cache
 from langgraph.pregel import Pregel
 
 from resumegate.engine.errors import Unsupported
-from resumegate.engine.options import Lookups, OnEvent, as_lookups, check_times
-from resumegate.engine.tables import AroundStore
+from resumegate.engine.events import OnEvent
+from resumegate.engine.settings import Lookups, Settings
+from resumegate.engine.store.tables import AroundStore
 from resumegate.langgraph.app import Gated
-from resumegate.langgraph.gate import AroundWrite, Gate, Settings
+from resumegate.langgraph.gate import AroundWrite, Gate
 from resumegate.langgraph.graph import AdmittingGraph
 from resumegate.langgraph.internals import Graph
 from resumegate.langgraph.replay_safe import ReplaySafe, check_guarded_tools
@@ -33,6 +34,9 @@ def gated(
     lease_s: float = 30,
     replay_safe: Collection[str] | bool = (),
     wait_s: float = 30,
+    key_ttl_s: float = 3600,
+    hung_after_s: float = 600,
+    not_binding: Collection[str] = (),
     allow_bare: bool = False,
     validate: Validate = None,
     lookups: Lookups | None = None,
@@ -47,7 +51,11 @@ def gated(
         lease_s: How long a dead or frozen worker keeps its run. A live one renews.
         replay_safe: The nodes that may run again after a crash or an error, or True for all.
         wait_s: How long an answer waits while another question's answer is being run.
-        allow_bare: Take an answer without a ticket whenever exactly one question is open.
+        key_ttl_s: How long after its first use the receiver is trusted to know an idempotency key.
+        hung_after_s: A call that is open for longer is in `stalled()`, even if its worker lives.
+        not_binding: Fields that may change, such as the time: in what a question shows, in a
+            call's details, and in `config["configurable"]`.
+        allow_bare: Take any answer without a ticket, whenever exactly one question is open.
         validate: Checks the state before it is stored. None enforces a pydantic schema, True any
             schema, False none. A function gets the state, and raises or returns False.
         lookups: By the name of a `once` call: how `sweep` asks its receiver about a key.
@@ -60,21 +68,21 @@ def gated(
     """
     options = {key: value for key, value in locals().items() if key != "graph"}
     _check_graph(graph)
-    check_times(lease_s, wait_s)
     settings = Settings(
         name or (None if graph.name == _UNNAMED else graph.name),
         lease_s,
         wait_s,
-        ReplaySafe(replay_safe),
-        allow_bare,
-        Validator.of(graph, validate),
-        as_lookups(lookups),
+        key_ttl_s,
+        hung_after_s,
+        not_binding,
+        lookups or {},
         on_event,
         around_store,
-        around_write,
+        allow_bare,
     )
-    gate = Gate(graph, settings)
-    settings.replay_safe.warn_of_strangers(graph)
+    validator = Validator.of(graph, validate)
+    gate = Gate(graph, settings, ReplaySafe(replay_safe), validator, around_write)
+    gate.replay_safe.warn_of_strangers(graph)
     check_guarded_tools(graph)
     take_over_loops()
     app = object.__new__(_gated_class(type(graph)))

@@ -12,8 +12,10 @@ from langgraph.pregel import Pregel
 from langgraph.types import Interrupt, StateSnapshot, StateUpdate
 from typing_extensions import Self
 
+from resumegate.engine.admission import admit
 from resumegate.engine.errors import Unsupported
-from resumegate.langgraph.admission import Admission, admit
+from resumegate.engine.heartbeat import in_collector
+from resumegate.langgraph.admission import Admission
 from resumegate.langgraph.gate import Gate
 from resumegate.langgraph.internals import (
     CONFIG_KEY_CHECKPOINTER,
@@ -22,14 +24,11 @@ from resumegate.langgraph.internals import (
     ensure_config,
     recast_checkpoint_ns,
 )
-from resumegate.langgraph.request import Request
+from resumegate.langgraph.request import COORDINATES, Request
 from resumegate.langgraph.running.journal import with_id
 from resumegate.langgraph.running.run import Run
 from resumegate.langgraph.running.saver import RunSaver, run_in
-from resumegate.langgraph.running.streaming import in_collector, is_eager, open_streams
-from resumegate.langgraph.stored.reading import value_of
-
-_COORDINATES = ("checkpoint_id", "checkpoint_ns", "checkpoint_map")
+from resumegate.langgraph.running.streaming import is_eager, open_streams
 
 
 class AdmittingGraph(Pregel[Any, Any, Any, Any]):
@@ -105,7 +104,7 @@ class AdmittingGraph(Pregel[Any, Any, Any, Any]):
         configurable[CONFIG_KEY_CHECKPOINTER] = RunSaver(run, self._gate.store)
         if request.kind not in ("start", "update"):
             # Given even the newest checkpoint's id, LangGraph would replay its finished tasks.
-            for key in _COORDINATES:
+            for key in COORDINATES:
                 configurable.pop(key, None)
         if request.kind == "fork":
             configurable.update(checkpoint_ns="", checkpoint_id=request.pinned)
@@ -244,7 +243,7 @@ class AdmittingGraph(Pregel[Any, Any, Any, Any]):
         def current(interrupt: Interrupt) -> Any:
             if asked := questions.get(interrupt.id):
                 interrupt = with_id(interrupt, asked.ticket)
-                interrupt.value = value_of(self._gate.tables, asked.value)
+                interrupt.value = self._gate.values.from_text(asked.value)
             return interrupt
 
         return _showing(snapshot, current)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -41,6 +42,8 @@ from langgraph.pregel._loop import AsyncPregelLoop, PregelLoop, SyncPregelLoop
 from langgraph.pregel._read import PregelNode
 from langgraph.pregel.protocol import StreamProtocol
 from langgraph.types import PregelTask
+
+from resumegate.engine.errors import Unsupported
 
 __all__ = [
     "CONFIG_KEY_CHECKPOINTER",
@@ -86,6 +89,16 @@ def is_invalid_answer(error: BaseException) -> bool:
     """Whether `interrupt(response_schema=...)` rejected the answer. Newer releases only."""
     check = getattr(langgraph.errors, "is_invalid_resume", None)
     return bool(check and check(error))
+
+
+def value_shown_in(frame: FrameType) -> Any:
+    """The argument of a call of `interrupt`, which hands it to nobody once it has an answer."""
+    if frame.f_globals is not vars(langgraph.types) or "value" not in frame.f_locals:
+        raise Unsupported(
+            "this question is not asked by the `interrupt` that resumegate knows, so the gate "
+            "cannot tell what it shows: upgrade resumegate, or go back to the LangGraph that worked"
+        )
+    return frame.f_locals["value"]
 
 
 def command_writes(saved: CheckpointTuple) -> list[tuple[str, Any]]:

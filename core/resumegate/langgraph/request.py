@@ -8,42 +8,32 @@ from typing import Any
 
 from langgraph.types import Command
 
+from resumegate.engine import request as engine
 from resumegate.engine.errors import UnknownTicket
-from resumegate.engine.options import actor
+from resumegate.engine.settings import actor
 from resumegate.langgraph.stored.tickets import as_ticket
 
 MOST_ANSWERS = 10_000
+COORDINATES = ("checkpoint_id", "checkpoint_ns", "checkpoint_map")
 
 
 @dataclass
-class Request:
-    kind: str
-    """One of the core's requests, in lower case."""
-    thread_id: str
-    actor: str
+class Request(engine.Request):
     pinned: str | None = None
     """The checkpoint that the caller's config names."""
-    answers: dict[str, Any] = field(default_factory=dict)
-    """By ticket. A bare answer has the ticket ""."""
     update: list[tuple[str, Any]] = field(default_factory=list)
     goto: list[Any] = field(default_factory=list)
     breakpoints: tuple[Any, Any] = (None, None)
     fork: str = ""
-    value: Any = None
-    """For `resolve`, with the `node` or `key` that it is meant for."""
-    node: str | None = None
-    key: str | None = None
-    """A call's key, a task's id, or the ticket to withdraw."""
     has_context: bool = False
-    abandoned: bool = False
-    """Its caller has gone, so it need not wait for its turn any more."""
+    configured: Mapping[str, Any] = field(default_factory=dict)
+    """The user's own values of `config["configurable"]`."""
     run_id: Any = None
     acting_as: frozenset[str | None] = frozenset()
     """The nodes in whose place an edit is made."""
-    goes_on: bool = True
-    """Whether a verdict on a call also sets its run going."""
-    token: int | None = None
-    """For a lookup's verdict, which is stale if anybody has been admitted since this token."""
+
+    def is_bare_mapping(self) -> bool:
+        return isinstance(self.answers.get(""), Mapping)
 
     @classmethod
     def of(cls, kind: str, config: Mapping[str, Any]) -> Request:
@@ -52,7 +42,13 @@ class Request:
         if thread_id is None:
             raise ValueError('a gated graph needs config={"configurable": {"thread_id": ...}}')
         by = actor((config.get("metadata") or {}).get("answered_by"))
-        return cls(kind, str(thread_id), by, configurable.get("checkpoint_id"))
+        own = {
+            name: value
+            for name, value in configurable.items()
+            if name not in ("thread_id", *COORDINATES) and not name.startswith("__")
+        }
+        pinned = configurable.get("checkpoint_id")
+        return cls(kind, str(thread_id), by, goes_on=True, pinned=pinned, configured=own)
 
     @classmethod
     def from_input(cls, input: Any, config: Mapping[str, Any]) -> Request:

@@ -10,7 +10,7 @@ from typing import Any
 
 from resumebench.scenarios.subjects.langgraph.savers import passing, passing_aside
 from resumegate import LeaseLost
-from resumegate.engine.database import Statement, is_blocking
+from resumegate.engine.store.database import Statement, is_blocking
 
 _LEASES = "threads"
 _SAVERS = "checkpoints"  # its tables count as one

@@ -12,6 +12,7 @@ def preload() -> None:
     """Import the gates before the fork. One that cannot load fails later, where it is used."""
     for gate in (
         "resumegate.langgraph.gating",
+        "resumegate.langgraph.asking",
         "resumegate.langgraph.effects",
         "remit.langgraph_shim",
     ):

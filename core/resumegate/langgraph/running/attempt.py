@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 from langgraph.types import Interrupt
 
 from resumegate.engine.errors import Unsupported
-from resumegate.engine.tables import Logged
-from resumegate.langgraph.internals import LazyAtomicCounter
-from resumegate.langgraph.stored.progress import Asked, as_text, place_of
+from resumegate.engine.store.records import Logged
+from resumegate.engine.values import as_text
+from resumegate.langgraph.internals import LazyAtomicCounter, value_shown_in
+from resumegate.langgraph.stored.progress import Asked, changes_since, place_of
 from resumegate.langgraph.stored.tickets import digest, numbered
 
 if TYPE_CHECKING:
@@ -39,7 +41,6 @@ class Attempt:
     """If only the middleware makes it replay-safe: stores that it is not, after all."""
     outcome: str | None = None
     """returned, parked, rejected (it could not take its answer), raised or cancelled."""
-    lost_a_reply: bool = False
     reported: str | None = None
     """What LangGraph made of it after any retries: output, error or handled."""
     stored: bool = False
@@ -49,6 +50,8 @@ class Attempt:
     """The gate's latest refusal of a call in it."""
     answers: list[Any] = field(default_factory=list)
     questions_reached: int = 0
+    answered: Logged | None = None
+    """The logged answer to the last question that it reached."""
     completed: dict[str, int] = field(default_factory=dict)
     """How many `once` calls of each name."""
     under_way: set[str] = field(default_factory=set)
@@ -82,7 +85,6 @@ class Attempt:
             self.task_id, list(scratchpads[0].resume)
         )
         self.answers = list(stored)
-        self.add_logged_answers()
         fresh = {
             "resume": self.answers,
             "interrupt_counter": self._next_question,
@@ -94,16 +96,31 @@ class Attempt:
                 object.__setattr__(scratchpad, name, value)
 
     def _next_question(self) -> int:
+        """`interrupt` calls this first. It gets a logged answer only if it shows the same again."""
         with self.lock:
+            ordinal = self.questions_reached
             self.questions_reached += 1
-            return self.questions_reached - 1
+        admission, self.answered = self.run.admission, None
+        for logged in self._answers_at(ordinal)[-1:]:
+            showing = value_shown_in(sys._getframe(1))
+            if len(self.answers) < ordinal or changes_since(admission.gate.values, logged, showing):
+                del self.answers[ordinal:]
+            else:
+                self.answers[ordinal : ordinal + 1] = [admission.answer(logged.ticket)]
+                self.answered = logged
+        return ordinal
 
-    def add_logged_answers(self) -> None:
+    def _answers_at(self, ordinal: int) -> list[Logged]:
+        """The answers so far to what was shown at this place, oldest first."""
         admission = self.run.admission
-        while admission.log and (ticket := self.ticket(len(self.answers))) in admission.log:
-            self.answers.append(admission.answer(self.run.gate, ticket))
+        if not admission.log:
+            return []
+        first = admission.log.get(self.ticket(ordinal))
+        bound = admission.answers_by_slot.get(numbered(self.ns, ordinal), [])
+        return [first, *bound] if first and not first.bound else bound
 
     def ticket(self, ordinal: int) -> str:
+        """The ticket of a plain `interrupt`, for as long as it has shown only one thing."""
         if ordinal:
             # That of a `@task`'s later question, if it was first asked without this record.
             inferred, journal = numbered(digest(self.ns), ordinal), self.run.journal
@@ -111,48 +128,62 @@ class Attempt:
                 return inferred
         return numbered(self.ns, ordinal)
 
-    def bound_answers(self, ordinal: int) -> list[Logged]:
-        """The answers so far to what `ask` has shown at this place, oldest first."""
-        slot = f"{numbered(self.ns, ordinal)}:"
-        rows = [
-            row for row in self.run.admission.log.values() if (row.bound or "").startswith(slot)
-        ]
-        return sorted(rows, key=lambda row: row.token)
-
     def is_asking(self, interrupt: Interrupt) -> bool:
         """Whether it raised this itself, as opposed to passing it up."""
         own = digest(self.ns), numbered(self.ns, len(self.answers))
         return interrupt.id in own and self.ns not in self.run.journal.asked
 
     def note_question(
-        self,
-        interrupt: Interrupt,
-        ticket: str,
-        bound: str | None = None,
-        expires_s: float | None = None,
+        self, interrupt: Interrupt, by_ask: tuple[int | None, str | None] | None = None
     ) -> None:
-        """From here on the interrupt bears its ticket, in every stream and output."""
+        """From here on the interrupt bears its ticket, in every stream and output.
+
+        `by_ask` has the question's lifetime in ms, and the schema of its answers.
+        """
         if not self.stable or self.holder is None:
             raise Unsupported(
                 "a question cannot be asked in a subgraph compiled with checkpointer=False: "
                 "its tasks get new ids on every attempt, so no answer could reach it"
             )
-        journal, line = self.run.journal, self.holder.lineage()
+        journal, line, ordinal = self.run.journal, self.holder.lineage(), len(self.answers)
+        ticket, changed = self._ticket_for(interrupt.value, ordinal, is_plain=not by_ask)
+        expiry_ms, takes = by_ask or (None, None)
         earlier = journal.earlier.get(ticket)
         asked_ms = earlier.asked_ms if earlier else journal.now_ms()
-        due_ms = None if expires_s is None else asked_ms + round(expires_s * 1000)
         journal.asked[self.ns] = Asked(
-            ticket,
-            interrupt.id,
-            self.holder.task_id,
-            "/".join(attempt.name for attempt in line),
-            place_of([attempt.seat for attempt in line], interrupt.value, self.holder is self),
-            asked_ms,
-            as_text(self.run.gate.tables.pack(interrupt.value)),
-            self.ns,
-            len(self.answers),
-            self.holder is not self,
-            earlier.due_ms if earlier else due_ms,
-            bound,
+            ticket=ticket,
+            interrupt_id=interrupt.id,
+            holder=self.holder.task_id,
+            node="/".join(attempt.name for attempt in line),
+            place=place_of([each.seat for each in line], interrupt.value, self.holder is self),
+            asked_ms=asked_ms,
+            value=as_text(self.run.gate.values.pack(interrupt.value)),
+            asker=self.ns,
+            ordinal=ordinal,
+            opaque=self.holder is not self,
+            due_ms=earlier.due_ms if earlier else expiry_ms and asked_ms + expiry_ms,
+            bound=f"{numbered(self.ns, ordinal)}:",
+            takes=takes,
+            changed=changed,
         )
         interrupt.id = ticket
+
+    def _ticket_for(self, showing: Any, ordinal: int, *, is_plain: bool) -> tuple[str, list[str]]:
+        """No ticket is used for two different questions. Also returns what has changed."""
+        journal, values, first = self.run.journal, self.run.gate.values, self.ticket(ordinal)
+        earlier = [*journal.asked_earlier_by(self.ns), *filter(None, [journal.earlier.get(first)])]
+        answers = self._answers_at(ordinal)
+        changed: tuple[str, ...] = ()
+        waiting = [q for q in earlier if q.ordinal == ordinal and not journal.is_closed(q.ticket)]
+        if waiting:
+            changed = values.changes(values.from_text(waiting[0].value), values.as_stored(showing))
+            if not changed:
+                return waiting[0].ticket, waiting[0].changed
+        elif answers:
+            changed = changes_since(values, answers[-1], showing)
+        elif is_plain and all(
+            q.ordinal < ordinal and q.ticket == self.ticket(q.ordinal) for q in earlier
+        ):
+            return first, []
+        bound = f"{numbered(self.ns, ordinal)}:{values.digest(showing)}"
+        return digest(json.dumps([bound, len(answers)])), list(changed)

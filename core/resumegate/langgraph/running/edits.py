@@ -26,7 +26,7 @@ def edited_step(
     before = frontier.steps.get(ns) or Step("", [])
     config: Any = {"configurable": {"thread_id": run.thread_id, "checkpoint_ns": ns}}
     saved = CheckpointTuple(config, checkpoint, metadata, None, [])
-    covers = run.gate.settings.replay_safe.covers
+    covers = run.gate.replay_safe.covers
     tasks = [
         Planned.of(task, graph.nodes, covers([*before.path, task.name], graph.channels))
         for task in next_tasks(graph, saved, run.gate.store.saver.get_next_version)

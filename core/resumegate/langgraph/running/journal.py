@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import copy
+from collections import defaultdict
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from resumegate.engine import tables
-from resumegate.engine.database import Statement
-from resumegate.engine.receipts import Receipt
+from resumegate.engine.store.database import Statement
+from resumegate.engine.store.records import Receipt
 from resumegate.langgraph.admission import Admission
 from resumegate.langgraph.stored.progress import Asked, Step, index_columns
 
@@ -23,6 +23,7 @@ class Journal:
     def __init__(self, admission: Admission) -> None:
         reading, frontier = admission.reading, admission.reading.frontier
         self._admission = admission
+        self._sql = admission.gate.tables.sql
         self._thread_id = admission.request.thread_id
         self.progress = admission.progress
         self.steps = dict(frontier.steps)
@@ -31,16 +32,17 @@ class Journal:
         self.first_answers: dict[str, list[Any]] = {}
         """What each task had stored before its first attempt."""
         self.earlier = frontier.questions()
+        self._by_asker: tuple[object, dict[str, list[Asked]]] = None, {}
         self.asked: dict[str, Asked] = {}
         """This lease's questions, by the namespace of the task that asked."""
         self.pauses: dict[str, Asked] = {}
         """The breakpoints that it has stopped at, by namespace."""
-        self.visitors: dict[str, Attempt] = {}
+        self.entered_by: dict[str, Attempt] = {}
         """The task that last entered each subgraph's namespace."""
         self.done = frontier.done
         self.returning = {receipt.key for task in frontier.tasks for receipt in task.receipts}
         """The keys of the calls that belong to this step."""
-        self._inherited = {task.task_id for task in reading.half_done() if task.path}
+        self._inherited = {task.task_id for task in reading.half_done() if task.node}
 
     def record(self, ns: str, step: Step, *, edit: bool = False) -> Change:
         """Note a graph's step, and say how to store it."""
@@ -50,7 +52,7 @@ class Journal:
         before, self.steps[ns] = self.steps.get(ns), step
         progress = self.progress
         if ns:
-            statements.append(tables.store_step(self._thread_id, ns, step.dumps()))
+            statements.append(self._sql.store_step(self._thread_id, ns, step.dumps()))
             if edit:
                 self.earlier = {
                     t: q for t, q in self.earlier.items() if not _is_within(q, ns, before)
@@ -64,7 +66,7 @@ class Journal:
             self.done, self.returning, self._inherited = set(), set(), set()
             # After an edit, a subgraph that has a checkpointer of its own goes on where it was.
             if progress.nested and not edit:
-                statements.append(tables.drop_steps(self._thread_id))
+                statements.append(self._sql.delete(self._sql.steps, self._thread_id))
                 progress.nested, self.steps = False, {"": step}
         return statements, columns | {"progress": progress.dumps()}
 
@@ -73,6 +75,14 @@ class Journal:
 
     def is_closed(self, ticket: str) -> bool:
         return ticket in self._admission.log
+
+    def asked_earlier_by(self, asker: str) -> list[Asked]:
+        if self._by_asker[0] is not self.earlier:
+            found = defaultdict(list)
+            for asked in self.earlier.values():
+                found[asked.asker].append(asked)
+            self._by_asker = self.earlier, found
+        return self._by_asker[1].get(asker, [])
 
     def began(self, attempt: Attempt) -> None:
         self.attempts[attempt.task_id] = attempt

@@ -25,9 +25,9 @@ from resumegate.langgraph.internals import (
     PregelLoop,
     SyncPregelLoop,
 )
+from resumegate.langgraph.running.graph_run import GraphRun
 from resumegate.langgraph.running.saver import run_in
 from resumegate.langgraph.running.streaming import Holdback
-from resumegate.langgraph.running.visit import Visit
 
 _OVERRIDDEN = "_first _put_checkpoint tick after_tick put_writes accept_push schedule_error_handler"
 _STOPS = {"draining": GraphDrained, "out_of_steps": GraphRecursionError}
@@ -46,7 +46,7 @@ class _Stored:
 
 class _Gated(_Loop):  # type: ignore[misc]
     stream: Any
-    _visit: Visit
+    _graph_run: GraphRun
     _holdback: Holdback | None = None
     _source = ""
     _ticked = False
@@ -57,8 +57,8 @@ class _Gated(_Loop):  # type: ignore[misc]
         if not self.is_nested:
             self._holdback = Holdback(self.stream)
             self.stream = self._holdback.before(self.stream)
-            self._visit.run.meet_root(self)
-        self._visit.enter()
+            self._graph_run.run.meet_root(self)
+        self._graph_run.enter()
 
     @property
     def submit(self) -> Callable[..., Any]:
@@ -72,8 +72,8 @@ class _Gated(_Loop):  # type: ignore[misc]
         is_checkpoint = function == self._checkpointer_put_after_previous
         if is_checkpoint:
             *_, copy, _, _ = args  # Releases differ in what comes before it.
-            copy["id"] = self.checkpoint["id"] = self._visit.run.ids.next_for(copy["id"])
-            self._visit.announce(self._source)
+            copy["id"] = self.checkpoint["id"] = self._graph_run.run.ids.next_for(copy["id"])
+            self._graph_run.announce(self._source)
         if is_checkpoint or function == self.checkpointer_put_writes:
             return self._write(function, *args, **kwargs)
         return self._executor(function, *args, **kwargs)
@@ -98,23 +98,23 @@ class _Gated(_Loop):  # type: ignore[misc]
             if self._holdback and outlet not in (None, self.stream):
                 configurable[CONFIG_KEY_STREAM] = self._holdback.before(outlet)
             if not self._source:
-                self._visit.hold_at_breakpoint()
+                self._graph_run.hold_at_breakpoint()
                 # LangGraph marks only the channels that it has, and would stop here for ever
                 # once a deploy has removed one.
                 self.checkpoint["versions_seen"].setdefault(INTERRUPT, {}).update(
                     self.checkpoint["channel_versions"]
                 )
         goes_on: bool = super().tick()
-        self._visit.guard_tasks()
+        self._graph_run.guard_tasks()
         return goes_on
 
     def after_tick(self) -> None:
-        if not self._visit.run.admission.may_run:
+        if not self._graph_run.run.admission.may_run:
             raise GraphInterrupt  # An operator's output is stored, and other doubts remain.
         super().after_tick()
 
     def put_writes(self, task_id: str, writes: Any, **how: Any) -> None:
-        if attempt := self._visit.run.journal.attempts.get(task_id):
+        if attempt := self._graph_run.run.journal.attempts.get(task_id):
             channels = {channel for channel, _ in writes}
             if ERROR in channels:
                 attempt.reported = "handled" if ERROR_SOURCE_NODE in channels else "error"
@@ -146,19 +146,19 @@ class _GatedSync(_Gated, SyncPregelLoop):  # type: ignore[misc]
         return future
 
     def accept_push(self, task: Any, *call: Any) -> Any:
-        return self._visit.guard(super().accept_push(task, *call), task.id)
+        return self._graph_run.guard(super().accept_push(task, *call), task.id)
 
     def schedule_error_handler(self, *failure: Any) -> Any:
-        return self._visit.guard(super().schedule_error_handler(*failure))
+        return self._graph_run.guard(super().schedule_error_handler(*failure))
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> Any:
         suppressed = super().__exit__(kind, error, traceback)
-        self._visit.leave()
+        self._graph_run.leave()
         if error is None or suppressed:
             if self._failed_write:
                 raise self._failed_write
             if self._holdback:
-                self._visit.run.finish_blocking(self._stop())
+                self._graph_run.run.finish_blocking(self._stop())
                 self._holdback.release()
         return suppressed
 
@@ -175,16 +175,16 @@ class _GatedAsync(_Gated, AsyncPregelLoop):  # type: ignore[misc]
         return write
 
     async def aaccept_push(self, task: Any, *call: Any) -> Any:
-        return self._visit.guard(await super().aaccept_push(task, *call), task.id)
+        return self._graph_run.guard(await super().aaccept_push(task, *call), task.id)
 
     async def aschedule_error_handler(self, *failure: Any) -> Any:
-        return self._visit.guard(await super().aschedule_error_handler(*failure))
+        return self._graph_run.guard(await super().aschedule_error_handler(*failure))
 
     async def __aexit__(self, kind: Any, error: Any, traceback: Any) -> Any:
         suppressed = await super().__aexit__(kind, error, traceback)
-        self._visit.leave()
+        self._graph_run.leave()
         if self._holdback and (error is None or suppressed):
-            await self._visit.run.finish(self._stop())
+            await self._graph_run.run.finish(self._stop())
             self._holdback.release()
         return suppressed
 
@@ -206,6 +206,6 @@ def take_over_loops() -> None:
             if type(loop) not in subclasses:
                 raise Unsupported(f"the gate does not know LangGraph's {type(loop).__name__}")
             loop.__class__ = subclasses[type(loop)]
-            loop._visit = Visit(run, loop)
+            loop._graph_run = GraphRun(run, loop)
 
     PregelLoop.__init__ = init  # type: ignore[method-assign, assignment]

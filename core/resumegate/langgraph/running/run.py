@@ -13,13 +13,12 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, CheckpointTuple
 
-from resumegate.engine import tables
-from resumegate.engine.calls import Calls
-from resumegate.engine.database import Statement
+from resumegate.engine.calls.making import Calls
 from resumegate.engine.errors import LeaseLost, Unsupported
-from resumegate.engine.failures import describe, is_lost_reply
+from resumegate.engine.failures import describe
 from resumegate.engine.lease import Lease
-from resumegate.engine.status import Event
+from resumegate.engine.store.database import Statement
+from resumegate.engine.values import as_text
 from resumegate.langgraph.admission import Admission
 from resumegate.langgraph.gate import Gate
 from resumegate.langgraph.internals import (
@@ -35,7 +34,7 @@ from resumegate.langgraph.running.attempt import Attempt
 from resumegate.langgraph.running.edits import edited_step
 from resumegate.langgraph.running.id_order import IdOrder
 from resumegate.langgraph.running.journal import Change, Journal
-from resumegate.langgraph.stored.progress import Step, as_text, index_columns
+from resumegate.langgraph.stored.progress import Step, index_columns
 from resumegate.langgraph.stores.base import Store
 
 logger = logging.getLogger("resumegate")
@@ -67,9 +66,6 @@ class Run:
         self._failure: BaseException | None = None
         self._ending = self._over = self._at_rest = False
         self._order = gate.store.new_lock()
-        settled = admission.settled
-        known = (settled.get(r.key, r) for r in admission.reading.frontier.receipts)
-        self._known_calls = [receipt for receipt in known if receipt]
 
     @property
     def lease(self) -> Lease:
@@ -87,14 +83,12 @@ class Run:
 
     @cached_property
     def calls(self) -> Calls:
-        gate, known, returns = self.gate, self._known_calls, self.journal.will_return_to
-        calls = Calls(
-            gate.tables, self.lease, self.thread_id, known, returns, gate.tell, gate.settings.wait_s
-        )
+        reading, known = self.admission.reading, self.admission.known_calls()
+        calls = Calls(reading, known, self.lease, self.journal.will_return_to)
         return vars(self).setdefault("calls", calls)  # type: ignore[no-any-return]
 
     def meet_root(self, loop: Any) -> None:
-        if self.is_unwatched and self.gate.store.is_stock() and not self.gate.settings.around_write:
+        if self.is_unwatched and self.gate.store.is_stock() and not self.gate.around_write:
             self._joining_loop = weakref.ref(loop)
 
     async def read(self, store: Store, config: RunnableConfig) -> CheckpointTuple | None:
@@ -136,7 +130,7 @@ class Run:
             step = edited_step(self, self.edited, ns, checkpoint, metadata)
         if step is None:
             raise Unsupported("a checkpoint came from outside the run loops that the gate knows")
-        validator = self.gate.settings.validator
+        validator = self.gate.validator
         if validator and not ns and metadata.get("source") != "input":
             # Each node's output was checked alone. Parallel ones can still clash.
             validator.check(checkpoint["channel_values"])
@@ -152,7 +146,7 @@ class Run:
         args = (config, checkpoint, metadata, versions)
         stored = await store.on_loop(self._write(store, "put", args, change, finishes or None))
         if finishes:
-            self.gate.tell(Event("ended", self.thread_id, "finished"))
+            self._tell_end("finished")
         else:
             await self.lease.assure()
         return stored
@@ -173,6 +167,8 @@ class Run:
             # Beside its error, a task's answer would look like a next question, and its partial
             # output like success. The log has the answer.
             writes = [write for write in writes if write[0] in (ERROR, ERROR_SOURCE_NODE)]
+            if ERROR_SOURCE_NODE not in channels:  # No handler needs its text.
+                writes = [(ERROR, describe(error)) for _, error in writes]
         elif channels == {RESUME} and task_id != NULL_TASK_ID:
             writes = [*writes, (NO_WRITES, None)]  # Or a node that returns nothing looks parked.
         loop, attempt = self._joining_loop(), self.journal.attempts.get(task_id)
@@ -205,9 +201,9 @@ class Run:
         await self.gate.store.on_loop(store())
 
     def reject(self, attempt: Attempt, error: BaseException) -> bool:
-        """Reopen the question whose `response_schema` raised `error`, if that is known."""
+        """Reopen the question that could not take its answer and raised `error`, if it is known."""
         if error not in self._rejected.values():
-            ticket = attempt.ticket(attempt.questions_reached - 1)
+            ticket = attempt.answered.ticket if attempt.answered else ""
             if ticket not in self.journal.earlier or ticket not in self.admission.log:
                 return False
             self._rejected[ticket] = error
@@ -228,10 +224,10 @@ class Run:
         def write(guard: Statement, also: Sequence[Statement]) -> Any:
             return store.write(method, args, guard, also)
 
-        if not self.gate.settings.around_write:
+        if not self.gate.around_write:
             return await self._in_turn(write, change, settled)
         async with AsyncExitStack() as stack:
-            around = self.gate.settings.around_write(self.thread_id, method, args)
+            around = self.gate.around_write(self.thread_id, method, args)
             if isinstance(around, AbstractAsyncContextManager):
                 await stack.enter_async_context(around)
             else:
@@ -269,7 +265,7 @@ class Run:
             if error is None:
                 raise
             if not isinstance(failure, LeaseLost):
-                logger.warning("could not release thread %r: %s", self.thread_id, failure)
+                logger.warning("could not release thread %r: %s", self.thread_id, describe(failure))
         finally:
             self._over = True
             lease.stop_renewing()
@@ -311,7 +307,10 @@ class Run:
                 # A write may or may not have landed, so the record stays as the store has it.
                 await lease.commit("release", settled=False)
             at_rest = self._at_rest and not self._failure
-            self.gate.tell(Event("ended", self.thread_id, "parked" if at_rest else "stopped"))
+            self._tell_end("parked" if at_rest else "stopped")
+
+    def _tell_end(self, outcome: str) -> None:
+        self.gate.tell("ended", self.thread_id, outcome, self.admission.reading.read_at)
 
     def _last_change(self, error: BaseException | None, clean: bool, parks: bool) -> Change:
         journal, also = self.journal, []
@@ -320,7 +319,7 @@ class Run:
             also += journal.record(ns, step)[0]
         for ticket in self._rejected:
             logged, actor = self.admission.log.pop(ticket), self.admission.request.actor
-            also += tables.withdraw_answer(self.thread_id, logged, actor)
+            also += self.gate.tables.sql.withdraw_answer(self.thread_id, logged, actor)
         progress = journal.progress
         progress.questions = journal.questions(parks)
         settled = clean and journal.is_settled(clean, parks)
@@ -328,9 +327,9 @@ class Run:
         if error is not None:
             cut_short = isinstance(error, GeneratorExit) or not isinstance(error, Exception)
             text = "its caller went away" if cut_short else describe(error)
-            progress.error = as_text(self.gate.tables.pack(text))
-            unsure = any(a.outcome == "cancelled" or a.lost_a_reply for a in journal.unfinished())
-            progress.raised = not (cut_short or unsure or is_lost_reply(error))
+            progress.error = as_text(self.gate.values.pack(text))
+            unsure = any(attempt.outcome == "cancelled" for attempt in journal.unfinished())
+            progress.raised = not (cut_short or unsure)
             progress.failures += not cut_short
             progress.blocked = sorted(self.calls.blocked) if "calls" in vars(self) else []
         unanswered = [q for q in progress.questions if not journal.is_closed(q.ticket)]

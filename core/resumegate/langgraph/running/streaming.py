@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import gc
-import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -55,13 +53,3 @@ def is_eager(options: Mapping[str, Any], default_mode: str) -> bool:
 
 open_streams: set[Any] = set()
 """LangGraph's own generators, kept from the collector so that only the gate's can close them."""
-
-_collector = threading.local()
-
-
-def in_collector() -> bool:
-    """The collector runs between any two lines, even while this thread holds the saver's lock."""
-    return getattr(_collector, "running", False)
-
-
-gc.callbacks.append(lambda phase, _, state=_collector: setattr(state, "running", phase == "start"))  # type: ignore[misc]

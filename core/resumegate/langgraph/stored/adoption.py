@@ -14,6 +14,7 @@ from langgraph.constants import START
 from langgraph.pregel import Pregel
 from langgraph.types import Interrupt, PregelTask
 
+from resumegate.engine.values import as_text
 from resumegate.langgraph.internals import (
     BRANCH,
     IDS_ARE_UNIQUE,
@@ -29,7 +30,6 @@ from resumegate.langgraph.stored.progress import (
     Breakpoints,
     Planned,
     Step,
-    as_text,
     place_of,
 )
 from resumegate.langgraph.stored.tickets import numbered
@@ -110,16 +110,16 @@ class Adoption:
             pauses = await self._pauses_in_called_graph(graph, task)
         asked = [
             Asked(
-                ticket,
-                interrupt.id,
-                task.task_id,
-                task.node,
-                place_of(task.seat, interrupt.value, asker is own),
-                stored_at_ms(saved),
-                as_text(self._frontier.gate.tables.pack(interrupt.value)),
-                asker.task_ns or "",
-                ordinal,
-                asker is not own,
+                ticket=ticket,
+                interrupt_id=interrupt.id,
+                holder=task.task_id,
+                node=task.node,
+                place=place_of(task.seat, interrupt.value, asker is own),
+                asked_ms=stored_at_ms(saved),
+                value=as_text(self._frontier.gate.values.pack(interrupt.value)),
+                asker=asker.task_ns or "",
+                ordinal=ordinal,
+                opaque=asker is not own,
             )
             for ticket, interrupt, asker, ordinal in self._waiting(traces)
         ]

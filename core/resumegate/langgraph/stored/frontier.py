@@ -5,15 +5,15 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.constants import START
 from langgraph.graph.state import CompiledStateGraph
 
-from resumegate.engine.receipts import Receipt
-from resumegate.engine.tables import Logged, ThreadRow
+from resumegate.engine import reading
+from resumegate.engine.store.records import Logged, Receipt, ThreadRow
 from resumegate.langgraph.internals import (
     BRANCH,
     TASKS,
@@ -31,30 +31,17 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Task:
+class Task(reading.Task):
     """A task without stored output. One with an empty `path` is the graph's own bookkeeping."""
 
+    waits_on: Sequence[Asked] = ()
     path: tuple[str, ...] = ()
     """Node names from the root graph down."""
     seat: tuple[str, ...] = ()
-    task_id: str = ""
     task_ns: str = ""
     earlier: Sequence[str] = ()
-    was_safe: bool = True
-    safe: bool = True
-    """Whether the loaded code calls it replay-safe."""
     graph: Graph | None = None
     """The loaded graph that has its node."""
-    waits_on: list[Asked] = field(default_factory=list)
-    receipts: list[Receipt] = field(default_factory=list)
-
-    @property
-    def node(self) -> str:
-        return "/".join(self.path)
-
-    @property
-    def open_intents(self) -> list[Receipt]:
-        return [receipt for receipt in self.receipts if receipt.needs_operator]
 
     def contains(self, ns: str) -> bool:
         roots = (self.task_ns, recast_checkpoint_ns(self.task_ns))
@@ -77,7 +64,6 @@ class Frontier:
         """The namespaces whose step had to be inferred."""
         self.done: set[str] = set()
         """The tasks that must not run again."""
-        self.has_unsafe_output = False
         self.misfit: str | None = None
         """Why the loaded graph cannot continue the run."""
         self.receipts: list[Receipt] = []
@@ -94,8 +80,8 @@ class Frontier:
             self.tasks = await self._scan(self.gate.graph, "", head, Task())
             if not self.tasks and any(_is_trigger(key) for key, _ in command_writes(head)):
                 self.tasks = [Task()]  # A `goto` has given a finished run more to do.
-        if not self.gate.owns(self.row) and self.tasks:
-            self.misfit = f"it belongs to the graph named {self.row.graph!r}"
+        if not self.gate.owns(self.row.owner) and self.tasks:
+            self.misfit = f"it belongs to the graph named {self.row.owner!r}"
         if self.row.called:
             unsettled = "checkpoint_id = ? OR state IN ('open', 'unseen')"
             self.receipts = await self.gate.tables.receipts(self.thread_id, unsettled, head_id)
@@ -105,7 +91,7 @@ class Frontier:
         return {asked.ticket: asked for task in self.tasks for asked in task.waits_on}
 
     def is_safe(self, graph: Graph, parent: Task, name: str) -> bool:
-        return self.gate.settings.replay_safe.covers((*parent.path, name), graph.channels)
+        return self.gate.replay_safe.covers((*parent.path, name), graph.channels)
 
     async def head(self, ns: str) -> CheckpointTuple | None:
         if ns not in self.heads:
@@ -121,7 +107,8 @@ class Frontier:
             return
         self.steps[""] = progress.step
         if progress.nested:
-            rows = await self.gate.tables.steps(self.thread_id)
+            tables = self.gate.tables
+            rows = await tables.rows_of(tables.sql.steps, self.thread_id, "ns, step")
             self.steps |= {ns: Step.of(json.loads(step)) for ns, step in rows}
         for asked in progress.questions:
             self._asked[asked.holder].append(asked)
@@ -154,7 +141,6 @@ class Frontier:
                 trace = traces.get(planned.id)
             if trace and trace.finished:
                 self.done.add(planned.id)
-                self.has_unsafe_output |= not planned.safe
                 continue
             task = self._task(graph, ns, planned, parent)
             if pause:
@@ -177,18 +163,19 @@ class Frontier:
 
     def _task(self, graph: Graph | None, ns: str, planned: Planned, parent: Task) -> Task:
         name = planned.name
-        graph = graph if graph and name in graph.nodes and self.gate.owns(self.row) else None
+        known = graph and name in graph.nodes and self.gate.owns(self.row.owner)
+        graph, path = graph if known else None, (*parent.path, name)
+        inherits = bool(parent.path) and parent.safe
         return Task(
-            (*parent.path, name),
-            (*parent.seat, planned.seat),
-            planned.id,
-            f"{ns}|{name}:{planned.id}".removeprefix("|"),
-            planned.earlier,
-            planned.safe,
-            graph is None
-            or (bool(parent.path) and parent.safe)
-            or self.is_safe(graph, parent, name),
-            graph,
+            node="/".join(path),
+            task_id=planned.id,
+            was_safe=planned.safe,
+            safe=graph is None or inherits or self.is_safe(graph, parent, name),
+            path=path,
+            seat=(*parent.seat, planned.seat),
+            task_ns=f"{ns}|{name}:{planned.id}".removeprefix("|"),
+            earlier=planned.earlier,
+            graph=graph,
         )
 
     async def _scan_subgraph(self, task: Task) -> list[Task]:

@@ -5,13 +5,14 @@ Decisions rest on this, not on the graph that happens to be loaded, which may be
 
 from __future__ import annotations
 
-import base64
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from resumegate.engine.tables import BREAKPOINT, Packed
+from resumegate.engine.questions import Asked as BaseAsked
+from resumegate.engine.store.records import BREAKPOINT, Logged
+from resumegate.engine.values import Pruned, Values, as_text
 from resumegate.langgraph.internals import PregelNode, subgraph_of
 from resumegate.langgraph.stored.tickets import digest, pause_ticket
 
@@ -83,45 +84,51 @@ class Step:
         inner = [] if self.holder else [task.name for task in self.tasks[-1:]]
         ticket, node = pause_ticket(ns, self.checkpoint_id), "/".join([*self.path, *inner])
         return Asked(
-            ticket, None, self.holder, node, BREAKPOINT, asked_ms, opaque=bool(self.holder)
+            ticket=ticket,
+            interrupt_id=None,
+            holder=self.holder,
+            node=node,
+            place=BREAKPOINT,
+            asked_ms=asked_ms,
+            opaque=bool(self.holder),
         )
 
 
-@dataclass
-class Asked:
+@dataclass(kw_only=True)
+class Asked(BaseAsked):
     """A question, answered or not. It stays until its task stores its output or asks again."""
 
-    ticket: str
     interrupt_id: str | None
     """LangGraph's name for it. None for a breakpoint."""
     holder: str
     """The planned task that waits for it."""
-    node: str
     place: str
     """Where it is asked, in terms that hold on another branch too."""
-    asked_ms: int
-    value: str | None = None
     asker: str = ""
     """The namespace of the task that asked, which may be one that the holder runs."""
     ordinal: int = 0
     """How many answers that task already holds."""
-    opaque: bool = False
-    """While the holder waits for it, other work of the holder's may be under way."""
-    due_ms: int | None = None
     bound: str | None = None
+    """As in `Logged`."""
+
+    @property
+    def is_breakpoint(self) -> bool:
+        return self.interrupt_id is None
+
+
+def changes_since(values: Values, logged: Logged, showing: Any) -> tuple[str, ...]:
+    """The fields in which a question differs from the one that this answer was given to."""
+    if logged.shown is None:
+        digest = (logged.bound or "").partition(":")[2]  # Schema 2 has this much, for `ask`.
+        return values.changes(Pruned(digest), showing)
+    packed = values.pack(showing)
+    if as_text(packed) == logged.shown:
+        return ()
+    return values.changes(values.from_text(logged.shown), values.unpack(*packed))
 
 
 def place_of(seat: Sequence[str], value: Any, is_own: bool) -> str:
     return json.dumps([seat] if is_own else [seat, digest(repr(value))])
-
-
-def as_text(packed: Packed) -> str:
-    return f"{packed[0]} {base64.b64encode(packed[1]).decode()}"
-
-
-def as_packed(text: str) -> Packed:
-    kind, _, value = text.rpartition(" ")
-    return kind, base64.b64decode(value)
 
 
 @dataclass
@@ -133,9 +140,11 @@ class Progress:
     breakpoints: Breakpoints = (None, None)
     """Those of the call, which a successor must honour."""
     had_context: bool = False
+    configured: dict[str, str] = field(default_factory=dict)
+    """Digests of the user's values in `config["configurable"]`, which a successor must have."""
     error: str | None = None
     raised: bool = False
-    """It was stopped by an ordinary error, not cut short or by a lost reply."""
+    """It was stopped by an error, and not cut short."""
     failures: int = 0
     """How many leases in a row have been stopped by an error at this step."""
     blocked: list[str] = field(default_factory=list)
@@ -155,7 +164,7 @@ class Progress:
         return cls(**fields | {"step": step, "questions": questions})
 
 
-def index_columns(open_questions: Sequence[Asked]) -> dict[str, int | None]:
+def index_columns(open_questions: Sequence[BaseAsked]) -> dict[str, int | None]:
     """What lets `pending` and `sweep` find a thread without reading it."""
     return {
         "asked_ms": min((asked.asked_ms for asked in open_questions), default=None),

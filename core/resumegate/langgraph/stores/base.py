@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
@@ -11,9 +12,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
 
-from resumegate.engine.database import Database, Statement
 from resumegate.engine.errors import LeaseLost, Unsupported
-from resumegate.engine.tables import ThreadRow
+from resumegate.engine.store.database import Database, Statement
+from resumegate.engine.store.records import ThreadRow
 
 
 @dataclass
@@ -76,6 +77,7 @@ class Store(Database):
 
     def __init__(self, saver: Any) -> None:
         self.saver = saver
+        self.pid = None if self.has_pool() else os.getpid()
         # The twin shares the saver's attributes and overrides, and adds the fence underneath them.
         classes: tuple[type, type] = type(saver), type(self)
         self._twin: Any = object.__new__(_hooked_class(*classes))
@@ -103,6 +105,12 @@ class Store(Database):
     async def read_with_row(self, config: Any) -> tuple[ThreadRow, Any] | None:
         """The thread's row and its checkpoint from one statement, if it has both and we can."""
         return None
+
+    async def delete_thread(self, thread_id: str) -> None:
+        if self.loop is None:
+            self.saver.delete_thread(thread_id)
+        else:
+            await self.on_loop(self.saver.adelete_thread(thread_id))
 
     async def namespaces(self, thread_id: str) -> list[str]:
         """Where the thread's subgraphs have checkpoints."""

@@ -8,8 +8,8 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from resumegate.engine import sqlite
-from resumegate.engine.database import Row, Statement
+from resumegate.engine.store import sqlite
+from resumegate.engine.store.database import Row, Statement
 from resumegate.langgraph.stores.base import FencedWrite, Store
 
 # Every gate on one saver must see the same tables, and they go when it does.
@@ -40,9 +40,12 @@ class MemoryStore(Store):
     def hooks(saver_class: Any) -> dict[str, Any]:
         return {}
 
-    async def migrate(self) -> int:
+    def check_process(self) -> None:
+        """A forked worker has a copy of the runs, as it would without the gate."""
+
+    async def migrate(self, prefix: str) -> int:
         with self._lock:
-            return sqlite.migrate(self._conn)
+            return sqlite.migrate(self._conn, prefix)
 
     async def query(self, statement: Statement) -> list[Row]:
         with self._lock:

@@ -9,10 +9,11 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-from resumegate.engine.database import Row, Statement
 from resumegate.engine.errors import Unsupported
-from resumegate.engine.postgres import Postgres, arun_on, dialect, run_on
-from resumegate.engine.tables import ROW, ThreadRow, thread_row
+from resumegate.engine.store.database import Row, Statement
+from resumegate.engine.store.postgres import Postgres, arun_on, dialect, run_on
+from resumegate.engine.store.records import ThreadRow
+from resumegate.engine.store.tables import ROW, thread_row
 from resumegate.langgraph.stores.base import Recorder, Store, fenced_write
 
 

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from langgraph.checkpoint.sqlite import SqliteSaver
 
-from resumegate.engine import sqlite
-from resumegate.engine.database import Row, Statement
+from resumegate.engine.store import sqlite
+from resumegate.engine.store.database import Row, Statement
 from resumegate.langgraph.stores.base import FencedWrite, Store, fenced_write
 
 T = TypeVar("T")
@@ -46,13 +46,13 @@ class SqliteStore(Store):
         with self.saver.lock:
             self.saver.setup()
 
-    async def migrate(self) -> int:
+    async def migrate(self, prefix: str) -> int:
         # Switching a new file to WAL fails at once, without waiting, if another process is at it.
         deadline = time.monotonic() + _SETUP_PATIENCE_S
         while True:
             try:
                 await self._set_up_saver()
-                return await self._run(sqlite.migrate)
+                return await self._run(sqlite.migrate, prefix)
             except sqlite3.OperationalError as error:
                 if "locked" not in str(error) or time.monotonic() > deadline:
                     raise
@@ -68,6 +68,9 @@ class SqliteStore(Store):
 
     async def touch(self, guard: Statement) -> bool:
         return await self._run(sqlite.touch, guard)
+
+    async def scrub(self) -> None:
+        await self._run(sqlite.scrub)
 
 
 class AsyncSqliteStore(SqliteStore):

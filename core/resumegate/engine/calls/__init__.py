@@ -1,0 +1,1 @@
+"""Calls that have an effect: which may begin, and what is recorded of each."""

@@ -1,0 +1,155 @@
+"""A yes permits one call: which permit a call takes, or why it has none."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from resumegate import _core
+from resumegate.engine.errors import NotPermitted, upgrade_step
+from resumegate.engine.fingerprints import key_of
+from resumegate.engine.store.records import Receipt
+from resumegate.engine.values import Values
+
+EACH_CALL = "*"
+"""As a permit's name: one call of each name. It is for a question that cannot know its calls."""
+
+_DENIALS = {
+    "not_asked": (
+        "no answer permits it. Name the call in its question's permits=, or if it needs no "
+        f"approval, say so with needs_approval=False{upgrade_step('Permits')}"
+    ),
+    "other_details": "its arguments are not those that were approved",
+    "outside_block": (
+        "it is not made within `with approvals.answer(...)` for the question that asked about "
+        f"it{upgrade_step('Permits')}"
+    ),
+    "no_yes": (
+        "its question was not answered with a yes. If that answer does mean yes, pass "
+        f"permits=True to approvals.answer{upgrade_step('Permits')}"
+    ),
+    "spent": "its yes has been used by another call, and a yes permits one",
+}
+
+
+class Permit(NamedTuple):
+    """A call that a question names. It holds no value, and so outlives pruning."""
+
+    name: str
+    digest: str | None = None
+    """Of the call's details. None allows any that agree with what the question showed."""
+    call_id: str | None = None
+    """The framework's id of the call, where the question knows it."""
+
+
+def dumps(permits: Iterable[Permit]) -> str:
+    return json.dumps(list(permits))
+
+
+def loads(text: str) -> list[Permit]:
+    return [Permit(*fields) for fields in json.loads(text)]
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A permit, and what became of its question."""
+
+    permit: Permit
+    id: str
+    ticket: str
+    approved: bool | None
+    live: bool
+    """Whether the call that is looking for a permit is made for this answer."""
+    shown: Any = None
+
+    def id_for(self, name: str) -> str:
+        return f"{self.id}/{name}"
+
+    def key_for(self, name: str) -> str:
+        """The key of a call that has no identity but its permit."""
+        return key_of("permit", self.id_for(name))
+
+
+class Permits:
+    """Which call has taken each permit. `receipts` has the calls by key, and is kept up to date."""
+
+    def __init__(self, values: Values, receipts: Mapping[str, Receipt]) -> None:
+        self._values, self._receipts = values, receipts
+        self._lock = threading.Lock()
+        self._takers = {r.permit: r for r in receipts.values() if r.permit}
+
+    def learn(self, receipts: Iterable[Receipt]) -> None:
+        with self._lock:
+            self._takers = {r.permit: r for r in receipts if r.permit} | self._takers
+
+    def take(
+        self, offers: Sequence[Offer], intent: Receipt, details: Any, *, rekey: bool
+    ) -> tuple[Receipt, NotPermitted | None]:
+        """The intent with its permit, or else with the refusal that it gets unless it is a replay.
+
+        With `rekey`, the permit is the call's identity, and the call's own key becomes its `slot`.
+        """
+        name = intent.name
+        named = [offer for offer in offers if offer.permit.name in (name, EACH_CALL)]
+        digest = self._values.digest(details)
+
+        def under(offer: Offer) -> Receipt:
+            keyed = intent._replace(key=offer.key_for(name), slot=intent.key) if rekey else intent
+            return keyed._replace(ticket=offer.ticket, permit=offer.id_for(name))
+
+        def fits(offer: Offer) -> bool:
+            wanted = offer.permit.digest
+            return wanted == digest if wanted else _agree(offer.shown, details)
+
+        with self._lock:
+            named.sort(key=lambda offer: self._distance(under(offer)))
+            facts = [(bool(o.approved), o.live, fits(o), self._is_spent(under(o))) for o in named]
+            verdict, at = _core.consent(facts)
+            if at is not None:
+                taken = self._takers[named[at].id_for(name)] = under(named[at])
+                return taken, None
+        meant = next((offer for offer in named if offer.live and fits(offer)), None)
+        rejected = verdict == "no_yes" and meant is not None and meant.approved is False
+        why = "its question was answered with a no" if rejected else _DENIALS[verdict]
+        denial = NotPermitted(f"the call {name!r} was not made: {why}", rejected=rejected)
+        return under(meant) if meant else intent, denial
+
+    def give_up(self, intent: Receipt) -> None:
+        """The call did not begin."""
+        with self._lock:
+            if self._takers.get(intent.permit or "") == intent and intent.key not in self._receipts:
+                del self._takers[intent.permit or ""]
+
+    def is_used(self, offer: Offer) -> bool:
+        """Whether its call has come to an end: with a result, or with an error of no effect."""
+        taker = self._takers.get(offer.id_for(offer.permit.name))
+        receipt = taker and self._receipts.get(taker.key)
+        return bool(receipt and (receipt.has_result or receipt.state == "void"))
+
+    def _distance(self, intent: Receipt) -> int:
+        """Among equal permits, a call keeps the one that it had, or else takes a free one."""
+        taker = self._takers.get(intent.permit or "")
+        if taker is None:
+            return 1
+        return 0 if (taker.key, taker.slot) == (intent.key, intent.slot) else 2
+
+    def _is_spent(self, intent: Receipt) -> bool:
+        taker = self._takers.get(intent.permit or "")
+        if taker is None or taker.key == intent.key:
+            return False
+        return not self._receipts.get(taker.key, taker).had_no_effect
+
+
+def _agree(shown: Any, details: Any) -> bool:
+    """Whether no argument has the name of a field that was shown, and another value of its sort."""
+    if not (isinstance(shown, Mapping) and isinstance(details, Mapping)):
+        return True
+    return not any(
+        shown[field] != details[field]
+        for field in shown.keys() & details.keys()
+        for sort in (str, (int, float))
+        if isinstance(shown[field], sort) and isinstance(details[field], sort)
+    )

@@ -1,0 +1,1 @@
+"""What operators and timers do to stored runs."""

@@ -1,0 +1,1 @@
+"""The databases, and the gate's tables in them."""

@@ -1,0 +1,155 @@
+"""Every node, task and error handler begins here, and only if the stored record covers it."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphInterrupt
+
+from resumegate.engine.calls.current import current_call
+from resumegate.engine.errors import InvalidAnswer, Refused, Unsupported
+from resumegate.langgraph.internals import (
+    ATTEMPT,
+    CONFIG_KEY_SCRATCHPAD,
+    is_invalid_answer,
+    patch_configurable,
+)
+from resumegate.langgraph.running.attempt import Attempt
+from resumegate.langgraph.stored.progress import Planned
+
+if TYPE_CHECKING:
+    from resumegate.langgraph.running.graph_run import GraphRun
+
+
+def is_handler(task: Any) -> bool:
+    return "node_error_handler" in task.path[2:]
+
+
+class TaskEntry:
+    """Stands in for a task's runnable. It is none itself, so it shows in no trace or event."""
+
+    def __init__(self, graph_run: GraphRun, task: Any, caller: str | None = None) -> None:
+        # Not the task itself, which holds this: a cycle would keep the step's state in memory.
+        self._id, self._name, self._path = task.id, task.name, task.path
+        self._proc, self._writers, self._writes = task.proc, task.writers, task.writes
+        self._scratchpad = task.config["configurable"][CONFIG_KEY_SCRATCHPAD]
+        self._graph_run = graph_run
+        self._caller = caller
+        """For a `@task`, the task that calls it."""
+        self._safe = graph_run.is_safe(task.name)
+        self._planned: Planned | None = None
+        self._replaces: str | None = None
+        if caller is None:
+            self._replaces = graph_run.task_at(task.path) if is_handler(task) else None
+            self._planned = graph_run.planned(task)
+
+    def invoke(self, input: Any, config: RunnableConfig) -> Any:
+        attempt = self._graph_run.run.gate.store.block(self._enter(config))
+        with self._watching(attempt, config) as inner:
+            if self._is_supplied():
+                return self._write_supplied(inner)
+            return self._proc.invoke(input, inner)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig) -> Any:
+        with self._watching(await self._enter(config), config) as inner:
+            if self._is_supplied():
+                return await self._awrite_supplied(inner)
+            return await self._proc.ainvoke(input, inner)
+
+    async def astream(self, input: Any, config: RunnableConfig) -> AsyncIterator[Any]:
+        with self._watching(await self._enter(config), config) as inner:
+            if self._is_supplied():
+                yield await self._awrite_supplied(inner)
+                return
+            async with aclosing(self._proc.astream(input, inner)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+
+    async def _enter(self, config: RunnableConfig) -> Attempt:
+        graph_run, planned = self._graph_run, self._planned
+        run, journal = graph_run.run, graph_run.run.journal
+        await graph_run.stored()
+        if self._id in journal.done:
+            raise Unsupported(
+                f"LangGraph is about to run {self._name!r} again, though it has ended. The gate "
+                "did not admit that: go back to the code and the LangGraph that started this run"
+            )
+        nests = bool(planned and planned.nests and graph_run.holder is None)
+        if not (run.admission.may_run or nests or self._is_supplied()):
+            raise GraphInterrupt  # Without a question, this stops the task and stores nothing.
+        parent = journal.attempts[self._caller] if self._caller else graph_run.parent
+        if planned and graph_run.keeps_checkpoints:
+            await graph_run.let_in(planned, self._safe, self._replaces)
+        holder = graph_run.holder
+        # The middleware cannot vouch for a graph that lacks it, unless that runs inside `once`.
+        if holder and holder.distrust and not (graph_run.is_guarded() or current_call()):
+            await holder.distrust()
+        run.check_lease()
+        attempt = Attempt(
+            run,
+            parent,
+            self._id,
+            config["configurable"]["checkpoint_ns"],
+            self._name,
+            planned.seat if planned else f"{self._name}[{self._path[2]}]",
+            graph_run.loop.step,
+            self._safe,
+            graph_run.is_stable,
+            planned.earlier if planned else [],
+        )
+        if graph_run.call_number and not self._caller:
+            attempt.seat = f"{graph_run.call_number}|{attempt.seat}"
+        attempt.holder = (parent and parent.holder) or (None if nests else attempt)
+        if planned and attempt.holder is attempt and graph_run.is_vouched_for(self._name):
+            attempt.distrust = partial(graph_run.let_in, planned, False, self._replaces)
+        attempt.take_over(self._scratchpad, config["configurable"][CONFIG_KEY_SCRATCHPAD])
+        journal.began(attempt)
+        return attempt
+
+    @contextmanager
+    def _watching(self, attempt: Attempt, config: RunnableConfig) -> Iterator[RunnableConfig]:
+        try:
+            try:
+                yield patch_configurable(config, {ATTEMPT: attempt})
+            except Exception:
+                if attempt.halt is None:
+                    raise
+            if attempt.halt:
+                self._writes.clear()
+                if attempt.parent and isinstance(attempt.halt, Refused):
+                    attempt.parent.halt = attempt.halt  # It may be another agent's tool.
+                raise attempt.halt
+        except GraphInterrupt as stop:
+            attempt.outcome = "raised"
+            for interrupt in stop.args[0]:
+                if attempt.is_asking(interrupt):
+                    attempt.note_question(interrupt)
+            attempt.outcome = "parked"
+            raise
+        except BaseException as error:
+            attempt.outcome = "raised" if isinstance(error, Exception) else "cancelled"
+            invalid = isinstance(error, InvalidAnswer) or is_invalid_answer(error)
+            if invalid and attempt.run.reject(attempt, error):
+                attempt.outcome = "rejected"
+            raise
+        attempt.outcome = "returned"
+
+    def _is_supplied(self) -> bool:
+        supplied = self._graph_run.run.admission.supplied
+        return supplied is not None and supplied.task_id in (self._id, self._replaces)
+
+    def _write_supplied(self, config: RunnableConfig) -> Any:
+        output = self._graph_run.run.admission.request.value
+        for writer in self._writers:
+            writer.invoke(output, config)
+        return output
+
+    async def _awrite_supplied(self, config: RunnableConfig) -> Any:
+        output = self._graph_run.run.admission.request.value
+        for writer in self._writers:
+            await writer.ainvoke(output, config)
+        return output
