@@ -11,7 +11,7 @@ from typing import Any
 from resumegate.approvals import questions
 from resumegate.approvals.decisions import Permitted, as_pairs, permits_of
 from resumegate.approvals.gate import UNNAMED, Gate, Request
-from resumegate.approvals.holds import enclosing_hold, offers_of
+from resumegate.approvals.holds import enclosing_hold
 from resumegate.approvals.questions import Question
 from resumegate.approvals.reading import Reading
 from resumegate.engine.calls import permits
@@ -140,7 +140,7 @@ async def _store(
     """A question about a call like one of those `made` is held for an operator, as its twin."""
     gate, began_at = reading.gate, time.monotonic()
     values, sql, twins = gate.values, gate.tables.sql, []
-    offers = offers_of(question.id, question.ticket, question.permits)
+    offers = permits.offers_of(question.id, question.ticket, question.permits)
     for offer, (name, *details) in zip(offers, as_pairs(permitted), strict=True):
         twin = Receipt(offer.key_for(name), name, False, state="twin", place=question.ticket)
         twin = twin._replace(ticket=question.ticket, permit=offer.id_for(name))

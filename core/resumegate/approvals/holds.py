@@ -12,7 +12,7 @@ from resumegate.engine.calls import permits
 from resumegate.engine.calls.making import Call, Calls, Fence
 from resumegate.engine.calls.notes import doubt_of
 from resumegate.engine.calls.options import CallOptions
-from resumegate.engine.calls.permits import Offer
+from resumegate.engine.calls.permits import Offer, offers_in, offers_of
 from resumegate.engine.errors import NotPermitted, Refused
 from resumegate.engine.fingerprints import identity_key, key_of
 from resumegate.engine.refusals import refusal
@@ -20,7 +20,6 @@ from resumegate.engine.status import Status
 from resumegate.engine.store.database import Statement
 from resumegate.engine.store.records import Logged, Receipt
 from resumegate.engine.store.tables import NO_TOKEN
-from resumegate.engine.values import Values
 
 if TYPE_CHECKING:
     from resumegate.approvals.gate import Gate
@@ -50,27 +49,6 @@ class Wanted:
     """The question whose answer it follows, where an adapter can tell. No other permits it."""
     keeps_id: bool = False
     """Whether its id is its identity even under a permit, as that of a workflow's effect is."""
-
-
-def offers_of(question_id: str, ticket: str, text: str) -> list[Offer]:
-    """The permits of a question that has no answer."""
-    return [
-        Offer(permit, f"{question_id}/{at}", ticket, None, False)
-        for at, permit in enumerate(permits.loads(text))
-    ]
-
-
-def offers_in(values: Values, rows: Sequence[Logged], *, live: bool) -> list[Offer]:
-    return [
-        replace(offer, approved=_decision(row), live=live, shown=shown)
-        for row in rows
-        for shown in [values.from_text(row.shown)]
-        for offer in offers_of(row.question or row.ticket, row.ticket, row.permits or "[]")
-    ]
-
-
-def _decision(row: Logged) -> bool | None:
-    return None if row.approved is None else bool(row.approved)
 
 
 class Hold:

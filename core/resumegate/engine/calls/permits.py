@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from resumegate import _core
 from resumegate.engine.errors import NotPermitted, upgrade_step
 from resumegate.engine.fingerprints import key_of
-from resumegate.engine.store.records import Receipt
+from resumegate.engine.store.records import Logged, Receipt
 from resumegate.engine.values import Values
 
 EACH_CALL = "*"
@@ -43,6 +43,8 @@ class Permit(NamedTuple):
     """Of the call's details. None allows any that agree with what the question showed."""
     call_id: str | None = None
     """The framework's id of the call, where the question knows it."""
+    rejected: bool = False
+    """The answer said no to this call, whatever it said to the question's others."""
 
 
 def dumps(permits: Iterable[Permit]) -> str:
@@ -71,6 +73,27 @@ class Offer:
     def key_for(self, name: str) -> str:
         """The key of a call that has no identity but its permit."""
         return key_of("permit", self.id_for(name))
+
+
+def offers_of(question_id: str, ticket: str, text: str) -> list[Offer]:
+    """The permits of a question that has no answer."""
+    return [
+        Offer(permit, f"{question_id}/{at}", ticket, None, False)
+        for at, permit in enumerate(loads(text))
+    ]
+
+
+def offers_in(values: Values, rows: Iterable[Logged], *, live: bool) -> list[Offer]:
+    return [
+        replace(offer, approved=_decision(row, offer.permit), live=live, shown=shown)
+        for row in rows
+        for shown in [values.from_text(row.shown)]
+        for offer in offers_of(row.question or row.ticket, row.ticket, row.permits or "[]")
+    ]
+
+
+def _decision(row: Logged, permit: Permit) -> bool | None:
+    return None if row.approved is None else bool(row.approved) and not permit.rejected
 
 
 class Permits:
