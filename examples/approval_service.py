@@ -2,16 +2,17 @@
 
     pip install './core[sqlite,postgres,langchain]' fastapi uvicorn
     export DATABASE=chats.db   # or postgresql://...
+    export STAFF='{"ada": {"token": "choose-one", "roles": ["reviewer", "operator"]}}'
     resumegate setup examples/approval_service.py:open_agent
     uvicorn --app-dir examples approval_service:api
 
     curl localhost:8000/chats/17/messages --json '{"text": "Refund order A-1"}'
-    curl localhost:8000/questions
-    curl localhost:8000/chats/17/decisions \\
+    curl --oauth2-bearer choose-one localhost:8000/questions
+    curl --oauth2-bearer choose-one localhost:8000/chats/17/decisions \\
         --json '{"ticket": "...", "decisions": [{"type": "approve"}]}'
 
-The model is scripted, unless MODEL names one as `create_agent` takes it. Nothing here checks who
-is calling: put your own authentication before each group of routes.
+The model is scripted, unless MODEL names one as `create_agent` takes it. A customer's routes check
+nobody: put your own sign-in before them.
 """
 
 import asyncio
@@ -39,6 +40,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.types import Command
 from psycopg_pool import AsyncConnectionPool
 from pydantic import BaseModel
+from staff import Operator, Reviewer
 
 import resumegate
 from resumegate import Gated, Pending, Refused, Status, current_call, gated
@@ -101,9 +103,7 @@ async def open_agent() -> AsyncIterator[Gated]:
         middleware: list[Any] = [
             HumanInTheLoopMiddleware({"refund": {"allowed_decisions": ["approve", "reject"]}}),
             # If your bank drops repeats of a key, add idempotent=["refund"]: then no doubt arises.
-            OnceMiddleware(
-                ["refund"], identity={"refund": lambda args: args["order"]}, no_effect=Declined
-            ),
+            OnceMiddleware(identity={"refund": lambda args: args["order"]}, no_effect=Declined),
         ]
         model = os.environ.get("MODEL") or ScriptedModel()
         agent = create_agent(
@@ -126,7 +126,7 @@ def detach(work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
     return task
 
 
-async def streamed(chat: str, input: Any) -> StreamingResponse:
+async def streamed(chat: str, input: Any, by: str | None = None) -> StreamingResponse:
     """Lines of JSON: the messages as they come, and last the status with its open questions."""
     lines: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
     began = False
@@ -134,7 +134,7 @@ async def streamed(chat: str, input: Any) -> StreamingResponse:
     async def run() -> None:
         nonlocal began
         try:
-            async for message, _ in agent.astream(input, config(chat), stream_mode="messages"):
+            async for message, _ in agent.astream(input, config(chat, by), stream_mode="messages"):
                 began = True
                 lines.put_nowait({"from": message.type, "text": message.text})
         except Exception:
@@ -182,14 +182,15 @@ Chat = Annotated[str, Path(pattern=r"^[\w-]{1,100}$")]
 HTTP_STATUS: dict[type, int] = {
     resumegate.UnknownTicket: 404,
     resumegate.Cancelled: 410,
+    resumegate.InvalidAnswer: 422,
     resumegate.InDoubt: 423,
     resumegate.Busy: 503,
     resumegate.LeaseLost: 503,
 }
 
 
-def config(chat: str) -> RunnableConfig:
-    return {"configurable": {"thread_id": chat}}
+def config(chat: str, by: str | None = None) -> RunnableConfig:
+    return {"configurable": {"thread_id": chat}, "metadata": {"answered_by": by}}
 
 
 @api.exception_handler(Refused)
@@ -229,7 +230,7 @@ class Decision(BaseModel):
 
 
 @api.get("/questions")
-async def list_questions(after: str | None = None) -> list[Pending]:
+async def list_questions(reviewer: Reviewer, after: str | None = None) -> list[Pending]:
     """For the next page, `after` is the last question's `cursor`."""
     try:
         return await agent.apending(after=after)
@@ -240,7 +241,7 @@ async def list_questions(after: str | None = None) -> list[Pending]:
 @api.post("/chats/{chat}/decisions")
 async def decide(
     chat: Chat,
-    # Under a key that is no ticket at all, the map itself would be taken for the answer.
+    reviewer: Reviewer,
     ticket: Annotated[str, Body(pattern="^[0-9a-f]{32}$")],
     decisions: list[Decision],
 ) -> StreamingResponse:
@@ -250,28 +251,30 @@ async def decide(
         if question.ticket == ticket and len(decisions) != wanted:
             raise HTTPException(422, f"send one decision for each of the {wanted} actions")
     answer = {"decisions": [decision.model_dump(exclude_none=True) for decision in decisions]}
-    return await streamed(chat, Command(resume={ticket: answer}))
+    return await streamed(chat, Command(resume={ticket: answer}), reviewer)
 
 
 # For operators
 
 
 @api.get("/doubts")
-async def list_doubts() -> dict[str, Status]:
+async def list_doubts(operator: Operator) -> dict[str, Status]:
     return await agent.astalled()
 
 
 @api.post("/chats/{chat}/doubts/{key}/resolve")
-async def resolve(chat: Chat, key: str, result: Annotated[str, Body(embed=True)]) -> Status:
+async def resolve(
+    chat: Chat, key: str, operator: Operator, result: Annotated[str, Body(embed=True)]
+) -> Status:
     """The bank has a refund under this key, and `result` is what the tool would have returned."""
-    await asyncio.shield(detach(agent.aresolve(config(chat), result, key=key)))
+    await asyncio.shield(detach(agent.aresolve(config(chat, operator), result, key=key)))
     return await agent.astatus(config(chat))
 
 
 @api.post("/chats/{chat}/doubts/{key}/retry")
-async def retry(chat: Chat, key: str) -> Status:
+async def retry(chat: Chat, key: str, operator: Operator) -> Status:
     """The bank has no refund under this key, and none can still be on its way."""
-    await asyncio.shield(detach(agent.aretry(config(chat), key=key)))
+    await asyncio.shield(detach(agent.aretry(config(chat, operator), key=key)))
     return await agent.astatus(config(chat))
 
 

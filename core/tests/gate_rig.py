@@ -109,6 +109,21 @@ class Site:
             cursor = conn.execute(statement)
             return cursor.fetchall() if cursor.description else []
 
+    def script(self, script):
+        if self.dsn:
+            self.sql(script)
+            return
+        with closing(sqlite3.connect(self.folder / "db")) as conn:
+            conn.executescript(script)
+
+    def restore(self, folder):
+        """Load the dump that an earlier release has left in this folder."""
+        if self.dsn:
+            self.sql(
+                "DROP TABLE checkpoints, checkpoint_blobs, checkpoint_writes, checkpoint_migrations"
+            )
+        self.script((folder / ("postgres.sql" if self.dsn else "sqlite.sql")).read_text())
+
     def expire_leases(self):
         self.sql("UPDATE resumegate_threads SET expires_ms = 0")
 

@@ -24,14 +24,14 @@ class Declined(Exception):
 class Bank:
     """Takes every call, and then raises each of `errors` in turn. None stands for a reply."""
 
-    def __init__(self, *errors):
-        self.keys, self._errors = [], list(errors)
+    def __init__(self, *errors, result=None):
+        self.keys, self._errors, self._result = [], list(errors), result
 
     def __call__(self, key=None):
         self.keys.append(key)
         if self._errors and (error := self._errors.pop(0)):
             raise error
-        return key
+        return self._result or key
 
 
 def chain(*nodes, schema=State):

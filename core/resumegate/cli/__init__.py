@@ -10,15 +10,16 @@ from contextlib import AsyncExitStack, redirect_stdout
 from typing import Any
 
 from resumegate import Approvals, Refused, Unsupported, ddl
-from resumegate.cli import approvals, finding
+from resumegate.cli import finding
 from resumegate.cli.arguments import BadInput, parser
+from resumegate.cli.commands import ApprovalsOperator, carry_out
 from resumegate.cli.printing import as_json, printable
 from resumegate.engine.failures import without_passwords
 
 
 async def _run(args: argparse.Namespace) -> str:
     # What the user's code prints must not spoil the JSON.
-    with redirect_stdout(sys.stderr if args.json else sys.stdout):
+    with redirect_stdout(sys.stderr if args.json or args.command == "log" else sys.stdout):
         async with AsyncExitStack() as stack:
             data, text = await _carry_out(args, stack)
     return as_json(data) if args.json else printable(text)
@@ -26,14 +27,14 @@ async def _run(args: argparse.Namespace) -> str:
 
 async def _carry_out(args: argparse.Namespace, stack: AsyncExitStack) -> tuple[Any, str]:
     if isinstance(target := finding.find(args.app), Approvals):
-        return await approvals.carry_out(target, args)
+        return await carry_out(ApprovalsOperator(target, args), args)
 
     # Only here, so that the rest needs no LangGraph.
     import resumegate.langgraph  # noqa: F401
-    from resumegate.cli.commands import carry_out
+    from resumegate.cli.graphs import GraphOperator
     from resumegate.cli.opening import open_app
 
-    return await carry_out(await open_app(target, args, stack), args)
+    return await carry_out(GraphOperator(await open_app(target, args, stack), args), args)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -41,8 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if args.command == "ddl":
             print(ddl(args.dialect, args.after, approvals=args.approvals), end="")
-        else:
-            print(asyncio.run(_run(args)))
+        elif output := asyncio.run(_run(args)):
+            print(output)
     except Exception as error:
         is_bad_input = isinstance(error, (BadInput, Unsupported))
         code = 1 if isinstance(error, Refused) else 2 if is_bad_input else 3

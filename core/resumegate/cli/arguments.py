@@ -75,6 +75,9 @@ def parser() -> argparse.ArgumentParser:
     pending.add_argument("--limit", metavar="N", type=int, default=20, help="default: 20")
     pending.add_argument("--after", metavar="CURSOR", help="as printed below the page before")
 
+    log = command("log", "print who approved which call with which arguments, as JSON lines")
+    log.add_argument("thread", metavar="THREAD", nargs="?")
+
     goes_on = {"thread": True, "runs": True}
     resolve = command("resolve", "give the result of what is in doubt: it did happen", **goes_on)
     resolve.add_argument("value", metavar="JSON", type=_json_value)
@@ -89,9 +92,10 @@ def parser() -> argparse.ArgumentParser:
     fork.add_argument("answers", metavar="JSON", type=_json_object, help='{"TICKET": answer}')
     fork.add_argument("--fork-id", metavar="ID", help="a new one makes the same fork again")
     command("cancel", "end a run", thread=True)
+    command("forget", "erase a run; its old answers and calls stay refused", thread=True)
 
     command("sweep", "look up, recover and expire, and list what needs a person", runs=True)
-    prune = command("prune", "drop the answers and receipts of runs that ended long ago")
+    prune = command("prune", "drop the values of answers and calls of runs that ended long ago")
     prune.add_argument("--older-than", metavar="AGE", type=_duration_s, required=True)
     command("setup", "make or upgrade the saver's tables and the gate's")
     purpose = "print the SQL that makes or upgrades the gate's tables"

@@ -15,6 +15,7 @@ from resumegate import Gated, gated
 from resumegate.approvals.stores import POSTGRES
 from resumegate.cli import targets
 from resumegate.cli.arguments import BadInput
+from resumegate.engine.store.sqlite import create_privately
 
 _NAME_THE_DATABASE = "Name the workers' database with --db PATH or --db postgresql://..."
 
@@ -53,6 +54,7 @@ async def _saver(args: argparse.Namespace, is_async: bool, stack: AsyncExitStack
         # SQLite would make an empty one, in which all would seem well.
         if args.command != "setup" and not Path(where).is_file():
             raise BadInput(f"there is no database {where}")
+        create_privately(where)
     try:
         module = import_module(f"langgraph.checkpoint.{kind}{'.aio' if is_async else ''}")
     except ImportError as error:

@@ -66,7 +66,8 @@ def pending(page: Sequence[Pending], cursor: str | None) -> str:
 
 def _question(question: Question | Pending) -> list[str]:
     what = "breakpoint" if question.breakpoint else _gist(question.value)
-    lines = [_field("question", f"{question.ticket} at {question.node}: {what}")]
+    where = f" at {question.node}" if question.node else ""
+    lines = [_field("question", f"{question.ticket}{where}: {what}")]
     if question.expires_at:
         lines.append(_field("  expires", f"{question.expires_at:%Y-%m-%d %H:%M:%S}Z"))
     return lines

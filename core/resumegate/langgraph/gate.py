@@ -113,6 +113,8 @@ class Gate(engine.Gate[Reading, Admission]):
         return await (reading if self.store.has_pool() else self.store.on_loop(in_turn()))
 
     def detail_of(self, request: Request, reading: Reading) -> tuple[str, Any]:
+        if not self.owns(reading.row.owner) and reading.tasks and reading.state != "cancelled":
+            raise self.refusal("other_code", "", request, reading)
         heads = reading.frontier.heads.values()
         superseded = bool(request.pinned) and not any(
             head and head.checkpoint["id"] == request.pinned for head in heads

@@ -2,10 +2,16 @@ import itertools
 
 import psycopg
 import pytest
+from approvals_rig import Bank
 
 from resumegate import Approvals
 
 _numbers = itertools.count()
+
+
+@pytest.fixture
+def bank():
+    return Bank()
 
 
 @pytest.fixture

@@ -5,12 +5,16 @@ import multiprocessing
 import os
 import random
 import signal
+import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
+from approvals_rig import Crash
 from gate_servers import wait_until
 
-from resumegate import Approvals, InDoubt, Refused
+from resumegate import AlreadyAnswered, Approvals, InDoubt, Refused, Unsupported
 
 FORK = multiprocessing.get_context("fork")
 
@@ -21,6 +25,8 @@ def approve(approvals, ledger, *, idempotent=False, lone=False, inside=lambda: N
             file.write(f"{key}\n")
         inside()
 
+    if not lone:
+        approvals.ask(ledger.name, "q1", "Pay?", permits="call")
     with contextlib.nullcontext() if lone else approvals.answer(ledger.name, "q1", True):
         approvals.once(ledger.name, "c1", pay, idempotent=idempotent)
 
@@ -72,7 +78,7 @@ def test_a_kill_on_either_side_of_each_commit_never_repeats(store, tmp_path, lon
         approvals = Approvals(store, lease_s=0.05, around_store=around)
         approve(approvals, ledger, idempotent=idempotent, lone=lone, inside=point)
 
-    ledgers = [tmp_path / f"run{at}" for at in range(5 if lone else 9)]
+    ledgers = [tmp_path / f"run{at}" for at in range(5 if lone else 11)]
     jobs = [lambda at=at, ledger=ledger: victim(ledger, at) for at, ledger in enumerate(ledgers)]
     assert exit_codes(jobs) == [-signal.SIGKILL] * len(ledgers)
     approvals, doubted = Approvals(store), 0
@@ -93,21 +99,86 @@ def test_a_kill_on_either_side_of_each_commit_never_repeats(store, tmp_path, lon
     approvals.close()
 
 
-class Crash(BaseException):
-    pass
+@pytest.mark.parametrize("parent_then", ["closes", "goes on"])
+def test_a_store_that_was_opened_before_a_fork_is_opened_again(store, tmp_path, parent_then):
+    approvals, step = Approvals(store), FORK.Barrier(2, timeout=60)
+    approvals.setup()
+
+    def work():
+        approvals.stalled()
+        step.wait(), step.wait()
+        approve(approvals, tmp_path / "run")
+
+    (worker := FORK.Process(target=work)).start()
+    step.wait()
+    approvals.close() if parent_then == "closes" else approvals.stalled()
+    step.wait()
+    worker.join(120)
+    for each in (Approvals(store), approvals):
+        with pytest.raises(AlreadyAnswered):
+            approve(each, tmp_path / "run")
+    assert len(payments(tmp_path / "run")) == 1
+
+
+def test_a_forked_child_can_use_neither_its_parents_block_nor_its_store_in_memory(tmp_path):
+    def is_refused_in_a_child(call):
+        def child():
+            with pytest.raises(Unsupported, match="forked"):
+                call()
+
+        return exit_codes([child]) == [0]
+
+    (in_memory := Approvals(":memory:")).setup()
+    assert is_refused_in_a_child(in_memory.stalled)
+    approvals = Approvals(tmp_path / "a.db")
+    with approvals.turn("run"):
+        assert is_refused_in_a_child(lambda: approvals.once(None, "c1", print))
+
+
+def test_connections_that_the_server_has_ended_cost_no_error(empty_postgres, tmp_path):
+    approvals, all_in = Approvals(f"{empty_postgres} application_name=ended"), threading.Barrier(6)
+
+    def hold_a_connection(_):
+        with approvals._gate.store._connection():
+            all_in.wait(60)
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(hold_a_connection, range(6)))
+    ending = "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE "
+    ending += "application_name = 'ended'"
+    with psycopg.connect(empty_postgres) as conn:
+        assert conn.execute(ending).fetchall() == [(True,)] * 6
+    approve(approvals, tmp_path / "run")
+    assert len(payments(tmp_path / "run")) == 1
+
+
+def test_a_new_file_is_its_owners_alone(tmp_path):
+    before = os.umask(0o022)
+    try:
+        approve(approvals := Approvals(tmp_path / "a.db"), tmp_path / "run")
+    finally:
+        os.umask(before)
+    assert [file.stat().st_mode & 0o777 for file in tmp_path.glob("a.db*")] == [0o600] * 3
+    approvals.close()
 
 
 class CarelessAgent:
-    """Asks three times, and pays for each yes. It retries tools, and may swallow their errors."""
+    """Asks three times, and pays for each. It retries tools under new ids, heeds a no only mostly,
+    sometimes changes the amount or drops an answer, and may swallow errors."""
 
     def __init__(self, seed):
         self.draw, self.chance = random.Random(seed), 0.15
         self.idempotent = seed % 2 == 0
         self.approvals = Approvals(":memory:", around_store=self.around)
-        self.waits_on, self.saved, self.bank, self.keys = 0, {}, Counter(), set()
+        self.waits_on, self.bank, self.keys = 0, Counter(), set()
+        self.tried = Counter()
+        self.ask(0)
+
+    def happens(self):
+        return self.draw.random() < self.chance
 
     def maybe(self, error):
-        if self.draw.random() < self.chance:
+        if self.happens():
             raise error
 
     @contextlib.contextmanager
@@ -118,44 +189,56 @@ class CarelessAgent:
         yield
         fails and self.maybe(OSError("the store's reply is lost"))
 
-    def pay(self, question, key):
+    def ask(self, question):
+        if question < 3:
+            self.approvals.ask("run", question, question, permits=("call", question))
+
+    def pay(self, amount, key):
+        self.tried[amount] += 1
         self.maybe(TimeoutError("never arrived"))
-        self.bank[question] += not (self.idempotent and key in self.keys)
+        self.bank[amount] += not (self.idempotent and key in self.keys)
         self.keys.add(key)
-        self.maybe(self.draw.choice([TimeoutError("reply lost"), Crash()]))
+        self.maybe(self.draw.choice([TimeoutError("reply lost"), ValueError("500"), Crash()]))
 
     def resume(self, run, question_id, answer):
         with self.approvals.answer(run, question_id, answer):
             if (question := int(question_id)) != self.waits_on:
                 return
-            self.maybe(Crash())
+            if answer and not self.tried[question] and self.happens():
+                return
+            self.maybe(self.draw.choice([Crash(), OSError("the run cannot be loaded")]))
             for call_id in (question, self.draw.choice([question, self.draw.random()])):
                 try:
-                    if answer:
-                        self.call(question, call_id)
+                    if answer or self.happens():
+                        self.call(question + self.happens(), call_id)
                     break
                 except Exception:
                     continue
             else:
                 raise RuntimeError("the tool failed twice")
             self.maybe(Crash())
-            self.saved[question], self.waits_on = answer, question + 1
+            self.ask(question + 1)
+            self.waits_on = question + 1
             self.maybe(Crash())
 
-    def call(self, question, call_id):
-        terms = {"idempotent": self.idempotent, "details": question}
-        self.approvals.once(None, str(call_id), lambda key: self.pay(question, key), **terms)
+    def call(self, amount, call_id):
+        options = {"idempotent": self.idempotent, "details": amount}
+        self.approvals.once(None, str(call_id), lambda key: self.pay(amount, key), **options)
 
     def operate(self):
         for doubt in self.approvals.status("run").doubts:
-            if self.bank[doubt.details]:
+            if doubt.key in self.keys:
                 self.approvals.resolve("run", doubt.key, None)
             else:
                 self.approvals.retry("run", doubt.key)
 
+    def approved(self):
+        log = self.approvals.log("run")
+        return {int(entry.ticket) for entry in log if entry.verdict == "accepted" and entry.answer}
 
-def test_drawn_histories_pay_each_yes_once_and_always_end():
-    for seed in range(150):
+
+def test_drawn_histories_pay_each_yes_once_and_nothing_else_and_always_end():
+    for seed in range(200):
         agent = CarelessAgent(seed)
         for _ in range(12):
             question = agent.draw.randint(0, min(agent.waits_on, 2))
@@ -164,16 +247,15 @@ def test_drawn_histories_pay_each_yes_once_and_always_end():
             if agent.draw.random() < 0.3:
                 agent.operate()
             assert max(agent.bank.values(), default=0) <= 1, seed
+            assert set(+agent.bank) <= agent.approved(), seed
         agent.chance = 0
         for _ in range(6):
             agent.operate()
-            agent.approvals.sweep(agent.resume)
             for entry in agent.approvals.unfinished("run"):
                 with contextlib.suppress(InDoubt, RuntimeError):
                     agent.resume("run", entry.ticket, entry.answer)
-            with contextlib.suppress(Refused):
-                agent.resume("run", min(agent.waits_on, 2), True)
-        accepted = [e for e in agent.approvals.log("run") if e.verdict == "accepted"]
-        assert agent.saved == {int(entry.ticket): entry.answer for entry in accepted}, seed
-        assert +agent.bank == {question: 1 for question in range(3) if agent.saved[question]}, seed
-        assert not agent.approvals.stalled(), seed
+            for question in agent.approvals.pending()[:1]:
+                with contextlib.suppress(Refused):
+                    agent.resume("run", question.ticket, True)
+        assert +agent.bank == dict.fromkeys(agent.approved(), 1), seed
+        assert (agent.waits_on, agent.approvals.stalled()) == (3, {}), seed

@@ -15,7 +15,7 @@ from generated.build import other_graph, renamable
 from generated.faults import BETWEEN_CALLS
 from generated.honest_operator import name_in, settle
 from generated.shapes import Graph, Node, has_bare_effect, parts
-from resumegate import InDoubt, Refused, gated
+from resumegate import InDoubt, Refused, TicketRequired, gated
 
 _MOST_IDLE_TURNS = 12
 _MOST_RUNS = 3
@@ -162,7 +162,9 @@ class Driver:
             return self.worker.race([Command(resume=self._resume(asked)) for _ in range(2)])
         resume = self._resume(chosen)
         if len(questions) == 1 and not asked and self.random.random() < 0.5:
-            return self.worker.send(None)
+            refusal = self.worker.send(None)
+            if not isinstance(refusal, TicketRequired):
+                return refusal
         answers = [answer for answer in resume.values() if answer is not True]
         return self.worker.send(Command(resume=resume), answers)
 

@@ -61,7 +61,7 @@ class _Run:
         world = World(ledger, Faults((), ledger), is_gated, in_parity=True)
         self.case, self.database, self.is_gated = case, database, is_gated
         self.program = Program(case, Release(), world, database.saver)
-        self.graph = gated(self.program.graph) if is_gated else self.program.graph
+        self.graph = gated(self.program.graph, allow_bare=True) if is_gated else self.program.graph
         self.thread_id = f"{database.thread_id}-{name}"
         self.config = {"configurable": {"thread_id": self.thread_id}}
 

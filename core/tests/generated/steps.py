@@ -96,7 +96,8 @@ class Visit:
     def question(self, step):
         site = f"{self.where}/{step.name}"
         try:
-            answer = (resumegate.ask if step.bound and self.world.is_gated else interrupt)(site)
+            asks = step.bound and self.world.is_gated
+            answer = resumegate.ask(site, answer_type=dict) if asks else interrupt(site)
         except GraphInterrupt as pause:
             for asked in pause.args[0]:
                 self.world.ledger.add("asked", site=site, id=asked.id)
@@ -128,15 +129,22 @@ class Visit:
         name = "pay" if step.shares_name else step.name
         options = {"idempotent": kind == "idempotent"}
         if step.shares_name:
-            options["details"] = {"step": step.name, "item": items_of(site)}
+            options["details"] = {
+                "step": step.name,
+                "item": step.identity != "thread" and items_of(site),
+            }
         if identity:
             options["identity"] = identity
         if step.no_effect:
             options["no_effect"] = (Declined,)
-        if self.is_async:
-            receipt = await resumegate.aonce(name, call, **options)
-        else:
-            receipt = resumegate.once(name, call, **options)
+        try:
+            if self.is_async:
+                receipt = await resumegate.aonce(name, call, **options)
+            else:
+                receipt = resumegate.once(name, call, **options)
+        except resumegate.AlreadyAnswered:  # It was made, and its result has been pruned.
+            made = (c.site for c in world.ledger.of("call") if c.applied and c.identity == identity)
+            receipt = next(made, site) if identity else "the pruned result of another call"
         world.ledger.add("result", site=site, identity=identity, receipt=receipt)
 
     def flaky(self, step):

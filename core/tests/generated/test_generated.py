@@ -95,7 +95,7 @@ def test_a_stop_that_is_not_listed_is_found(monkeypatch):
 
 def test_an_answer_that_reaches_another_question_is_found(monkeypatch):
     ask = resumegate.ask
-    monkeypatch.setattr(resumegate, "ask", lambda site: ask("r1/q3"))
+    monkeypatch.setattr(resumegate, "ask", lambda site, **options: ask("r1/q3", **options))
     assert {"misrouted", "unapproved"} <= kinds(under_faults(payment()))
     assert kinds(beside_stock(payment())) == {"differs"}
 

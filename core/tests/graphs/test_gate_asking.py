@@ -1,6 +1,8 @@
 """Questions bound to what they show, their expiry, their withdrawal, and the list of them."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import gate_workflows as shapes
 import pytest
@@ -10,19 +12,34 @@ from gate_workflows import Bank, chain
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langgraph.func import task
+from langgraph.graph import START
 from langgraph.types import Command, interrupt
 
-from resumegate import AlreadyAnswered, Expired, UnknownTicket, WrongState, ask, once
+from resumegate import (
+    AlreadyAnswered,
+    Expired,
+    InvalidAnswer,
+    TicketRequired,
+    UnknownTicket,
+    WrongState,
+    ask,
+    once,
+)
 from resumegate.engine.fingerprints import fingerprint
 
 
+@pytest.fixture(params=[partial(ask, answer_type=str), interrupt], ids=["ask", "interrupt"])
+def put(request):
+    return request.param
+
+
 @pytest.mark.parametrize("way", ["node", "subgraph", "task"])
-def test_a_changed_question_is_asked_anew(site, way):
+def test_a_changed_question_is_asked_anew(site, way, put):
     amounts = iter([9, 9000, 9, 9, 9])
 
     def pay(state):
         cents = next(amounts)
-        return {"log": [cents, ask(cents), interrupt("survey?")]}
+        return {"log": [cents, put(cents), interrupt("survey?")]}
 
     flow = {
         "node": chain(pay).compile,
@@ -40,23 +57,81 @@ def test_a_changed_question_is_asked_anew(site, way):
         assert client.answer(survey, "fine") == {"log": [9, "no to 9", "fine"]}
 
 
-def test_a_question_that_changes_unanswered_drops_its_ticket(sqlite):
+def test_a_question_that_changes_unanswered_drops_its_ticket(sqlite, put):
     amounts = iter([9, 9000])
-    with sqlite.open(chain(lambda state: {"log": [ask(next(amounts))]}).compile) as client:
+    with sqlite.open(chain(lambda state: {"log": [put(next(amounts))]}).compile) as client:
         shown = client.start()[9]
         client.invoke(None, CONFIG)
         with pytest.raises(UnknownTicket):
             client.answer(shown)
 
 
-def test_a_fork_answers_only_the_same_question_anew(sqlite):
+def test_a_fork_answers_only_the_same_question_anew(sqlite, put):
     amounts = iter([9, 9, 9, 9, 9000])
-    with sqlite.open(chain(lambda state: {"log": [ask(next(amounts))]}).compile) as client:
+    with sqlite.open(chain(lambda state: {"log": [put(next(amounts))]}).compile) as client:
         ticket = client.start()[9]
         client.answer(ticket, "no")
         assert client.fork(CONFIG, {ticket: "yes"}) == {"log": ["yes"]}
         with pytest.raises(WrongState, match="same question"):
             client.fork(CONFIG, {ticket: "sure"})
+
+
+def test_the_status_names_a_field_that_changes_and_it_can_be_made_not_binding(sqlite, put):
+    times = itertools.count()
+    flow = chain(lambda state: {"log": [put({"order": {"cents": 9, "at": next(times)}})]}).compile
+    with sqlite.open(flow) as client:
+        client.invoke({"log": []}, CONFIG)
+        client.answer(client.pending()[0].ticket, "yes")
+        status = client.status(CONFIG)
+        assert status.questions[0].changed == ("order.at",)
+        assert "'order.at'" in status.error and "not_binding" in status.error
+    with sqlite.open(flow, not_binding=["at"]) as client:
+        assert client.answer(status.questions[0].ticket, "yes") == {"log": ["yes"]}
+
+
+def test_a_question_that_changes_while_its_neighbour_is_answered_drops_its_ticket(site, put):
+    amounts = iter([9, 9000, 9000])
+    builder = chain(shapes.asking(lambda *_: None, "q1"))
+    builder.add_node("other", lambda state: {"log": [put(next(amounts))]}).add_edge(START, "other")
+    with site.open(builder.compile) as client:
+        asked = client.start()
+        changed = tickets(client.answer(asked["q1"]))[9000]
+        with pytest.raises(UnknownTicket):
+            client.answer(asked[9], "yes to 9")
+        assert "no" in client.answer(changed, "no")["log"]
+
+
+def test_a_question_parked_without_the_gate_is_bound_too(site):
+    amounts = iter([9, 9000])
+    flow = chain(lambda state: {"log": [interrupt(next(amounts))]}).compile
+    with site.open(flow, gate=False) as client:
+        ticket = client.start()[9]
+    with site.open(flow) as client:
+        assert list(tickets(client.answer(ticket))) == [9000]
+
+
+def test_ask_refuses_a_no_in_words_to_a_question_that_interrupt_stored(sqlite):
+    with sqlite.open(chain(lambda state: {"log": [interrupt("q1")]}).compile) as client:
+        ticket = client.start()["q1"]
+    with sqlite.open(chain(lambda state: {"log": [ask("q1")]}).compile) as client:
+        with pytest.raises(InvalidAnswer):
+            client.answer(ticket, "no")
+        assert client.answer(ticket, False) == {"log": [False]}
+
+
+def test_continuing_passes_only_a_threads_first_breakpoint(site):
+    steps = [shapes.asking(lambda *_: None, name=name) for name in ("draft", "pay")]
+    flow = partial(chain(*steps).compile, interrupt_before=["draft", "pay"])
+    with site.open(flow) as client:
+        client.start()
+        client.invoke(None, CONFIG)
+        for again in (None, Command(update={"log": ["a note"]})):
+            with pytest.raises(TicketRequired):
+                client.invoke(again, CONFIG)
+        assert client.status(CONFIG).next == ("pay",)
+    with site.open(flow, allow_bare=True) as client:
+        client.invoke(None, CONFIG)
+        assert client.state() == "finished"
 
 
 VALUES = st.recursive(

@@ -9,6 +9,7 @@ import langgraph.types
 import pytest
 from gate_rig import CONFIG, SAVERS, instrumented, tickets
 from gate_workflows import State, chain
+from langgraph.config import get_config
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, RetryPolicy, interrupt
 from pydantic import BaseModel
@@ -19,6 +20,7 @@ from resumegate import (
     InDoubt,
     InvalidState,
     LeaseLost,
+    Pruned,
     TicketRequired,
     UnknownTicket,
     WrongState,
@@ -43,11 +45,13 @@ def failing_once(site):
 def test_a_bare_answer_is_taken_only_where_it_cannot_be_stale(sqlite):
     with sqlite.open(shapes.two_questions(echo)) as client:
         client.start()
-        client.invoke(Command(resume={"ok": True}), CONFIG)
+        with pytest.raises(TicketRequired, match="mangled ticket"):
+            client.invoke(Command(resume={"undefined": False}), CONFIG)
+        client.invoke(Command(resume="ok"), CONFIG)
         with pytest.raises(TicketRequired):
             client.invoke(Command(resume=True), CONFIG)
     with sqlite.open(shapes.two_questions(echo), allow_bare=True) as client:
-        assert client.invoke(Command(resume=False), CONFIG) == {"log": [{"ok": True}, False]}
+        assert client.invoke(Command(resume={"ok": 1}), CONFIG) == {"log": ["ok", {"ok": 1}]}
 
 
 def test_a_stray_key_is_never_taken_for_an_answer(sqlite):
@@ -293,9 +297,9 @@ def test_pruning_spares_live_runs_and_lets_no_duplicate_through(site):
         for name in ("", "b"):
             client.answer(asked[name], 1, configs[name])
         assert [client.prune(3600), client.prune(0, batch=1), client.prune(0)] == [0, 2, 0]
-        assert client.answer_log(configs["b"]) == []
+        assert [type(entry.answer) for entry in client.answer_log(configs["b"])] == [Pruned]
         client.start(configs["b"])
-        with pytest.raises(UnknownTicket):
+        with pytest.raises(AlreadyAnswered):
             client.answer(asked["b"], 1, configs["b"])
         with pytest.raises(TicketRequired):
             client.invoke(Command(resume=1), configs["b"])
@@ -349,3 +353,24 @@ def test_a_bare_answer_to_an_abandoned_question_does_not_approve_the_next_run(sq
         client.start()
         with pytest.raises(TicketRequired):
             client.invoke(Command(resume="meant for the first run"), CONFIG)
+
+
+@pytest.mark.parametrize("given", [{}, {"tenant": "south"}, {"tenant": "north", "trace": 2}])
+def test_a_recovery_needs_the_configurable_values_that_the_run_had(sqlite, given):
+    connect = shapes.Bank(ConnectionError())
+
+    def pay(*_):
+        connect()
+        sqlite.emit(get_config()["configurable"].get("tenant", "default"))
+
+    def config(**values):
+        return {"configurable": CONFIG["configurable"] | values}
+
+    with sqlite.open(shapes.one_node(pay), replay_safe=True, not_binding=["trace"]) as client:
+        with pytest.raises(ConnectionError):
+            client.answer(client.start()["q1"], True, config(tenant="north", trace=1))
+        left = client.sweep(config=config(**given))
+    if given.get("tenant") == "north":
+        assert (left, sqlite.effects()) == ({}, ["north"])
+    else:
+        assert "['tenant']" in left["order-1"].error and not sqlite.effects()

@@ -164,7 +164,7 @@ def test_an_output_that_fits_nothing_is_refused(sqlite, output):
             client.start()
         with pytest.raises(ValueError, match="keys of the state"):
             client.resolve(CONFIG, output)
-        assert client.status(CONFIG).error == "ZeroDivisionError: division by zero"
+        assert client.status(CONFIG).error.startswith("ZeroDivisionError at test_")
         assert client.resolve(CONFIG, Command(update={"log": [1]})) == {"log": [1]}
 
 

@@ -74,7 +74,8 @@ def test_edits_of_a_parked_run_repeat_no_call(site, inner, way):
         client.answer(client.start()["q1"], "yes")
         for _ in range(2):
             client.update_state(CONFIG, {"log": []}, as_node=START)
-            if "q1" in (asked := tickets(client.invoke(None, CONFIG))):
+            [pause] = client.status(CONFIG).questions
+            if "q1" in (asked := tickets(client.answer(pause.ticket))):
                 client.answer(asked["q1"], "yes")
         finish(client)
     assert site.effects() == ["q1=yes", "q2=no"]

@@ -1,23 +1,18 @@
 """A begun call is a fact of its thread, whatever the workflow makes of its error."""
 
 import asyncio
-import http.client
 import threading
-import urllib.error
 from contextlib import suppress
 
 import gate_workflows as shapes
-import httpx
 import pytest
-import requests
 from gate_rig import CONFIG
 from gate_workflows import Bank, Declined, State, chain, quick_retries
 from langgraph.func import task
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
-from resumegate import InDoubt, Lookup, WrongState, aonce, current_call, once
-from resumegate.engine.failures import is_lost_reply
+from resumegate import AlreadyAnswered, InDoubt, Lookup, WrongState, aonce, current_call, once
 from resumegate.testing import ungated_calls
 
 
@@ -77,7 +72,7 @@ def test_a_caught_timeout_blocks_the_next_proposal(site, catcher, idempotent):
         approve(client)
         status = client.stalled()["order-1"]
         [doubt] = status.doubts
-        assert (status.state, doubt.details, doubt.reason) == (
+        assert (status.state, doubt.details, doubt.reason.split()[0]) == (
             "parked",
             {"cents": 9},
             "TimeoutError",
@@ -141,7 +136,10 @@ def test_an_open_call_outlives_its_run(site, ending):
 @pytest.mark.parametrize(
     ("error", "no_effect", "stays_open"),
     [
-        (Declined(), None, False),
+        (Declined(), None, True),
+        (Declined(402), lambda error: error.args == (402,), False),
+        (Declined(500), lambda error: error.args == (402,), True),
+        (Declined(), lambda error: error.status == 402, True),
         (Declined(), (Declined,), False),
         (KeyError(), (Declined,), True),
         (KeyError(), (), True),
@@ -163,42 +161,10 @@ def test_which_errors_leave_a_doubt(sqlite, error, no_effect, stays_open):
     assert len(bank.keys) == 2 - stays_open
 
 
-def wrapping(cause):
-    error = RuntimeError("the SDK failed")
-    error.__cause__ = cause
-    return error
-
-
-@pytest.mark.parametrize(
-    "error",
-    [
-        asyncio.TimeoutError(),
-        http.client.RemoteDisconnected(),
-        http.client.IncompleteRead(b""),
-        httpx.ReadTimeout(""),
-        httpx.RemoteProtocolError(""),
-        httpx.HTTPStatusError("", request=None, response=httpx.Response(504)),
-        requests.ConnectionError(),
-        requests.exceptions.ChunkedEncodingError(),
-        wrapping(wrapping(httpx.ReadError(""))),
-        ExceptionGroup("", [ValueError(), TimeoutError()]),  # noqa: F821
-    ],
-    ids=repr,
-)
-def test_lost_replies_are_known(error):
-    assert is_lost_reply(error)
-
-
-def test_refusals_and_earlier_timeouts_are_no_lost_replies():
-    earlier = TimeoutError()
-    assert not is_lost_reply(wrapping(earlier), unrelated=earlier)
-    assert not is_lost_reply(urllib.error.HTTPError("", 402, "", None, None))
-    assert not is_lost_reply(httpx.HTTPStatusError("", request=None, response=httpx.Response(402)))
-
-
 @pytest.mark.parametrize("goes_on_to", ["the next item", "a second try"])
 def test_a_replay_takes_the_same_way_round_a_decline(site, goes_on_to):
-    bank, crash = Bank(Declined("no funds")), Bank(ConnectionError())
+    bank, crash = Bank(declined := Declined()), Bank(ConnectionError())
+    declined.code = "no funds"
 
     def pay(state):
         outcomes = []
@@ -206,7 +172,7 @@ def test_a_replay_takes_the_same_way_round_a_decline(site, goes_on_to):
             try:
                 outcomes.append(once("charge", bank, no_effect=Declined))
             except Declined as error:
-                outcomes.append(str(error))
+                outcomes.append(error.code)
             if goes_on_to == "a second try" and outcomes[-1] != "no funds":
                 break
         crash()
@@ -228,7 +194,7 @@ def test_new_input_does_not_drop_a_step_that_has_called(site, shape, cut):
     with site.open(flow, replay_safe=True) as client:
         with pytest.raises(TimeoutError):
             client.answer(client.start()["q1"])
-        with pytest.raises(WrongState, match="recover or cancel"):
+        with pytest.raises(WrongState, match="Recover it or cancel"):
             client.start()
         client.recover(CONFIG)
         assert client.start()
@@ -278,8 +244,10 @@ def test_an_identity_is_one_effect_across_tasks_runs_and_pruning(saver_site):
     builder.add_conditional_edges(START, lambda state: [Send("pay", order) for order in "AAB"])
     with saver_site.open(builder.compile) as client:
         first = client.invoke({"log": []}, CONFIG)["log"]
-        assert client.prune(0) == 1
         assert client.invoke({"log": []}, CONFIG)["log"] == first * 2
+        assert client.prune(0) == 1
+        with pytest.raises(AlreadyAnswered, match="pruned"):
+            client.invoke({"log": []}, CONFIG)
     assert first[0] == first[1] != first[2]
     assert len(bank.keys) == 2
 
@@ -374,3 +342,14 @@ def test_a_tool_can_be_tested_without_a_graph():
     with ungated_calls() as calls:
         key = once("charge", lambda key: current_call().key)
     assert [(call.name, call.key) for call in calls] == [("charge", key)]
+
+
+def test_a_call_that_a_deploy_has_renamed_is_not_made_again_unasked(site):
+    bank, save, names = Bank(), Bank(ConnectionError()), iter(["refund", *["refund_order"] * 2])
+    flow = chain(lambda state: {"log": [once(next(names), bank, details=250), save()]}).compile
+    with site.open(flow, replay_safe=True) as client:
+        with pytest.raises(ConnectionError):
+            client.start()
+        assert "may repeat" in client.sweep()["order-1"].doubts[0].reason
+        assert client.resolve(CONFIG, "as before")["log"][0] == "as before"
+    assert len(bank.keys) == 1

@@ -1,32 +1,22 @@
 """Stores of schema 1, runs from before the gate, and roles that may not make tables."""
 
 import sqlite3
-from contextlib import closing
 
 import gate_workflows as shapes
 import psycopg
 import pytest
 from gate_rig import CONFIG
-from schema_1.orders import HERE, STATES, config_of, orders
+from schema_1.orders import HERE, config_of, orders
+from schema_1.orders import STATES as AS_WRITTEN
 
 from resumegate import AlreadyAnswered, Unsupported, ddl, once
 
-
-def run_script(site, script):
-    if site.dsn:
-        site.sql(script)
-        return
-    with closing(sqlite3.connect(site.folder / "db")) as conn:
-        conn.executescript(script)
+STATES = AS_WRITTEN | {"keyed": "in_doubt"}  # The age of its key is not known.
 
 
 @pytest.fixture
 def old(site):
-    if site.dsn:
-        site.sql(
-            "DROP TABLE checkpoints, checkpoint_blobs, checkpoint_writes, checkpoint_migrations"
-        )
-    run_script(site, (HERE / ("postgres.sql" if site.dsn else "sqlite.sql")).read_text())
+    site.restore(HERE)
     return site
 
 
@@ -51,8 +41,9 @@ def test_every_thread_of_schema_1_opens_and_ends_rightly(old):
             "in a task": "really?",
             "at a breakpoint": None,
         }
-        assert list(client.sweep()) == ["lost"]
+        assert list(client.sweep()) == ["lost", "keyed"]
         client.resolve(config_of("lost"), keys["lost"])
+        client.retry(config_of("keyed"))
         assert {case: finish(client, case) for case in keys} == keys
         assert old.effects() == [keys["keyed"]]
         assert finish(client, "parked") == old.effects()[1]
@@ -73,13 +64,13 @@ def test_a_call_of_schema_1_is_not_made_again_after_an_edit(old):
 def test_many_workers_migrate_together_and_the_old_ones_are_shut_out(old):
     racers = old.race(orders(old.emit), [lambda c: c.state(config_of("held"))] * 5)
     assert [racer.result() for racer in racers] == ["parked"] * 5
-    assert old.sql("SELECT version FROM resumegate_schema") == [(2,)]
+    assert old.sql("SELECT version FROM resumegate_schema") == [(3,)]
     with pytest.raises((sqlite3.Error, psycopg.Error), match="breakpoints"):
         old.sql("SELECT breakpoints FROM resumegate_threads")  # as schema 1 reads any thread
 
 
 def test_the_printed_upgrade_is_the_gates_own(old):
-    run_script(old, ddl("postgres" if old.dsn else "sqlite", after=1))
+    old.script(ddl("postgres" if old.dsn else "sqlite", after=1))
     with old.open(orders(old.emit), replay_safe=True) as client:
         assert {case: client.state(config_of(case)) for case in STATES} == STATES
 

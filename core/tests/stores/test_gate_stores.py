@@ -8,14 +8,14 @@ import gate_servers
 import gate_workflows as shapes
 import psycopg
 import pytest
-from gate_rig import CONFIG, SAVERS, Client
+from gate_rig import CONFIG, SAVERS, Client, Worker
 from gate_servers import wait_until
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.graph import START, StateGraph
 
 from resumegate import AlreadyAnswered, LeaseLost, Unsupported, _core, gated, once
-from resumegate.engine import tables
+from resumegate.engine.store.records import Thread
 
 echoing = shapes.one_node(lambda question, answer: answer)
 
@@ -94,15 +94,15 @@ def test_the_guards_do_what_the_core_defines(site):
         for phase in ("running", "settled", "broken"):
             for token, settled in [(t, s) for t in (6, 7, 8) for s in (None, True, False)]:
                 stale = read()
-                row = stale._replace(thread=tables.Thread(stale.thread.revision + 1, 7, phase, 5))
-                swap = tables.swap("order-1", stale.thread, row.thread)
+                row = stale._replace(thread=Thread(stale.thread.revision + 1, 7, phase, 5))
+                swap = own.sql.swap("order-1", stale.thread, row.thread)
                 for _ in range(2):
                     expected = _core.unchanged(stale.thread, read().thread)
                     assert store.block(store.commit(swap)) == expected
                 if settled is None:
-                    guard = tables.renew("order-1", token, 1000)
+                    guard = own.sql.renew("order-1", token, 1000)
                 else:
-                    guard = tables.release("order-1", token, settled=settled)
+                    guard = own.sql.release("order-1", token, settled=settled)
                 earliest_ms = read().now_ms
                 passed, after = store.block(store.commit(guard)), read()
                 allowed = {
@@ -241,3 +241,44 @@ def test_a_finished_nodes_output_is_kept_when_its_step_fails(saver_site):
             client.answer(client.start()["q1"])
         assert client.recover(CONFIG) == {"log": [None]}
     assert site.effects() == ["q1"]
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "pg", "pg-pool"])
+def test_a_connection_that_has_crossed_a_fork_is_refused(make_site, kind):
+    with make_site(kind).open(echoing) as client:
+        ticket = client.start()["q1"]
+
+        def answer():
+            with pytest.raises(Unsupported, match="after the fork"):
+                client.answer(ticket)
+
+        Worker(answer).result()
+        assert client.answer(ticket) == {"log": [True]}
+
+
+def test_the_gates_commits_are_durable_on_a_postgres_connection_that_is_not(make_site):
+    site = make_site("pg")
+    site.dsn = site.dsn.replace("options=", "options='-csynchronous_commit=off ") + "'"
+    with site.open(shapes.one_node(lambda *_: once("charge", str))) as client:
+        client.setup()
+        site.sql(
+            "CREATE TABLE levels (level TEXT); CREATE FUNCTION note() RETURNS trigger AS $$ BEGIN "
+            "INSERT INTO levels VALUES (current_setting('synchronous_commit')); RETURN NULL; END "
+            "$$ LANGUAGE plpgsql; CREATE CONSTRAINT TRIGGER at_commit AFTER INSERT OR UPDATE ON "
+            "resumegate_threads INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note()"
+        )
+        client.answer(client.start()["q1"])
+        shown = client.graph.checkpointer.conn.execute("SHOW synchronous_commit").fetchone()
+    assert (set(site.sql("SELECT level FROM levels")), shown) == ({("on",)}, ("off",))
+
+
+def test_the_gates_commits_are_durable_on_a_sqlite_connection_that_is_not(sqlite):
+    with sqlite.open(shapes.one_node(lambda *_: once("charge", str))) as client:
+        client.setup()
+        conn, levels = client.graph.checkpointer.conn, ["PRAGMA synchronous = 0"]
+        conn.execute(levels[0])
+        conn.set_trace_callback(levels.append)
+        client.answer(client.start()["q1"])
+    settings = [sql for sql in levels if sql.startswith(("PRAGMA synchronous =", "COMMIT"))]
+    before_commits = {settings[at - 1] for at, sql in enumerate(settings) if sql == "COMMIT"}
+    assert (before_commits, settings[-1]) == ({"PRAGMA synchronous = 2"}, levels[0])

@@ -96,12 +96,14 @@ def command(sqlite, monkeypatch, run):
 
 def test_it_shows_and_resolves_a_doubt(sqlite, command):
     [key] = sqlite.effects()
+    error = command.client.status(CONFIG).error
+    assert re.fullmatch(r"TimeoutError at test_gate_command.py:\d+ in charge", error)
     shown = (
         "'order-1': in doubt\n"
-        "  error     TimeoutError: no reply\n"
+        f"  error     {error}\n"
         f"  in doubt  once('charge') in pay, key {key}\n"
         "    details {'cents': 250}\n"
-        "    reason  TimeoutError: no reply\n"
+        f"    reason  {error}\n"
     )
     assert command("status") == command("sweep") == (0, shown)
     assert command("recover", "order-1")[0] == command("retry", "order-1", "--key", "no")[0] == 1
@@ -109,7 +111,11 @@ def test_it_shows_and_resolves_a_doubt(sqlite, command):
     assert (code, json.loads(output)["log"][-1]["by"]) == (0, "ada")
     assert command.client.get_state(CONFIG).values == {"log": ["first"]}
     assert command("retry", "order-1")[0] == 1
+    accepted, *_ = map(json.loads, command("log")[1].splitlines())
+    made = {"name": "charge", "key": key, "details": {"cents": 250}, "outcome": "made"}
+    assert (accepted["shown"], accepted["approved"], accepted["calls"]) == ("q1", True, [made])
     assert command("prune", "--older-than", "0s") == (0, "pruned 1 run\n")
+    assert command("forget", "order-1") == (0, "'order-1' is forgotten\n")
 
 
 @pytest.mark.parametrize(("name", "state"), [("retry", "finished"), ("cancel", "cancelled")])
@@ -210,7 +216,7 @@ def test_bad_input_is_told_from_a_run_that_fails(shop, run):
     thread = "order-1", *shop.db
     assert re.match("2 .*Nothing was stored", failure("resolve", "builder", *thread, '{"no": 1}'))
     assert failure("retry", "builder", *thread) == "3 resumegate: ValueError: no till\\x1b[2J\n"
-    assert "error     ValueError: no till\\x1b[2J\n" in failure("status", "builder", *thread)
+    assert "error     ValueError at graph.py:22 in pay\n" in failure("status", "builder", *thread)
     assert "finished" in failure("retry", "builder", *thread, "--context", '{"till": "3"}')
 
 
@@ -243,5 +249,5 @@ def test_ddl_needs_no_langgraph_and_the_rest_names_an_unsupported_one(tmp_path):
     with closing(sqlite3.connect(":memory:")) as conn:
         SqliteSaver(conn).setup()
         conn.executescript(command("ddl", "sqlite").stdout)
-        assert conn.execute("SELECT version FROM resumegate_schema").fetchall() == [(2,)]
+        assert conn.execute("SELECT version FROM resumegate_schema").fetchall() == [(3,)]
     assert "CREATE TABLE resumegate_threads" not in command("ddl", "postgres", "--from", "1").stdout

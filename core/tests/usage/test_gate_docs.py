@@ -39,7 +39,7 @@ def test_the_graph_recipe_charges_once(tmp_path):
 
 
 def test_the_example_of_approvals_refunds_once(tmp_path):
-    [code] = re.findall(r"```python\n(.*?)```", (DOCS / "approvals.md").read_text(), re.S)
+    code, _ = re.findall(r"```python\n(.*?)```", (DOCS / "approvals.md").read_text(), re.S)
     assert run(code, tmp_path) == ("refunding 250\nrefused\n", "")
 
 

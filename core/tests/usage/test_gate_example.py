@@ -1,16 +1,12 @@
 """Two replicas of the example service on one Postgres, over HTTP, with a bank that fails."""
 
-import json
-import os
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
-from http.client import HTTPConnection
-from pathlib import Path
+from contextlib import ExitStack
 from urllib.parse import quote, urlencode
 
 import pytest
+from example_servers import EXAMPLES, SERVE, Server
 from gate_rig import Site
 from gate_servers import wait_until
 from psycopg import connect
@@ -18,12 +14,11 @@ from psycopg.conninfo import conninfo_to_dict
 
 from resumegate.cli import main
 
-EXAMPLES = Path(__file__).parents[3] / "examples"
 APPROVE = {"type": "approve"}
 
 # The service as it is, but for its bank. An order's name says how the bank fails the first time.
 REPLICA = """
-import asyncio, os, pathlib, socket, uvicorn
+import asyncio, os, pathlib
 import approval_service as service
 
 async def send_to_bank(order, key):
@@ -42,28 +37,11 @@ async def send_to_bank(order, key):
     return f"paid {order}"
 
 service.send_to_bank, service.SWEEP_EVERY_S = send_to_bank, 0.5
-listener = socket.create_server(("127.0.0.1", 0))
-print(listener.getsockname()[1], flush=True)
-uvicorn.Server(uvicorn.Config(service.api, log_level="error")).run([listener])
 """
+REPLICA += SERVE
 
 
-class Replica:
-    def __init__(self, process):
-        self.process, self.port = process, int(process.stdout.readline())
-
-    def send(self, path, body=None):
-        connection = HTTPConnection("127.0.0.1", self.port, timeout=60)
-        method, headers = "GET" if body is None else "POST", {"Content-Type": "application/json"}
-        connection.request(method, path, None if body is None else json.dumps(body), headers)
-        return closing(connection)
-
-    def call(self, path, body=None):
-        """The HTTP status, and the last line of the reply."""
-        with self.send(path, body) as connection:
-            response = connection.getresponse()
-            return response.status, json.loads(response.read().splitlines()[-1])
-
+class Replica(Server):
     def say(self, chat, text):
         return self.call(f"/chats/{chat}/messages", {"text": text})
 
@@ -99,14 +77,7 @@ def replicas(bank):
         patch.delenv("MODEL", raising=False)
         patch.setattr(sys, "path", list(sys.path))
         assert main(["setup", f"{EXAMPLES}/approval_service.py:open_agent"]) == 0
-        path = os.pathsep.join([str(EXAMPLES), os.environ.get("PYTHONPATH", "")])
-        how = {"cwd": bank.folder, "env": os.environ | {"PYTHONPATH": path}}
-        processes = []
-        for _ in range(2):
-            process = subprocess.Popen([sys.executable, "-c", REPLICA], stdout=-1, **how)
-            processes.append(stack.enter_context(process))
-            stack.callback(process.kill)
-        yield [Replica(process) for process in processes]
+        yield [Replica(stack, REPLICA, bank.folder) for _ in range(2)]
 
 
 def test_four_clicks_and_a_second_request_pay_once(replicas, bank):
@@ -174,3 +145,13 @@ def test_a_run_outlives_its_client_and_a_deploy_waits_for_it(replicas, bank):
     one.process.wait(60)
     assert other.chat("slow")["messages"][-1]["text"] == "The outcome: paid slow"
     assert bank.effects().count("slow") == 1
+
+
+def test_only_a_reviewer_answers_and_the_log_names_them(replicas, bank):
+    body = {"ticket": replicas[1].ask_for("guarded"), "decisions": [APPROVE]}
+    codes = [replicas[1].call("/chats/guarded/decisions", body, by)[0] for by in ("", "eve", "bob")]
+    assert (codes, "guarded" in bank.effects()) == ([401, 401, 403], False)
+    assert replicas[1].call("/chats/guarded/decisions", body)[0] == 200
+    assert bank.sql("SELECT actor FROM resumegate_answers WHERE thread_id = 'guarded'") == [
+        ("ada",)
+    ]

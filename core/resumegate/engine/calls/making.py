@@ -38,6 +38,7 @@ logger = logging.getLogger("resumegate")
 T = TypeVar("T")
 
 TWIN = "an earlier call like it did happen, perhaps unknown to the workflow, and this may repeat it"
+_MADE_LONG_AGO = "This call was made earlier, and was not made again. Its result is no longer kept."
 _UNRESTORABLE = "it was made, but its result cannot be given back as it was: resolve it with that"
 
 
@@ -90,6 +91,7 @@ class Calls:
         self.receipts = {receipt.key: receipt for receipt in known}
         self._unsettled = {r.key: r for r in known if r.state in ("open", "unseen")}
         self._inherited = {receipt.key for receipt in known if receipt.state == "open"}
+        self._unreached = {r.key: r for r in known if r.state == "done" and not r.lasting}
         self.permits = Permits(self._values, self.receipts)
         self.blocked: set[str] = set()
         """The names and the keys of the open calls that have kept another from beginning."""
@@ -121,6 +123,7 @@ class Calls:
             details, rekey = self._values.as_stored(options.details), call.keyed_by_permit
             call.intent, denial = self.permits.take(call.offers, call.intent, details, rekey=rekey)
         wanted, is_new = call.intent, False
+        self._unreached.pop(wanted.key, None)
         backoff = Backoff(self._gate.store, self._gate.settings.wait_s)
         while not self._claim(wanted.key):
             if not await backoff.allows_another(waiting=True):
@@ -154,7 +157,7 @@ class Calls:
         before = before or elsewhere
         changed = changed_details(self._values, before, intent) if before else ()
         known = before and (self._state_of(call, before, changed), before.idempotent)
-        rivals, inherited, unseen = self._others(intent)
+        rivals, inherited, unseen = ([], [], False) if before else self._others(intent)
         # An operator who has cleared this very call has already compared it with the others.
         others = bool(rivals), bool(inherited), unseen and not (found and found.state == "cleared")
         decision = _core.effect(known, (intent.idempotent, not changed), others)
@@ -209,10 +212,13 @@ class Calls:
         """For the core, a call whose result cannot be had is as good as open."""
         if not before.has_result or changed:
             return "open" if before.state == "failed" else before.state
+        if before.type in (PRUNED, FORGOTTEN) and not call.options.exact:
+            call.result = _MADE_LONG_AGO
+            return before.state
         if before.type in (PRUNED, FORGOTTEN):
             raise AlreadyAnswered(
                 f"thread {self._thread_id!r}: once({before.name!r}) was made before, and is not "
-                f"made again. Its result has been {before.type}"
+                f"made again. Its result has been {before.type}{upgrade_step('Pruning')}"
             )
         try:
             call.result = self._values.restore(before.type, before.value)
@@ -222,7 +228,6 @@ class Calls:
                     f"thread {self._thread_id!r}: another run has made once({before.name!r}), and "
                     "its result cannot be given back as it was. Return plain values from that call"
                 ) from None
-            call.intent = call.intent._replace(idempotent=False)
             return "open"
         return before.state
 
@@ -231,10 +236,19 @@ class Calls:
         with self._lock:
             at_rest = [r for key, r in self._unsettled.items() if key not in self._under_way]
         left = [r for r in at_rest if r.needs_operator or not self._will_return_to(r)]
-        # A task that begins another call ahead of its open one has had its code changed.
+        # A task that begins a new call ahead of those that it has made may have renamed one.
         passed = [r for r in at_rest if r.tasks == intent.tasks and r.name != intent.name]
+        # One answer may well permit two equal calls.
         unseen = not intent.lasting and any(
-            other.state == "unseen" and are_alike(self._values, other, intent) for other in left
+            other.state == "unseen" and are_alike(self._values, other, intent)
+            for other in left
+            if not (intent.permit and other.permit and other.ticket == intent.ticket)
+        )
+        unseen = unseen or any(
+            (other.tasks, bool(other.place)) == (intent.tasks, bool(intent.place))
+            and other.name != intent.name
+            and not changed_details(self._values, other, intent)
+            for other in (list(self._unreached.values()) if self._gate.fences_saves else ())
         )
         return (
             [other for other in left if other.state == "open" and other.name == intent.name],
@@ -356,7 +370,7 @@ class Calls:
         doubts = tuple(doubt_of(self._values, receipt) for receipt in held)
         return InDoubt(
             f"thread {thread_id or self._thread_id!r}: {doubts[0].in_words()} {what}. Find out "
-            "whether it had its effect, then call retry or resolve",
+            f"whether it had its effect, then call retry or resolve{upgrade_step('Errors')}",
             Status("in_doubt", doubts=doubts),
         )
 

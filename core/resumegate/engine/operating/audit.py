@@ -12,6 +12,8 @@ from resumegate.engine.status import LogEntry, LoggedCall, moment
 from resumegate.engine.store.records import CANCELLED, EXPIRED, FORK, Receipt
 
 _BATCH = 500
+_BEFORE_AN_ANSWER = "InvalidAnswer", "UnknownTicket", "withdrawn", "given_back"
+"""These leave a question open, so within one millisecond they come first."""
 _ANSWER = "at_ms, token, actor, place, ticket, type, value, shown, approved"
 _EVENT = "at_ms, id, actor, verdict, ticket, type, value"
 
@@ -52,7 +54,7 @@ async def log(gate: Gate[Any, Any], thread_id: str, *, all_calls: bool = False) 
             entries.append(
                 LogEntry(at, "", "call", None, None, thread_id, calls=(logged_call(receipt),))
             )
-    return sorted(entries, key=lambda entry: entry.at)
+    return sorted(entries, key=lambda entry: (entry.at, entry.verdict not in _BEFORE_AN_ANSWER))
 
 
 async def audit(gate: Gate[Any, Any], thread_id: str | None) -> AsyncGenerator[LogEntry, None]:

@@ -59,7 +59,7 @@ async def _blanking(gate: Gate[Any, Any], thread_id: str, how: str) -> list[Stat
     tables, sql, values, prunes = gate.tables, gate.tables.sql, gate.values, how == PRUNED
 
     def blank(value: Any) -> Packed:
-        if prunes and isinstance(value, bool):
+        if prunes and isinstance(value, (bool, type(None))):
             return values.pack(value)
         return how, values.digest(value).encode() if prunes else b""
 
@@ -74,7 +74,9 @@ async def _blanking(gate: Gate[Any, Any], thread_id: str, how: str) -> list[Stat
     for receipt in await tables.receipts(thread_id, "coalesce(type, '') <> ?", FORGOTTEN):
         details = details_of(values, receipt)
         note = (None, None) if details is None else (how, values.digest(details).encode() * prunes)
-        columns = {"type": how, "value": None, "note_type": note[0], "note": note[1]}
+        result = values.unpack(receipt.type, receipt.value) if receipt.has_result else ""
+        kind, value = blank(result) if isinstance(result, (bool, type(None))) else (how, b"")
+        columns = {"type": kind, "value": value, "note_type": note[0], "note": note[1]}
         columns["state"] = receipt.state  # Schema 1 told it by the type.
         also.append(sql.update(sql.receipts, thread_id, "key", receipt.key, **columns))
     if not prunes:

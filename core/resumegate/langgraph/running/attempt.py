@@ -20,6 +20,10 @@ from resumegate.langgraph.stored.tickets import digest, numbered
 
 if TYPE_CHECKING:
     from resumegate.langgraph.running.run import Run
+    from resumegate.langgraph.tools.options import ToolOptions
+
+MISREADINGS = (LookupError, TypeError, ValueError, AttributeError, AssertionError)
+"""What code raises when it cannot use its answer."""
 
 
 @dataclass(eq=False)
@@ -39,8 +43,12 @@ class Attempt:
     """The planned task that answers for it, which may be itself. None for a subgraph."""
     distrust: Callable[[], Awaitable[None]] | None = None
     """If only the middleware makes it replay-safe: stores that it is not, after all."""
+    tools: ToolOptions | None = None
+    """The options of the nearest `OnceMiddleware` around it, if there is one."""
     outcome: str | None = None
     """returned, parked, rejected (it could not take its answer), raised or cancelled."""
+    may_have_acted: bool = False
+    """It was cut short, or its error is not one that an answer of the wrong form causes."""
     reported: str | None = None
     """What LangGraph made of it after any retries: output, error or handled."""
     stored: bool = False

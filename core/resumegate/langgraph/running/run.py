@@ -30,7 +30,7 @@ from resumegate.langgraph.internals import (
     RESUME,
     Graph,
 )
-from resumegate.langgraph.running.attempt import Attempt
+from resumegate.langgraph.running.attempt import MISREADINGS, Attempt
 from resumegate.langgraph.running.edits import edited_step
 from resumegate.langgraph.running.id_order import IdOrder
 from resumegate.langgraph.running.journal import Change, Journal
@@ -328,8 +328,8 @@ class Run:
             cut_short = isinstance(error, GeneratorExit) or not isinstance(error, Exception)
             text = "its caller went away" if cut_short else describe(error)
             progress.error = as_text(self.gate.values.pack(text))
-            unsure = any(attempt.outcome == "cancelled" for attempt in journal.unfinished())
-            progress.raised = not (cut_short or unsure)
+            unsure = any(attempt.may_have_acted for attempt in journal.unfinished())
+            progress.raised = isinstance(error, MISREADINGS) and not unsure
             progress.failures += not cut_short
             progress.blocked = sorted(self.calls.blocked) if "calls" in vars(self) else []
         unanswered = [q for q in progress.questions if not journal.is_closed(q.ticket)]

@@ -110,6 +110,8 @@ class Asked(BaseAsked):
     """How many answers that task already holds."""
     bound: str | None = None
     """As in `Logged`."""
+    links: list[str | None] = field(default_factory=list)
+    """If it is a review of tool calls: how its permits are to name each."""
 
     @property
     def is_breakpoint(self) -> bool:
@@ -144,7 +146,7 @@ class Progress:
     """Digests of the user's values in `config["configurable"]`, which a successor must have."""
     error: str | None = None
     raised: bool = False
-    """It was stopped by an error, and not cut short."""
+    """It was stopped by an error that an answer of the wrong form could have caused."""
     failures: int = 0
     """How many leases in a row have been stopped by an error at this step."""
     blocked: list[str] = field(default_factory=list)
