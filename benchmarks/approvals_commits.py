@@ -14,21 +14,26 @@ from resumebench.orchestrator.lab.lab import open_passing_lab
 from resumebench.scenarios.cost.statements import Counter, PostgresCounter, SqliteCounter
 from resumegate import Approvals
 
-MOST_COMMITS = 2
 REPEATS = 200
 
 _ids = itertools.count()
 
 
 def measure(name: str, counter: Counter, store: str) -> Iterator[bool]:
+    asked: list[int] = []
+
+    def ask() -> None:
+        asked.append(next(_ids))
+        approvals.ask(asked[-1], "question", "Go on?")
+
     def answer() -> None:
-        with approvals.answer(next(_ids), "question", True):
+        with approvals.answer(asked.pop(), "question", True):
             pass
 
     def effect(run: str | None) -> None:
         approvals.once(run, next(_ids), lambda key: "paid")
 
-    def report(what: str, work: Callable[[], None]) -> bool:
+    def report(what: str, work: Callable[[], None], most: int = 2) -> bool:
         commits = max(counter.count(work)["commits"] for _ in range(20))
         took_ms = []
         for _ in range(REPEATS):
@@ -36,13 +41,14 @@ def measure(name: str, counter: Counter, store: str) -> Iterator[bool]:
             work()
             took_ms.append(1000 * (time.perf_counter() - began_s))
         print(f"{name}: {what}: {commits} commits, {median(took_ms):.2f} ms")
-        return commits <= MOST_COMMITS
+        return commits <= most
 
     with contextlib.closing(Approvals(store, lease_s=600)) as approvals:
         approvals.setup()
+        yield report("a question", ask, most=1)
         yield report("an answer", answer)
         yield report("an effect outside a block", lambda: effect(f"run {next(_ids)}"))
-        with approvals.answer("run", "question", True):
+        with approvals.turn("run"):
             yield report("an effect in a block", lambda: effect(None))
 
 
