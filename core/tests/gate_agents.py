@@ -4,12 +4,18 @@ import json
 
 from gate_rig import CONFIG
 from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    HumanInTheLoopMiddleware,
+    ToolRetryMiddleware,
+)
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import tool
 from langgraph.errors import GraphInterrupt
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 
 from resumegate import current_call
 from resumegate.langchain import OnceMiddleware
@@ -94,10 +100,63 @@ def agent(*tools, arrange=lambda *both: both, asks=True, model=None, review=None
 
     def workflow(saver=None):
         approval = HumanInTheLoopMiddleware({"refund": asks}, **(review or {}))
-        middleware = arrange(approval, OnceMiddleware(tools, **options))
+        middleware = arrange(approval, OnceMiddleware(**options))
         return create_agent(model or Model(), tools, middleware=middleware, checkpointer=saver)
 
     return workflow
+
+
+def layers(order):
+    retry = ToolRetryMiddleware(initial_delay=0, jitter=False)
+    return lambda approval, once: [
+        approval,
+        *({"once": once, "retry": retry, "catch": CatchAll()}[name] for name in order),
+    ]
+
+
+def hand_built(*tools, reviews=({"refund": True},), model=None, state=MessagesState, **options):
+    """Each review is a node, and a plain `ToolNode` follows whatever they have decided."""
+
+    def reviewing(asks):
+        review = HumanInTheLoopMiddleware(asks)
+        return lambda state, runtime: review.after_model(state, runtime)
+
+    def think(state):
+        return {"messages": [(model or Model()).invoke(state["messages"])]}
+
+    def workflow(saver=None, **compiling):
+        nodes = [(f"review{at}", reviewing(asks)) for at, asks in enumerate(reviews)]
+        builder = StateGraph(state).add_node("model", think).add_edge(START, "model")
+        builder.add_sequence([*nodes, ("tools", ToolNode(tools, **options))])
+        builder.add_edge("tools", "model").add_conditional_edges(
+            "model", lambda state: "review0" if state["messages"][-1].tool_calls else END
+        )
+        return builder.compile(checkpointer=saver, **compiling)
+
+    return workflow
+
+
+def delegating(inner):
+    """A tool that has another agent refund the order."""
+
+    @tool
+    def billing(order: int) -> str:
+        """Hand over to the billing agent."""
+        return reply(inner.invoke(refunds(order)))
+
+    async def hand_over(order):
+        return reply(await inner.ainvoke(refunds(order)))
+
+    billing.coroutine = hand_over
+    return billing
+
+
+def edit(name, **args):
+    return {"type": "edit", "edited_action": {"name": name, "args": args}}
+
+
+def calls(name, **args):
+    return say(json.dumps([[name, args]]))
 
 
 def say(text):

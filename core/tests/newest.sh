@@ -7,7 +7,8 @@ environment=$(mktemp -d)
 trap 'rm -rf "$environment"' EXIT
 uv venv --quiet "$environment"
 uv pip install --quiet --python "$environment" --requirements ../pyproject.toml \
-    --extra sqlite --extra postgres langchain pytest pytest-timeout hypothesis
+    --extra sqlite --extra postgres langchain deepagents langchain-mcp-adapters \
+    pytest pytest-timeout hypothesis
 (cd .. && pwd) >"$(echo "$environment"/lib/*/site-packages)/resumegate.pth"
 uv pip list --quiet --python "$environment" | grep langgraph
 [ $# -gt 0 ] || set -- middleware stores/test_gate_stores.py stores/test_gate_migration.py \

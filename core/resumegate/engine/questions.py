@@ -52,19 +52,21 @@ def schema_of(answer_type: Any) -> str | None:
 
 
 def check_answer(ticket: str, takes: str | None, answer: Any) -> None:
-    """The message leaves the answer out, since it ends up in logs."""
+    """The message leaves the answer out, since it ends up in logs. A schema of the gate's own says
+    in its `$comment` what it takes."""
     if takes is None or (takes == YES_OR_NO and isinstance(answer, bool)):
         return
-    wanted = "True or False"
+    wanted, advice = "True or False", ". For other answers, give ask an answer_type"
     if takes != YES_OR_NO:
         from jsonschema import Draft202012Validator
         from pydantic_core import to_jsonable_python
 
         given = to_jsonable_python(answer, serialize_unknown=True)
-        if Draft202012Validator(json.loads(takes)).is_valid(given):
+        if Draft202012Validator(schema := json.loads(takes)).is_valid(given):
             return
-        wanted = f"what fits the schema {takes}"
+        wanted = schema.get("$comment", f"what fits the schema {takes}")
+        advice = "" if "$comment" in schema else advice
     raise InvalidAnswer(
         f"the question {ticket} takes {wanted}, and this {type(answer).__name__} is not that. It "
-        f"is still open. For other answers, give ask an answer_type{upgrade_step('Answer types')}"
+        f"is still open{advice}{upgrade_step('Answer types')}"
     )

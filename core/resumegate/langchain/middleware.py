@@ -1,104 +1,100 @@
-"""`OnceMiddleware`: where the gate joins an agent's tool calls and model calls."""
+"""`OnceMiddleware`: tells the gate about an agent's tools, and joins its model calls."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Annotated, Any
 
-from langchain.agents.middleware.types import AgentMiddleware, PrivateStateAttr, ToolCallRequest
+from langchain.agents.middleware.types import AgentMiddleware, PrivateStateAttr
 from langchain_core.tools import BaseTool
 from typing_extensions import NotRequired, TypedDict
 
 from resumegate.engine.calls.options import NoEffect, predicate_of
-from resumegate.langchain.bypasses import refusing_bypasses
-from resumegate.langchain.guarded_tool import guarded
-from resumegate.langchain.messages import with_missing_results
-from resumegate.langchain.options import Identity, NamedTools
 from resumegate.langgraph.effects import current_attempt
-from resumegate.langgraph.replay_safe import GUARDED
+from resumegate.langgraph.replay_safe import GUARDED, Guarded
+from resumegate.langgraph.tools.guarded_tool import guarded
+from resumegate.langgraph.tools.messages import with_missing_results
+from resumegate.langgraph.tools.options import Identity, ToolOptions
+from resumegate.langgraph.tools.proposals import Proposal
+
+Tools = Collection[str | BaseTool | Callable[..., Any]]
 
 
 class OnceMiddleware(AgentMiddleware[Any, Any]):
-    """Puts each call of the named tools into `once`. Its place in the list does not matter.
+    """Puts each call of every tool into `once`, in subagents too. Its place does not matter.
 
-    Name every tool that has an effect: all else in the agent then counts as replay-safe. A named
-    tool that asks a question runs again from its top, so it must ask before it acts.
+    All else in the agent then counts as replay-safe. A tool that asks a question runs again from
+    its top, so it must ask before it acts.
 
     Args:
-        idempotent: Those of them that send `resumegate.current_call().key` to a receiver which
-            drops repeats.
+        tools: Tools that the agent must have. All are guarded, named here or not.
+        read_only: The tools that have no effect of their own. They are not recorded.
+        idempotent: The tools that send `resumegate.current_call().key` to a receiver which drops
+            repeats.
         identity: By tool: a function of its validated arguments. Calls with equal values, other
             than None, are one effect on their thread.
-        no_effect: The errors that mean that nothing happened. The model is told of those, and any
-            other stops the run in doubt.
+        across_runs: The tools whose identity holds on all threads of the graph.
+        no_effect: The classes of the errors that mean that nothing happened, or a function that
+            says so of an error. The model is told of those, and any other stops the run in doubt.
+        later: The tools that have an option here, and that only a subagent has or a middleware
+            adds. Any other name that the agent lacks is taken for a mistake.
     """
 
     def __init__(
         self,
-        tools: Collection[str | BaseTool],
+        tools: Tools = (),
         *,
-        idempotent: Collection[str | BaseTool] = (),
+        read_only: Tools = (),
+        idempotent: Tools = (),
         identity: Mapping[str, Identity] | None = None,
+        across_runs: Tools = (),
         no_effect: NoEffect = None,
+        later: Tools = (),
     ) -> None:
-        self._named = NamedTools(
-            _names_of(tools), _names_of(idempotent), dict(identity or {}), predicate_of(no_effect)
+        identity = dict(identity or {})
+        named = _names_of(tools) | _names_of(idempotent) | identity.keys()
+        if both := sorted(named & _names_of(read_only)):
+            raise ValueError(
+                f"{both[0]!r} is in read_only, and also among the tools with an effect"
+            )
+        if lacking := sorted(_names_of(across_runs) - identity.keys()):
+            raise ValueError(f"{lacking[0]!r} is in across_runs, which needs an identity for it")
+        self._options = ToolOptions(
+            _names_of(read_only),
+            _names_of(idempotent),
+            identity,
+            _names_of(across_runs),
+            predicate_of(no_effect),
+            named - _names_of(later),
         )
-        # Channels that never hold a value, by which `gated` knows such an agent and its tools.
-        marks = [GUARDED, *(f"{GUARDED}:{name}" for name in sorted(self._named.names))]
-        unused = NotRequired[Annotated[bool, PrivateStateAttr]]
-        self.state_schema = TypedDict("Guarded", dict.fromkeys(marks, unused))  # type: ignore
+        mark = NotRequired[Annotated[bool, PrivateStateAttr, Guarded.by(self._options)]]
+        self.state_schema = TypedDict("Guarded", {GUARDED: mark})  # type: ignore
 
     def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
-        with self._watching():
-            return handler(self._guarded(request))
+        return handler(self._guarded(request))
 
     async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
-        with self._watching():
-            return await handler(self._guarded(request))
+        return await handler(self._guarded(request))
 
     def wrap_model_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
         if attempt := current_attempt():
             run = attempt.run
-            request = run.gate.store.block(with_missing_results(request, self._named, run))
+            request = run.gate.store.block(with_missing_results(request, self._options, run))
         return handler(request)
 
     async def awrap_model_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
         if attempt := current_attempt():
-            request = await with_missing_results(request, self._named, attempt.run)
+            request = await with_missing_results(request, self._options, attempt.run)
         return await handler(request)
 
-    @contextmanager
-    def _watching(self) -> Iterator[None]:
-        if (attempt := current_attempt()) is None:
-            yield
-            return
-        try:
-            with refusing_bypasses(attempt, self._named.names):
-                yield
-        finally:
-            # A model that reads a refusal as the tool's result would only ask again.
-            attempt.halt = attempt.refusal or attempt.halt
-
-    def _guarded(self, request: ToolCallRequest) -> ToolCallRequest:
-        given = {field.name: getattr(request, field.name) for field in fields(ToolCallRequest)}
-        return _GuardedRequest(**given, named=self._named)
-
-
-@dataclass(kw_only=True)
-class _GuardedRequest(ToolCallRequest):
-    """The tool itself is wrapped, so that `once` is inside every other middleware's retries.
-
-    `override` makes another of these, and so guards a tool that a later layer puts in.
-    """
-
-    named: NamedTools
-
-    def __post_init__(self) -> None:
-        if self.tool and self.tool.name in self.named.names:
-            vars(self)["tool"] = guarded(self.tool, self.named, self.state["messages"])
+    def _guarded(self, request: Any) -> Any:
+        """In a gated run the `ToolNode` does the rest. In any other, `once` refuses the call."""
+        if attempt := current_attempt():
+            attempt.tools = self._options  # A hand-built graph has no other way to tell them.
+        elif request.tool:
+            proposal = Proposal(request.tool_call["id"])
+            return request.override(tool=guarded(request, self._options, proposal, None))
+        return request
 
 
 def _names_of(tools: Any) -> frozenset[str]:

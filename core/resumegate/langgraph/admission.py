@@ -15,12 +15,12 @@ from resumegate.engine.calls.notes import details_of
 from resumegate.engine.errors import WrongState, upgrade_step
 from resumegate.engine.fingerprints import key_of
 from resumegate.engine.gate import Entry, Grant
-from resumegate.engine.refusals import refusal
 from resumegate.engine.store.records import EXPIRED, Logged
 from resumegate.langgraph.internals import TASKS, command_writes
 from resumegate.langgraph.request import Request
 from resumegate.langgraph.stored.progress import Progress, index_columns
 from resumegate.langgraph.stored.reading import Reading
+from resumegate.langgraph.tools.reviews import Review
 
 _BEGINS_ANEW = ("start", "fork", "update")
 
@@ -80,9 +80,7 @@ class Admission(Entry):
     def _refuse_surprises(self) -> None:
         """Requests that LangGraph would carry out as something else than the core has allowed."""
         request, reading, before = self.request, self.reading, self.progress
-        head, problem, ended = reading.head, None, ("finished", "cancelled", "unknown")
-        if not self.gate.owns(reading.row.owner) and reading.state not in ended:
-            raise refusal("other_code", request.kind, request.thread_id, reading.status())
+        head, problem = reading.head, None
         if self._takes_over():
             changed = {name for name, _ in before.configured.items() - self._configured().items()}
             if missing := sorted(changed.difference(self.gate.settings.not_binding)):
@@ -151,7 +149,9 @@ class Admission(Entry):
                     "pass it, or cancel the run"
                 )
             where = {"checkpoint_id": reading.head_id, "place": place, "ordinal": asked.ordinal}
-            self.accept(asked, answer, answer, bound=asked.bound, **where, **extra)
+            review = None if place == EXPIRED else Review.of(gate.values.from_text(asked.value))
+            decided = review.decide(gate.values, ticket, asked.links, answer) if review else {}
+            self.accept(asked, answer, answer, bound=asked.bound, **where, **extra, **decided)
             extra = {}
 
     def _make_command(self, grant: Grant) -> None:

@@ -18,6 +18,7 @@ from resumegate.langgraph.graph import AdmittingGraph
 from resumegate.langgraph.internals import Graph
 from resumegate.langgraph.replay_safe import ReplaySafe, check_guarded_tools
 from resumegate.langgraph.running.loops import take_over_loops
+from resumegate.langgraph.tools.tool_nodes import take_over_tool_nodes
 from resumegate.langgraph.validation import Validate, Validator, validated
 
 _UNNAMED = "LangGraph"
@@ -85,6 +86,7 @@ def gated(
     gate.replay_safe.warn_of_strangers(graph)
     check_guarded_tools(graph)
     take_over_loops()
+    take_over_tool_nodes()
     app = object.__new__(_gated_class(type(graph)))
     app.__dict__.update(validated(graph, validate).__dict__, _gate=gate, gate_options=options)
     return app

@@ -5,14 +5,40 @@ from __future__ import annotations
 import difflib
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from langgraph.channels import LastValue
 from langgraph.constants import START
 
 from resumegate.langgraph.internals import Graph, subgraph_of
 
+if TYPE_CHECKING:
+    from resumegate.langgraph.tools.options import ToolOptions
+
 GUARDED = "resumegate_guarded"
-"""A channel of an agent whose effects are all behind the middleware. It never holds a value."""
+
+
+class Guarded(LastValue[bool]):
+    """The channel `GUARDED`, by which the gate knows an agent that has the middleware, and its
+    options. It never holds a value."""
+
+    options: ToolOptions
+
+    @classmethod
+    def by(cls, options: ToolOptions) -> Guarded:
+        channel = cls(bool)
+        channel.options = options
+        return channel
+
+
+def options_in(channels: Mapping[str, Any]) -> ToolOptions | None:
+    return getattr(channels.get(GUARDED), "options", None)
+
+
+def is_agent(nodes: Mapping[str, Any]) -> bool:
+    """Whether `create_agent` made the graph, so that its effects are those of its tools."""
+    model = getattr(getattr(nodes.get("model"), "bound", None), "func", None)
+    return getattr(model, "__module__", None) == "langchain.agents.factory"
 
 
 class ReplaySafe:
@@ -47,22 +73,13 @@ def _paths(graph: Graph, above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...
 
 
 def check_guarded_tools(graph: Graph) -> None:
-    """The middleware makes every tool replay-safe, so a name that it lacks is a silent gap."""
+    """A misspelt tool would silently lack its identity."""
     for subgraph in filter(None, map(subgraph_of, graph.nodes.values())):
         check_guarded_tools(subgraph)
-    named = {key.partition(":")[2] for key in graph.channels if key.startswith(f"{GUARDED}:")}
-    if not named:
-        return
+    options = options_in(graph.channels)
     tools = getattr(getattr(graph.nodes.get("tools"), "bound", None), "tools_by_name", {})
-    if strangers := sorted(named - set(tools)):
+    if options and (strangers := sorted(options.expected - set(tools))):
         raise ValueError(
-            f"OnceMiddleware names the tool {strangers[0]!r}, and the agent has only {list(tools)}"
+            f"OnceMiddleware names the tool {strangers[0]!r}, and the agent has only "
+            f"{list(tools)}. If a subagent has it, or a middleware adds it, name it in later=[...]"
         )
-    for node in graph.nodes.values():
-        middleware = getattr(getattr(node.bound, "func", None), "__self__", None)
-        for name in sorted(set(getattr(middleware, "interrupt_on", ())) - named):
-            warnings.warn(
-                f"the tool {name!r} needs approval, but OnceMiddleware does not name it, so a "
-                "recovery may run it again",
-                stacklevel=3,
-            )

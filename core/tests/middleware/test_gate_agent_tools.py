@@ -7,6 +7,7 @@ from gate_agents import (
     agent,
     approved,
     ask_for,
+    calls,
     fails_once,
     paid,
     refund_tool,
@@ -22,7 +23,7 @@ from langchain_core.tools import ToolException, tool
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel, field_validator
 
-from resumegate import InDoubt, ask
+from resumegate import InDoubt, WrongState, ask
 
 BY_ORDER = {"refund": lambda args: args["order"]}
 
@@ -108,27 +109,36 @@ def test_a_tool_that_handles_its_own_errors(each_mode):
 
     def before(order):
         if site.first_time(f"failure {order}"):
-            raise ToolException("it failed") from (TimeoutError() if order == 2 else None)
+            raise ToolException("it was declined" if order == 1 else "it failed")
 
     refund = refund_tool(site, before)
     refund.handle_tool_error = lambda error: f"Sorry, {error}."
-    with site.open(agent(refund, identity=BY_ORDER)) as client:
-        assert reply(approved(client, 1)) == "Sorry, it failed."
-        with pytest.raises(InDoubt):  # The error is not kept as the order's result for ever.
-            approved(client, 1)
-        assert reply(client.retry(CONFIG)).endswith("refunded 1")
+    options = {"identity": BY_ORDER, "no_effect": lambda error: "declined" in str(error)}
+    with site.open(agent(refund, **options)) as client:
+        assert reply(approved(client, 1)) == "Sorry, it was declined."
+        assert reply(approved(client, 1)).endswith("refunded 1")
         with pytest.raises(InDoubt):
             approved(client, 2)
     assert paid(site) == [1]
 
 
-def test_an_identity_holds_across_messages_spellings_and_pruning(saver_site):
+def test_an_identity_holds_across_messages_and_pruning(saver_site):
     with saver_site.open(agent(refund_tool(saver_site), identity=BY_ORDER)) as client:
         assert reply(approved(client, 1, 1)) == "refunded 1 | refunded 1"
+        told = approved(client, 2, 1)["messages"][-2]
+        assert (told.tool_call_id, told.text) == ("call_1", "refunded 1")
         assert client.prune(0) == 1
-        results = approved(client, 2, "1")["messages"][-3:-1]
-        assert [(m.tool_call_id, m.text) for m in results][1] == ("call_1", "refunded 1")
+        assert "was made earlier" in approved(client, 1)["messages"][-2].text
+        assert client.stalled() == {}
     assert paid(saver_site) == [1, 2]
+
+
+def test_an_identity_with_other_arguments_stops_the_run(sqlite):
+    with sqlite.open(agent(refund_tool(sqlite), asks=False, identity=BY_ORDER)) as client:
+        client.invoke(calls("refund", order=1, cents=250), CONFIG)
+        with pytest.raises(WrongState, match="'cents'"):
+            client.invoke(calls("refund", order=1, cents=9000), CONFIG)
+    assert paid(sqlite) == [1]
 
 
 def test_a_tool_with_injected_arguments_that_returns_a_command(each_mode):

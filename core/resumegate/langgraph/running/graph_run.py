@@ -16,7 +16,7 @@ from resumegate.langgraph.internals import (
     CONFIG_KEY_RESUMING,
     prepare_next_tasks,
 )
-from resumegate.langgraph.replay_safe import GUARDED
+from resumegate.langgraph.replay_safe import is_agent, options_in
 from resumegate.langgraph.running.attempt import Attempt
 from resumegate.langgraph.running.task_entry import TaskEntry, is_handler
 from resumegate.langgraph.stored.adoption import stops_at
@@ -41,6 +41,7 @@ class GraphRun:
         self.call_number = last if last.isdigit() else ""
         self.keeps_checkpoints = bool(loop.checkpointer)
         self.is_stable = self.keeps_checkpoints and (parent is None or parent.stable)
+        self.tools = options_in(loop.specs) or (parent.tools if parent else None)
         answering = self.holder or parent
         self._path = [attempt.name for attempt in answering.lineage()] if answering else []
         self._step: Step | None = None
@@ -54,7 +55,11 @@ class GraphRun:
         return self.run.gate.replay_safe.covers([*self._path, name], self.loop.specs)
 
     def is_guarded(self) -> bool:
-        return GUARDED in self.loop.specs
+        """Whether its effects are all recorded, under keys that hold when it runs again."""
+        has_own = options_in(self.loop.specs) is not None
+        return self.is_stable and (
+            has_own or (self.tools is not None and is_agent(self.loop.nodes))
+        )
 
     def is_vouched_for(self, name: str) -> bool:
         """Whether the middleware, and not the user, calls this node replay-safe."""

@@ -18,8 +18,9 @@ from resumegate.langgraph.internals import (
     is_invalid_answer,
     patch_configurable,
 )
-from resumegate.langgraph.running.attempt import Attempt
+from resumegate.langgraph.running.attempt import MISREADINGS, Attempt
 from resumegate.langgraph.stored.progress import Planned
+from resumegate.langgraph.tools.reviews import Review
 
 if TYPE_CHECKING:
     from resumegate.langgraph.running.graph_run import GraphRun
@@ -100,6 +101,7 @@ class TaskEntry:
             self._safe,
             graph_run.is_stable,
             planned.earlier if planned else [],
+            tools=graph_run.tools,
         )
         if graph_run.call_number and not self._caller:
             attempt.seat = f"{graph_run.call_number}|{attempt.seat}"
@@ -128,15 +130,23 @@ class TaskEntry:
             for interrupt in stop.args[0]:
                 if attempt.is_asking(interrupt):
                     attempt.note_question(interrupt)
+                    self._note_reviewed_calls(attempt, interrupt.value)
             attempt.outcome = "parked"
             raise
         except BaseException as error:
             attempt.outcome = "raised" if isinstance(error, Exception) else "cancelled"
+            attempt.may_have_acted = not isinstance(error, MISREADINGS)
             invalid = isinstance(error, InvalidAnswer) or is_invalid_answer(error)
             if invalid and attempt.run.reject(attempt, error):
                 attempt.outcome = "rejected"
             raise
         attempt.outcome = "returned"
+
+    def _note_reviewed_calls(self, attempt: Attempt, shown: Any) -> None:
+        if review := Review.of(shown):
+            channels = self._graph_run.loop.channels.values()
+            state = (channel.get() for channel in channels if channel.is_available())
+            attempt.run.journal.asked[attempt.ns].links = review.links(state)
 
     def _is_supplied(self) -> bool:
         supplied = self._graph_run.run.admission.supplied
