@@ -290,22 +290,19 @@ def test_two_tasks_cannot_share_one_subgraphs_state(sqlite):
 
 
 @pytest.mark.parametrize("trusted", [(), ("tools",)])
-def test_the_middleware_does_not_vouch_for_a_subagent_without_it(sqlite, trusted):
-    wire = agents.refund_tool(sqlite, after=agents.fails_once(sqlite, TimeoutError()))
-    inner = [create_agent(agents.Model(), [wire])]
+def test_the_middleware_does_not_vouch_for_a_graph_that_is_no_agent(sqlite, trusted):
+    def wire(state):
+        raise TimeoutError
+
+    inner = chain(wire).compile()
 
     def billing():
-        """Hand over to the billing agent."""
-        return agents.reply(inner[0].invoke(agents.refunds(1)))
-
-    def mail():
-        """Send a mail."""
+        """Hand over to the billing graph."""
+        return inner.invoke({"log": []})
 
     def supervisor(saver):
-        middleware = [OnceMiddleware(["mail"])]
-        return create_agent(
-            agents.Model(), [billing, mail], middleware=middleware, checkpointer=saver
-        )
+        middleware = [OnceMiddleware(read_only=["billing"])]
+        return create_agent(agents.Model(), [billing], middleware=middleware, checkpointer=saver)
 
     with sqlite.open(supervisor, replay_safe=trusted) as client:
         with pytest.raises(TimeoutError):
