@@ -3,6 +3,7 @@
 import dataclasses
 import random
 import re
+from collections import Counter
 from difflib import unified_diff
 
 from langgraph.types import Command
@@ -20,6 +21,7 @@ from resumegate import gated
 _MODES = ["values", "updates", "checkpoints", "tasks", "debug", "custom", "messages"]
 _VARYING = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|\d{4}-\d\d-\d\dT[\d:.+]+")
 _MOST_CALLS = 40
+_WORK = "entered", "done", "asked", "received"
 
 
 def compare(case, folder, dsn):
@@ -31,11 +33,21 @@ def compare(case, folder, dsn):
     if got == expected:
         return
     ledger = Ledger(folder / "ledger")
-    if fault := stock.went_wrong():
+    fault = stock.went_wrong() or stock.skipped(ours) or stock.paused_again(ours)
+    if fault := fault or _streamed_again(got, expected):
         ledger.add("excused", reason=f"differs where stock LangGraph {fault}")
     else:
         trace = "\n".join(unified_diff(expected, got, "stock", "gated", n=0, lineterm=""))
         ledger.add("finding", kind="differs", detail=f"{method}({options})", trace=trace)
+
+
+def _streamed_again(got, expected):
+    """1.2.9 enters a finished subgraph again when its neighbour is resumed, and runs no node."""
+    extra = Counter(expected) - Counter(got)
+    chunks = Counter(line.partition(": ")[2] for line in expected if line.startswith("call"))
+    only_repeats = all(chunks[line.partition(": ")[2]] > 1 for line in extra)
+    is_all = extra and only_repeats and not Counter(got) - Counter(expected)
+    return "streamed a finished subgraph again" if is_all else None
 
 
 def _forgets(case):
@@ -73,7 +85,7 @@ class _Run:
         if not _forgets(self.case):
             options["durability"] = "sync"
         for call in range(_MOST_CALLS):
-            since = len(self.ledger.entries)
+            since, self.calls = len(self.ledger.entries), call + 1
             shown = self._call(method, input, options)
             lines += [f"call {call}: {line}" for line in shown]
             state = self.database.call(self.graph, "get_state", self.config)
@@ -117,7 +129,7 @@ class _Run:
         """What the ledger shows of the faults that LangGraph has, and that the gate mends."""
         ended, answered = set(), set()
         handled = {n.handler.name: n.name for n in parts(self.case.root, Node) if n.handler}
-        for entry in self.ledger.of("entered", "done", "asked", "received"):
+        for entry in self.ledger.of(*_WORK):
             if entry.what == "entered" and entry.site in ended:
                 return "ran a finished node again"
             if entry.what == "asked" and entry.site in answered:
@@ -131,6 +143,24 @@ class _Run:
             if name := handled.get(step_of(entry.site)):
                 ended.add(f"{where_of(entry.site)}/{name}")
         return None
+
+    def skipped(self, other):
+        """Stock hands back the last state of a subgraph with checkpointer=True, and runs none."""
+        own = tuple(graph for graph in parts(self.case.root, Graph) if graph.saver == "own")
+        entered = {entry.site for entry in self.ledger.of("entered")}
+        again = {node.name for node in parts(own, Node)} & set(map(step_of, entered))
+        missed = {entry.site for entry in other.ledger.of("entered")} - entered
+        return (
+            "skipped a subgraph that it entered again"
+            if again & set(map(step_of, missed))
+            else None
+        )
+
+    def paused_again(self, other):
+        """A retry in stock meets the breakpoint that its first attempt has passed."""
+        work = [Counter((e.what, e.site) for e in run.ledger.of(*_WORK)) for run in (self, other)]
+        is_so = self.ledger.of("flaked") and work[0] == work[1] and self.calls > other.calls
+        return "stopped again at a breakpoint that was passed" if is_so else None
 
     def _text(self, value):
         text = _plain(value).replace(self.thread_id, "thread")
@@ -147,6 +177,8 @@ def _plain(value):
         value = {type(value).__name__: value.args}
     elif hasattr(value, "_asdict"):
         value = value._asdict()
+        if isinstance(value.get("error"), str):  # The gate stores an error's class, not its text.
+            value["error"] = re.match(r"\w+", value["error"])[0]
     if isinstance(value, dict):
         items = (f"{key}: {_plain(item)}" for key, item in value.items())
         return f"{{{', '.join(sorted(_VARYING.sub('*', item) for item in items))}}}"
