@@ -148,6 +148,8 @@ async def _store(
             twin = noted(values, twin, details[0], TWIN)
             if any(not each.lasting and are_alike(values, each, twin) for each in made):
                 twins.append(sql.store_receipt(question.thread_id, twin))
+    if twins:
+        twins.append(sql.outdate(question.thread_id))
     guard = questions.insert(sql, question, gate.settings.name, expiry_ms)
     if stored := await gate.tables.commit("ask", guard, twins):
         gate.tell("asked", question.thread_id, "held" if twins else "open", began_at)

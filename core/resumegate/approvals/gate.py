@@ -32,6 +32,7 @@ UNNAMED = "unnamed-"
 """Begins the id that stands for a run whose own id an adapter could not learn."""
 
 _MOST_GUESSES = 1000
+_OVERWRITTEN = "a worker that had been replaced may have stored an older state of the run"
 
 
 @dataclass
@@ -67,8 +68,13 @@ class Entry(engine.Entry):
             )
             self._drop_questions([*closed, *(row.question for row in reading.log.values())])
             self.progress = Progress()
+            # A worker that still has the run may never save the results that it has got.
+            made = (receipt for receipt in reading.receipts if receipt.state == "done")
+            self.receipts |= {receipt.key: receipt._replace(state="unseen") for receipt in made}
         elif kind == "withdraw":
             self.progress = self.progress.without(request.key or "")
+        elif kind == "reopen":
+            self._reopen(self.grant)
         elif kind in ("retry", "resolve"):
             self.progress = self.progress._replace(failures=0)
         self.columns |= self.progress.columns() | {"owner": reading.gate.settings.name}
@@ -106,14 +112,34 @@ class Entry(engine.Entry):
 
     def _expire(self, grant: engine.Grant) -> None:
         """Nothing runs under this admission. A sweep then sends the application its no."""
-        takes_no = [q.ticket for q in self._open(grant.accept) if q.takes in (None, YES_OR_NO)]
-        self._drop_questions(self._close(grant.accept, EXPIRED))
-        if self.request.goes_on and not self.request.thread_id.startswith(UNNAMED):
-            self.progress = self.progress._replace(
-                unfinished=[*self.progress.unfinished, *takes_no]
-            )
+        goes_on = self.request.goes_on and not self.request.thread_id.startswith(UNNAMED)
+        takes_no = (q for q in self._open(grant.accept) if q.takes in (None, YES_OR_NO))
+        # These keep their rows until their blocks end, or withdrawing the no would free their ids.
+        to_send = {question.id: question.ticket for question in takes_no if goes_on}
+        self._drop_questions(
+            [id_ for id_ in self._close(grant.accept, EXPIRED) if id_ not in to_send]
+        )
+        unfinished = [*self.progress.unfinished, *to_send.values()]
+        self.progress = self.progress._replace(unfinished=unfinished)
         thread = grant.thread._replace(phase="settled", expires_ms=self.reading.row.now_ms)
         self.grant = grant._replace(thread=thread)
+
+    def _reopen(self, grant: engine.Grant) -> None:
+        """A replaced worker's framework may have stored an older state over its successor's.
+
+        So the answers since are unfinished again, and a sweep sends them. One whose call was
+        never made is left as it is: if it is not unfinished, it was cancelled.
+        """
+        reading, unfinished = self.reading, list(self.progress.unfinished)
+        made = {receipt.ticket for receipt in reading.receipts if receipt.has_result}
+        for ticket, row in () if grant.thread.cancelled_at else reading.log.items():
+            rows = reading.answers_with(ticket)
+            due = {r.ticket for r in rows if r.approved and r.permits not in (None, "[]")}
+            if not (row.checkpoint_id or row.place or ticket in unfinished) and due <= made:
+                unfinished.append(ticket)
+        if unfinished != list(self.progress.unfinished):
+            self.progress = self.progress._replace(unfinished=unfinished, error=_OVERWRITTEN)
+            self.grant = grant._replace(thread=grant.thread._replace(phase="broken"))
 
     def _drop_questions(self, ids: Sequence[str | None]) -> None:
         self.also += questions.delete(self.reading.gate.tables.sql, ids)
@@ -153,9 +179,10 @@ class Gate(engine.Gate[Reading, Entry]):
             named = [*progress.unfinished, *tickets]
             reading.log = await tables.log(thread_id, NO_TOKEN, progress.unfinished, named)
         if row.called and looks:
-            blocks = [*progress.unfinished, *progress.turns]
-            where = f"state IN ('open', 'twin', 'unseen') OR place IN ({marks(blocks)})"
-            reading.take_calls(await tables.receipts(thread_id, where, *blocks))
+            blocks = reading.open_blocks()
+            among = f"IN ({marks(blocks)})"
+            where = f"state IN ('open', 'twin', 'unseen') OR place {among} OR ticket {among}"
+            reading.take_calls(await tables.receipts(thread_id, where, *blocks, *blocks))
         reading.lay_out()
         return reading
 
@@ -164,6 +191,10 @@ class Gate(engine.Gate[Reading, Entry]):
         reading = await self.read(
             request.thread_id, tickets, despite_lease=request.kind == "cancel"
         )
+        if request.kind == "reopen" and not reading.leased:
+            since = request.token or 0, (), [request.key or ""]
+            reading.log |= await self.tables.log(request.thread_id, *since)
+            reading.take_calls(await self.tables.receipts(request.thread_id))
         known = {*reading.log, *reading.questions()}
         for ticket in () if reading.leased or request.kind != "answer" else tickets:
             if ticket not in known and (found := await self._asked_otherwise(reading, ticket)):
@@ -193,6 +224,8 @@ class Gate(engine.Gate[Reading, Entry]):
         return found[0] if found else None
 
     def detail_of(self, request: Request, reading: Reading) -> tuple[str, Any]:
+        if request.kind == "reopen":
+            return "settle", None
         kind, answers = super().detail_of(request, reading)
         return kind, answers[:1] if kind == "resend" else answers
 

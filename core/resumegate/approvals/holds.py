@@ -35,6 +35,11 @@ def enclosing_hold(gate: Gate, run_id: str | None = None) -> Hold | None:
     return hold if hold and not hold.has_ended else None
 
 
+def live_holds() -> list[Hold]:
+    """Those of the enclosing blocks, whatever their gate."""
+    return [hold for hold in enclosing.get() if hold.place and not hold.has_ended]
+
+
 @dataclass(frozen=True)
 class Wanted:
     """A call that the application or an adapter wants to make."""
@@ -49,6 +54,8 @@ class Wanted:
     """The question whose answer it follows, where an adapter can tell. No other permits it."""
     keeps_id: bool = False
     """Whether its id is its identity even under a permit, as that of a workflow's effect is."""
+    proposal: str | None = None
+    """Names the model's turn, if that has only just proposed it. Some models use an id again."""
 
 
 class Hold:
@@ -65,6 +72,8 @@ class Hold:
     ) -> None:
         self.gate, self.run_id, self.place = gate, reading.thread_id, place
         self.has_ended = False
+        self.may_have_saved = False
+        """Whether an adapter has let its framework store the run, which no fence can stop."""
         self.answers = answers
         self.offers = offers_in(gate.values, answers, live=True)
         self.calls = Calls(reading, reading.receipts, self)
@@ -79,6 +88,15 @@ class Hold:
 
     async def assure(self) -> None:
         await self._fence.assure()
+
+    async def before_a_save(self) -> None:
+        await self.assure()
+        self.may_have_saved = True
+
+    def note_failure(self, what: str, error: Exception | None) -> None:
+        """The block is to raise an error that the framework has hidden. None takes it back."""
+        self._troubles.pop(what, None)
+        self._troubles |= {what: error} if error else {}
 
     async def begin(self, wanted: Wanted) -> tuple[Call, bool]:
         """The call, and whether to make it. If not, it has its result."""
@@ -100,6 +118,8 @@ class Hold:
             tasks = str(self.answers[0].token) if self.answers else None
             call = Call(intent._replace(token=self._token, tasks=tasks), options)
             call.offers = await self._offers_for(wanted)
+            if wanted.proposal and call.offers is None and not lasting:
+                call.intent = await self._as_proposed(call.intent, wanted.proposal)
             from_schema_2 = any(not row.question for row in self.answers)
             call.keyed_by_permit = not (lasting or wanted.keeps_id or from_schema_2)
             is_new = await self.calls.begin(call, stored)
@@ -109,6 +129,13 @@ class Hold:
             raise
         self._troubles.pop(key, None)
         return call, is_new
+
+    async def _as_proposed(self, intent: Receipt, proposal: str) -> Receipt:
+        """A new proposal is no replay of a call whose result the framework has had."""
+        first = await self.calls.stored(intent.key)
+        is_another = first and first.state == "done" and first.checkpoint_id != proposal
+        key = key_of(intent.key, proposal) if is_another else intent.key
+        return intent._replace(key=key, checkpoint_id=proposal)
 
     async def _offers_for(self, wanted: Wanted) -> list[Offer] | None:
         """None if the call needs no approval."""
@@ -127,7 +154,7 @@ class Hold:
         if self.answers:
             own = [replace(o, live=wanted.after in (None, o.ticket)) for o in self.offers]
             # Some frameworks make a turn's calls only when its last question is answered.
-            return own if naming_it(own) else own + naming_it(self._waiting_offers())
+            return own if naming_it(own) else naming_it(self._waiting_offers()) + own
         rows = await self.gate.tables.log(self.run_id, 0, (), ()) if reading.row.logged else {}
         offers = offers_in(values, list(rows.values()), live=False)
         offers += [o for q in reading.asked for o in offers_of(q.id, q.ticket, q.permits)]

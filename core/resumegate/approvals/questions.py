@@ -53,16 +53,14 @@ async def select(tables: Tables, where: str, *params: Any) -> list[Question]:
 def insert(
     sql: Statements, question: Question, owner: str | None, expiry_ms: int | None
 ) -> Statement:
-    """As a guard: it fails if the run has a question with that ticket."""
-    given = [
-        *(getattr(question, name) for name in _GIVEN),
-        sql.stored_id(question.thread_id),
-        owner,
-    ]
+    """As a guard: it fails if the run has a question with that ticket, or an answer to one."""
+    stored_id = sql.stored_id(question.thread_id)
+    given = [*(getattr(question, name) for name in _GIVEN), stored_id, owner]
     return Statement(
         f"INSERT INTO {sql.questions} ({', '.join(_GIVEN)}, thread_id, owner, asked_ms, due_ms) "
-        f"VALUES ({marks(given)}, {{now}}, {{now}} + ?) ON CONFLICT DO NOTHING",
-        (*given, expiry_ms),
+        f"SELECT {marks(given)}, {{now}}, {{now}} + ? WHERE NOT EXISTS (SELECT 1 FROM "
+        f"{sql.answers} WHERE thread_id = ? AND ticket = ?) ON CONFLICT DO NOTHING",
+        (*given, expiry_ms, stored_id, question.ticket),
     )
 
 

@@ -50,15 +50,30 @@ class Reading(engine.Reading):
     the framework may not have saved their results."""
 
     def take_calls(self, receipts: Sequence[Receipt]) -> None:
-        blocks, thread = [*self.progress.unfinished, *self.progress.turns], self.row.thread
+        blocks = set(self.open_blocks())
         unsaved = {
             receipt.key: receipt._replace(state="unseen")
             for receipt in receipts
-            if receipt.state == "done" and receipt.place in blocks
-            if not (self.leased and receipt.token == thread.token)
+            if receipt.state == "done" and blocks & {receipt.place, receipt.ticket}
+            if not (self.leased and receipt.token == self.row.thread.token)
         }
         self.unsaved = list(unsaved.values())
-        self.receipts = [unsaved.get(receipt.key, receipt) for receipt in receipts]
+        self.receipts = [unsaved.get(r.key, r) for r in receipts if not self._is_outdated(r)]
+
+    def open_blocks(self) -> list[str]:
+        """The names of the blocks that have not ended well, and the tickets of their answers."""
+        rows = (row for ticket in self.progress.unfinished for row in self.answers_with(ticket))
+        return [*(row.ticket for row in rows), *self.progress.turns]
+
+    def _is_outdated(self, receipt: Receipt) -> bool:
+        """It was declined under a yes that was given back, and so has not used the present one."""
+        answer = self.log.get(receipt.ticket or "")
+        return bool(answer and receipt.state == "void" and (receipt.token or 0) < answer.token)
+
+    def acted(self, task: engine.Task) -> bool:
+        """An answer's call may have been made in the block of a later answer."""
+        tickets = {row.ticket for q in task.waits_on for row in self.answers_with(q.ticket)}
+        return any(r.may_have_happened and tickets & {r.place, r.ticket} for r in self.receipts)
 
     def lay_out(self) -> None:
         """Make the tasks, once all is read."""

@@ -12,7 +12,7 @@ from resumegate.engine.calls.current import awaited, refuse_async
 from resumegate.engine.calls.making import Call
 from resumegate.engine.calls.options import CallOptions, NoEffect, predicate_of
 from resumegate.engine.calls.permits import Offer
-from resumegate.engine.errors import Refused, Unsupported
+from resumegate.engine.errors import Refused, Unsupported, WrongState
 from resumegate.engine.failures import revived
 from resumegate.engine.fingerprints import identity_key, key_of
 from resumegate.engine.store.records import FORK, Receipt
@@ -171,7 +171,12 @@ class _Effect:
         self.call = Call(intent, options, offers)
         run.journal.returning.add(key)
         await run.calls.learn_of({offer.ticket for offer in offers or ()})
-        return await run.calls.begin(self.call, self._stored)
+        try:
+            return await run.calls.begin(self.call, self._stored)
+        except WrongState as refusal:
+            # The call may have been made, and a node that catches this would report it as not made.
+            attempt.halt = refusal
+            raise
 
     def _answer_followed(self) -> str | None:
         """For the log: the task's own last answer, or else the one that set the run going."""

@@ -91,7 +91,7 @@ class Calls:
         self.receipts = {receipt.key: receipt for receipt in known}
         self._unsettled = {r.key: r for r in known if r.state in ("open", "unseen")}
         self._inherited = {receipt.key for receipt in known if receipt.state == "open"}
-        self._unreached = {r.key: r for r in known if r.state == "done" and not r.lasting}
+        self._unreached = {r.key: r for r in known if r.has_result and not r.lasting}
         self.permits = Permits(self._values, self.receipts)
         self.blocked: set[str] = set()
         """The names and the keys of the open calls that have kept another from beginning."""
@@ -158,8 +158,7 @@ class Calls:
         changed = changed_details(self._values, before, intent) if before else ()
         known = before and (self._state_of(call, before, changed), before.idempotent)
         rivals, inherited, unseen = ([], [], False) if before else self._others(intent)
-        # An operator who has cleared this very call has already compared it with the others.
-        others = bool(rivals), bool(inherited), unseen and not (found and found.state == "cleared")
+        others = bool(rivals), bool(inherited), unseen and not self._was_compared(found)
         decision = _core.effect(known, (intent.idempotent, not changed), others)
         if decision == "replay" and before:
             await self._replay(intent, before, is_own=not elsewhere)
@@ -182,6 +181,12 @@ class Calls:
             self.blocked |= {intent.name, *(other.key for other in inherited)}
             raise self._refusal(rivals or inherited, "is open, so no further call may begin")
         raise await self._hold(call, before)
+
+    def _was_compared(self, found: Receipt | None) -> bool:
+        """Whether an operator has said that it is no repeat, and not just that it had no effect."""
+        if found is None or found.state != "cleared":
+            return False
+        return doubt_of(self._values, found).reason == TWIN
 
     def _key_to_send(self, intent: Receipt, found: Receipt | None) -> str:
         """A receiver repeats its refusal of a key, so another attempt after one gets a new key."""

@@ -102,11 +102,11 @@ class Permits:
     def __init__(self, values: Values, receipts: Mapping[str, Receipt]) -> None:
         self._values, self._receipts = values, receipts
         self._lock = threading.Lock()
-        self._takers = {r.permit: r for r in receipts.values() if r.permit}
+        self._takers = _takers_among(receipts.values())
 
     def learn(self, receipts: Iterable[Receipt]) -> None:
         with self._lock:
-            self._takers = {r.permit: r for r in receipts if r.permit} | self._takers
+            self._takers = _takers_among(receipts) | self._takers
 
     def take(
         self, offers: Sequence[Offer], intent: Receipt, details: Any, *, rekey: bool
@@ -164,6 +164,11 @@ class Permits:
         if taker is None or taker.key == intent.key:
             return False
         return not self._receipts.get(taker.key, taker).had_no_effect
+
+
+def _takers_among(receipts: Iterable[Receipt]) -> dict[str, Receipt]:
+    """A call that had no effect has left its permit to another, which must not be overlooked."""
+    return {r.permit: r for r in sorted(receipts, key=lambda r: not r.had_no_effect) if r.permit}
 
 
 def _agree(shown: Any, details: Any) -> bool:

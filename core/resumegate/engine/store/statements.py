@@ -90,6 +90,11 @@ class Statements:
             (*columns.values(), phase, self.stored_id(thread_id), token),
         )
 
+    def outdate(self, thread_id: str) -> Statement:
+        """For a write outside any lease: an admission that was decided before it reads again."""
+        sql = f"UPDATE {self.threads} SET revision = revision + 1 WHERE thread_id = ?"
+        return Statement(sql, (self.stored_id(thread_id),))
+
     def log_answer(self, thread_id: str, answer: Logged, actor: str) -> Statement:
         return Statement(self._log_answer, (self.stored_id(thread_id), *answer, actor))
 
