@@ -1,5 +1,6 @@
-//! The decisions that the model checks leave out or see only in part: by example, and as properties
-//! of seeded random views.
+//! The decisions that the model checks leave out or see only in part: by example.
+
+mod random_views;
 
 use resumegate::*;
 
@@ -12,6 +13,7 @@ const CONTINUE: Request = Request::Continue { superseded: false };
 const BARE: Request = Request::Bare {
     value: 0,
     superseded: false,
+    mapping: false,
 };
 
 fn view(phase: Phase, tasks: Vec<Task>) -> View {
@@ -48,6 +50,33 @@ fn decide(view: &View, request: Request) -> Result<Grant, Refusal> {
     }
 }
 
+fn answer(ticket: Ticket) -> Request {
+    Request::Answer(vec![Answer { ticket, value: 1 }])
+}
+
+fn call(idempotent: bool) -> Call {
+    Call {
+        idempotent,
+        same_details: true,
+    }
+}
+
+fn safe(task: Task) -> Task {
+    Task {
+        replay_safe: true,
+        was_replay_safe: true,
+        ..task
+    }
+}
+
+fn is_granted_with_allow_bare(view: &View, request: Request) -> bool {
+    let policy = Policy {
+        allow_bare: true,
+        ..POLICY
+    };
+    matches!(admit(view, &request, &policy, ALL), Decision::Grant(_))
+}
+
 #[test]
 fn only_continuing_a_parked_run_passes_a_breakpoint() {
     let parked = view(Phase::Broken, vec![waiting(7, true)]);
@@ -55,11 +84,7 @@ fn only_continuing_a_parked_run_passes_a_breakpoint() {
     assert_eq!(decide(&parked, Request::Recover), Err(Refusal::NothingToDo));
     assert_eq!(decide(&parked, BARE), Err(Refusal::TicketRequired));
 
-    let crashed = Task {
-        replay_safe: true,
-        was_replay_safe: true,
-        ..Task::default()
-    };
+    let crashed = safe(Task::default());
     let interrupted = view(Phase::Broken, vec![waiting(7, true), crashed]);
     assert!(decide(&interrupted, CONTINUE).unwrap().deliver.is_empty());
 }
@@ -88,11 +113,7 @@ fn an_opaque_task_may_have_worked_beside_its_open_question() {
 
 #[test]
 fn an_edit_may_not_orphan_receipts() {
-    let mut task = Task {
-        replay_safe: true,
-        was_replay_safe: true,
-        ..Task::default()
-    };
+    let mut task = safe(Task::default());
     assert!(decide(&view(Phase::Broken, vec![task.clone()]), Request::Update).is_ok());
     task.has_receipts = true;
     assert_eq!(
@@ -122,7 +143,7 @@ fn a_second_call_needs_both_calls_to_be_idempotent() {
         assert_eq!(
             effect(
                 Some(Receipt::Intent { idempotent: first }),
-                second,
+                call(second),
                 Others::default(),
                 ALL
             ),
@@ -131,247 +152,163 @@ fn a_second_call_needs_both_calls_to_be_idempotent() {
     }
 }
 
-const NOW_MS: Millis = 100;
-const TICKETS: std::ops::Range<Ticket> = 0..4;
-
-/// A linear congruential generator, of which only the high bits are used.
-struct Dice(u64);
-
-impl Dice {
-    fn pick<T: Copy>(&mut self, options: &[T]) -> T {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1);
-        options[(self.0 >> 33) as usize % options.len()]
-    }
-
-    fn one_in(&mut self, times: usize) -> bool {
-        self.pick(&Vec::from_iter(0..times)) == 0
-    }
-
-    fn task(&mut self) -> Task {
-        Task {
-            waits_on: Vec::new(),
-            opaque: self.one_in(4),
-            replay_safe: !self.one_in(4),
-            was_replay_safe: !self.one_in(4),
-            open_intents: self.pick(&[0, 0, 0, 1, 2]),
-            has_receipts: self.one_in(2),
-            acted: self.one_in(2),
-        }
-    }
-
-    fn view(&mut self) -> View {
-        use Phase::*;
-        let near_now = [NOW_MS - 1, NOW_MS, NOW_MS + 1];
-        let mut view = view(self.pick(&[Ungated, Running, Settled, Broken]), Vec::new());
-        view.now_ms = NOW_MS;
-        view.thread.expires_ms = self.pick(&near_now);
-        view.thread.answered = self.one_in(2);
-        view.head = view.head.filter(|_| !self.one_in(16));
-        view.thread.cancelled_at = view.head.filter(|_| self.one_in(8));
-        view.step_has_calls = self.one_in(2);
-        view.blocked = self.one_in(8);
-        let tasks = view.head.map_or(0, |_| self.pick(&[0, 1, 1, 2, 3]));
-        view.tasks = (0..tasks).map(|_| self.task()).collect();
-        for ticket in TICKETS {
-            let question = Question {
-                ticket,
-                breakpoint: false,
-                due_ms: Some(self.pick(&near_now)).filter(|_| self.one_in(2)),
-            };
-            // Tasks can share a ticket, as those behind a breakpoint do.
-            for asker in view.tasks.iter_mut().filter(|_| self.one_in(3)) {
-                asker.waits_on.push(question);
-            }
-            if self.one_in(3) {
-                view.log.push(Accepted {
-                    ticket,
-                    value: 1,
-                    token: 1,
-                });
-            }
-        }
-        view
-    }
+#[test]
+fn a_bare_map_needs_allow_bare() {
+    let map = Request::Bare {
+        value: 0,
+        superseded: false,
+        mapping: true,
+    };
+    let parked = view(Phase::Settled, vec![waiting(7, false)]);
+    assert_eq!(decide(&parked, map.clone()), Err(Refusal::TicketRequired));
+    assert!(is_granted_with_allow_bare(&parked, map));
 }
 
-/// `check` says whether a view was a case of its property, and enough of them must be.
-fn for_random_views(check: impl Fn(&View) -> bool) {
-    let mut dice = Dice(12);
-    let cases = (0..10_000).filter(|_| check(&dice.view())).count();
-    assert!(
-        cases >= 100,
-        "only {cases} views were cases of the property"
+#[test]
+fn continuing_passes_only_the_first_breakpoint_of_a_thread() {
+    let mut parked = view(Phase::Settled, vec![waiting(7, true)]);
+    assert!(decide(&parked, CONTINUE).unwrap().thread.answered);
+    parked.thread.answered = true;
+    assert_eq!(decide(&parked, CONTINUE), Err(Refusal::TicketRequired));
+    assert_eq!(decide(&parked, answer(7)).unwrap().deliver, [7]);
+    assert!(is_granted_with_allow_bare(&parked, CONTINUE));
+
+    let asking = view(Phase::Settled, vec![waiting(7, false)]);
+    assert!(!decide(&asking, CONTINUE).unwrap().thread.answered);
+}
+
+#[test]
+fn new_input_waits_for_an_answer_of_the_current_stretch() {
+    let mut stopped = view(Phase::Broken, vec![safe(Task::default())]);
+    stopped.log = vec![Accepted {
+        ticket: 7,
+        value: 1,
+        token: 1,
+    }];
+    assert_eq!(decide(&stopped, Request::Start), Err(Refusal::Unfinished));
+
+    let mut cancelled = stopped.clone();
+    cancelled.thread.cancelled_at = cancelled.head;
+    assert!(decide(&cancelled, Request::Start).is_ok());
+    (stopped.thread.token, stopped.thread.since) = (2, 2);
+    assert!(decide(&stopped, Request::Start).is_ok());
+}
+
+#[test]
+fn a_stored_call_does_not_stand_for_one_with_other_details() {
+    let changed = Call {
+        same_details: false,
+        ..call(true)
+    };
+    let decide = |stored| effect(stored, changed, Others::default(), ALL);
+    let open = |idempotent| Receipt::Intent { idempotent };
+    for stored in [Receipt::Done, Receipt::Unseen, open(true), open(false)] {
+        assert_eq!(decide(Some(stored)), Effect::Differs);
+    }
+    assert_eq!(decide(Some(Receipt::Twin)), Effect::Hold);
+    assert_eq!(decide(None), Effect::Call);
+}
+
+#[test]
+fn an_inherited_doubt_blocks_new_calls_and_no_others() {
+    let others = Others {
+        inherited: true,
+        unseen: true,
+        ..Others::default()
+    };
+    let decide = |stored| effect(stored, call(true), others, ALL);
+    assert_eq!(decide(None), Effect::Block);
+    assert_eq!(decide(Some(Receipt::Done)), Effect::Replay);
+    assert_eq!(
+        decide(Some(Receipt::Intent { idempotent: true })),
+        Effect::Call
     );
 }
 
-fn answer(ticket: Ticket) -> Request {
-    Request::Answer(vec![Answer { ticket, value: 1 }])
+#[test]
+fn a_key_is_trusted_only_while_it_is_known_to_be_young() {
+    let ages = [Some(0), Some(9), Some(10), None];
+    assert_eq!(
+        ages.map(|age_ms| trusts_key(age_ms, 10, ALL)),
+        [true, true, false, false]
+    );
+    assert!(!trusts_key(Some(0), 0, ALL));
 }
 
-fn is_late(question: &Question) -> bool {
-    matches!(question.due_ms, Some(..=NOW_MS))
+#[test]
+fn a_call_takes_the_first_permit_that_fits_or_learns_which_came_closest() {
+    let fits = Permit {
+        yes: true,
+        live: true,
+        same_details: true,
+        spent: false,
+    };
+    let spent = Permit {
+        spent: true,
+        ..fits
+    };
+    let no = Permit {
+        yes: false,
+        ..spent
+    };
+    let ended = Permit { live: false, ..no };
+    let other = Permit {
+        same_details: false,
+        ..ended
+    };
+    let mut permits = Vec::new();
+    assert_eq!(consent(&permits, ALL), Err(Denial::NotAsked));
+    for (permit, denial) in [
+        (other, Denial::OtherDetails),
+        (ended, Denial::OutsideBlock),
+        (no, Denial::NoYes),
+        (spent, Denial::Spent),
+    ] {
+        permits.insert(permits.len() / 2, permit);
+        assert_eq!(consent(&permits, ALL), Err(denial));
+    }
+    // No permit makes up for what another lacks.
+    permits.extend([
+        Permit { yes: false, ..fits },
+        Permit {
+            live: false,
+            ..fits
+        },
+        Permit {
+            same_details: false,
+            ..fits
+        },
+        fits,
+        fits,
+    ]);
+    assert_eq!(consent(&permits, ALL), Ok(7));
 }
 
-/// The view once a grant that runs nothing is stored. It must fence, and leave no lease behind.
-fn after_note(view: &View, grant: &Grant) -> View {
-    assert!(!grant.run && grant.accept.is_empty(), "{view:?}");
-    assert!(!fence(&grant.thread, view.thread.token, ALL), "{view:?}");
-    assert!(!unchanged(&view.thread, &grant.thread, ALL), "{view:?}");
-    assert!(!grant.thread.is_leased(NOW_MS, ALL), "{view:?}");
-    View {
-        thread: grant.thread,
-        ..view.clone()
+#[test]
+fn a_block_finishes_its_answer_keeps_it_or_gives_it_back() {
+    use AnswerState::*;
+    for bits in 0..16 {
+        let [failed, sender_is_told, acted, permit_unused] = [1, 2, 4, 8].map(|bit| bits & bit > 0);
+        let expected = match (failed, sender_is_told, acted, permit_unused) {
+            (false, _, _, false) => Finished,
+            (true, true, false, _) => GivenBack,
+            _ => Unfinished,
+        };
+        let block = Block {
+            failed,
+            sender_is_told,
+            acted,
+            permit_unused,
+        };
+        assert_eq!(after_block(block, ALL), expected, "{block:?}");
     }
 }
 
 #[test]
-fn expiry_closes_the_overdue_questions_and_no_others() {
-    for_random_views(|view| {
-        let open = view.open_questions().into_iter();
-        let late = Vec::from_iter(open.filter(is_late).map(|question| question.ticket));
-        let may_run = matches!(state(view, ALL), State::Parked | State::Interrupted);
-        let outcome = decide(view, Request::Expire);
-        assert_eq!(outcome.is_ok(), may_run && !late.is_empty(), "{view:?}");
-        let Ok(grant) = outcome else { return false };
-        let closed = Vec::from_iter(grant.accept.iter().map(|answer| answer.ticket));
-        assert_eq!(closed, late, "{view:?}");
-        assert!(late.iter().all(|it| grant.deliver.contains(it)), "{view:?}");
-        assert!(grant.run && grant.thread.answered, "{view:?}");
-        true
-    });
-}
-
-#[test]
-fn an_open_question_takes_an_answer_until_it_is_due() {
-    for_random_views(|view| {
-        if !matches!(state(view, ALL), State::Parked | State::Interrupted) {
-            return false;
-        }
-        let open = view.open_questions();
-        for question in &open {
-            let expected = is_late(question).then_some(Refusal::Expired(question.ticket));
-            let refusal = decide(view, answer(question.ticket)).err();
-            assert_eq!(refusal, expected, "{view:?}");
-        }
-        if open.iter().any(is_late) {
-            let all = open.iter().map(|it| Answer {
-                ticket: it.ticket,
-                value: 1,
-            });
-            assert!(
-                decide(view, Request::Answer(all.collect())).is_err(),
-                "{view:?}"
-            );
-            assert!(decide(view, BARE).is_err(), "{view:?}");
-        }
-        open.iter().any(is_late)
-    });
-}
-
-#[test]
-fn only_an_unused_answer_is_withdrawn_and_other_tasks_stay_in_doubt() {
-    for ticket in TICKETS {
-        let asks = |task: &Task| task.waits_on.iter().any(|it| it.ticket == ticket);
-        for_random_views(|view| {
-            let askers = || view.tasks.iter().filter(|task| asks(task));
-            let is_unused = askers().count() > 0 && askers().all(|task| !task.acted);
-            let has_stopped = matches!(state(view, ALL), State::InDoubt | State::Interrupted);
-            let expected = has_stopped && is_unused && view.accepted(ticket).is_some();
-            let outcome = decide(view, Request::Withdraw(ticket));
-            assert_eq!(outcome.is_ok(), expected, "{view:?}");
-            let Ok(grant) = outcome else { return false };
-            let mut after = after_note(view, &grant);
-            after.log.retain(|row| row.ticket != ticket);
-            let mut others = view.doubts(ALL);
-            others.retain(|&at| !asks(&view.tasks[at]));
-            assert!(
-                others.iter().all(|at| after.doubts(ALL).contains(at)),
-                "{view:?}"
-            );
-            if view.tasks.len() == 1 && view.log.len() == 1 && !view.blocked {
-                assert_eq!(state(&after, ALL), State::Parked, "{view:?}");
-            }
-            true
-        });
-    }
-}
-
-#[test]
-fn settling_waits_only_for_a_live_lease_and_leaves_the_run_as_it_was() {
-    for_random_views(|view| {
-        let outcome = decide(view, Request::Settle);
-        if state(view, ALL) == State::Running {
-            assert_eq!(outcome, Err(Refusal::Busy), "{view:?}");
-            return false;
-        }
-        let after = after_note(view, &outcome.unwrap());
-        // A thread that never ran behind the gate has no call to settle.
-        if view.thread.phase != Phase::Ungated {
-            assert_eq!(state(&after, ALL), state(view, ALL), "{view:?}");
-            assert_eq!(after.doubts(ALL), view.doubts(ALL), "{view:?}");
-        }
-        true
-    });
-}
-
-#[test]
-fn other_code_continues_nothing_and_changes_no_other_decision() {
-    use Request::*;
-    let resolve = |effect| Resolve { task: 0, effect };
-    let continuing = [
-        answer(0),
-        BARE,
-        CONTINUE,
-        Recover,
-        Update,
-        Retry,
-        resolve(false),
-        resolve(true),
-        Expire,
-    ];
-    let others = [Start, Fork(9), Settle, Withdraw(0), Cancel];
-    for request in continuing.iter().chain(&others) {
-        for_random_views(|view| {
-            let usual = admit(view, request, &POLICY, ALL);
-            let is_granted = matches!(usual, Decision::Grant(_));
-            let expected = match is_granted && continuing.contains(request) {
-                true => Decision::Refuse(Refusal::OtherCode),
-                false => usual,
-            };
-            let view = View {
-                other_code: true,
-                ..view.clone()
-            };
-            assert_eq!(
-                admit(&view, request, &POLICY, ALL),
-                expected,
-                "{request:?} {view:?}"
-            );
-            is_granted
-        });
-    }
-}
-
-#[test]
-fn a_call_stays_open_from_its_first_lost_reply_whatever_errors_follow() {
-    let mut dice = Dice(12);
-    for _ in 0..1_000 {
-        let (mut stored, mut errors) = (None, Vec::new());
-        for _ in 0..5 {
-            let idempotent = !dice.one_in(4);
-            if effect(stored, idempotent, Others::default(), ALL) != Effect::Call {
-                break;
-            }
-            let failure = dice.pick(&[Failure::NoEffect, Failure::Unknown, Failure::Other]);
-            errors.push((failure, idempotent));
-            stored = after_error(stored, failure, idempotent, ALL);
-            let lost = errors.iter().find(|(it, _)| *it == Failure::Unknown);
-            let expected = match (lost, failure) {
-                (Some(&(_, idempotent)), _) => Some(Receipt::Intent { idempotent }),
-                (None, Failure::NoEffect) => None,
-                (None, _) => Some(Receipt::Failed { idempotent }),
-            };
-            assert_eq!(stored, expected, "{errors:?}");
-        }
+fn a_call_stays_open_unless_its_only_attempt_had_no_effect() {
+    let open = Some(Receipt::Intent { idempotent: true });
+    assert!(!stays_open(None, true, ALL));
+    for (before, no_effect) in [(None, false), (open, false), (open, true)] {
+        assert!(stays_open(before, no_effect, ALL));
     }
 }

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use pico_args::Arguments;
 use resumegate_model::report::Report;
-use resumegate_model::safeguards::{Safeguard, OF_PAYMENTS, OF_RACES};
-use resumegate_model::{contract, gate, payments};
+use resumegate_model::safeguards::{self, Safeguard};
+use resumegate_model::{approvals, contract, gate, payments};
 use serde_json::{json, Value};
 
 const USAGE: &str = "\
@@ -14,15 +14,26 @@ Usage: model-check COMMAND [BOUNDS] [--json]
 
   gate        check the gate as it ships, with workers that race
       --workers 3  --steps 2  --width 1  --forks 1  --runs 1  --faults 1 (or: any)
-      --cleanup   operators also cancel and prune
+      --cleanup       operators also cancel and prune
+      --breakpoints   each question is a breakpoint
 
   payments    check it under retries, caught errors and new input
       --width 1
       --deploys        the code also changes
+      --renames        a deploy renames the call
       --details-only   every call carries details, and none an identity
 
+  approvals   check Approvals, with its questions and permits
+      --questions 2
+      --other-details   calls and questions also have a second amount
+      --slow-asker      an asker pauses between its read and its insert
+      --renames         a deploy renames the tool
+      --expiry          questions also expire
+      --idempotent      idempotent calls are searched too
+      --identities      so are calls that carry an identity
+
   safeguards  switch each safeguard off in turn, or only --without NAME
-              It takes the bounds of gate, with --cleanup and --deploys always on.
+              Each is searched at small bounds that show its need.
 
   contract    check the paper's contract without faults
   faults      the same, then with each of six faults: the fault matrix
@@ -38,6 +49,15 @@ type Parsed<T> = Result<T, Box<dyn Error>>;
 struct Job {
     run: Box<dyn Fn() -> Report>,
     must_break: bool,
+}
+
+impl Job {
+    fn sound(run: impl Fn() -> Report + 'static) -> Self {
+        Self {
+            run: Box::new(run),
+            must_break: false,
+        }
+    }
 }
 
 struct Plan {
@@ -111,13 +131,23 @@ fn plan(mut arguments: Arguments) -> Parsed<Plan> {
     let command = arguments.subcommand()?.ok_or("no command given")?;
     let (bounds, jobs) = match command.as_str() {
         "gate" => {
-            let (shown, bounds) = gate_bounds(&mut arguments, false)?;
-            (shown, vec![gate_job(bounds, None)])
+            let (shown, bounds) = gate_bounds(&mut arguments)?;
+            (shown, vec![Job::sound(move || gate::check(bounds, None))])
         }
         "payments" => {
             let bounds = payments_bounds(&mut arguments)?;
-            let shown = json!({"width": bounds.width, "deploys": bounds.deploys, "details_only": bounds.details_only});
-            (shown, vec![payments_job(bounds, None)])
+            let shown = json!({"width": bounds.width, "deploys": bounds.deploys, "renames": bounds.renames, "details_only": bounds.details_only});
+            (
+                shown,
+                vec![Job::sound(move || payments::check(bounds, None))],
+            )
+        }
+        "approvals" => {
+            let (shown, bounds) = approvals_bounds(&mut arguments)?;
+            (
+                shown,
+                vec![Job::sound(move || approvals::check(bounds, None))],
+            )
         }
         "safeguards" => safeguard_jobs(&mut arguments)?,
         "contract" | "faults" | "companions" => contract_jobs(&mut arguments, &command)?,
@@ -133,7 +163,7 @@ fn plan(mut arguments: Arguments) -> Parsed<Plan> {
     }
 }
 
-fn gate_bounds(arguments: &mut Arguments, cleanup: bool) -> Parsed<(Value, gate::Bounds)> {
+fn gate_bounds(arguments: &mut Arguments) -> Parsed<(Value, gate::Bounds)> {
     let small = gate::Bounds::SMALL;
     let workers = number(arguments, "--workers", small.workers)?;
     let steps = number(arguments, "--steps", small.steps)?;
@@ -148,7 +178,8 @@ fn gate_bounds(arguments: &mut Arguments, cleanup: bool) -> Parsed<(Value, gate:
         Some("any") => None,
         Some(text) => Some(parse("--faults", text)?),
     };
-    let cleanup = arguments.contains("--cleanup") || cleanup;
+    let cleanup = arguments.contains("--cleanup");
+    let breakpoints = arguments.contains("--breakpoints");
     let bounds = gate::Bounds {
         workers,
         steps,
@@ -157,12 +188,13 @@ fn gate_bounds(arguments: &mut Arguments, cleanup: bool) -> Parsed<(Value, gate:
         runs,
         faults,
         cleanup,
+        breakpoints,
     };
     bounds.validate()?;
     let faults = faults.map_or(json!("any"), Value::from);
     let shown = json!({
         "workers": workers, "steps": steps, "width": width, "forks": forks, "runs": runs, "faults": faults,
-        "cleanup": cleanup,
+        "cleanup": cleanup, "breakpoints": breakpoints,
     });
     Ok((shown, bounds))
 }
@@ -171,47 +203,45 @@ fn payments_bounds(arguments: &mut Arguments) -> Parsed<payments::Bounds> {
     let bounds = payments::Bounds {
         width: number(arguments, "--width", 1)?,
         deploys: arguments.contains("--deploys"),
+        renames: arguments.contains("--renames"),
         details_only: arguments.contains("--details-only"),
     };
     bounds.validate()?;
     Ok(bounds)
 }
 
-fn gate_job(bounds: gate::Bounds, without: Option<Safeguard>) -> Job {
-    Job {
-        run: Box::new(move || gate::check(bounds, without)),
-        must_break: without.is_some(),
-    }
-}
-
-fn payments_job(bounds: payments::Bounds, without: Option<Safeguard>) -> Job {
-    Job {
-        run: Box::new(move || payments::check(bounds, without)),
-        must_break: without.is_some(),
-    }
+fn approvals_bounds(arguments: &mut Arguments) -> Parsed<(Value, approvals::Bounds)> {
+    let bounds = approvals::Bounds {
+        questions: number(arguments, "--questions", approvals::Bounds::SMALL.questions)?,
+        other_details: arguments.contains("--other-details"),
+        slow_asker: arguments.contains("--slow-asker"),
+        renames: arguments.contains("--renames"),
+        expiry: arguments.contains("--expiry"),
+        idempotent: arguments.contains("--idempotent"),
+        identities: arguments.contains("--identities"),
+    };
+    bounds.validate()?;
+    let shown = json!({
+        "questions": bounds.questions, "renames": bounds.renames, "expiry": bounds.expiry,
+        "identities": bounds.identities, "other_details": bounds.other_details,
+        "slow_asker": bounds.slow_asker, "idempotent": bounds.idempotent,
+    });
+    Ok((shown, bounds))
 }
 
 fn safeguard_jobs(arguments: &mut Arguments) -> Parsed<(Value, Vec<Job>)> {
-    let (shown, races) = gate_bounds(arguments, true)?;
-    let payments = payments::Bounds {
-        width: races.width,
-        deploys: true,
-        details_only: false,
-    };
     let only: Option<String> = arguments.opt_value_from_str("--without")?;
-    let wanted = |list: &'static [Safeguard]| {
-        let is_named = |it: &&Safeguard| only.as_ref().is_none_or(|name| name == it.name);
-        list.iter().filter(is_named).copied().map(Some)
+    let is_named = |it: &&Safeguard| only.as_ref().is_none_or(|name| name == it.name);
+    let job = |safeguard: &'static Safeguard| Job {
+        run: Box::new(|| safeguard.search_without()),
+        must_break: true,
     };
-    let jobs: Vec<_> = wanted(OF_RACES)
-        .map(|without| gate_job(races, without))
-        .chain(wanted(OF_PAYMENTS).map(|without| payments_job(payments, without)))
-        .collect();
+    let jobs = Vec::from_iter(safeguards::ALL.iter().filter(is_named).map(job));
     if jobs.is_empty() {
-        let names = Vec::from_iter(OF_RACES.iter().chain(OF_PAYMENTS).map(|it| it.name));
+        let names = Vec::from_iter(safeguards::ALL.iter().map(|it| it.name));
         return Err(format!("--without takes one of {}", names.join(", ")).into());
     }
-    Ok((shown, jobs))
+    Ok((json!({"without": only}), jobs))
 }
 
 fn contract_jobs(arguments: &mut Arguments, command: &str) -> Parsed<(Value, Vec<Job>)> {

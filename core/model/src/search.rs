@@ -3,7 +3,7 @@
 use std::hash::Hash;
 use std::time::Instant;
 
-use stateright::{Checker, Expectation, HasDiscoveries, Model, Path, Property};
+use stateright::{Checker, Expectation, HasDiscoveries, Model, Property};
 
 use crate::reachability;
 use crate::report::{Claim, Report, Verdict};
@@ -16,7 +16,19 @@ pub trait Narrated:
     + Sync
     + 'static
 {
-    fn narrate(&self, path: Path<Self::State, Self::Action>) -> Vec<String>;
+    fn retell(&self, path: &[Self::State]) -> Vec<String>;
+}
+
+/// Each step of a path, with the states before and after it.
+pub fn steps<'a, M: Narrated>(
+    model: &'a M,
+    path: &'a [M::State],
+) -> impl Iterator<Item = (&'a M::State, M::Action, &'a M::State)> {
+    path.windows(2).map(|pair| {
+        let mut steps = model.next_steps(&pair[0]).into_iter();
+        let found = steps.find(|(_, next)| *next == pair[1]);
+        (&pair[0], found.expect("a real path").0, &pair[1])
+    })
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -31,6 +43,22 @@ pub fn keep_searching<M: Model>() -> Property<M> {
 }
 
 const KEEP_SEARCHING: &str = "keep_searching";
+
+/// No step does this harm.
+macro_rules! never {
+    ($name:literal, $harm:expr) => {
+        Property::always($name, |_, world: &World| world.ghost.harm != Some($harm))
+    };
+}
+
+/// Some step does, which is a stated limit of the gate.
+macro_rules! reached {
+    ($name:literal, $harm:expr) => {
+        Property::sometimes($name, |_, world: &World| world.ghost.harm == Some($harm))
+    };
+}
+
+pub(crate) use {never, reached};
 
 pub fn search<M: Narrated>(model: &M, title: String, until: Until) -> Report {
     let started = Instant::now();
@@ -51,7 +79,7 @@ pub fn search<M: Narrated>(model: &M, title: String, until: Until) -> Report {
         name: property.name,
         verdict: match (&property.expectation, found.contains_key(property.name)) {
             (Expectation::Sometimes, true) => Verdict::Reached,
-            (_, true) => Verdict::Violated(model.narrate(shortest(model, property))),
+            (_, true) => Verdict::Violated(model.retell(&shortest(model, property))),
             _ if !exhausted => Verdict::Undecided,
             (Expectation::Sometimes, false) => Verdict::NotReached,
             (_, false) => Verdict::Holds,
@@ -72,7 +100,6 @@ pub fn search_to_the_end<M: Narrated>(
     title: String,
     has_ended: impl Fn(&M::State) -> bool,
     helps: impl Fn(&M::State, &M::Action) -> bool,
-    retell: fn(&M, &[M::State]) -> Vec<String>,
 ) -> Report {
     let started = Instant::now();
     let mut report = search(model, title, Until::FirstViolation);
@@ -84,7 +111,7 @@ pub fn search_to_the_end<M: Narrated>(
             "the two searches saw different graphs"
         );
         verdict = found.dead_end.map_or(Verdict::Holds, |path| {
-            let mut trace = retell(model, &path);
+            let mut trace = model.retell(&path);
             trace.push("from here, nothing finishes the run".into());
             Verdict::Violated(trace)
         });
@@ -96,10 +123,10 @@ pub fn search_to_the_end<M: Narrated>(
 }
 
 /// Stateright keeps a property's last counterexample, unless that property is the only one.
-fn shortest<M: Narrated>(model: &M, property: &Property<M>) -> Path<M::State, M::Action> {
+fn shortest<M: Narrated>(model: &M, property: &Property<M>) -> Vec<M::State> {
     let alone = OneProperty(model.clone(), property.clone());
     let found = alone.checker().spawn_bfs().join().discovery(property.name);
-    found.expect("the search is deterministic")
+    found.expect("the search is deterministic").into_states()
 }
 
 struct OneProperty<M: Model>(M, Property<M>);

@@ -27,6 +27,8 @@ fn bad_arguments_are_named() {
     for (line, cause) in [
         ("gate --workers 7", "workers is 7"),
         ("payments --width 3", "width is 3"),
+        ("gate --width 2 --breakpoints", "width is 2"),
+        ("approvals --questions 4", "questions is 4"),
         ("gate --faults many", "--faults takes a number"),
         ("gate --tasks 3", "does not take \"--tasks\""),
         ("safeguards --without fense", "--without takes one of"),

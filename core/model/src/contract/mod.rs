@@ -11,7 +11,7 @@ mod world;
 
 use crate::reachability;
 use crate::report::{Claim, Report, Verdict};
-use crate::search::{search, Until};
+use crate::search::{search, Narrated, Until};
 use world::{Action, Contract, Process, World};
 
 const MAX_RESUMES: usize = 8;

@@ -1,9 +1,7 @@
 //! Tells a path in words.
 
-use stateright::{Model, Path};
-
 use super::world::{Action, Contract, World};
-use crate::search::Narrated;
+use crate::search::{steps, Narrated};
 
 impl Contract {
     fn tell(&self, action: Action) -> String {
@@ -20,19 +18,12 @@ impl Contract {
             Action::RacerResumes => "that racer consumes it too, and fires its task".into(),
         }
     }
-
-    pub fn retell(&self, states: &[World]) -> Vec<String> {
-        let step = |pair: &[World]| {
-            let mut steps = self.next_steps(&pair[0]).into_iter();
-            steps.find_map(|(action, next)| (next == pair[1]).then(|| self.tell(action)))
-        };
-        states.windows(2).filter_map(step).collect()
-    }
 }
 
 impl Narrated for Contract {
-    fn narrate(&self, path: Path<World, Action>) -> Vec<String> {
-        let actions = path.into_actions().into_iter();
-        actions.map(|action| self.tell(action)).collect()
+    fn retell(&self, path: &[World]) -> Vec<String> {
+        steps(self, path)
+            .map(|(_, action, _)| self.tell(action))
+            .collect()
     }
 }

@@ -1,16 +1,12 @@
 //! From a call to a stored grant: read the row, read the rest and ask the core, compare and swap.
 
-use resumegate::{admit, prune, unchanged, Answer, Decision, Policy, Request, View};
+use resumegate::{prune, unchanged, Answer, Request, View};
 
-use super::store::{fork_ticket, Row, Store, LEASE_MS};
-use super::workflow::{Answers, TaskId, TaskSet, MAX_TASKS};
+use super::store::{fork_ticket, Row, Store};
+use super::workflow::{Answers, TaskId, TaskSet};
 use super::world::{Admission, Call, Holder, Stage, Worker, World};
 use super::Gate;
-
-const POLICY: Policy = Policy {
-    lease_ms: LEASE_MS,
-    allow_bare: false,
-};
+use crate::lease::grant;
 
 /// Older rows of the log are read only if the request names them.
 fn add_named_rows(view: &mut View, store: &Store, request: &Request) {
@@ -31,7 +27,10 @@ impl Gate {
     pub(super) fn calls(&self, world: &World) -> Vec<Call> {
         let (bounds, store) = (self.bounds, &world.store);
         let mut calls = Vec::with_capacity(48);
-        calls.extend([Call::Continue, Call::Recover, Call::Retry]);
+        calls.extend([Call::Recover, Call::Retry]);
+        if !bounds.breakpoints {
+            calls.push(Call::Continue { meant_for: None });
+        }
         if bounds.cleanup {
             calls.extend([Call::Cancel, Call::Prune]);
         }
@@ -41,7 +40,17 @@ impl Gate {
         }
         for task in store.asked.iter() {
             let sibling = (bounds.width > 1 && store.asked.has(task + 1)).then_some(task + 1);
-            for value in [false, true] {
+            calls.push(match bounds.breakpoints {
+                true => Call::Continue {
+                    meant_for: Some(task),
+                },
+                false => Call::Mangled { meant_for: task },
+            });
+            // A breakpoint takes no other answer than True.
+            for value in [false, true]
+                .into_iter()
+                .filter(|&yes| yes || !bounds.breakpoints)
+            {
                 calls.push(Call::Answer(Answers::from_iter([(task, value)])));
                 calls.push(Call::Bare {
                     meant_for: task,
@@ -64,7 +73,6 @@ impl Gate {
         calls
     }
 
-    /// `None` if the core refuses, waits or observes. None of those stores anything.
     pub(super) fn decide(&self, view: &mut View, store: &Store, call: Call) -> Option<Admission> {
         let request = match call {
             Call::Start => Request::Start,
@@ -78,8 +86,14 @@ impl Gate {
             Call::Bare { value, .. } => Request::Bare {
                 value: value.into(),
                 superseded: false,
+                mapping: false,
             },
-            Call::Continue => Request::Continue { superseded: false },
+            Call::Mangled { .. } => Request::Bare {
+                value: 1,
+                superseded: false,
+                mapping: true,
+            },
+            Call::Continue { .. } => Request::Continue { superseded: false },
             Call::Recover => Request::Recover,
             Call::Fork { fork, .. } => Request::Fork(fork_ticket(fork).into()),
             Call::Retry => Request::Retry,
@@ -101,17 +115,16 @@ impl Gate {
         };
         let always_read = view.log.len();
         add_named_rows(view, store, &request);
-        let decision = admit(view, &request, &POLICY, &self.safeguards);
+        let decision = grant(view, &request, &self.safeguards);
         view.log.truncate(always_read);
-        let Decision::Grant(grant) = decision else {
-            return None;
-        };
+        let grant = decision?;
         // A bare answer that logs nothing is a resend, whichever question it was meant for.
         let call = match call {
             Call::Bare { value, .. } if grant.accept.is_empty() => Call::Bare {
                 meant_for: 0,
                 value,
             },
+            Call::Continue { .. } if grant.accept.is_empty() => Call::Continue { meant_for: None },
             _ => call,
         };
         let accept = grant.accept.iter();
@@ -120,7 +133,12 @@ impl Gate {
             read: view.thread.into(),
             row: grant.thread.into(),
             accept: accept
-                .map(|answer| (answer.ticket as TaskId, answer.value == 1))
+                .map(|answer| {
+                    (
+                        answer.ticket as TaskId,
+                        answer.value == 1 || self.bounds.breakpoints,
+                    )
+                })
                 .collect(),
             deliver: grant
                 .deliver
@@ -159,10 +177,11 @@ impl Gate {
         let stage = match call {
             Call::Cancel => return Worker::Idle,
             Call::Prune => {
-                world.store.logged_under[..MAX_TASKS].fill(0);
-                world.store.answers = Answers::default();
-                world.store.results = Answers::default();
-                world.store.intents = TaskSet::default();
+                let Store {
+                    answers, results, ..
+                } = world.store;
+                let values = answers.iter().chain(results.iter());
+                world.store.pruned = values.map(|(task, _)| task).collect();
                 return Worker::Idle;
             }
             Call::Start => Stage::Branch {
@@ -190,9 +209,11 @@ impl Gate {
                 }
                 self.go_on(world, deliver, None, run)
             }
-            Call::Answer(_) | Call::Bare { .. } | Call::Continue | Call::Recover => {
-                self.go_on(world, deliver, None, run)
-            }
+            Call::Answer(_)
+            | Call::Bare { .. }
+            | Call::Mangled { .. }
+            | Call::Continue { .. }
+            | Call::Recover => self.go_on(world, deliver, None, run),
         };
         Worker::Holding(Holder {
             token: row.token,

@@ -33,6 +33,7 @@ fn forget_the_past(world: &mut World, gate: &Gate) {
     let checkpoints = held.chain(world.store.head);
     let in_reach: TaskSet = checkpoints.flat_map(|at| gate.bounds.tasks(at)).collect();
     let World { store, ghost, .. } = world;
+    store.pruned.keep(in_reach);
     ghost.begun.keep(in_reach);
     ghost.receipted.keep(in_reach);
     if gate.keys_per_branch {

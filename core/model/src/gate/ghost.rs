@@ -5,7 +5,7 @@ use super::world::Call;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Ghost {
-    /// The first answer that each question accepted. It outlives pruning.
+    /// The first answer that each question accepted.
     pub answers: Answers,
     /// The tasks whose effect was set off, with no operator's retry since.
     pub begun: TaskSet,
@@ -28,6 +28,7 @@ pub struct Harm {
     pub silent_repeat: bool,
     pub fork_diverged: bool,
     pub ran_after_cancel: bool,
+    pub pruned_value_needed: bool,
 }
 
 impl Ghost {
@@ -42,9 +43,10 @@ impl Ghost {
         // A client that is let in takes it that its own answer, to its own question, stands.
         let sent = match call {
             Call::Answer(answers) => answers,
-            Call::Bare { meant_for, value } if accepted != Answers::default() => {
-                Answers::from_iter([(meant_for, value)])
-            }
+            _ if accepted == Answers::default() => accepted,
+            Call::Bare { meant_for, value } => Answers::from_iter([(meant_for, value)]),
+            Call::Mangled { meant_for } => Answers::from_iter([(meant_for, false)]),
+            Call::Continue { meant_for } => meant_for.iter().map(|&task| (task, true)).collect(),
             _ => Answers::default(),
         };
         self.harm.answer_misapplied |= sent

@@ -1,11 +1,12 @@
 //! What a worker does under its lease. Each step is one transaction, or one effect.
 
-use resumegate::{effect, release, renew, Effect, Ending, Others};
+use resumegate::{effect, renew, Call, Effect, Others};
 
-use super::store::{fork_ticket, LEASE_MS, NOW_MS};
+use super::store::fork_ticket;
 use super::workflow::{Checkpoint, Style, TaskId, TaskSet, MAX_WIDTH};
 use super::world::{Holder, Next, Stage, Worker, World};
 use super::Gate;
+use crate::lease::{released, NOW_MS, POLICY};
 
 pub const GIVE_UP: Stage = Stage::Release { settled: false };
 
@@ -13,7 +14,7 @@ impl Gate {
     /// The fence of a write or a heartbeat. `None`: nothing is stored, and the worker gives up.
     pub(super) fn fenced(&self, world: &mut World, holder: Holder) -> Option<()> {
         let (current, token) = (world.store.row.thread(), holder.token.into());
-        world.store.row = renew(&current, token, NOW_MS, LEASE_MS, &self.safeguards)?.into();
+        world.store.row = renew(&current, token, NOW_MS, POLICY.lease_ms, &self.safeguards)?.into();
         world.ghost.harm.stale_write |= holder.superseded;
         world.ghost.lease_is_live = true;
         Some(())
@@ -32,13 +33,17 @@ impl Gate {
         for (next, task) in tasks.iter_mut().zip(self.bounds.tasks(head)) {
             let store = &world.store;
             let answer = match self.bounds.asks(task) {
+                true if self.bounds.breakpoints => store.answers.get(task),
                 true => store.answers.get(task).filter(|_| deliver.has(task)),
                 false => Some(true),
             };
+            world.ghost.harm.pruned_value_needed |=
+                run && store.pruned.has(task) && !store.finished.has(task);
             *next = match answer {
                 _ if store.finished.has(task) => Next::Finished,
                 _ if supplied == Some(task) => Next::StoreSupplied,
                 _ if !run => Next::Held,
+                None if self.bounds.breakpoints => Next::Parked,
                 None => Next::Ask,
                 Some(value) if world.style != Style::Plain => Next::ReadReceipt(value),
                 Some(value) => {
@@ -78,13 +83,16 @@ impl Gate {
             Next::ReadReceipt(value) => {
                 match effect(
                     world.store.receipt(key, world.style),
-                    idempotent,
+                    Call {
+                        idempotent,
+                        same_details: true,
+                    },
                     Others::default(),
                     &self.safeguards,
                 ) {
-                    Effect::Hold | Effect::Block | Effect::HoldAsTwin => return None,
                     Effect::Replay => Next::StoreOutput(world.store.results.get(key)?),
                     Effect::Call => Next::StoreIntent(value),
+                    _ => return None,
                 }
             }
             Next::StoreIntent(value) => {
@@ -145,17 +153,20 @@ impl Gate {
         };
         world.store.head = Some(checkpoint);
         world.store.finished = TaskSet::default();
+        // A breakpoint is stored with its checkpoint.
+        for task in self
+            .bounds
+            .tasks(checkpoint)
+            .filter(|_| self.bounds.breakpoints)
+        {
+            world.store.asked.set(task, self.bounds.asks(task));
+        }
         Some(self.go_on(world, TaskSet::default(), None, true))
     }
 
     pub(super) fn release(&self, world: &mut World, holder: Holder, settled: bool) -> Worker {
-        let ending = if settled {
-            Ending::Settled
-        } else {
-            Ending::Broken
-        };
-        let (current, token) = (world.store.row.thread(), holder.token.into());
-        if let Some(thread) = release(&current, token, ending, NOW_MS, &self.safeguards) {
+        let current = world.store.row.thread();
+        if let Some(thread) = released(&current, holder.token, settled, &self.safeguards) {
             world.store.row = thread.into();
             world.ghost.harm.stale_write |= holder.superseded;
             world.ghost.lease_is_live = false;

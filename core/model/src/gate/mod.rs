@@ -33,5 +33,5 @@ pub fn check(bounds: Bounds, without: Option<Safeguard>) -> Report {
         keys_per_branch: layer.keys_per_branch,
     };
     let has_ended = |world: &_| properties::has_ended(&gate, world);
-    search_to_the_end(&gate, title, has_ended, properties::helps, Gate::retell)
+    search_to_the_end(&gate, title, has_ended, properties::helps)
 }

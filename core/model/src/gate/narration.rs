@@ -1,6 +1,6 @@
 //! Tells a path in words.
 
-use stateright::{Model, Path};
+use stateright::Model;
 
 use super::canonical::canonical;
 use super::holder::GIVE_UP;
@@ -10,14 +10,8 @@ use super::Gate;
 use crate::search::Narrated;
 
 impl Narrated for Gate {
-    fn narrate(&self, path: Path<World, Action>) -> Vec<String> {
-        self.retell(&path.into_states())
-    }
-}
-
-impl Gate {
     /// Replays the path without renaming workers or tokens, which also shows that it is a real one.
-    pub(super) fn retell(&self, path: &[World]) -> Vec<String> {
+    fn retell(&self, path: &[World]) -> Vec<String> {
         let mut world = World {
             style: path[0].style,
             ..World::default()
@@ -46,7 +40,9 @@ impl Gate {
         }
         lines
     }
+}
 
+impl Gate {
     fn deed(&self, before: Worker, step: Move, after: Worker) -> String {
         match (before, step) {
             (_, Move::ReadRow) => "reads the thread's row".into(),
@@ -121,7 +117,16 @@ impl Gate {
                     self.answer((meant_for, value))
                 )
             }
-            Call::Continue => "invoke(None)".into(),
+            Call::Mangled { meant_for } => format!(
+                "a map under a mangled ticket, meant as {}",
+                self.answer((meant_for, false))
+            ),
+            Call::Continue { meant_for: None } => "invoke(None)".into(),
+            Call::Continue {
+                meant_for: Some(task),
+            } => {
+                format!("invoke(None), meant for {}", self.task(task))
+            }
             Call::Recover => "a recovery".into(),
             Call::Fork { fork, step } => format!("fork {} from step {}", fork + 1, step + 1),
             Call::Retry => "an operator's retry".into(),
@@ -141,6 +146,7 @@ impl Gate {
     fn task(&self, task: TaskId) -> String {
         let per_branch = self.bounds.tasks_per_branch();
         let name = match self.bounds.asks(task) {
+            true if self.bounds.breakpoints => format!("breakpoint {}", task % per_branch + 1),
             true => format!("Q{}", task % per_branch + 1),
             false => "the closing task".into(),
         };

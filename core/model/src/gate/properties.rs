@@ -31,15 +31,18 @@ pub fn all(bounds: Bounds) -> Vec<P> {
         P::always("cancel_is_final", |_, world| {
             !world.ghost.harm.ran_after_cancel
         }),
+        P::always("pruned_means_unneeded", |_, world| {
+            !world.ghost.harm.pruned_value_needed
+        }),
         P::sometimes("run_finishes", is_finished),
         keep_searching(),
     ];
     if bounds.cleanup {
-        properties.push(P::sometimes("answers_are_pruned", |_, world| {
-            world.store.answers != world.ghost.answers
+        properties.push(P::sometimes("values_are_pruned", |_, world| {
+            !world.store.pruned.is_empty()
         }));
     }
-    if bounds.workers > 1 {
+    if bounds.workers > 1 && !bounds.breakpoints {
         properties.push(P::sometimes("approve_races_reject", approve_races_reject));
     }
     if bounds.workers > 1 && bounds.faults != Some(0) {
@@ -73,7 +76,7 @@ pub fn all(bounds: Bounds) -> Vec<P> {
             }),
         ]);
     }
-    if bounds.forks > 0 {
+    if bounds.forks > 0 && !bounds.breakpoints {
         properties.push(P::sometimes(
             "fork_finishes_with_another_answer",
             |gate, world| {
@@ -110,7 +113,7 @@ pub fn helps(world: &World, action: &Action) -> bool {
         _ => return true,
     };
     match call {
-        Call::Answer(_) | Call::Continue => true,
+        Call::Answer(_) | Call::Continue { .. } => true,
         Call::Start => world.store.head.is_none(),
         Call::Retry => world.style != Style::Idempotent,
         _ => false,

@@ -4,10 +4,10 @@ use stateright::{Model, Property};
 
 use super::canonical::canonical;
 use super::holder::GIVE_UP;
-use super::store::NOW_MS;
 use super::workflow::Style;
 use super::world::{Action, Admission, Holder, Move, Next, Stage, Worker, World};
 use super::{properties, Gate};
+use crate::lease::NOW_MS;
 
 impl Model for Gate {
     type State = World;

@@ -1,13 +1,10 @@
 //! What the database holds for the thread, packed small, and the core's view of it.
 
-use resumegate::{Accepted, Millis, Phase, Question, Receipt, Task, Thread, View};
+use resumegate::{Accepted, Phase, Question, Receipt, Task, Thread, View};
 
 use super::workflow::{Answers, Checkpoint, Style, TaskId, TaskSet, MAX_FORKS, MAX_TASKS};
 use super::Gate;
-
-/// The clock stands still. Time passes by moving the lease's end back to it.
-pub const NOW_MS: Millis = 1;
-pub const LEASE_MS: Millis = 1;
+use crate::lease::NOW_MS;
 
 /// A [`Thread`], packed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -67,6 +64,8 @@ pub struct Store {
     pub intents: TaskSet,
     /// A result is the answer that the call was made with.
     pub results: Answers,
+    /// The tasks whose answer or result has been replaced by a digest.
+    pub pruned: TaskSet,
     pub head: Option<Checkpoint>,
     pub branches: u8,
     /// The tasks whose question is stored, on any branch. Clients know these tickets for ever.
@@ -125,11 +124,13 @@ impl Gate {
                 .filter(|_| reads_receipts);
             let question = Question {
                 ticket: task.into(),
-                breakpoint: false,
+                breakpoint: self.bounds.breakpoints,
                 due_ms: None,
             };
+            let is_passed = question.breakpoint && store.logged(task).is_some();
+            let waits = store.asked.has(task) && !is_passed;
             Task {
-                waits_on: Vec::from_iter(store.asked.has(task).then_some(question)),
+                waits_on: Vec::from_iter(waits.then_some(question)),
                 opaque: false,
                 replay_safe: style != Style::Plain,
                 was_replay_safe: style != Style::Plain,

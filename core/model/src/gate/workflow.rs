@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use crate::set::Set;
+
 pub const MAX_WORKERS: usize = 6;
 pub const MAX_WIDTH: usize = 2;
 pub const MAX_TASKS: usize = 16;
@@ -12,8 +14,9 @@ pub const MAX_FORKS: usize = 2;
 
 /// A task of one branch. The number also serves as its ticket and its `once` key.
 pub type TaskId = u8;
+pub type TaskSet = Set;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bounds {
     pub workers: u8,
     pub steps: u8,
@@ -25,6 +28,8 @@ pub struct Bounds {
     pub faults: Option<u8>,
     /// Whether operators may cancel and prune, at any time.
     pub cleanup: bool,
+    /// Whether each question is a breakpoint before its task.
+    pub breakpoints: bool,
 }
 
 impl Bounds {
@@ -36,15 +41,18 @@ impl Bounds {
         runs: 1,
         faults: Some(1),
         cleanup: false,
+        breakpoints: false,
     };
 
     pub fn validate(&self) -> Result<(), String> {
         let [workers, steps, width, forks, runs] =
             [self.workers, self.steps, self.width, self.forks, self.runs].map(usize::from);
+        // Parallel tasks would share one breakpoint.
+        let widest = if self.breakpoints { 1 } else { MAX_WIDTH };
         let limits = [
             ("workers", workers, 1..=MAX_WORKERS),
             ("steps", steps, 1..=MAX_TASKS),
-            ("width", width, 1..=MAX_WIDTH),
+            ("width", width, 1..=widest),
             ("forks", forks, 0..=MAX_FORKS),
             ("runs", runs, 1..=MAX_TASKS),
             (
@@ -108,34 +116,6 @@ pub enum Style {
     Once,
     /// The same, with `idempotent=True`.
     Idempotent,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct TaskSet(u16);
-
-impl TaskSet {
-    pub fn has(self, task: TaskId) -> bool {
-        self.0 >> task & 1 == 1
-    }
-
-    pub fn set(&mut self, task: TaskId, member: bool) {
-        self.0 = self.0 & !(1 << task) | u16::from(member) << task;
-    }
-
-    pub fn keep(&mut self, these: Self) {
-        self.0 &= these.0;
-    }
-
-    pub fn iter(self) -> impl Iterator<Item = TaskId> {
-        let end = (u16::BITS - self.0.leading_zeros()) as TaskId;
-        (0..end).filter(move |&task| self.has(task))
-    }
-}
-
-impl FromIterator<TaskId> for TaskSet {
-    fn from_iter<I: IntoIterator<Item = TaskId>>(tasks: I) -> Self {
-        Self(tasks.into_iter().fold(0, |bits, task| bits | 1 << task))
-    }
 }
 
 /// A yes or a no for some of the tasks.

@@ -43,7 +43,14 @@ pub enum Call {
         meant_for: TaskId,
         value: bool,
     },
-    Continue,
+    /// A no in a map whose key is no ticket. A node that is given the map takes it for a yes.
+    Mangled {
+        meant_for: TaskId,
+    },
+    Continue {
+        /// The breakpoint at which its sender saw the run, if any.
+        meant_for: Option<TaskId>,
+    },
     Recover,
     Fork {
         fork: u8,

@@ -2,17 +2,13 @@
 //!
 //! Operators are truthful. They say of a call only what the receiver would tell them.
 
-use resumegate::{admit, fence, prune, Answer, Decision, Grant, Policy, Receipt, Request, View};
+use resumegate::{fence, prune, Answer, Grant, Receipt, Request, View};
 
 use super::ghost::{Harm, Limit};
-use super::store::{may_be_twins, ticket, Approval, Record, StoredTask, NEWEST};
+use super::store::{may_be_twins, ticket, Approval, Record, StoredTask};
 use super::world::{At, Attempt, Call, Error, Graph, Label, Lane, Style, Worker, World, MAX_WIDTH};
 use super::Payments;
-
-const POLICY: Policy = Policy {
-    lease_ms: 1,
-    allow_bare: false,
-};
+use crate::lease::{grant, NEWEST};
 
 impl Payments {
     /// The calls that the core grants now.
@@ -70,10 +66,7 @@ impl Payments {
                 })
             }
         };
-        match admit(view, &request, &POLICY, &self.safeguards) {
-            Decision::Grant(grant) => Some(grant),
-            _ => None,
-        }
+        grant(view, &request, &self.safeguards)
     }
 
     pub(super) fn commit(&self, world: &mut World, call: Call) {
@@ -82,12 +75,10 @@ impl Payments {
         let unfenced = fence(&grant.thread, NEWEST.into(), &self.safeguards);
         world.ghost.note(Harm::Unfenced, unfenced);
         let was_approved = world.store.approved;
-        world.worker = None;
-        world.store.set_thread(grant.thread);
+        world.store.approved &= grant.thread.since == u64::from(NEWEST);
+        world.store.lease = grant.thread.into();
         for answer in &grant.accept {
             world.store.task(answer.ticket as Lane).approval = Approval::Given;
-            // It matters only to tasks that are not replay-safe.
-            world.store.approved = self.bounds.deploys || world.style == Style::Plain;
         }
         match call {
             Call::Start => start(world, was_approved),
@@ -111,8 +102,7 @@ impl Payments {
             },
             Call::Withdraw(lane) => withdraw(world, lane),
             Call::Cancel => {}
-            Call::Prune if world.label == Label::Identity => {}
-            Call::Prune => delete_receipts(world),
+            Call::Prune => blank_receipts(world),
         }
     }
 
@@ -172,8 +162,10 @@ fn start(world: &mut World, was_approved: bool) {
         .peekable();
     let is_parked = waits.peek().is_some() && waits.all(|is_open| is_open);
     // An interrupted step is not excused: new input must not drop one that has paid.
-    let is_given_up = store.cancelled || is_parked;
+    let is_given_up = store.lease.cancelled || is_parked;
     for (lane, task) in store.tasks() {
+        let has_answer = was_approved || task.approval == Approval::Given;
+        ghost.note(Harm::AnswerDropped, has_answer && !is_given_up);
         if task.ran_unsafe && (is_given_up || (task.output.is_some() && !was_approved)) {
             ghost.excuse(lane, Limit::BareEffect);
         }
@@ -206,14 +198,10 @@ fn withdraw(world: &mut World, lane: Lane) {
         .note(Harm::WithdrawnAfterPaying, has_paid && !is_unknowable);
 }
 
-fn delete_receipts(world: &mut World) {
-    let World { store, ghost, .. } = world;
-    for record in store.records.iter().filter(|_| store.cancelled) {
-        if record.receipt == Receipt::Done {
-            ghost.excuse(record.lane, Limit::Pruned);
-        }
+/// Keys and states stay. A result is looked up again only by an identity.
+fn blank_receipts(world: &mut World) {
+    for record in &mut world.store.records {
+        world.ghost.note(Harm::DoubtPruned, record.is_open());
+        record.pruned = world.label == Label::Identity;
     }
-    store
-        .records
-        .retain(|record| record.receipt == Receipt::Unseen);
 }

@@ -31,16 +31,20 @@ pub enum Limit {
     BareEffect,
     /// The workflow was given the result, and lost it to an error that it caught.
     ResultLost,
-    /// Its record was pruned before the workflow saw it.
-    Pruned,
+    /// The workflow never saw the result, and a deploy has given the call another name.
+    Renamed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Harm {
     PaidTwice(Option<Limit>),
-    /// A task said "paid" of a payment that nobody made.
+    /// A task said "paid" of a payment that nobody made, or that had other details.
     FalseReceipt,
     WithdrawnAfterPaying,
+    /// New input ended a run that had an answer to carry out, and was neither parked nor cancelled.
+    AnswerDropped,
+    /// An open call lost the details by which an operator would look it up.
+    DoubtPruned,
     /// The gate stopped a run, which does not count as in doubt.
     HiddenStop,
     /// An admission left the last holder able to write.

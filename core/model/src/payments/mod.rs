@@ -1,8 +1,6 @@
 //! One thread that is after payments, through retries, caught errors, new input and deploys.
 //!
-//! [`crate::gate`] shows that admissions are atomic and that a worker with a successor stores
-//! nothing. This model builds on that and has one worker at a time, which leaves room for any
-//! number of steps, runs, faults and deploys.
+//! It has one worker at a time, which leaves room for any number of steps, runs, faults and deploys.
 
 mod admission;
 mod ghost;
@@ -20,12 +18,14 @@ use crate::safeguards::{all_but, Layer, Safeguard};
 use crate::search::search_to_the_end;
 use world::MAX_WIDTH;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bounds {
     /// How many payments are wanted at a time. Each has its own task, and all share one name.
     pub width: u8,
     /// Whether the code may change between workers.
     pub deploys: bool,
+    /// Whether a deploy may rename the `once` call.
+    pub renames: bool,
     /// Whether every call carries details. Otherwise calls with an identity, and with neither, are
     /// searched too.
     pub details_only: bool,
@@ -57,5 +57,5 @@ pub fn check(bounds: Bounds, without: Option<Safeguard>) -> Report {
         layer,
     };
     let (has_ended, helps) = (properties::has_ended, properties::helps);
-    search_to_the_end(&model, title, has_ended, helps, Payments::retell)
+    search_to_the_end(&model, title, has_ended, helps)
 }

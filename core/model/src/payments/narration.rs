@@ -1,33 +1,19 @@
 //! Tells a path in words.
 
-use resumegate::Failure;
-use stateright::{Model, Path};
-
 use super::ghost::Harm;
 use super::world::{Action, At, Call, Error, Graph, Label, Lane, Move, Plan, Style, World};
 use super::Payments;
-use crate::search::Narrated;
+use crate::search::{steps, Narrated};
 
 impl Narrated for Payments {
-    fn narrate(&self, path: Path<World, Action>) -> Vec<String> {
-        self.retell(&path.into_states())
-    }
-}
-
-impl Payments {
-    pub(super) fn retell(&self, path: &[World]) -> Vec<String> {
+    fn retell(&self, path: &[World]) -> Vec<String> {
         let label = match path[0].label {
             Label::Nothing => "neither details nor an identity",
             Label::Details => "details",
             Label::Identity => "an identity",
         };
         let mut lines = vec![format!("{}; a call carries {label}", style(path[0].style))];
-        for pair in path.windows(2) {
-            let (before, after) = (&pair[0], &pair[1]);
-            let mut steps = self.next_steps(before).into_iter();
-            let (action, _) = steps.find(|(_, next)| next == after).expect("a real path");
-            lines.push(deed(before, action, after));
-        }
+        lines.extend(steps(self, path).map(|(before, action, after)| deed(before, action, after)));
         lines
     }
 }
@@ -54,6 +40,8 @@ fn deed(before: &World, action: Action, after: &World) -> String {
         Action::Die => "the worker dies".into(),
         Action::LeaseRunsOut => "the lease runs out".into(),
         Action::Restyle(new) => format!("after a deploy, {}", style(new)),
+        Action::RenameCall => "a deploy renames the call".into(),
+        Action::KeysExpire => "the receiver drops its keys".into(),
         Action::Regraph(Graph::Same) => "the graph is rolled back".into(),
         Action::Regraph(Graph::Rewired) => "a deploy changes the edges".into(),
         Action::Regraph(Graph::Renamed) => "a deploy renames the node".into(),
@@ -67,14 +55,15 @@ fn work(before: &World, lane: Lane, step: Move, after: &World) -> &'static str {
         (Move::Begin, At::Raised(Error::Blocked)) => "is blocked by another call",
         (Move::Begin, At::Raised(_)) => "is held",
         (Move::Begin, _) => "begins its call",
+        (Move::BeginChanged, At::Paid) => "has other details, and is given the stored result",
+        (Move::BeginChanged, _) => "has other details, and is refused",
         (Move::Land, _) => match after.ghost.harm {
             Some(Harm::PaidTwice(_)) => "makes the same payment again",
             _ => "reaches the receiver",
         },
         (Move::Return, _) => "gets the reply",
-        (Move::Raise(Failure::Unknown), _) => "loses the reply",
-        (Move::Raise(Failure::NoEffect), _) => "gets an error named in no_effect",
-        (Move::Raise(Failure::Other), _) => "is declined",
+        (Move::Raise { no_effect: false }, _) => "loses the reply",
+        (Move::Raise { no_effect: true }, _) => "gets an error named in no_effect",
         (Move::CallAgain, _) => "catches the error, to call again",
         (Move::RunAgain, _) => "raises, and a retry policy starts it again",
         (Move::Finish, _) => match before.at(lane) {

@@ -1,11 +1,12 @@
 //! Which steps are possible in a state, and where each leads.
 
-use resumegate::Receipt;
+use resumegate::{trusts_key, Receipt};
 use stateright::{Model, Property};
 
+use super::ghost::Limit;
 use super::store::Record;
 use super::worker::moves;
-use super::world::{Action, At, Graph, Label, Plan, Style, Worker, World, MAX_WIDTH, STYLES};
+use super::world::{Action, At, Graph, Label, Move, Plan, Style, Worker, World, MAX_WIDTH, STYLES};
 use super::{properties, Payments};
 
 impl Model for Payments {
@@ -27,6 +28,11 @@ impl Model for Payments {
     }
 
     fn actions(&self, world: &World, actions: &mut Vec<Action>) {
+        let is_calling = |lane| matches!(world.at(lane), At::Calling { .. });
+        let has_key = |record: &Record| record.receipt == Receipt::Intent { idempotent: true };
+        if world.store.records.iter().any(has_key) && !(0..MAX_WIDTH).any(is_calling) {
+            actions.push(Action::KeysExpire);
+        }
         match world.worker {
             Some(worker) => {
                 self.work(world, worker, actions);
@@ -35,9 +41,12 @@ impl Model for Payments {
             None => {
                 // A worker that is fenced off does no more than one that has died.
                 actions.extend(self.granted(world).into_iter().map(Action::Send));
-                actions.extend(world.store.leased.then_some(Action::LeaseRunsOut));
-                if self.bounds.deploys && !world.store.leased {
+                actions.extend(world.store.lease.is_live.then_some(Action::LeaseRunsOut));
+                if self.bounds.deploys && !world.store.lease.is_live {
                     deploys(world, actions);
+                }
+                if self.bounds.renames && !world.store.lease.is_live {
+                    actions.push(Action::RenameCall);
                 }
             }
         }
@@ -52,9 +61,26 @@ impl Model for Payments {
             Action::Checkpoint(plans) => self.checkpoint(&mut world, plans),
             Action::Release => self.release(&mut world),
             Action::Die => world.worker = None,
-            Action::LeaseRunsOut => world.store.leased = false,
+            Action::LeaseRunsOut => world.store.lease.is_live = false,
             Action::Restyle(style) => world.style = style,
             Action::Regraph(graph) => world.graph = graph,
+            Action::RenameCall => world.renamed_call ^= true,
+            Action::KeysExpire => self.expire_keys(&mut world),
+        }
+        for record in &mut world.store.records {
+            record.inherited = record.is_open() && (record.inherited || world.worker.is_none());
+        }
+        for record in world
+            .store
+            .records
+            .iter()
+            .filter(|it| it.renamed != world.renamed_call)
+        {
+            let is_out_of_reach =
+                world.label == Label::Identity || world.store.task_is_gone(record);
+            if record.has_result() && record.still_wanted && is_out_of_reach {
+                world.ghost.excuse(record.lane, Limit::Renamed);
+            }
         }
         forget_the_past(&mut world);
         Some(world)
@@ -66,6 +92,18 @@ impl Model for Payments {
 }
 
 impl Payments {
+    fn expire_keys(&self, world: &mut World) {
+        let ttl_ms = 1;
+        for record in &mut world.store.records {
+            if let Receipt::Intent { idempotent } = &mut record.receipt {
+                *idempotent &= trusts_key(Some(ttl_ms), ttl_ms, &self.safeguards);
+            }
+        }
+        for payment in &mut world.ghost.wanted {
+            payment.known_key = None;
+        }
+    }
+
     fn work(&self, world: &World, worker: Worker, actions: &mut Vec<Action>) {
         let Worker::Running(attempts) = worker else {
             return actions.extend(self.plans().skip(1).map(Action::Checkpoint));
@@ -74,6 +112,11 @@ impl Payments {
         for (lane, attempt) in attempts.iter().enumerate() {
             let steps = moves(attempt.at, world.style).iter();
             actions.extend(steps.map(|&step| Action::Task(lane, step)));
+            let has_details = attempt.at == At::Ready && world.label != Label::Nothing;
+            let begun = world.store.record(lane, self.key(world, attempt.number));
+            if has_details && begun.is_some_and(Record::has_result) {
+                actions.push(Action::Task(lane, Move::BeginChanged));
+            }
         }
         if actions.len() > offered {
             return;
@@ -124,6 +167,7 @@ fn forget_the_past(world: &mut World) {
         (
             it.lane,
             it.key,
+            it.renamed,
             it.still_wanted,
             it.happened,
             it.is_open(),

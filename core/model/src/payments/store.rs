@@ -1,20 +1,15 @@
 //! What the database holds for the thread, and what the Python layer tells the core of it.
 
-use resumegate::{Accepted, Millis, Others, Phase, Question, Receipt, Task, Thread, View};
+use resumegate::{Accepted, Others, Question, Receipt, Task, View};
 
 use super::world::{At, Error, Graph, Label, Lane, Style, Worker, World, MAX_WIDTH};
 use super::Payments;
-
-pub const NOW_MS: Millis = 1;
-/// Tokens, revisions and checkpoints are renamed after every step, so the newest is always this.
-pub const NEWEST: u8 = 1;
+use crate::lease::{Lease, NEWEST, NOW_MS};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Store {
-    pub phase: Phase,
-    pub leased: bool,
-    pub cancelled: bool,
-    /// An answer was accepted in the current stretch of work.
+    pub lease: Lease,
+    /// A task that has ended was given its answer in the current stretch of work.
     pub approved: bool,
     /// The tasks of the newest checkpoint, if there is one.
     pub step: Option<[Option<StoredTask>; MAX_WIDTH]>,
@@ -46,6 +41,7 @@ pub enum Approval {
 pub struct Key {
     pub number: u8,
     pub under_other_id: bool,
+    pub renamed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,7 +49,12 @@ pub struct Record {
     pub lane: Lane,
     /// `None` once a later checkpoint is stored: no call has that key again, but by identity.
     pub key: Option<Key>,
+    pub renamed: bool,
     pub receipt: Receipt,
+    /// It is open, and an earlier holder began it.
+    pub inherited: bool,
+    /// Its result has been replaced by a digest.
+    pub pruned: bool,
     /// It is for the payment that its lane wants now. The gate knows that only through details.
     pub still_wanted: bool,
     /// Ghost state, which an operator can find out: the call had its effect.
@@ -75,34 +76,14 @@ impl Record {
 
     /// Whether its task may not make the call again by itself.
     pub fn holds_its_task(&self) -> bool {
-        use Receipt::*;
         matches!(
             self.receipt,
-            Intent { idempotent: false } | Failed { idempotent: false } | Twin
+            Receipt::Intent { idempotent: false } | Receipt::Twin
         )
     }
 }
 
 impl Store {
-    pub fn thread(&self) -> Thread {
-        Thread {
-            revision: NEWEST.into(),
-            token: NEWEST.into(),
-            since: NEWEST.into(),
-            phase: self.phase,
-            expires_ms: NOW_MS + Millis::from(self.leased),
-            answered: true,
-            cancelled_at: self.cancelled.then_some(NEWEST.into()),
-        }
-    }
-
-    pub fn set_thread(&mut self, thread: Thread) {
-        self.approved &= thread.since == u64::from(NEWEST);
-        self.phase = thread.phase;
-        self.leased = thread.expires_ms > NOW_MS;
-        self.cancelled = thread.cancelled_at.is_some();
-    }
-
     pub fn tasks(&self) -> impl Iterator<Item = (Lane, StoredTask)> {
         let lanes = self.step.into_iter().flatten().enumerate();
         lanes.filter_map(|(lane, task)| Some((lane, task?)))
@@ -119,6 +100,7 @@ impl Store {
     }
 
     pub fn finish(&mut self, lane: Lane, paid: bool) {
+        self.approved |= self.task(lane).approval == Approval::Given;
         let task = self.task(lane);
         (task.output, task.approval) = (Some(paid), Approval::NotNeeded);
     }
@@ -135,18 +117,19 @@ impl Store {
 
 impl Payments {
     pub(super) fn key(&self, world: &World, number: u8) -> Key {
-        if world.label == Label::Identity {
-            return Key::default();
-        }
+        let by_place = world.label != Label::Identity;
         Key {
-            number,
-            under_other_id: world.graph == Graph::Rewired && !self.layer.keys_survive_deploys,
+            number: if by_place { number } else { 0 },
+            under_other_id: by_place
+                && world.graph == Graph::Rewired
+                && !self.layer.keys_survive_deploys,
+            renamed: world.renamed_call,
         }
     }
 
     /// Whether the gate counts `record` as one of the task in `lane`.
     pub(super) fn belongs(&self, world: &World, record: &Record, lane: Lane) -> bool {
-        let has_its_id = |key: Key| key == self.key(world, key.number);
+        let has_its_id = |key: Key| key.under_other_id == self.key(world, 0).under_other_id;
         record.lane == lane && record.key.is_some_and(has_its_id)
     }
 
@@ -165,9 +148,16 @@ impl Payments {
             }
             let is_gone =
                 world.store.task_is_gone(record) || !self.belongs(world, record, record.lane);
+            let is_passed = record.lane == lane && record.renamed != key.renamed && !is_gone;
+            others.unseen |= is_passed
+                && record.has_result()
+                && world.label != Label::Identity
+                && self.layer.hold_renamed_call;
             match record.receipt {
                 Receipt::Intent { idempotent } => {
-                    others.open |= !is_under_way(record) && (is_gone || !idempotent)
+                    let is_left = !is_under_way(record) && (is_gone || !idempotent);
+                    others.open |= is_left && record.renamed == key.renamed;
+                    others.inherited |= record.inherited && (is_left || is_passed);
                 }
                 Receipt::Unseen => others.unseen |= is_gone && may_be_twins(world, record, lane),
                 _ => {}
@@ -192,19 +182,24 @@ impl Payments {
             tasks.clear();
         }
         let answered = store.tasks().filter(|(_, t)| t.approval == Approval::Given);
-        let log = answered.map(|(lane, _)| Accepted {
-            ticket: ticket(lane),
-            value: 1,
-            token: NEWEST.into(),
-        });
+        let earlier = store.approved.then_some(MAX_WIDTH);
+        let log = answered
+            .map(|(lane, _)| lane)
+            .chain(earlier)
+            .map(|lane| Accepted {
+                ticket: ticket(lane),
+                value: 1,
+                token: NEWEST.into(),
+            });
         let is_blocked = |(lane, task): (Lane, StoredTask)| {
-            task.error == Some(Error::Blocked) && self.others(world, lane, self.key(world, 0)).open
+            task.error == Some(Error::Blocked) && {
+                let others = self.others(world, lane, self.key(world, 0));
+                others.open || others.inherited
+            }
         };
-        let has_unsafe_output =
-            |(_, task): (Lane, StoredTask)| task.ran_unsafe && task.output.is_some();
         View {
             now_ms: NOW_MS,
-            thread: store.thread(),
+            thread: store.lease.thread(),
             head: store.step.map(|_| NEWEST.into()),
             tasks,
             log: log.collect(),
@@ -212,8 +207,7 @@ impl Payments {
             step_has_calls: store
                 .records
                 .iter()
-                .any(|it| it.key.is_some() && it.was_begun())
-                || (store.approved && store.tasks().any(has_unsafe_output)),
+                .any(|it| it.key.is_some() && it.was_begun()),
             blocked: store.unfinished().any(is_blocked),
             other_code: is_renamed && self.layer.stored_tasks,
         }
@@ -245,6 +239,7 @@ impl Payments {
 /// Whether nothing tells the call of `record` from the one that `lane` wants to make.
 pub fn may_be_twins(world: &World, record: &Record, lane: Lane) -> bool {
     match world.label {
+        _ if record.renamed != world.renamed_call => false,
         Label::Nothing => true,
         Label::Details => record.lane == lane && record.still_wanted,
         Label::Identity => false,

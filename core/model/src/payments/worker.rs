@@ -1,9 +1,9 @@
 //! What the worker does under its lease. Each step is one transaction, or one effect.
 
-use resumegate::{after_error, effect, release, state, Effect, Ending, Failure, Receipt, State};
+use resumegate::{effect, state, stays_open, Call, Effect, Receipt, State};
 
 use super::ghost::{Harm, Limit, Payment};
-use super::store::{Approval, Key, Record, StoredTask, NEWEST, NOW_MS};
+use super::store::{Approval, Key, Record, StoredTask};
 use super::world::{
     At, Attempt, Error, Graph, Label, Lane, Move, Plan, Style, Worker, World, MAX_WIDTH,
 };
@@ -12,16 +12,18 @@ use super::Payments;
 /// What a task can do next. The gate can do nothing for a bare effect whose task goes on after an
 /// error, so those tasks only fail.
 pub fn moves(at: At, style: Style) -> &'static [Move] {
-    use {Failure::*, Move::*};
+    use Move::*;
+    const LOSE_REPLY: Move = Raise { no_effect: false };
     match at {
         At::Rest | At::Stopped => &[],
         At::Asking => &[Ask],
         At::Ready => &[Begin, Fail],
-        At::Calling { landed: true, .. } => &[Return, Raise(Unknown)],
-        At::Calling { .. } => &[Land, Raise(Unknown), Raise(NoEffect), Raise(Other)],
+        At::Calling { landed: true, .. } => &[Return, LOSE_REPLY],
+        At::Calling { .. } => &[Land, LOSE_REPLY, Raise { no_effect: true }],
         At::Paid if style == Style::Plain => &[Finish, Fail],
         At::Paid => &[Finish, Fail, RunAgain, LoseResult],
         At::Raised(_) if style == Style::Plain => &[Fail],
+        At::Raised(Error::Changed) => &[Fail, RunAgain],
         At::Raised(_) => &[Finish, Fail, RunAgain, CallAgain],
         At::Supplied => &[Finish],
     }
@@ -40,7 +42,9 @@ impl Payments {
                 world.store.task(lane).approval = Approval::Open;
                 At::Rest
             }
-            (Move::Begin, _) => self.begin(world, lane, key),
+            (Move::Begin | Move::BeginChanged, _) => {
+                self.begin(world, lane, key, step == Move::Begin)
+            }
             (Move::Land, At::Calling { before, .. }) => {
                 world.ghost.call_lands(lane, idempotent.then_some(key));
                 for record in &mut world.store.records {
@@ -53,9 +57,10 @@ impl Payments {
                 store_receipt(world, lane, key, Some(Receipt::Done));
                 At::Paid
             }
-            (Move::Raise(failure), At::Calling { before, .. }) => {
-                let left = after_error(before, failure, idempotent, &self.safeguards);
-                store_receipt(world, lane, key, left);
+            (Move::Raise { no_effect }, At::Calling { before, .. }) => {
+                if !stays_open(before, no_effect, &self.safeguards) {
+                    store_receipt(world, lane, key, None);
+                }
                 At::Raised(Error::Ordinary)
             }
             (Move::CallAgain, _) => {
@@ -85,7 +90,7 @@ impl Payments {
             }
             (Move::Fail, at) => {
                 world.store.task(lane).error = Some(match at {
-                    At::Raised(error) => error,
+                    At::Raised(error) if error != Error::Changed => error,
                     _ => Error::Ordinary,
                 });
                 At::Stopped
@@ -95,21 +100,35 @@ impl Payments {
         world.worker = Some(Worker::Running(attempts));
     }
 
-    fn begin(&self, world: &mut World, lane: Lane, key: Key) -> At {
+    fn begin(&self, world: &mut World, lane: Lane, key: Key, same_details: bool) -> At {
         // A call that is found by its identity belongs to this task from now on.
         for record in &mut world.store.records {
-            if world.label == Label::Identity && record.lane == lane && record.still_wanted {
+            if world.label == Label::Identity
+                && record.lane == lane
+                && record.still_wanted
+                && record.renamed == key.renamed
+            {
                 record.key = Some(key);
             }
         }
         let before = world.store.record(lane, key).map(|record| record.receipt);
+        let is_pruned = world.store.record(lane, key).is_some_and(|it| it.pruned);
         let landed = false;
         if world.style == Style::Plain {
             return At::Calling { before, landed };
         }
         let idempotent = world.style == Style::Idempotent;
         let others = self.others(world, lane, key);
-        let (stored, at) = match effect(before, idempotent, others, &self.safeguards) {
+        let call = Call {
+            idempotent,
+            same_details,
+        };
+        let (stored, at) = match effect(before, call, others, &self.safeguards) {
+            Effect::Differs if self.layer.changed_call_fails_task => {
+                return At::Raised(Error::Changed)
+            }
+            Effect::Differs => return At::Raised(Error::Ordinary),
+            Effect::Replay if is_pruned => return At::Raised(Error::Ordinary),
             Effect::Call => (
                 Receipt::Intent { idempotent },
                 At::Calling { before, landed },
@@ -120,6 +139,9 @@ impl Payments {
             Effect::Block => return At::Raised(Error::Blocked),
         };
         store_receipt(world, lane, key, Some(stored));
+        world
+            .ghost
+            .note(Harm::FalseReceipt, at == At::Paid && !same_details);
         at
     }
 
@@ -152,7 +174,7 @@ impl Payments {
             Plan::Pay => Some(task(Approval::NotNeeded)),
             Plan::AskAndPay => Some(task(Approval::Unasked)),
         }));
-        (world.store.cancelled, world.store.leased) = (false, true);
+        (world.store.lease.cancelled, world.store.lease.is_live) = (false, true);
         world.graph = Graph::Same;
         self.go_on(world, None, true);
     }
@@ -161,15 +183,8 @@ impl Payments {
         let Some(Worker::Running(attempts)) = world.worker.take() else {
             unreachable!("no task was running");
         };
-        let ending = match attempts.iter().any(|attempt| attempt.at == At::Stopped) {
-            true => Ending::Broken,
-            false => Ending::Settled,
-        };
-        let thread = world.store.thread();
-        let released = release(&thread, NEWEST.into(), ending, NOW_MS, &self.safeguards);
-        world
-            .store
-            .set_thread(released.expect("it has no successor"));
+        let settled = attempts.iter().all(|attempt| attempt.at != At::Stopped);
+        world.store.lease.release(settled, &self.safeguards);
 
         let mut errors = world.store.unfinished().map(|(_, task)| task.error);
         if errors.any(|error| error == Some(Error::Held)) {
@@ -181,10 +196,8 @@ impl Payments {
 
 /// A call that was held is no longer one that its task may make again by itself.
 fn held(receipt: Option<Receipt>) -> Receipt {
-    let idempotent = false;
     match receipt.expect("only a stored call is held") {
-        Receipt::Intent { .. } => Receipt::Intent { idempotent },
-        Receipt::Failed { .. } => Receipt::Failed { idempotent },
+        Receipt::Intent { .. } => Receipt::Intent { idempotent: false },
         other => other,
     }
 }
@@ -202,7 +215,10 @@ fn store_receipt(world: &mut World, lane: Lane, key: Key, receipt: Option<Receip
     records.extend(receipt.map(|receipt| Record {
         lane,
         key: Some(key),
+        renamed: key.renamed,
         receipt,
+        inherited: false,
+        pruned: false,
         still_wanted: true,
         happened,
     }));

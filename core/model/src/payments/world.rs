@@ -1,6 +1,6 @@
 //! A state of the model, and the steps out of it.
 
-use resumegate::{Failure, Receipt};
+use resumegate::Receipt;
 
 use super::ghost::Ghost;
 use super::store::Store;
@@ -16,6 +16,8 @@ pub struct World {
     pub label: Label,
     pub style: Style,
     pub graph: Graph,
+    /// The loaded code gives the `once` call its second name.
+    pub renamed_call: bool,
     pub store: Store,
     pub worker: Option<Worker>,
     pub ghost: Ghost,
@@ -107,6 +109,8 @@ pub enum Error {
     Held,
     /// Nor would it, because of another call.
     Blocked,
+    /// Nor would it, because the call has other details than it had.
+    Changed,
 }
 
 /// What a checkpoint starts in one lane.
@@ -128,6 +132,9 @@ pub enum Action {
     LeaseRunsOut,
     Restyle(Style),
     Regraph(Graph),
+    RenameCall,
+    /// The receiver drops the idempotency keys that it has.
+    KeysExpire,
 }
 
 /// What a client or an operator sends.
@@ -152,10 +159,14 @@ pub enum Call {
 pub enum Move {
     Ask,
     Begin,
+    /// The task comes to a call that it has begun before, and now has other details for it.
+    BeginChanged,
     /// The receiver applies the call.
     Land,
     Return,
-    Raise(Failure),
+    Raise {
+        no_effect: bool,
+    },
     /// The task catches the error and calls again.
     CallAgain,
     /// The task raises, and a retry policy runs it from its start.
