@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.metadata
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from resumegate.engine.errors import Unsupported
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 @contextmanager
@@ -32,3 +37,42 @@ def require(package: str, tested: str) -> Iterator[Callable[..., None]]:
             f"resumegate cannot guard these tools: {found} ({error}). "
             f"It is tested with {package}=={tested}"
         ) from error
+
+
+def around(owner: Any, name: str) -> Callable[[F], F]:
+    """Put the decorated function around a method of a class, or a function of a module, once.
+
+    It gets the original as its first argument. Frameworks copy and rebuild their agents and tools,
+    so a hook on one object would be lost. Each hook changes nothing where no guard applies.
+    """
+
+    def install(hook: F) -> F:
+        original = getattr(owner, name)
+        if hook in (hooks := getattr(original, "_resumegate_hooks", ())):
+            return hook
+
+        def hooked(*args: Any, **kwargs: Any) -> Any:
+            return hook(original, *args, **kwargs)
+
+        async def ahooked(*args: Any, **kwargs: Any) -> Any:
+            return await hook(original, *args, **kwargs)
+
+        wrapper = functools.wraps(original)(
+            ahooked if inspect.iscoroutinefunction(original) else hooked
+        )
+        vars(wrapper)["_resumegate_hooks"] = (*hooks, hook)
+        setattr(owner, name, wrapper)
+        return hook
+
+    return install
+
+
+def owner_of(kind: type, method: str) -> type | None:
+    """The class that `kind` has this method from."""
+    return next((each for each in kind.__mro__ if method in vars(each)), None)
+
+
+def around_method(kind: type, method: str, hook: Callable[..., Any]) -> None:
+    """As `around`, for a class that is only met at run time, and may lack the method."""
+    if owner := owner_of(kind, method):
+        around(owner, method)(hook)

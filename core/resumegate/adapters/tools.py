@@ -4,17 +4,29 @@ from __future__ import annotations
 
 import difflib
 import json
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import (
+    Awaitable,
+    Callable,
+    Collection,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from resumegate.adapters.attempts import Attempt
+from resumegate.adapters.mcp import MCP_KEY as MCP_KEY
+from resumegate.adapters.mcp import watch_mcp
 from resumegate.approvals import asking, calling
 from resumegate.approvals.decisions import READERS, Decision
 from resumegate.approvals.halts import Halt
-from resumegate.approvals.holds import Wanted, enclosing_hold
+from resumegate.approvals.holds import Hold, Wanted, enclosing_hold
 from resumegate.engine.calls.options import CallOptions, NoEffect, predicate_of
-from resumegate.engine.errors import NotPermitted
+from resumegate.engine.errors import NotPermitted, Unsupported, upgrade_step
 from resumegate.engine.fingerprints import key_of
 from resumegate.engine.questions import expiry_ms
 
@@ -23,8 +35,6 @@ if TYPE_CHECKING:
 
 # A result that is not plain JSON is stored under this key. So `resolve` takes a tool's own result.
 WRAPPED = "resumegate:result"
-MCP_KEY = "resumegate/idempotency-key"
-"""Where in the `_meta` of an MCP request the call's key travels."""
 REJECTED = "This call was rejected, and was not made."
 
 
@@ -39,6 +49,12 @@ class Call:
     """Whether the framework has asked about it, or would have."""
     run_id: str | None = None
     """The framework's name for the run, which stands for the application's outside a block."""
+    stored_as: str | None = None
+    """The id that its record has, if not `stored_id(id, arguments)`."""
+    proposal: str | None = None
+    """Set if the model has only just proposed it. It is then no repeat of a call with its id."""
+    over_mcp: bool = False
+    """Whether the tool is an MCP server's."""
 
 
 class GuardedTools:
@@ -84,7 +100,9 @@ class GuardedTools:
         self._across_runs = _names("across_runs", across_runs)
         self._no_effect = predicate_of(no_effect)
         self._expiry_ms = expiry_ms(expires_s)
-        self._named = _names("tools", tools) | self._idempotent | self._identity.keys()
+        self._required = _names("tools", tools)
+        self._named = self._required | self._idempotent | self._identity.keys()
+        self.mentioned = frozenset(self._named | self._read_only)
         if both := sorted(self._named & self._read_only):
             raise ValueError(
                 f"{both[0]!r} is in read_only, and also among the tools with an effect"
@@ -93,16 +111,34 @@ class GuardedTools:
             raise ValueError(f"{lacking[0]!r} is in across_runs, which needs an identity for it")
         self._gate = approvals._gate
 
+    def __deepcopy__(self, memo: object) -> GuardedTools:
+        """Frameworks copy their agents and tools, and each copy is under the same gate."""
+        return self
+
     def guards(self, name: str) -> bool:
         return name not in self._read_only
 
     def expect(self, present: Iterable[str]) -> None:
-        """Raise unless every named tool is present: a misspelt one would lack its options."""
-        known = sorted(present)
+        """Raise for a misspelt name, whose tool would lack its options.
+
+        An option may name a tool that appears later, so only a near miss counts there.
+        """
+        known = sorted(set(present))
         for name in sorted(self._named.difference(known)):
-            close = difflib.get_close_matches(name, known, 1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"It has {known}."
-            raise ValueError(f"the agent has no tool {name!r} to guard. {hint}")
+            is_required = name in self._required
+            others = [each for each in known if is_required or each not in self.mentioned]
+            close = difflib.get_close_matches(name, others, 1, 0.6 if is_required else 0.8)
+            if is_required or (close and close[0] not in name):
+                hint = f"Did you mean {close[0]!r}?" if close else f"It has {known}."
+                raise ValueError(f"the agent has no tool {name!r} to guard. {hint}")
+
+    def refuse(self, name: str, why: str) -> None:
+        """Raise for a tool that cannot be guarded, unless it is named as having no effect."""
+        if self.guards(name):
+            raise Unsupported(
+                f"resumegate cannot guard {name!r}: {why}. If it has no effect that could be "
+                f"repeated, name it in read_only{upgrade_step('Read-only tools')}"
+            )
 
     @staticmethod
     def read(answer: Any) -> Decision:
@@ -123,77 +159,141 @@ class GuardedTools:
 
     def parked(self, question_id: str, call: Call) -> str:
         """The framework is about to wait for a person's word on this call. Returns the ticket."""
-        return self._gate.store.block(self.aparked(question_id, call))
+        return str(self.block(self.aparked(question_id, call)))
 
     async def aparked(self, question_id: str, call: Call) -> str:
-        arguments = as_json(call.arguments)
+        return await self.aask(call.run_id, question_id, shown_of(call), [call])
+
+    async def aask(
+        self, run_id: str | None, question_id: str, shown: Any, calls: Sequence[Call]
+    ) -> str:
+        """Make known a question whose yes permits these calls, which may be none."""
         return await asking.note_parked(
             self._gate,
             self.framework,
-            call.run_id,
+            run_id,
             question_id,
-            {"tool": call.name, "arguments": arguments},
-            (call.name, arguments) if self.guards(call.name) else (),
+            as_json(shown),
+            [(call.name, as_json(call.arguments)) for call in calls if self.guards(call.name)],
             self._expiry_ms,
-            call.id,
+            calls[0].id if len(calls) == 1 else None,
         )
 
     def call(self, call: Call, make: Callable[[], Any]) -> Any:
-        made, harmless = [], list[BaseException]()
+        attempt, stored = self._attempt(call), REJECTED
 
         def once(key: str) -> Any:
-            made.append(make())
-            return self.stored(made[0])
+            with attempt.under_way(key):
+                attempt.results.append(make())
+            return self.stored(attempt.results[0])
 
-        stored = REJECTED
-        with _halting(harmless):
-            wanted = self._wanted(call, made, harmless)
+        with _halting(attempt):
+            wanted = self._wanted(call, attempt)
             stored = calling.once(self._gate, self._run_of(call), wanted, once)
-        return made[0] if made else self.replayed(stored, call)
+        return self._result(call, attempt, stored)
 
     async def acall(self, call: Call, make: Callable[[], Awaitable[Any]]) -> Any:
-        made, harmless = [], list[BaseException]()
+        attempt, stored = self._attempt(call), REJECTED
 
         async def once(key: str) -> Any:
-            made.append(await make())
-            return self.stored(made[0])
+            with attempt.under_way(key):
+                attempt.results.append(await make())
+            return self.stored(attempt.results[0])
 
-        stored: Any = REJECTED
-        with _halting(harmless):
-            wanted = self._wanted(call, made, harmless)
+        with _halting(attempt):
+            wanted = self._wanted(call, attempt)
             stored = await calling.aonce(self._gate, self._run_of(call), wanted, once)
-        return made[0] if made else self.replayed(stored, call)
+        return self._result(call, attempt, stored)
+
+    async def use_permit(self, call: Call) -> bool:
+        """Record the call as made, with no tool run. False if its question got a no."""
+        attempt = self._attempt(call)
+        with _halting(attempt):
+            wanted = self._wanted(call, attempt)
+            await calling.aonce(self._gate, self._run_of(call), wanted, lambda key: None)
+            return True
+        return False
+
+    def is_idempotent(self, name: str) -> bool:
+        return name in self._idempotent
+
+    def hold(self) -> Hold | None:
+        """That of the enclosing block."""
+        return enclosing_hold(self._gate)
+
+    def block(self, work: Coroutine[Any, Any, Any]) -> Any:
+        """Run one of the gate's coroutines from sync code."""
+        return self._gate.store.block(work)
+
+    def _attempt(self, call: Call) -> Attempt:
+        watch_mcp()
+        return Attempt(
+            lambda error: self.is_signal(error) or self._no_effect(error),
+            idempotent=self.is_idempotent(call.name),
+            is_bare=call.over_mcp,
+        )
+
+    def _result(self, call: Call, attempt: Attempt, stored: Any) -> Any:
+        if attempt.results:
+            return attempt.results[0]
+        try:
+            return self.replayed(stored, call)
+        except Exception as error:  # The model must not read that a call which was made has failed.
+            raise Halt(error) from error
 
     def _run_of(self, call: Call) -> str | None:
         """An approved call is made only within its block."""
-        return None if enclosing_hold(self._gate) or call.needs_approval else call.run_id
+        return None if self.hold() or call.needs_approval else call.run_id
 
-    def _wanted(self, call: Call, made: list[Any], harmless: list[BaseException]) -> Wanted:
-        def no_effect(error: Any) -> bool:
-            if not made and isinstance(error, Exception):
-                harmless.extend([error] * (self.is_signal(error) or self._no_effect(error)))
-            return error in harmless
+    def _wanted(self, call: Call, attempt: Attempt) -> Wanted:
+        def no_effect(error: BaseException) -> bool:
+            return error is attempt.harmless
 
         arguments, identify = as_json(call.arguments), self._identity.get(call.name)
         identity = identify(call.arguments) if identify else None
         across_runs = identity is not None and call.name in self._across_runs
-        idempotent = call.name in self._idempotent
+        idempotent = self.is_idempotent(call.name)
         options = CallOptions(idempotent, identity, arguments, no_effect, across_runs, exact=False)
-        # With its arguments, since some models use an id again.
-        call_id = f"{call.id}:{key_of(json.dumps(arguments, sort_keys=True))}"
-        return Wanted(call_id, call.name, options, call.needs_approval, call.id)
+        call_id = call.stored_as or stored_id(call.id, arguments)
+        # No question has named a new proposal, even if one has named an earlier call with its id.
+        asked_as = None if call.proposal else call.id
+        return Wanted(
+            call_id, call.name, options, call.needs_approval, asked_as, proposal=call.proposal
+        )
 
 
 @contextmanager
-def _halting(harmless: Collection[BaseException]) -> Iterator[None]:
+def _halting(attempt: Attempt) -> Iterator[None]:
     """After a no the run goes on, and the model reads that the call was rejected."""
     try:
         yield
     except Exception as error:
-        if error in harmless:
-            raise
-        if not (isinstance(error, NotPermitted) and error.rejected):
+        if error is attempt.harmless:
+            if not attempt.results:  # Otherwise the framework has made its own result of it.
+                raise
+        elif attempt.has_begun or not (isinstance(error, NotPermitted) and error.rejected):
             raise Halt(error) from error
+
+
+def stored_id(call_id: str | None, arguments: Mapping[str, Any]) -> str:
+    """With its arguments, since some models use an id again. Stored calls are found by this."""
+    return f"{call_id}:{key_of(json.dumps(as_json(arguments), sort_keys=True))}"
+
+
+def shown_of(call: Call) -> dict[str, Any]:
+    """What `pending` and the log show of a question about this call."""
+    return {"tool": call.name, "arguments": call.arguments}
+
+
+def parsed(arguments: Any) -> dict[str, Any]:
+    """A model's arguments as a dict, though they may be text, or no JSON at all."""
+    if not isinstance(arguments, str):
+        return dict(arguments or {})
+    try:
+        found = json.loads(arguments or "{}")
+    except ValueError:
+        found = None
+    return found if isinstance(found, dict) else {"input": arguments}
 
 
 def as_json(value: Any) -> Any:

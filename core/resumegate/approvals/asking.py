@@ -80,7 +80,9 @@ async def note_parked(
         ticket = question.ticket
         reading = await gate.read(run_id, [ticket], despite_lease=True)
         before = next((each for each in reading.asked if each.ticket == ticket), None)
-        if before and _is_same(gate, before, question) and not _has_led_to_a_call(reading, before):
+        if before and not before.answered and _is_same(gate, before, question):
+            return ticket
+        if _has_dropped_its_yes(gate, reading, before, question):
             return ticket
         if before or ticket in reading.log:
             question.ticket = f"again-{next(numbers)}:{framework_id}"
@@ -125,9 +127,18 @@ def _unseen(reading: Reading) -> list[Receipt]:
     return [receipt for receipt in reading.receipts if receipt.state == "unseen"]
 
 
-def _has_led_to_a_call(reading: Reading, question: Question) -> bool:
-    made = (receipt.permit or "" for receipt in reading.receipts if receipt.has_result)
-    return any(permit.startswith(question.id) for permit in made)
+def _has_dropped_its_yes(
+    gate: Gate, reading: Reading, before: Question | None, question: Question
+) -> bool:
+    """The question is then listed as its unfinished answer. After any other answer it is new."""
+    rows = [row for ticket in reading.progress.unfinished for row in reading.answers_with(ticket)]
+    used = {r.ticket for r in reading.receipts if r.has_result or r.state == "void"}
+    return any(
+        row.approved and row.permits != "[]" and _shows(gate, row.shown, question)
+        for row in rows
+        if row.ticket not in used
+        if row.ticket == question.ticket or (before and row.question == before.id)
+    )
 
 
 async def _store(

@@ -92,12 +92,22 @@ class Block:
             await self._lease.commit("release", also, settled=settled, **progress.columns())
             outcome = "interrupted" if ending == "unfinished" else ending
         except Exception as failure:
+            if isinstance(failure, LeaseLost) and self._hold.may_have_saved:
+                await self._reopen()
             if error is None or isinstance(failure, LeaseLost):
                 raise
             logger.warning("could not release run %r: %s", run_id, describe(failure))
         finally:
             self._lease.stop_renewing()
             gate.tell("ended", run_id, outcome, self._lease.granted_at)
+
+    async def _reopen(self) -> None:
+        run_id, since = self._request.thread_id, self._lease.token
+        request = Request("reopen", run_id, "", key=self._entry.place, token=since, queues=True)
+        try:
+            await admit(self._gate, request)
+        except Exception as failure:
+            logger.warning("could not list run %r again: %s", run_id, describe(failure))
 
     def _ending(self, error: BaseException | None) -> tuple[str, Progress, list[Statement]]:
         entry, hold, sql = self._entry, self._hold, self._gate.tables.sql

@@ -130,13 +130,18 @@ class Entry(engine.Entry):
         So the answers since are unfinished again, and a sweep sends them. One whose call was
         never made is left as it is: if it is not unfinished, it was cancelled.
         """
-        reading, unfinished = self.reading, list(self.progress.unfinished)
+        reading, gate, unfinished = self.reading, self.reading.gate, list(self.progress.unfinished)
         made = {receipt.ticket for receipt in reading.receipts if receipt.has_result}
         for ticket, row in () if grant.thread.cancelled_at else reading.log.items():
             rows = reading.answers_with(ticket)
             due = {r.ticket for r in rows if r.approved and r.permits not in (None, "[]")}
             if not (row.checkpoint_id or row.place or ticket in unfinished) and due <= made:
                 unfinished.append(ticket)
+                self.also += [
+                    questions.restore(gate.tables.sql, reading.thread_id, each, gate.settings.name)
+                    for each in rows
+                    if each.question
+                ]
         if unfinished != list(self.progress.unfinished):
             self.progress = self.progress._replace(unfinished=unfinished, error=_OVERWRITTEN)
             self.grant = grant._replace(thread=grant.thread._replace(phase="broken"))

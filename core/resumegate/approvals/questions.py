@@ -8,6 +8,7 @@ from typing import Any
 
 from resumegate.engine.questions import Asked
 from resumegate.engine.store.database import Statement
+from resumegate.engine.store.records import Logged
 from resumegate.engine.store.statements import Statements, marks
 from resumegate.engine.store.tables import Tables
 
@@ -61,6 +62,16 @@ def insert(
         f"SELECT {marks(given)}, {{now}}, {{now}} + ? WHERE NOT EXISTS (SELECT 1 FROM "
         f"{sql.answers} WHERE thread_id = ? AND ticket = ?) ON CONFLICT DO NOTHING",
         (*given, expiry_ms, stored_id, question.ticket),
+    )
+
+
+def restore(sql: Statements, thread_id: str, answer: Logged, owner: str | None) -> Statement:
+    """The row of an answer that is unfinished again, which `withdraw` would reopen."""
+    given = answer.question, answer.ticket, answer.shown, answer.permits, sql.stored_id(thread_id)
+    return Statement(
+        f"INSERT INTO {sql.questions} (id, ticket, value, permits, thread_id, owner, guessed, "
+        "asked_ms) VALUES (?, ?, ?, ?, ?, ?, FALSE, {now}) ON CONFLICT DO NOTHING",
+        (*given, owner),
     )
 
 
