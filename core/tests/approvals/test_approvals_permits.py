@@ -17,7 +17,10 @@ from resumegate import (
     Unsupported,
     WrongState,
 )
+from resumegate.approvals import calling
 from resumegate.approvals.asking import note_parked
+from resumegate.approvals.holds import Wanted
+from resumegate.engine.calls.options import CallOptions
 
 REFUND = "refund", {"cents": 250}
 
@@ -296,3 +299,13 @@ def test_an_id_that_a_framework_uses_again_gets_another_ticket_and_is_listed(
         refund(cents=900)
     parked(approvals, "run")
     assert (len(bank.paid), approvals.status("run").state) == (2, "in_doubt")
+
+
+def test_a_call_that_follows_one_answer_takes_no_other_answers_permit(approvals, bank):
+    ask(approvals, "yes", "no", permits="*")
+    for question in ("yes", "no"):
+        with approvals.answer("run", question, question == "yes"):
+            pass
+    wanted = Wanted("1", "call", CallOptions(), True, after="no")
+    with pytest.raises(NotPermitted, match="with a no"):
+        calling.once(approvals._gate, "run", wanted, bank.pay)

@@ -14,8 +14,8 @@ _SEPARATOR = "\x1f"
 
 
 def marks(values: Collection[Any]) -> str:
-    """For `IN (...)` and `VALUES (...)`."""
-    return ", ".join("?" * len(values)) or "''"
+    """For `IN (...)` and `VALUES (...)`. Nothing is in an empty list, not even an empty text."""
+    return ", ".join("?" * len(values)) or "NULL"
 
 
 def _assignments(columns: dict[str, Any]) -> str:
