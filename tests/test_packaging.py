@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -108,14 +109,52 @@ def test_the_gate_alone_needs_no_framework_and_says_what_gated_needs(wheels, tmp
     assert "pip install 'langgraph>=" in run("env/bin/python", "-c", code, cwd=tmp_path)
 
 
-def test_resumebench_alone_runs_a_race(wheels, tmp_path):
-    run(UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
-    run(UV, "pip", "install", "--python", "env", wheels["resumebench"], cwd=tmp_path)
+@pytest.fixture(scope="module")
+def unpinned(wheels, tmp_path_factory):
+    """The programs of an environment that has the wheel, and the newest of all that it needs."""
+    folder = tmp_path_factory.mktemp("unpinned")
+    run(UV, "venv", "--python", sys.executable, "env", cwd=folder)
+    run(UV, "pip", "install", "--python", "env", wheels["resumebench"], cwd=folder)
+    return folder / "env" / "bin"
+
+
+def test_resumebench_alone_runs_a_race(unpinned, tmp_path):
     small = ["--set=racers=2", "--set=jitter_ms=0", "--set=node_ms=600", "--set=reps=1"]
-    summary = json.loads(run("env/bin/resumebench", "run", "race", *small, "--json", cwd=tmp_path))
+    summary = json.loads(
+        run(unpinned / "resumebench", "run", "race", *small, "--json", cwd=tmp_path)
+    )
     assert [cell["emissions"] for cell in summary["cells"]] == [[2], [1]]
     [folder] = tmp_path.glob("results/race-*")
     assert (folder / "report.html").exists()
     [versions] = json.loads((folder / "manifest.json").read_text())["packages"].values()
     assert versions["resumegate"] == resumegate.__version__
-    assert "status" in run("env/bin/python", "-m", "resumegate", "--help", cwd=tmp_path)
+    assert "status" in run(unpinned / "python", "-m", "resumegate", "--help", cwd=tmp_path)
+
+
+def test_an_unpinned_install_reproduces_a_claim_of_the_paper(unpinned, tmp_path):
+    paper = run(unpinned / "resumebench", "paper", "--quick", "--only=kill", "--json", cwd=tmp_path)
+    assert "reproduced" in {claim["result"] for claim in json.loads(paper)["claims"]}
+
+
+def test_an_unpinned_install_makes_a_row_of_the_scoreboard(unpinned, tmp_path):
+    run(unpinned / "resumebench", "scoreboard", "pydantic-graph", "--out=board", cwd=tmp_path)
+    assert (
+        "| pydantic-graph 1.107.1 | without | no |"
+        in (tmp_path / "board/scoreboard.md").read_text()
+    )
+
+
+@pytest.mark.parametrize("langgraph", ["langgraph", "langgraph==1.2.9"])
+def test_an_unpinned_install_checks_a_project_with_its_own_environment(
+    unpinned, tmp_path, langgraph
+):
+    shutil.copytree(ROOT / "examples/refund_agent", tmp_path, dirs_exist_ok=True)
+    run(UV, "venv", "--python", sys.executable, ".venv", cwd=tmp_path)
+    run(UV, "pip", "install", "--python", ".venv", langgraph, cwd=tmp_path)
+    argv = [unpinned / "resumebench", "check", "--set=probe=race", "--json"]
+    done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1, done.stderr
+    assert "raced" in {finding["rule"] for finding in json.loads(done.stdout)["findings"]}
+    (tmp_path / "pyproject.toml").write_text("")
+    init = ["init", '--input={"messages": "Refund A-1041."}', "--effect=payments:notify_reviewer"]
+    assert "[tool.resumebench]" in run(unpinned / "resumebench", *init, cwd=tmp_path)

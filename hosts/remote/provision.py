@@ -80,10 +80,9 @@ def _run_uv(uv: str, *arguments: str | Path) -> None:
     subprocess.run(command, check=True, cwd="/", env={**settings, **os.environ})
 
 
-def _install(uv: str, form: str, requirements: Sequence[str], *options: str | Path) -> None:
-    alone = ["--no-deps"] if form == "overlay" else []
+def _install(uv: str, requirements: Sequence[str], *options: str | Path) -> None:
     wanted = [requirement.removesuffix(NEWEST) for requirement in requirements]
-    _run_uv(uv, "pip", "install", *alone, *options, "--", *wanted)
+    _run_uv(uv, "pip", "install", *options, "--", *wanted)
 
 
 def make(form: str, uv: str, *requirements: str) -> str:
@@ -94,7 +93,7 @@ def make(form: str, uv: str, *requirements: str) -> str:
             where = ["--python", draft / "bin" / "python"]
         # With UV_COMPILE_BYTECODE=0, Python compiles only what is imported, when it first is.
         eager = form == "overlay" or os.environ.get("UV_COMPILE_BYTECODE") != "0"
-        _install(uv, form, requirements, *["--compile-bytecode"] * eager, *where)
+        _install(uv, requirements, *["--compile-bytecode"] * eager, *where)
 
     return _once(_environment(form, requirements), build)
 
@@ -121,7 +120,7 @@ def pack(form: str, uv: str, python: str, machine: str, *requirements: str) -> s
     def build(draft: Path) -> None:
         packages = draft / "packages"
         target = [f"--python-version={python}", f"--python-platform={machine}", "--link-mode=copy"]
-        _install(uv, form, requirements, *target, "--python", sys.executable, "--target", packages)
+        _install(uv, requirements, *target, "--python", sys.executable, "--target", packages)
         with tarfile.open(draft / "packages.tar.gz", "w:gz", compresslevel=1) as archive:
             archive.add(packages, ".")
         shutil.rmtree(packages)

@@ -1,14 +1,14 @@
 """Brings the user's project to each host, with the savers that its environment lacks."""
 
-import importlib.metadata
 import json
 import secrets
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 from packaging.version import Version
 
-from resumebench.errors import BadInput
+from resumebench.errors import BadInput, HostLost, InstrumentError
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.environments import Environment, interpreter
 from resumebench.orchestrator.kinds.check.cell import CheckCell
@@ -17,33 +17,11 @@ from resumebench.orchestrator.lab.project_copy import send_folder
 
 _ROOT_MARKS = ("pyproject.toml", "langgraph.json", "setup.py", "requirements.txt")
 _STEP_S = 120
-# By backend: the distribution that has each module.
-_SAVERS = {
-    "sqlite": {
-        "langgraph.checkpoint.sqlite": "langgraph-checkpoint-sqlite",
-        "aiosqlite": "aiosqlite",
-        "sqlite_vec": "sqlite-vec",  # this and orjson are for the `store`
-        "orjson": "orjson",
-    },
-    "postgres": {
-        "langgraph.checkpoint.postgres": "langgraph-checkpoint-postgres",
-        "psycopg": "psycopg",
-        "psycopg_binary": "psycopg-binary",
-        "psycopg_pool": "psycopg-pool",
-        "orjson": "orjson",
-    },
-}
-_WHAT_IS_MISSING = """\
-import importlib.metadata, importlib.util, json, sys
-def missing(name):
-    try:
-        return importlib.util.find_spec(name) is None
-    except ImportError:
-        return True
+_WHAT_IS_INSTALLED = """\
+import importlib.metadata, json, sys
 sys.path[:] = filter(None, sys.path)
-lacking = [name for name in sys.argv[1:] if missing(name)]
-base = "0" if "langgraph" in lacking else importlib.metadata.version("langgraph-checkpoint")
-print(json.dumps([lacking, base]))
+found = {name: list(importlib.metadata.distributions(name=name)) for name in sys.argv[1:]}
+print(json.dumps({name: copies[0].version for name, copies in found.items() if copies}))
 """
 # langgraph is a namespace package, so the savers are found beside it once they are on the path.
 _MODULE = """\
@@ -106,34 +84,44 @@ def _project(lab: Lab, connection: Connection, cell: CheckCell) -> dict[str, obj
     }
 
 
-def _fitting(distribution: str, base: Version) -> str:
-    """Our own release of it, unless the project's langgraph-checkpoint is too old for that."""
-    if distribution.startswith("langgraph") and base < Version("4.1"):
-        return f"{distribution}<{3 if base.major < 3 else 3.1}"
-    if distribution == "aiosqlite" and base.major < 3:
-        return "aiosqlite<0.22"
-    return f"{distribution}=={importlib.metadata.version(distribution)}"
+def lacking(installed: Mapping[str, str], backend: str) -> list[str]:
+    """What to lay beside an environment, so that it has that backend's saver and store. The
+    installer picks their releases and dependencies, to fit the project's langgraph-checkpoint."""
+    saver, base = f"langgraph-checkpoint-{backend}", Version(installed["langgraph-checkpoint"])
+    wanted = [] if saver in installed else [saver]
+    if backend == "postgres" and "psycopg" not in installed:
+        wanted.append("psycopg[binary]")
+    if backend == "sqlite" and wanted and base.major < 3:
+        wanted.append("aiosqlite<0.22")
+    # Before 3.2 the SQLite store imports it, and does not declare it.
+    is_old = Version(installed[saver]) < Version("3.2") if saver in installed else True
+    if backend == "sqlite" and is_old and "orjson" not in installed:
+        wanted.append("orjson")
+    return wanted and [*wanted, f"langgraph-checkpoint<={base.base_version}"]
 
 
 def _overlay(lab: Lab, connection: Connection, backend: str) -> list[str]:
     if not (python := connection.host.python):
         return []
-    savers = _SAVERS.get(backend, {})
-    process = connection.spawn(
-        "look for savers", [python, "-c", _WHAT_IS_MISSING, "langgraph", *savers]
-    )
+    asked = ["langgraph", "langgraph-checkpoint", f"langgraph-checkpoint-{backend}"]
+    look = [python, "-c", _WHAT_IS_INSTALLED, *asked, "psycopg", "orjson"]
+    process = connection.spawn("look for savers", look)
     if process.wait(_STEP_S) != 0:
         raise BadInput(str(process.failure(f"could not run {python}.")))
-    missing, base = json.loads(process.lines[-1])
-    if "langgraph" in missing:
+    installed = json.loads(process.lines[-1])
+    where = f'host "{connection.host.name}": {python}'
+    if not {"langgraph", "langgraph-checkpoint"} <= installed.keys():
         raise BadInput(
-            f'host "{connection.host.name}": {python} has no LangGraph. '
-            "--python names the interpreter that your workflow runs in."
+            f"{where} has no LangGraph. --python names the interpreter that your workflow runs in."
         )
-    if "psycopg" not in missing and "psycopg_binary" in missing:
-        missing.remove("psycopg_binary")  # it would have to match their psycopg exactly
-    if not missing:
+    if not (wanted := lacking(installed, backend)):
         return []
-    wanted = tuple(_fitting(savers[module], Version(base)) for module in missing)
-    lab.progress(f"laying {', '.join(savers[m] for m in missing)} beside {python}")
-    return list(interpreter(connection, Environment(overlay=wanted)).paths)
+    lab.progress(f"laying {(names := ', '.join(wanted[:-1]))} beside {python}")
+    try:
+        return list(interpreter(connection, Environment(overlay=tuple(wanted))).paths)
+    except HostLost:
+        raise
+    except InstrumentError as error:
+        raise BadInput(
+            f"{where} lacks {names}. Install that there. {error.without_log()}"
+        ) from None

@@ -11,6 +11,7 @@ import pytest
 
 import resumebench
 from resumebench.errors import BadInput
+from resumebench.orchestrator.kinds.check.project import lacking
 from resumebench.orchestrator.run import check as check_api
 
 PAYMENTS = """\
@@ -226,17 +227,32 @@ def test_the_projects_environment_needs_no_saver_and_gets_none(check, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", ".venv"], check=True)
     theirs = next(tmp_path.glob(".venv/lib/*/site-packages"))
     ours = Path(pytest.__file__).parents[1]
-    lacking = ("*sqlite*", "*postgres*", "psycopg*", "*resume*", "*.pth")
+    absent = ("*sqlite*", "*postgres*", "psycopg*", "*resume*", "*.pth")
     shutil.copytree(
-        ours / "langgraph", theirs / "langgraph", ignore=shutil.ignore_patterns(*lacking)
+        ours / "langgraph", theirs / "langgraph", ignore=shutil.ignore_patterns(*absent)
     )
     for path in ours.iterdir():
-        if path.name != "langgraph" and not any(map(path.match, lacking)):
+        if path.name != "langgraph" and not any(map(path.match, absent)):
             (theirs / path.name).symlink_to(path)
     before = set(theirs.iterdir())
     body = f"import sys\nassert sys.prefix.endswith({f'{tmp_path.name}/.venv'!r})\n{TWO_ITEMS}"
     assert check(body, probe="race", gate="resumegate")
     assert set(theirs.iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("has", "backend", "laid"),
+    [
+        ({"langgraph-checkpoint-sqlite": "3.2.0"}, "sqlite", []),
+        ({"langgraph-checkpoint-sqlite": "3.1.0"}, "sqlite", ["orjson"]),
+        ({"orjson": "3"}, "sqlite", ["langgraph-checkpoint-sqlite"]),
+        ({"psycopg": "3.2.1"}, "postgres", ["langgraph-checkpoint-postgres"]),
+        ({"langgraph-checkpoint-postgres": "3.3.1"}, "postgres", ["psycopg[binary]"]),
+    ],
+)
+def test_only_what_a_project_lacks_is_fetched_and_it_fits_the_project(has, backend, laid):
+    wanted = lacking({"langgraph-checkpoint": "4.1.1.dev2+local", **has}, backend)
+    assert wanted == (laid and [*laid, "langgraph-checkpoint<=4.1.1"])
 
 
 @pytest.mark.parametrize("kind", ["docker", "ssh"])
