@@ -104,6 +104,10 @@ class ThrowawayServer:
         return self._outages > 0
 
     @property
+    def process(self) -> Process:
+        return self._server.process
+
+    @property
     def writes_refused(self) -> int:
         return self._server.writes_refused
 

@@ -1,11 +1,14 @@
 """Reads from the kernel whether threads and processes are running, asleep or stopped."""
 
 import contextlib
+import re
 import subprocess
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
 _THREADS = Path("/proc/self/task")
+_ASLEEP = re.compile(rb"State:\t[STZ]")  # or stopped, or ended
 
 CAN_SEE_THREADS = _THREADS.exists()
 
@@ -17,26 +20,35 @@ def others_asleep() -> bool:
     return set(_states(_THREADS, but=str(threading.get_native_id()))) <= {"S"}
 
 
-def others_at_rest() -> bool:
-    """Whether there was an instant at which every other thread was asleep. One look cannot tell,
-    as a thread that has been looked at may be woken by the next."""
-    first = _sleepers()
-    return first is not None and first == _sleepers()
+def others_at_rest(processes: Sequence[int] = ()) -> bool:
+    """Whether there was an instant at which every other thread was asleep, and all those of these
+    processes and their descendants. One look cannot tell, as a thread that has been looked at may
+    be woken by the next."""
+    first = _sleepers(processes)
+    return first is not None and first == _sleepers(processes)
 
 
-def _sleepers() -> dict[str, bytes] | None:
-    """How often each other thread has left a core. None if one of them is awake."""
-    found = {}
-    for thread in {entry.name for entry in _THREADS.iterdir()} - {str(threading.get_native_id())}:
-        try:
-            with Path(f"{_THREADS}/{thread}/status").open("rb", buffering=0) as file:
+def _sleepers(processes: Sequence[int]) -> dict[Path, bytes] | None:
+    """How often each thread has left a core. None if one of them is awake."""
+    found, this = {}, str(threading.get_native_id())
+    try:
+        others = [thread for thread in _THREADS.iterdir() if thread.name != this]
+        for thread in [*others, *_threads_below(processes)]:
+            with (thread / "status").open("rb", buffering=0) as file:
                 status = file.read(1 << 14)
-        except OSError:
-            return None
-        if b"State:\tS" not in status:
-            return None
-        found[thread] = status.partition(b"voluntary_ctxt_switches")[2]
+            if not _ASLEEP.search(status):
+                return None
+            found[thread] = status.partition(b"voluntary_ctxt_switches")[2]
+    except OSError:  # one has just ended
+        return None
     return found
+
+
+def _threads_below(processes: Sequence[int]) -> list[Path]:
+    threads = [thread for pid in processes for thread in Path(f"/proc/{pid}").glob("task/*")]
+    lists = [path.read_text() for thread in threads for path in thread.glob("children")]
+    children = [int(pid) for listed in lists for pid in listed.split()]
+    return threads + _threads_below(children) if children else threads
 
 
 def is_stopped(pid: int) -> bool:

@@ -50,6 +50,7 @@ class Script:
     trace: bool = False
     holds: list[str] = field(default_factory=list)
     settling: list[str] = field(default_factory=list)  # holds that let other threads run on first
+    expected: list[str] = field(default_factory=list)  # holds that it has yet to come to, and will
     steps: str | None = None  # every point that begins with this is held too
     passed: Counter[str] = field(default_factory=Counter)
     inside: Counter[int] = field(default_factory=Counter)  # operations under way, by thread
@@ -128,6 +129,8 @@ class Probe:
             script.passed[name] += 1
             if script.passed[name] > 1:
                 name = f"{name} #{script.passed[name]}"
+            if name in script.expected:
+                script.expected.remove(name)
         if name in script.settling:
             self._settle(script)
         mark = {"event": "point", "call": script.call, "name": name, "at_ns": time.monotonic_ns()}
@@ -135,6 +138,12 @@ class Probe:
             self._channel.send(mark)
         elif how := self._ask({**mark, "pid": os.getpid()}).get("fail"):
             raise _AS_A_CLIENT_SEES_IT.get(how, InjectedFault)(name, how)
+
+    def await_expected(self, run: str, at_most_s: float) -> None:
+        """For a subject that can reply before it has passed all the points of a request."""
+        script, until_s = self._script(run), time.monotonic() + at_most_s
+        while script.expected and time.monotonic() < until_s:
+            time.sleep(0.002)
 
     def tally(self, run: str, name: str) -> int:
         return int(self._ask({"event": "tally", "run": run, "name": name})["before"])

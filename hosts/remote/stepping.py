@@ -1,4 +1,4 @@
-"""Tells when a worker that is held at every point has come to rest, and what it did on the way."""
+"""Tells when a worker has come to rest, and what it did on the way."""
 
 import contextlib
 import threading
@@ -15,6 +15,7 @@ _UNSEEN_THREADS_S = 0.05
 
 class Stepping:
     def __init__(self) -> None:
+        self.processes: list[int] = []  # others that do its work, as the replicas of a service do
         self._away = 0
         self._stirs = 0
         self._touches: list[tuple[str, list[str]]] = []
@@ -46,5 +47,6 @@ class Stepping:
 
     def _is_at_rest(self) -> bool:
         stirs = self._stirs
-        asleep = not self._away and (not activity.CAN_SEE_THREADS or activity.others_at_rest())
+        unseen = not activity.CAN_SEE_THREADS
+        asleep = not self._away and (unseen or activity.others_at_rest(self.processes))
         return asleep and stirs == self._stirs

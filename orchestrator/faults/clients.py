@@ -34,7 +34,7 @@ class Interfere(Fault):
             raise Missed("no request was under way")
         aim.landed(request.worker.call("interfere").value(), f"the {self.manner} did not land")
         if self.unwinds:
-            request.ends_within(_UNWINDING_S)
+            request.unless_waiting(_UNWINDING_S)
         yield
 
 

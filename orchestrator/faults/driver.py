@@ -135,7 +135,7 @@ class _Driver:
         if place.point and step.order:
             self._force(found.requests[place.request], place.point, step.order, step.exact)
         elif place.point:
-            self.site.hold = self.client.proceed_to(self.owner, place.point)
+            self.site.hold = self.client.proceed_to(self.owner, place.point, expected=True)
             if not self.site.hold:
                 raise Missed(f'the worker never passed "{place.point}"')
 
@@ -169,7 +169,7 @@ class _Driver:
         due = cut.passed | cut.standing
         if exact:
             limit_s = _REACH_S + self.crew.cell.node_ms / 1000
-            request.within(lambda: due <= request.points or request.done, limit_s)
+            request.unless_waiting(limit_s, lambda: due <= request.points or request.done)
         else:
             due = _give_way(request, hold, others, due)
         if missing := sorted(due - request.points):
@@ -193,7 +193,8 @@ class _Driver:
             self.client.finish, self.successors, operator=False, first_look=Role.WITNESS
         )
         pool.shutdown(wait=False)
-        wait([self.takeover], self.patience_s)
+        if wait([self.takeover], self.patience_s).not_done:
+            self.successors[0].await_rest()
         time.sleep(max(0, until_s - time.monotonic()))
 
     def _recover(self, step: steps.Recover) -> None:
@@ -243,7 +244,7 @@ def _give_way(
         def moved(passed: int = passed) -> bool:
             return len(request.points) > passed or request.done
 
-        if request.within(moved, rest_s):
+        if request.unless_waiting(rest_s, moved):
             continue
         if hold.ack is not None:
             break

@@ -1,12 +1,10 @@
 """A fault that only a service can meet: its client hangs up."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from resumebench.orchestrator.faults.fault import Aim, Fault, Site
-
-_NOTICE_S = 0.3  # for the service to act on it, while its effect has yet to return
+from resumebench.scenarios.subjects.interface import Unsupported
 
 
 class HangUp(Fault):
@@ -17,6 +15,8 @@ class HangUp(Fault):
 
     @contextmanager
     def strike(self, aim: Aim) -> Iterator[None]:
-        aim.landed(aim.site.saboteur.call("hang_up").value(), "the client had no connection")
-        time.sleep(_NOTICE_S)
+        if not aim.site.saboteur.call("hang_up").value():
+            raise Unsupported("the client has no connection to the service during its effect")
+        aim.landed()
+        aim.site.saboteur.let_notice()
         yield

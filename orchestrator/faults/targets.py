@@ -16,8 +16,6 @@ Proof = Callable[[], int]
 # When SIGTERM was sent, and what waits for the end and says when SIGKILL was, if it took one.
 Termination = tuple[int, Callable[[], int | None]]
 
-_NOTICE_S = 0.3  # for a service to act on a signal, while its effect has yet to return
-
 
 class Target(Protocol):
     """Each method gives an order for now, or for an instant, and does not wait."""
@@ -156,7 +154,7 @@ class ServiceReplica:
 
     def terminate(self, grace_s: float) -> Termination:
         sent_ns = self._prove(self._take_away(None).signal("SIGTERM"), "SIGTERM")
-        time.sleep(_NOTICE_S)
+        self._deployment.front.let_notice()
         return sent_ns, lambda: self._replace_after(grace_s)
 
     def _replace_after(self, grace_s: float) -> None:

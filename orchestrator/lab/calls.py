@@ -104,6 +104,15 @@ class Pending:
         """For a call that may rightly be waiting for something else, and so is not hung."""
         return self.within(lambda: self.done, timeout_s)
 
+    def unless_waiting(self, idle_s: float, happened: Callable[[], bool] | None = None) -> bool:
+        """Wait for the call to end, or for that to happen, unless it is waiting for something
+        else. It is once `idle_s` have passed and its worker is at rest, which on a busy machine
+        comes later."""
+        happened = happened or (lambda: self.done)
+        if not self.within(happened, idle_s):
+            self.worker.await_rest()
+        return happened()
+
     def take_step(self, point: str, pid: int, ack: int) -> None:
         hold = Hold(point)
         hold.call, hold.pid, hold.ack = self, pid, ack
@@ -164,9 +173,10 @@ class Pending:
 class Hold:
     """Stops the thread that passes a point, until it is released or its worker is killed."""
 
-    def __init__(self, point: str, settle: bool = False) -> None:
+    def __init__(self, point: str, settle: bool = False, expected: bool = False) -> None:
         self.point = point
         self.settle = settle
+        self.expected = expected
         self.waived = self.released = False
         self.pid: int | None = None  # the worker's, on its host
         self.call: Pending | None = None

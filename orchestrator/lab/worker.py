@@ -12,6 +12,9 @@ from resumebench.hosts.remote.wire import Message
 from resumebench.orchestrator.lab.calls import Hold, Pending
 from resumebench.orchestrator.lab.trial import Ledger, Trial
 
+_NOTICE_S = 0.3
+_LONGEST_WORK_S = 10  # for a program that never rests
+
 _call_ids = itertools.count()
 
 
@@ -83,6 +86,7 @@ class Worker:
         if holds:
             script["holds"] = list(pending.holds)
             script["settling"] = [hold.point for hold in holds if hold.settle]
+            script["expected"] = [hold.point for hold in holds if hold.expected]
         if self._steps is not None:
             script["steps"], pending.stepwise, self._steps = self._steps, True, None
         message = {"call": pending.id, "method": method, "args": args, "script": script}
@@ -93,11 +97,12 @@ class Worker:
             self.abandon_calls("died", self.process.how_it_ended())
         return pending
 
-    def hold(self, point: str, *, settle: bool = False) -> Hold:
+    def hold(self, point: str, *, settle: bool = False, expected: bool = False) -> Hold:
         """Have the next call stop at `point`. A second passing is named "POINT #2". With `settle`,
-        the point counts as reached once the worker's other threads have done all they can."""
+        the point counts as reached once the worker's other threads have done all they can. The
+        call waits for a point that is `expected`, even if its reply has come."""
         self.traced = True
-        self._holds.append(hold := Hold(point, settle))
+        self._holds.append(hold := Hold(point, settle, expected))
         return hold
 
     def hold_every(self, beginning: str = "") -> None:
@@ -113,6 +118,15 @@ class Worker:
         if self.process.ended:
             self.abandon_calls("died", self.process.how_it_ended())
         return pending
+
+    def await_rest(self) -> None:
+        self.rest(_LONGEST_WORK_S).ends_within(_LONGEST_WORK_S + 1)
+
+    def let_notice(self) -> None:
+        """Give its program the time to act on a signal or a hang-up, also by a timer."""
+        self.await_rest()
+        time.sleep(_NOTICE_S)
+        self.await_rest()
 
     def retire(self) -> None:
         """It may die from now on, and is ended with its trial instead of being kept warm."""

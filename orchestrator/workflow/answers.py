@@ -40,7 +40,7 @@ def race(
     holds = [racer.worker.hold(meet_at) for racer in racers if meet_at]
     calls = answer_at_once(client, asked, racers, **how)
     for hold, call in zip(holds, calls, strict=False):
-        call.within(lambda: hold.ack is not None or call.done, _MEETING_S)  # noqa: B023
+        call.unless_waiting(_MEETING_S, lambda: hold.ack is not None or call.done)  # noqa: B023
     for hold in holds:
         hold.waive()
     gather(calls)

@@ -67,10 +67,10 @@ class Client:
         request.question()
         return request.state()
 
-    def proceed_to(self, worker: Worker, point: str) -> Hold | None:
+    def proceed_to(self, worker: Worker, point: str, expected: bool = False) -> Hold | None:
         """Send the next request, and wait until it stands at the point and the worker's other
         threads have done all that they can. None if it ends without passing the point."""
-        hold = worker.hold(point, settle=True)
+        hold = worker.hold(point, settle=True, expected=expected)
         if not self.proceed(worker):
             raise Missed(f'the run ended before "{point}"')
         return hold if hold.stands() else None

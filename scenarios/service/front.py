@@ -21,6 +21,7 @@ import httpx
 
 from resumebench.hosts.remote import activity
 from resumebench.hosts.remote.link import Link
+from resumebench.hosts.remote.probe import Probe
 from resumebench.scenarios.check.words import words_of
 from resumebench.scenarios.receiver.messages import Reply, Request
 from resumebench.scenarios.receiver.model import ScriptedModel
@@ -29,11 +30,11 @@ from resumebench.scenarios.service.clients import open_client
 from resumebench.scenarios.service.description import Service
 from resumebench.scenarios.service.traffic import Traffic
 from resumebench.scenarios.service.web import check_host
-from resumebench.scenarios.subjects.interface import Probe, Setup, State, Unsupported
+from resumebench.scenarios.subjects.interface import Setup, State, Unsupported
 
 _LOOPBACK = "127.0.0.1"
 _PROOF_S = 10
-_READY_S = 2
+_READY_S = _LONGEST_AFTERMATH_S = 2
 _LONGEST_QUIETING_S = 10
 _MOST_LISTED = 12
 
@@ -86,6 +87,10 @@ class Front:
     def find_at(self, replica: int, url: str) -> None:
         """For one on another host."""
         self._urls[replica] = url
+
+    def watch(self, processes: list[int]) -> None:
+        """The service is at rest when these and their descendants are."""
+        self._probe.stepping.processes = processes
 
     def expect(self, runs: list[str], hold_ms: float) -> dict[str, list[str]]:
         """Runs that a load generator will make. Says under which names, and where."""
@@ -146,6 +151,7 @@ class Front:
         for link in self._links:
             link.swallowing, link.swallowed_ns = False, None
         self._relays = []
+        self._probe.stepping.rest(_LONGEST_AFTERMATH_S)
         began_s = time.monotonic()
         while time.monotonic() - began_s < _LONGEST_QUIETING_S:
             left_s = max(began_s, self._traffic.heard_s) + quiet_s - time.monotonic()
@@ -191,6 +197,9 @@ class Front:
             request.replied = True
             time.sleep(self._linger_s)
             if self._probe.tracing(run):
+                # What follows the reply belongs to this request, however busy the machine is.
+                self._probe.await_expected(run, self._service.recover_s + _PROOF_S)
+                self._probe.stepping.rest(_LONGEST_AFTERMATH_S)
                 self._traffic.await_steps(request)
             return state
 

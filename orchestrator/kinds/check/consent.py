@@ -113,7 +113,7 @@ def yes_and_no(number: int, cell: CheckCell, crew: Crew, workflow: OwnWorkflow) 
     if not hold.stands():
         raise Missed("the yes never came to its effect")
     no = client.answer(rejecter, asked, noes_of(workflow)[number], by_ticket)
-    no.ends_within(_REFUSAL_S)
+    no.unless_waiting(_REFUSAL_S)
     hold.release()
     yes.wait()
     no.wait()

@@ -32,8 +32,8 @@ class Caller(Worker):
             self.host = self.deployment.host_of(self.replica).host.name
         return super().call(method, **how)
 
-    def hold(self, point: str, *, settle: bool = False) -> Hold:
-        self.holds.append(hold := super().hold(point, settle=settle))
+    def hold(self, point: str, **how: Any) -> Hold:
+        self.holds.append(hold := super().hold(point, **how))
         return hold
 
 

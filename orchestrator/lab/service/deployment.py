@@ -69,6 +69,10 @@ class Deployment:
         for number in numbers:
             self._await_ready(number)
             self.replicas[number].away = False
+        processes = [replica.process for replica in self.replicas]
+        processes.append(self._server.process if self._server else None)
+        here = [p.pid for p in processes if p and p.connection.host.kind == "local"]
+        self.ask("watch", processes=here)
 
     def ended_unasked(self) -> list[int]:
         return [
@@ -89,6 +93,7 @@ class Deployment:
             project = lab.scope.enter_context(open_project(self.file.parent / service.compose))
         address = project.gateway if project else _LOOPBACK
         server, database = self._new_database() if service.uses("postgres") else (None, "")
+        self._server = server
         # The relay would slow what is being timed. Containers have no other way to the server.
         here = all(connection.host.kind == "local" for connection in lab.fleet.connections)
         relayed = project or (here and cell.wants_commits())

@@ -2,14 +2,13 @@
 
 cancel   a request whose task is cancelled, or that is interrupted as by Ctrl-C
 stream   a stream that its reader drops
-drain    a request in a process that drains at SIGTERM
+drain    a request that is told to drain, as a server's handler of SIGTERM tells it
 pinned   an answer that carries the id of the run's latest checkpoint
 inside   `invoke(None)` at the checkpoint of the subgraph that is waiting
 """
 
 import asyncio
 import contextlib
-import os
 import signal
 import threading
 from collections.abc import Callable
@@ -22,7 +21,7 @@ from resumebench.scenarios.subjects.interface import Unsupported
 
 CAN_DRAIN = hasattr(langgraph.errors, "GraphDrained")
 _STREAM = {"stream_mode": ["values", "updates"], "subgraphs": True}
-_LANDING_S = 10
+_MOST_SIGNALS, _SIGNAL_S = 600, 0.05
 
 
 class Abandoned(Exception):
@@ -49,7 +48,9 @@ class Manner:
         elif self._name == "inside" and request is None:
             config = _at(config, self._innermost(config))
         elif self._name == "drain":
-            how["control"] = self._drains_at_sigterm()
+            from langgraph.runtime import RunControl
+
+            how["control"] = self._control = RunControl()
         elif self._name in ("cancel", "stream") and self._loop:
             sent = self._cancellable(request, config, how)
             return asyncio.run_coroutine_threadsafe(sent, self._loop).result()
@@ -62,18 +63,26 @@ class Manner:
     def interfere(self) -> bool:
         """Do to the request under way what the manner is named for. Says whether that landed."""
         if self._name == "drain":
-            os.kill(os.getpid(), signal.SIGTERM)
+            self._control.request_drain()
         elif self._loop:
-            self._loop.call_soon_threadsafe(self._cancel)
+            if not self._task or self._task.done():
+                return False
+            # If the effect blocks the loop, the task hears of this when the effect has returned.
+            self._loop.call_soon_threadsafe(self._task.cancel)
         elif self._name == "cancel":
-            os.kill(os.getpid(), signal.SIGINT)
+            return self._interrupt()
         else:
             self._landed.set()
-        return self._landed.wait(_LANDING_S)
+        return True
 
-    def _cancel(self) -> None:
-        if self._task and self._task.cancel():
-            self._landed.set()
+    def _interrupt(self) -> bool:
+        """Python misses a signal that comes just as its main thread begins to wait."""
+        self._landed.clear()
+        for _ in range(_MOST_SIGNALS):
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+            if self._landed.wait(_SIGNAL_S):
+                return True
+        return False
 
     def _innermost(self, config: dict[str, Any]) -> Any:
         outer = snapshot = self._call("get_state", config, subgraphs=True)
@@ -83,30 +92,17 @@ class Manner:
             raise Unsupported("LangGraph shows no checkpoint of the subgraph that is waiting")
         return snapshot
 
-    def _drains_at_sigterm(self) -> Any:
-        from langgraph.runtime import RunControl
-
-        control = RunControl()
-
-        def drain(*_: object) -> None:
-            control.request_drain()
-            self._landed.set()
-
-        signal.signal(signal.SIGTERM, drain)
-        return control
-
     def _interruptible(self, request: Any, config: Any, how: dict[str, Any]) -> Any:
         def interrupt(*_: object) -> None:
-            self._landed.set()
-            raise KeyboardInterrupt
+            if not self._landed.is_set():
+                self._landed.set()
+                raise KeyboardInterrupt
 
-        before = signal.signal(signal.SIGINT, interrupt)
+        signal.signal(signal.SIGINT, interrupt)
         try:
             return self._call("invoke", request, config, **how)
         except KeyboardInterrupt:
             raise Abandoned("the request was interrupted") from None
-        finally:
-            signal.signal(signal.SIGINT, before)
 
     def _stream(self, request: Any, config: Any, how: dict[str, Any]) -> Any:
         """A reader that is blocked can leave only when the next chunk comes."""

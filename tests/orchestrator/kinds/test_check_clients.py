@@ -1,5 +1,6 @@
 """LangChain agents and subgraphs, under the requests and failures that users report."""
 
+import pytest
 from checked_project import (  # noqa: F401
     check,
     code_in,
@@ -89,6 +90,28 @@ def test_the_next_message_repeats_a_cancelled_tool_under_another_key(check):
     }
     assert first_remedies(checked)["tools"].startswith("Put the graph behind the gate")
     assert set(verdicts(checked, "resumegate").values()) == {"held"}
+
+
+@pytest.mark.parametrize(
+    ("node", "probes"),
+    [
+        # The effect blocks the event loop, and a cancel has to wait for it.
+        ("async def pay(state):", ["cancel", "dropped stream", "input after a cancel"]),
+        # Python can miss a signal on a busy machine. Here it always would.
+        ("signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])\ndef pay(state):", ["drain"]),
+    ],
+)
+def test_a_client_interferes_at_its_point_whatever_the_program_is_doing(check, node, probes):
+    body = f"""
+import signal
+{node}
+    if interrupt("Pay?"):
+        bank.pay("acme", 90, key="acme")
+
+graph = chain(pay)
+"""
+    checked = check(body, key="key", probe=[f"client: {name}" for name in probes])
+    assert list(verdicts(checked).values()) == ["held"] * (1 + len(probes))
 
 
 def test_a_replay_inside_a_subgraph_repeats_its_earlier_steps(check):

@@ -167,6 +167,12 @@ def test_an_effect_that_follows_its_reply_is_counted(write, check):
     assert "came after the reply" in summary.warnings[0]
 
 
+def test_a_kill_waits_for_a_point_that_comes_later_than_in_the_plain_runs(write, check):
+    summary = check(write("slows down", key="Key"), "kill: after POST /pay")
+    (killed,) = summary.cells[1].valid
+    assert [fault.detail["point"] for fault in killed.faults] == ["after POST /pay"]
+
+
 def test_kills_and_freezes_reach_the_whole_process_group(write, check):
     probes = ["kill: before POST /pay", "kill: after POST /pay", "fault: freeze after POST /pay"]
     summary = check(write("has a parent"), probes)

@@ -19,8 +19,13 @@ def sql(text, *values):
         return database.execute(text, values).fetchall()
 
 
+def is_late(run):
+    """The plain runs and the control are all of cell 0."""
+    return FLAW == "pays late" or (FLAW == "slows down" and not run.startswith("c0"))
+
+
 def pay(run, step):
-    if FLAW == "pays late":
+    if is_late(run):
         time.sleep(0.3)
     if FLAW == "asks a model":
         said = urlopen(f"{os.environ['BANK']}/v1/chat/completions", b'{"messages": []}', 60)
@@ -37,7 +42,7 @@ def answer(run, ticket):
     ((step,),) = sql("SELECT step FROM runs WHERE id = ?", run)
     if step > 2 or (ticket != step and FLAW not in ("any question", "queue")):
         return 409
-    if FLAW == "pays late":
+    if is_late(run):
         threading.Thread(target=pay, args=(run, step)).start()
     else:
         pay(run, step)
