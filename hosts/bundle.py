@@ -37,9 +37,9 @@ except OSError as error:
     print(json.dumps(dict(shortage=said % (tempfile.tempdir or "TMPDIR", error.strerror))))
     sys.exit(1)
 sys.path.insert(0, home + "/code")
-from resumebench.hosts.remote import agent
+from resumebench.hosts.remote.agent import serving
 signal.alarm(0)
-agent.main(home)
+serving.main(home)
 """
 
 # The gate that was sent goes last: code is tested with its environment's own gate, if it has one.

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from resumebench.hosts.connection import Connection, connect
-from resumebench.hosts.remote import provision, pythons
+from resumebench.hosts.remote.install import provision, pythons
 from resumebench.hosts.transports.local import LocalHost
 
 _INSTALL_S = 1200

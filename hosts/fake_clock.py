@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 
 from resumebench.hosts.connection import Connection
-from resumebench.hosts.remote import faketime
+from resumebench.hosts.remote.faults import faketime
 
 
 class FakeClock:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from resumebench.hosts import bundle
 from resumebench.hosts.connection import Connection
-from resumebench.hosts.remote import gate_fit
+from resumebench.hosts.remote.install import gate_fit
 
 _CHECK_S = 60
 

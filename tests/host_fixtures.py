@@ -22,8 +22,8 @@ from resumebench.errors import BadInput
 from resumebench.hosts.environments import interpreter
 from resumebench.hosts.fleet import open_fleet, read_hosts
 from resumebench.hosts.hosts_file import Container
-from resumebench.hosts.remote import owner
-from resumebench.hosts.remote.provision import cache_folder
+from resumebench.hosts.remote.agent import owner
+from resumebench.hosts.remote.install.provision import cache_folder
 from resumebench.hosts.transports.docker_engine import OWNER_LABEL, open_engine, remove_container
 from resumebench.hosts.transports.docker_images import LOCAL_BASE
 from resumebench.orchestrator.lab.subjects import parse_subject

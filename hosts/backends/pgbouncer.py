@@ -15,10 +15,9 @@ from resumebench.errors import InstrumentError
 from resumebench.hosts.backends.postgres import Schema
 from resumebench.hosts.backends.postgres_server import unprivileged_user
 from resumebench.hosts.backends.server import Server
-from resumebench.hosts.connection import Connection
+from resumebench.hosts.connection import Connection, Process
 from resumebench.hosts.fleet import Fleet
 from resumebench.hosts.host import LOOPBACK, Endpoint
-from resumebench.hosts.process import Process
 from resumebench.secrets import redact, remember
 
 _NAME = "resumebench"

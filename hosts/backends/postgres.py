@@ -18,7 +18,7 @@ from resumebench.hosts.backends.postgres_server import ThrowawayServer
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.fleet import Fleet
 from resumebench.hosts.host import LOOPBACK, Endpoint
-from resumebench.hosts.remote import owner
+from resumebench.hosts.remote.agent import owner
 from resumebench.secrets import redact, remember
 
 _CONNECT_S = 10

@@ -6,7 +6,7 @@ from dataclasses import replace
 from psycopg import sql
 
 from resumebench.hosts.backends.postgres import Postgres, Schema
-from resumebench.hosts.remote.small_disk import TABLESPACE
+from resumebench.hosts.remote.faults.small_disk import TABLESPACE
 
 _ON_THE_DISK = """FROM pg_class c JOIN pg_tablespace s ON s.oid = c.reltablespace
                   WHERE s.spcname = %s AND c.relkind = 'r'"""

@@ -14,12 +14,11 @@ from pathlib import Path
 from resumebench.errors import InstrumentError
 from resumebench.hosts.backends.server import Server
 from resumebench.hosts.backends.small_disk import SmallDisk
-from resumebench.hosts.connection import Connection
+from resumebench.hosts.connection import Connection, Process
 from resumebench.hosts.fake_clock import FakeClock
 from resumebench.hosts.fleet import Fleet
 from resumebench.hosts.host import Endpoint
-from resumebench.hosts.process import Process
-from resumebench.hosts.remote import faketime
+from resumebench.hosts.remote.faults import faketime
 from resumebench.secrets import remember
 
 _CREATE_S = 180

@@ -4,9 +4,9 @@ import socket
 from collections.abc import Callable
 
 from resumebench.errors import InstrumentError
+from resumebench.hosts.connection import Process
 from resumebench.hosts.fleet import Fleet
 from resumebench.hosts.host import LOOPBACK
-from resumebench.hosts.process import Process
 from resumebench.hosts.remote.wire import Message
 
 _START_S = 180

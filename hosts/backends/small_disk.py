@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from resumebench.hosts.backends import Unavailable
 from resumebench.hosts.connection import Connection
-from resumebench.hosts.remote import small_disk
+from resumebench.hosts.remote.faults import small_disk
 from resumebench.hosts.remote.wire import Message
 
 _REPLY_S = 60

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 
 from resumebench.errors import InstrumentError
 from resumebench.hosts.backends.server import Server
-from resumebench.hosts.connection import Connection
+from resumebench.hosts.connection import Connection, Process
 from resumebench.hosts.fleet import Fleet
 from resumebench.hosts.host import LOOPBACK, Endpoint
-from resumebench.hosts.process import Process
 
 PROGRAM_VARIABLE = "RESUMEBENCH_TEMPORAL"
 _SETTINGS = [

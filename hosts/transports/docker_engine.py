@@ -7,7 +7,7 @@ import docker
 from docker.errors import APIError, DockerException, NotFound
 
 from resumebench.errors import BadInput, InstrumentError
-from resumebench.hosts.remote import owner
+from resumebench.hosts.remote.agent import owner
 
 RUN_LABEL = "resumebench.run"
 OWNER_LABEL = "resumebench.owner"

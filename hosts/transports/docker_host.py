@@ -17,7 +17,7 @@ from docker.types import DriverConfig, LogConfig, Mount
 from docker.utils.socket import STDOUT
 
 from resumebench.hosts.host import Stream
-from resumebench.hosts.remote import owner
+from resumebench.hosts.remote.agent import owner
 from resumebench.hosts.transports.docker_engine import (
     OWNER_LABEL,
     RUN_LABEL,

@@ -14,7 +14,7 @@ from docker.errors import APIError, BuildError, ImageNotFound
 from docker.models.images import Image
 
 from resumebench.errors import BadInput, InstrumentError
-from resumebench.hosts.remote.provision import cache_folder
+from resumebench.hosts.remote.install.provision import cache_folder
 from resumebench.hosts.transports.docker_engine import explained
 
 PUBLIC_BASE = "python:3.12-slim"

@@ -33,7 +33,7 @@ def clean(
 def _sweep(hosts: Path | None, dsn: str | None) -> Iterator[str]:
     from resumebench.errors import BadInput
     from resumebench.hosts.backends import postgres
-    from resumebench.hosts.remote import leftovers
+    from resumebench.hosts.remote.agent import leftovers
     from resumebench.hosts.transports import docker_engine
 
     yield from leftovers.remove_abandoned_folders()
@@ -50,7 +50,7 @@ def _sweep(hosts: Path | None, dsn: str | None) -> Iterator[str]:
 
 def _sweep_machines(hosts: Path) -> Iterator[str]:
     from resumebench.hosts.fleet import open_fleet, read_hosts
-    from resumebench.hosts.remote import leftovers
+    from resumebench.hosts.remote.agent import leftovers
 
     machines = [host for host in read_hosts(hosts) if host.kind == "ssh"]
     with (

@@ -4,7 +4,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 import typer
 
@@ -24,7 +23,6 @@ def doctor() -> None:
         reinstall = "Reinstall resumebench (in a checkout: make setup)."
         checks = [
             ("gate module", _gate, True, reinstall),
-            ("separate gate", _separate_gate, True, "Install it again, with --force-reinstall."),
             ("LangGraph", lambda: version("langgraph"), True, reinstall),
             ("self-test", _self_test, True, "`resumebench run race` keeps full logs."),
             ("uv", _uv, False, "Pinned subjects need it: pip install uv."),
@@ -57,18 +55,6 @@ def _gate() -> str:
     return f"resumegate {done.stdout.strip()}"
 
 
-def _separate_gate() -> str:
-    from importlib.metadata import distributions
-
-    for gate in distributions(name="resumegate"):
-        # `files` leaves out those that are missing.
-        recorded = "resumegate/__init__.py," in (gate.read_text("RECORD") or "")
-        if recorded and not Path(str(gate.locate_file("resumegate/__init__.py"))).exists():
-            raise FileNotFoundError("resumegate is listed as installed, but its files are gone")
-        return f"resumegate {gate.version} is installed separately"
-    return "none; resumebench's own copy is used"
-
-
 def _self_test() -> str:
     from resumebench.analysis.outcomes import Outcome, judge
     from resumebench.hosts.transports.local import LocalHost
@@ -90,7 +76,7 @@ def _uv() -> str:
 
 
 def _cache() -> str:
-    from resumebench.hosts.remote.provision import cache_folder
+    from resumebench.hosts.remote.install.provision import cache_folder
 
     (folder := cache_folder()).mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=folder).close()

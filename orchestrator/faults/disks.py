@@ -9,7 +9,7 @@ from resumebench.hosts.backends import Unavailable
 from resumebench.hosts.backends.files import FileStore
 from resumebench.hosts.backends.postgres_disk import new_store_on_small_disk, use_up_pages
 from resumebench.hosts.backends.small_disk import SmallDisk
-from resumebench.hosts.remote import small_disk
+from resumebench.hosts.remote.faults import small_disk
 from resumebench.orchestrator.faults.fault import Aim, Fault, Site
 from resumebench.orchestrator.faults.stores import own_postgres
 from resumebench.orchestrator.lab import Crew, Missed

@@ -13,7 +13,7 @@ from resumebench.orchestrator.lab import Crew, Missed, Worker
 from resumebench.orchestrator.lab.calls import Hold
 from resumebench.orchestrator.lab.lab import SharedStore
 
-_SABOTEUR = "resumebench.hosts.remote.saboteur"
+_SABOTEUR = "resumebench.hosts.remote.faults.saboteur"
 
 
 class Site:

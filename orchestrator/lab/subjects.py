@@ -19,7 +19,7 @@ from packaging.utils import canonicalize_name
 
 from resumebench.hosts.backends import BACKENDS
 from resumebench.hosts.environments import Environment
-from resumebench.hosts.remote.provision import NEWEST
+from resumebench.hosts.remote.install.provision import NEWEST
 from resumebench.scenarios.subjects.catalog import GATES, SUBJECTS, Entry
 from resumebench.spelling import choose
 

@@ -6,12 +6,11 @@ from collections import defaultdict
 
 from resumebench.errors import BadInput, CallFailed, HostLost, InstrumentError, WorkerHung
 from resumebench.hosts import bundle
-from resumebench.hosts.connection import Connection
+from resumebench.hosts.connection import Connection, Process
 from resumebench.hosts.environments import NoFittingPython, interpreter
 from resumebench.hosts.fleet import Progress
-from resumebench.hosts.process import Process
-from resumebench.hosts.remote import faketime
-from resumebench.hosts.remote.provision import NEWEST
+from resumebench.hosts.remote.faults import faketime
+from resumebench.hosts.remote.install.provision import NEWEST
 from resumebench.orchestrator.lab.subjects import SubjectSpec
 from resumebench.scenarios.subjects.catalog import GATES, NO_TELEMETRY
 from resumebench.scenarios.subjects.interface import Unsupported
@@ -75,7 +74,9 @@ class Templates:
             env |= faketime.environment(connection.home)
         process = connection.spawn(
             "worker" if cold else "template",
-            bundle.module_command(python, connection.home, "resumebench.hosts.remote.template"),
+            bundle.module_command(
+                python, connection.home, "resumebench.hosts.remote.worker.template"
+            ),
             env={**NO_TELEMETRY, **env},
             channel=True,
         )

@@ -16,7 +16,7 @@ from resumebench.analysis.history import (
     TrialHistory,
     trial_id,
 )
-from resumebench.hosts.process import Process
+from resumebench.hosts.connection import Process
 
 _R = TypeVar("_R", Call, Emission, Due)
 

@@ -6,9 +6,9 @@ import time
 from typing import Any
 
 from resumebench.analysis.history import Mark
-from resumebench.hosts.process import Process
-from resumebench.hosts.remote.stepping import REST
+from resumebench.hosts.connection import Process
 from resumebench.hosts.remote.wire import Message
+from resumebench.hosts.remote.worker.stepping import REST
 from resumebench.orchestrator.lab.calls import Hold, Pending
 from resumebench.orchestrator.lab.trial import Ledger, Trial
 

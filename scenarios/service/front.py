@@ -20,8 +20,8 @@ from typing import Any
 import httpx
 
 from resumebench.hosts.remote import activity
-from resumebench.hosts.remote.link import Link
-from resumebench.hosts.remote.probe import Probe
+from resumebench.hosts.remote.faults.link import Link
+from resumebench.hosts.remote.worker.probe import Probe
 from resumebench.scenarios.check.words import words_of
 from resumebench.scenarios.receiver.messages import Reply, Request
 from resumebench.scenarios.receiver.model import ScriptedModel

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from resumebench.analysis.history import Call, Due, Emission, Fault, Mark, State, TrialHistory
 from resumebench.analysis.kinds import crashes
 from resumebench.analysis.kinds.kill import judge as kill
-from resumebench.hosts.remote.link import CommitWatch
+from resumebench.hosts.remote.faults.link import CommitWatch
 from resumebench.orchestrator.workflow.cuts import ORDERS, learn
 
 UNKNOWN, RUNNING = State(status="unknown"), State(status="running")

@@ -11,7 +11,7 @@ import pytest
 from resumebench.hosts import bundle
 from resumebench.hosts.connection import connect
 from resumebench.hosts.gate_wheels import fit_gate
-from resumebench.hosts.remote.gate_fit import MODULE
+from resumebench.hosts.remote.install.gate_fit import MODULE
 from resumebench.hosts.transports.local import LocalHost
 
 GATE = bundle.gate_folder()
@@ -20,7 +20,7 @@ FOREIGN = FITTING[:18] + b"\x02\x00" + FITTING[20:]  # the machine type in an EL
 
 _WHICH_GATE = """
 import importlib.util
-from resumebench.hosts.remote.gate_fit import gate_version
+from resumebench.hosts.remote.install.gate_fit import gate_version
 
 def main():
     gate = importlib.util.find_spec("resumegate")

@@ -12,7 +12,7 @@ from resumebench.analysis.report.hosts_figures import what_they_were
 from resumebench.errors import BadInput
 from resumebench.hosts.clock import Clock, Ping
 from resumebench.hosts.hosts_file import read_hosts
-from resumebench.hosts.remote import owner
+from resumebench.hosts.remote.agent import owner
 from resumebench.hosts.transports.known_hosts import look_up
 from resumebench.hosts.transports.ssh_config import Destination, parse_destination
 
@@ -146,7 +146,7 @@ def test_hosts_are_called_what_they_were(kernels, networks, said):
 
 
 def test_only_a_process_known_to_be_gone_has_ended():
-    code = "from resumebench.hosts.remote import owner; print(owner.this_process())"
+    code = "from resumebench.hosts.remote.agent import owner; print(owner.this_process())"
     gone = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert owner.has_ended(gone)
     assert not owner.has_ended(owner.this_process())

@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from resumebench.hosts.remote.link import Link
+from resumebench.hosts.remote.faults.link import Link
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.lab.lab import open_passing_lab
 

@@ -8,7 +8,7 @@ from resumebench.hosts import host, remote
 def test_far_side_code_imports_only_itself_and_the_standard_library():
     """import-linter knows the packages that we forbid by name; this catches any other."""
     imported = set()
-    for path in [*Path(remote.__file__).parent.glob("*.py"), Path(host.__file__)]:
+    for path in [*Path(remote.__file__).parent.rglob("*.py"), Path(host.__file__)]:
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):
                 imported |= {alias.name for alias in node.names}

@@ -7,7 +7,7 @@ import pytest
 from resumebench.analysis.kinds.table import reading_of
 from resumebench.analysis.outcomes import judge
 from resumebench.hosts.backends.temporal import find_program
-from resumebench.hosts.remote.provision import cache_folder
+from resumebench.hosts.remote.install.provision import cache_folder
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.faults.driver import follow
 from resumebench.orchestrator.faults.schedule import Recover, StopAt, Strike

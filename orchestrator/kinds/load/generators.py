@@ -5,10 +5,9 @@ import time
 from collections.abc import Sequence
 
 from resumebench.hosts import bundle
-from resumebench.hosts.connection import Connection
+from resumebench.hosts.connection import Connection, Process
 from resumebench.hosts.environments import Environment, interpreter
 from resumebench.hosts.host import Endpoint
-from resumebench.hosts.process import Process
 from resumebench.hosts.remote.wire import Message
 from resumebench.orchestrator.lab import Lab
 

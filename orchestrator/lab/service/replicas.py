@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from resumebench.errors import BadInput, HostLost, InstrumentError
-from resumebench.hosts.connection import Connection
-from resumebench.hosts.process import Process
+from resumebench.hosts.connection import Connection, Process
 from resumebench.scenarios.service.description import Service
 from resumebench.scenarios.subjects.catalog import NO_TELEMETRY
 from resumebench.secrets import redact

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from resumebench.errors import BadInput
-from resumebench.hosts.remote import faketime, shortage
+from resumebench.hosts.remote import shortage
+from resumebench.hosts.remote.faults import faketime
 from resumebench.orchestrator.faults.named import FAULTS
 from resumebench.orchestrator.kinds.fault import expand
 from resumebench.orchestrator.plan.scenario import parse_scenario

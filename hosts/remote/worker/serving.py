@@ -15,10 +15,11 @@ from collections.abc import Iterator
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from resumebench.hosts.remote import shortage, small_disk
-from resumebench.hosts.remote.probe import Probe
-from resumebench.hosts.remote.stepping import REST
+from resumebench.hosts.remote import shortage
+from resumebench.hosts.remote.faults import small_disk
 from resumebench.hosts.remote.wire import Channel, Message
+from resumebench.hosts.remote.worker.probe import Probe
+from resumebench.hosts.remote.worker.stepping import REST
 
 _LONGEST_TEXT = 4000
 

@@ -17,8 +17,11 @@ import traceback
 from types import ModuleType
 from typing import NoReturn
 
-from resumebench.hosts.remote import faketime, gate_fit, shortage, worker
+from resumebench.hosts.remote import shortage
+from resumebench.hosts.remote.faults import faketime
+from resumebench.hosts.remote.install import gate_fit
 from resumebench.hosts.remote.wire import Channel, Message
+from resumebench.hosts.remote.worker import serving
 
 
 def _import(name: str) -> ModuleType:
@@ -53,7 +56,7 @@ def _become_worker(module: ModuleType, channel: int, output: int) -> NoReturn:
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.close(output)
-        worker.serve(Channel(channel), module)
+        serving.serve(Channel(channel), module)
     except BaseException:
         traceback.print_exc()
     finally:
@@ -102,13 +105,13 @@ def main() -> None:
         module = _load(setup)
     except BaseException as error:
         lack = shortage.behind(error)
-        failed = {"event": "ready", "error": worker.describe_error(error)}
+        failed = {"event": "ready", "error": serving.describe_error(error)}
         agent.send({"shortage": lack} if lack else failed)
         os._exit(1)
     agent.send({"event": "ready", "versions": {} if setup["cold"] else _versions()})
     try:
         if setup["cold"]:
-            worker.serve(agent, module)
+            serving.serve(agent, module)
         else:
             _fork_on_request(agent, module)
     finally:

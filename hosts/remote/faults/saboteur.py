@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from resumebench.hosts.remote import activity
-from resumebench.hosts.remote.link import Link
+from resumebench.hosts.remote.faults.link import Link
 
 _PROOF_S = 10
 

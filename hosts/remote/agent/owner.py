@@ -5,7 +5,7 @@ import os
 import platform
 from pathlib import Path
 
-from resumebench.hosts.remote import identity
+from resumebench.hosts.remote.agent import identity
 
 
 def _place() -> list[str]:

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from resumebench.hosts.remote import activity
-from resumebench.hosts.remote.stepping import Stepping
 from resumebench.hosts.remote.wire import Channel, Message
+from resumebench.hosts.remote.worker.stepping import Stepping
 
 _REMEMBERED_RUNS = 1024
 _QUIET_S = 0.003 if activity.CAN_SEE_THREADS else 0.05

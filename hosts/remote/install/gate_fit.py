@@ -39,7 +39,7 @@ def _misfit(module: Path) -> str | None:
 
 
 def main() -> None:
-    sent = Path(__file__).parents[4] / "gate" / "resumegate"
+    sent = Path(__file__).parents[5] / "gate" / "resumegate"
     if not (reason := _misfit(sent / MODULE)):
         return
     if len(sys.argv) == 1:

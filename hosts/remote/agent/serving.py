@@ -24,7 +24,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from resumebench.hosts.remote import identity, shortage
+from resumebench.hosts.remote import shortage
+from resumebench.hosts.remote.agent import identity
 from resumebench.hosts.remote.event_loop import Loop, Pipe
 from resumebench.hosts.remote.wire import LEASE_S, Decoder, Message, encode
 

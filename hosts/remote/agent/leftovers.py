@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from resumebench.hosts.remote import owner
+from resumebench.hosts.remote.agent import owner
 
 
 def remove_abandoned_folders() -> Iterator[str]:

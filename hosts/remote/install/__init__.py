@@ -1,0 +1,1 @@
+"""Finds and makes the interpreters, packages and gate that workers need."""
