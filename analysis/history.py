@@ -15,6 +15,8 @@ _T = TypeVar("_T")
 _K = TypeVar("_K")
 CallStatus = Literal["ok", "refused", "failed", "unsupported", "died", "unanswered"]
 RunStatus = Literal["unknown", "parked", "running", "in_doubt", "finished", "cancelled"]
+# The methods by which an operator forks a run in a search, and cancels one.
+FORK, CANCEL = "branch_off", "call_off"
 
 
 class Role(StrEnum):
@@ -23,10 +25,11 @@ class Role(StrEnum):
     OWNER = "owner"  # takes the run forward until the fault
     RACER = "racer"  # answers at the same time as others
     LOSER = "loser"  # answers while the winner is known to be at work
+    RIVAL = "rival"  # sends the opposite of the answer that the workflow calls for
     WITNESS = "witness"  # reads the store after a fault, before anything is done about it
     CLIENT = "client"  # finishes the run with documented calls
-    OPERATOR = "operator"  # releases a run that is held in doubt
-    REPEAT = "repeat"  # sends a request again, in a check
+    OPERATOR = "operator"  # releases a run that is in doubt
+    REPEAT = "repeat"  # sends a request again, or new input
     RESUMER = "resumer"  # answers under another release
     # These play in the conformance probes.
     APPROVER, DUPLICATE, STRANGER = "approver", "duplicate", "stranger"
@@ -78,6 +81,10 @@ class Call(Record):
     @property
     def took_ms(self) -> float:
         return (self.ended_ns - self.began_ns) / 1e6
+
+    @property
+    def error_class(self) -> str:
+        return self.error.partition(":")[0]
 
 
 class _OfEffect(Record):
@@ -139,7 +146,7 @@ class TrialHistory(Record):
     emissions: tuple[Emission, ...] = ()
     marks: tuple[Mark, ...] = ()
     faults: tuple[Fault, ...] = ()
-    measures: dict[str, Any] = {}  # a kind's own raw readings
+    measures: dict[str, Any] = {}  # as stored. `measures.py` has their types.
     void: str | None = None  # how the instrument failed
     unsupported: str | None = None  # what the subject turned out to lack
     duration_ns: int = 0
@@ -151,6 +158,13 @@ class TrialHistory(Record):
 
     def applied_per_effect(self) -> Counter[Effect]:
         return Counter(emission.effect for emission in self.emissions if emission.applied)
+
+    def calls_to(self, *methods: str) -> list[Call]:
+        return [call for call in self.calls if call.method in methods]
+
+    def unhappy_calls(self) -> list[Call]:
+        """Those whose caller was given an error."""
+        return [call for call in self.calls if call.status in ("failed", "refused")]
 
     def calls_as(self, role: Role, run: str | None = None) -> list[Call]:
         """The calls made in that role, in order of arrival."""
@@ -169,6 +183,17 @@ class TrialHistory(Record):
             if call.run == run and call.method == "inspect":
                 return call.state
         return None
+
+    def of_run(self, run: str) -> "TrialHistory":
+        calls = tuple(call for call in self.calls if call.run == run)
+        ids = {call.id for call in calls}
+        own = {
+            "dues": tuple(due for due in self.dues if due.run == run),
+            "emissions": tuple(emission for emission in self.emissions if emission.run == run),
+            "marks": tuple(mark for mark in self.marks if mark.call in ids),
+            "faults": tuple(fault for fault in self.faults if fault.detail.get("run") == run),
+        }
+        return self.model_copy(update={"runs": (run,), "calls": calls, **own})
 
 
 def trial_id(cell: int, rep: int) -> str:

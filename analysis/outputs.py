@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from resumebench.analysis.reading import Row, Summary
+from resumebench.analysis.results import Row, Summary
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

@@ -1,4 +1,4 @@
-"""A named place in a request, where a worker can be held, killed or made to raise."""
+"""A named place in a request, where a worker can be paused, killed or made to raise."""
 
 import re
 from typing import Literal, NamedTuple, cast

@@ -46,6 +46,13 @@ class Manifest(Record):
     def first_cell(self) -> dict[str, Any]:
         return self.cells[0] if self.cells else {}
 
+    def version_of(self, subject: str, package: str) -> str | None:
+        """As the subject's workers loaded it."""
+        for environment, versions in self.packages.items():
+            if environment.rpartition(" on ")[0].partition(" + ")[0] == subject:
+                return versions.get(package)
+        return None
+
     def axes(self) -> list[str]:
         """The keys that differ between cells."""
         first = self.first_cell()

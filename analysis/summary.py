@@ -1,13 +1,12 @@
-"""From a run's history to summary.json: each cell's outcomes, verdict and figures."""
+"""From a run's history to its results: each cell's outcomes, verdict and figures."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from resumebench.analysis.history import TrialHistory, group_by
-from resumebench.analysis.kinds.table import reading_of
-from resumebench.analysis.outcomes import VIOLATIONS, Judgement, Outcome, Verdict, gravest, tally
-from resumebench.analysis.reading import Reading, Row, Summary, count
+from resumebench.analysis.kinds.table import summary_type
+from resumebench.analysis.outcomes import GRAVITY, VIOLATIONS, Outcome, Verdict, tally
+from resumebench.analysis.results import Row, Summary, count
 from resumebench.analysis.run import Manifest, Run
 from resumebench.analysis.stats.intervals import rate_interval
 
@@ -16,70 +15,55 @@ _STRAYS = "an emission came after its trial had ended, so the counts may be shor
 
 def summarize(run: Run) -> Summary[Any]:
     manifest, attempts = run.manifest, group_by(run.history, lambda trial: trial.cell)
-    reading = reading_of(manifest.kind)
-    cells = [_row(manifest, n, attempts.get(n, []), reading) for n in range(len(manifest.cells))]
-    cells = [reading.row(cell) if cell.valid or not reading.blanks else cell for cell in cells]
-    warnings = list(_warnings(manifest, cells)) if reading.continuable else []
-    summary: Summary[Any] = Summary(run, reading, manifest.axes(), cells, warnings)
-    if reading.across:
-        summary = reading.across(summary)
-    return replace(summary, warnings=[*summary.warnings, *reading.warnings(summary)])
+    kind = summary_type(manifest.kind)
+    cells = [_row(manifest, n, attempts.get(n, []), kind) for n in range(len(manifest.cells))]
+    return kind(run, cells, _warnings(manifest, cells) if kind.continuable else ())
 
 
 def _row(
-    manifest: Manifest, index: int, attempts: Sequence[TrialHistory], reading: Reading[Any, Any]
+    manifest: Manifest, index: int, attempts: Sequence[TrialHistory], kind: type[Summary[Row]]
 ) -> Row:
     # A continued run repeats void trials, and the repeat counts.
     trials = sorted({trial.rep: trial for trial in attempts}.values(), key=lambda trial: trial.rep)
-    lacking = manifest.unsupported.get(index) or next(
-        (trial.unsupported for trial in trials if trial.unsupported), None
-    )
-    judged = [(trial, reading.judge(trial)) for trial in trials if not trial.unsupported]
-    valid = [(trial, found) for trial, found in judged if found.outcome != Outcome.VOID]
-    violations = sum(found.outcome in VIOLATIONS for _, found in valid)
-    tested = [pair for pair in valid if pair[1].outcome in VIOLATIONS or reading.tested(pair[0])]
-    sample, evidence = _gravest(tested or valid or judged)
+    lacks = filter(None, [manifest.unsupported.get(index), *(t.unsupported for t in trials)])
+    ran = [trial for trial in trials if not trial.unsupported]
+    judged = {trial.id: kind.judgements(trial) for trial in ran}
+    outcomes = {trial: found[0].outcome for trial, found in judged.items()}
+    valid = [trial for trial in ran if outcomes[trial.id] != Outcome.VOID]
+    tested = [trial for trial in valid if outcomes[trial.id] in VIOLATIONS or kind.tested(trial)]
+    violations = sum(outcome in VIOLATIONS for outcome in outcomes.values())
+    verdict, shown, why = Verdict.INCONCLUSIVE, tested or valid or ran, ""
     if violations:
         verdict = Verdict.VIOLATED
-    elif lacking:
-        verdict, evidence = Verdict.UNSUPPORTED, lacking
+    elif lacking := next(lacks, None):
+        verdict, why = Verdict.UNSUPPORTED, lacking
     elif manifest.strays:
-        verdict, evidence = Verdict.INCONCLUSIVE, _STRAYS
-    elif len(tested) >= _evidence_needed(len(valid)) and 2 * len(valid) >= len(judged):
+        why = _STRAYS
+    elif 2 * len(valid) < len(ran):
+        shown = ran
+    # Where only one trial of many was a test, it was a marginal one, and may pass by luck.
+    elif len(tested) >= (2 if len(valid) >= 5 else 1):
         verdict = Verdict.HELD
     else:
-        verdict = Verdict.INCONCLUSIVE
-        if 2 * len(valid) < len(judged):
-            sample, evidence = _gravest(judged)
-        else:
-            lack = f"in all trials but one, {reading.untested}" if tested else reading.untested
-            evidence = manifest.failed.get(index) or (lack if valid else "not run yet")
-    return Row(
+        lack = f"in all trials but one, {kind.untested}" if tested else kind.untested
+        why = manifest.failed.get(index) or (lack if valid else "not run yet")
+    sample = min((trial.id for trial in shown), key=lambda t: GRAVITY[outcomes[t]], default=None)
+    row = (kind.row if valid or not kind.blanks else Row)(
         number=index,
         keys=manifest.cells[index],
         recorded=trials,
-        valid=[trial for trial, _ in valid],
-        outcomes=tally(found.outcome for _, found in judged),
+        valid=valid,
+        judged=judged,
+        outcomes=tally(outcomes.values()),
         verdict=verdict,
-        evidence=evidence,
+        evidence=why or (judged[sample][0].evidence if sample else ""),
         sample_trial=sample,
         tested_trials=len(tested),
         violation_rate_ci=rate_interval(violations, len(tested)) if tested else None,
-        replaced_void_trials=len(attempts) - len(trials),
     )
-
-
-def _evidence_needed(trials: int) -> int:
-    """Where only one trial of many was a test, it was a marginal one, and may pass by luck."""
-    return 2 if trials >= 5 else 1
-
-
-def _gravest(judged: Sequence[tuple[TrialHistory, Judgement]]) -> tuple[str | None, str]:
-    """The trial most worth looking at, and what it shows."""
-    if not judged:
-        return None, ""
-    worst = gravest(*(found for _, found in judged))
-    return next(trial.id for trial, found in judged if found is worst), worst.evidence
+    row.add_figures()
+    row.replaced_void_trials = len(attempts) - len(trials)
+    return row
 
 
 def _warnings(manifest: Manifest, cells: Sequence[Row]) -> Iterator[str]:

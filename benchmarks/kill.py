@@ -8,7 +8,8 @@ from pathlib import Path
 from statistics import median
 
 from resumebench.analysis.history import TrialHistory
-from resumebench.analysis.kinds.kill.judge import READING, lateness_ms
+from resumebench.analysis.kinds.kill import lateness_ms
+from resumebench.analysis.rules.table import judge
 from resumebench.hosts.fleet import read_hosts
 from resumebench.orchestrator.kinds.kill import KillCell, kill
 from resumebench.orchestrator.lab import Lab
@@ -57,7 +58,7 @@ def punctuality(lab: Lab, backend: str) -> None:
 def repeatability(lab: Lab, backend: str) -> None:
     for order in ("in_turn", "behind"):
         keys = {"backend": backend, "durability": "sync", "point": "before put 3", "order": order}
-        found = Counter(READING.judge(trial(lab, n, **keys)).outcome.value for n in range(REPEATS))
+        found = Counter(judge(trial(lab, n, **keys)).outcome.value for n in range(REPEATS))
         print(f"killed entering the last put, {order}: {dict(found)} (target: one outcome)")
 
 

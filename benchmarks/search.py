@@ -20,10 +20,10 @@ from statistics import median
 
 from weakened_gate import WEAKNESSES, build_core, weaken
 
-from resumebench.analysis.kinds.chaos.checker import judge
-from resumebench.analysis.kinds.chaos.records import shrunk_of
+from resumebench.analysis.kinds.chaos.records import Search
 from resumebench.analysis.labels import counted
 from resumebench.analysis.outcomes import VIOLATIONS
+from resumebench.analysis.rules.table import judge
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.kinds.chaos.cell import ChaosCell
 from resumebench.orchestrator.kinds.chaos.search import random_search
@@ -60,7 +60,7 @@ def one_seed(lab: Lab, cell: ChaosCell, seed: int, folder: Path) -> Find:
         return Find(f"not found in {cost}")
     # Each seed's cell differs, since a lab shrinks only one failure of a cell.
     *_, last = refine(cell.model_copy(update={"total_runs": seed}), trial, lab, folder)
-    shrunk = shrunk_of(last)
+    shrunk = Search.of(last).shrunk
     assert shrunk
     steps = [step.fault or step.send for run in shrunk.schedule.runs for step in run]
     told = f"{found.outcome} after {cost}; {counted(len(steps), 'step')} ({', '.join(steps[:7])})"

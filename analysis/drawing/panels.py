@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from resumebench.analysis.drawing.figure_style import Marker, translucent, wrapped
-from resumebench.analysis.labels import arm_label
-from resumebench.analysis.reading import R, grouped
+from resumebench.analysis.results import R, grouped
 
 MOST_PANELS = 12
 
@@ -101,5 +100,5 @@ def facets(
     if len(groups) > MOST_PANELS:
         note = f" These are {MOST_PANELS} of {len(groups):,} panels; cells.csv has every cell."
         groups = [groups[n * (len(groups) - 1) // (MOST_PANELS - 1)] for n in range(MOST_PANELS)]
-    figure, found = panels([arm_label(g[0], keys) for g in groups], x_title, y_title, panel_px)
+    figure, found = panels([g[0].label(keys) for g in groups], x_title, y_title, panel_px)
     return figure, list(zip(found, groups, strict=True)), note

@@ -28,7 +28,7 @@ class Steps:
     title: str
     sentences: Sequence[str]
     result: str
-    replay: str  # the arguments of that command, in which RUN stands for the run folder
+    replay: str  # what follows the run folder in that command
 
 
 @dataclass(frozen=True)

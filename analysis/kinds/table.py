@@ -1,46 +1,45 @@
-"""Where each kind is judged and drawn. A part is imported when it is asked for, since drawing is
-slow to load, and one that is listed and missing is an error."""
+"""Where each kind is summarized and drawn. A part is imported only when it is asked for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from resumebench.analysis.drawing.section import Section
-from resumebench.analysis.reading import Reading, Row, Summary
+from resumebench.analysis.results import Row, Summary
 from resumebench.analysis.run import UnreadableRun
 
-Draw = Callable[[Summary[Row]], Sequence[Section]]
+Draw = Callable[[Summary[Row]], Iterable[Section]]
 
 
 class Parts(NamedTuple):
-    """Modules of this package."""
+    """Names within this package."""
 
-    judge: str  # has READING
-    figures: str  # has `sections`, for the report
-    terminal: str = ""  # MODULE:FUNCTION, if the terminal shows other tables than that of cells
+    summary: str  # MODULE:CLASS
+    figures: str  # the module that has `sections`, for the report
+    terminal: str = ""  # its function for the terminal, if that shows other tables than the cells'
     page: str = "report.html"  # the template of its report
 
 
 KINDS = {
-    "race": Parts("race.judge", "race.figures"),
-    "window": Parts("race.window", "race.window_figures"),
-    "kill": Parts("kill.judge", "kill.figures"),
-    "fault": Parts("fault.judge", "fault.figures"),
-    "chaos": Parts("chaos.judge", "chaos.figures"),
-    "overhead": Parts("overhead.judge", "overhead.figures"),
-    "load": Parts("load.judge", "load.figures"),
-    "growth": Parts("growth.judge", "growth.figures"),
-    "upgrade": Parts("upgrade.judge", "upgrade.figures", "upgrade.figures:sections"),
-    "conformance": Parts("conformance.judge", "conformance.figures", "conformance.terminal:tables"),
-    "check": Parts("check.judge", "check.figures", "check.figures:tables", "check.html"),
+    "race": Parts("race.results:RaceSummary", "race.figures"),
+    "window": Parts("race.window:WindowSummary", "race.window"),
+    "kill": Parts("kill:KillSummary", "kill"),
+    "fault": Parts("fault:FaultSummary", "fault"),
+    "chaos": Parts("chaos.results:ChaosSummary", "chaos.figures"),
+    "overhead": Parts("overhead:OverheadSummary", "overhead"),
+    "load": Parts("load.results:LoadSummary", "load.figures"),
+    "growth": Parts("growth:GrowthSummary", "growth"),
+    "upgrade": Parts("upgrade:UpgradeSummary", "upgrade", "sections"),
+    "conformance": Parts("conformance.results:ConformanceSummary", "conformance.tables", "tables"),
+    "check": Parts("check.results:CheckSummary", "check.tables", "tables", "check.html"),
 }
 
 
-def reading_of(kind: str) -> Reading[Any, Any]:
+def summary_type(kind: str) -> type[Summary[Any]]:
     if kind not in KINDS:
         raise UnreadableRun(f'This resumebench does not know the kind "{kind}".')
-    reading: Reading[Any, Any] = resolve_name(f"{__package__}.{KINDS[kind].judge}:READING")
-    return reading
+    found: type[Summary[Any]] = resolve_name(f"{__package__}.{KINDS[kind].summary}")
+    return found
 
 
 def figures_of(kind: str) -> Draw:
@@ -49,5 +48,5 @@ def figures_of(kind: str) -> Draw:
 
 
 def terminal_tables_of(kind: str) -> Draw | None:
-    name = KINDS[kind].terminal
-    return resolve_name(f"{__package__}.{name}") if name else None
+    _, module, name, _ = KINDS[kind]
+    return resolve_name(f"{__package__}.{module}:{name}") if name else None

@@ -1,7 +1,6 @@
 """The figures that set our measurements beside the paper's."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,11 @@ import numpy as np
 from resumebench.analysis.drawing import figure_style as style
 from resumebench.analysis.drawing.panels import error_bars, facets, new_figure
 from resumebench.analysis.drawing.section import Section
-from resumebench.analysis.kinds.overhead.judge import OverheadRow
+from resumebench.analysis.kinds.overhead import OverheadRow
 from resumebench.analysis.kinds.race.results import RaceSummary
 from resumebench.analysis.kinds.race.window import WindowRow
-from resumebench.analysis.paper.rules import races
-from resumebench.analysis.reading import Summary, grouped
+from resumebench.analysis.paper.claims import races
+from resumebench.analysis.results import Summary, grouped
 from resumebench.analysis.run import Published
 
 _GRIDS = {"race": "race", races.LENGTHENED: "race", "dose-response": "dose-response"}
@@ -43,12 +42,12 @@ def _saturation(name: str, summary: RaceSummary, published: Published) -> Sectio
             curve = [(root, model.emissions(racers, root**2, node_ms) / racers) for root in roots]
             faint = style.translucent(marker["color"], 0.6)
             panel.line("window model, this machine", curve, faint, 1.2, hoverinfo="skip")
-        plain = [replace(cell, keys={**cell.keys, "node_ms": 0}) for cell in group]
-        rows = races.race_rows(published, _GRIDS[name])
-        theirs = [
-            row for _, row in races.paired(plain if name == races.LENGTHENED else group, rows)
-        ]
-        panel.markers("published", [(r.jitter_ms**0.5, r.saturation) for r in theirs], _THEIRS)
+        here = (
+            races.ours(group).assign(node_ms=0) if name == races.LENGTHENED else races.ours(group)
+        )
+        pairs = races.paired(here, races.theirs(published, _GRIDS[name]))
+        theirs = zip(pairs.jitter_ms**0.5, pairs.saturation_published, strict=True)
+        panel.markers("published", theirs, _THEIRS)
         dots = [(cell.jitter_ms**0.5, cell.saturation, cell.number) for cell in group]
         bars = error_bars([(c.saturation, c.saturation_ci) for c in group], marker["color"])
         panel.markers("measured here", dots, marker, error_y=bars)

@@ -8,12 +8,12 @@ from resumebench.analysis.outcomes import Verdict
 from resumebench.analysis.outputs import replace_file, write_summary
 from resumebench.analysis.paper import figures as paper_figures
 from resumebench.analysis.paper import tables
-from resumebench.analysis.paper.claims import Assessment, ClaimStatus, assess, explanations
-from resumebench.analysis.paper.rules.models import COMPANIONS, CONTRACT, ModelCheck
-from resumebench.analysis.reading import Row, Summary
+from resumebench.analysis.paper.assessment import Assessment, ClaimStatus, assess, explanations
+from resumebench.analysis.paper.claims.models import COMPANIONS, CONTRACT, ModelCheck
 from resumebench.analysis.report.chapter import chapter_of
 from resumebench.analysis.report.export import export
 from resumebench.analysis.report.pages import write_page, write_report
+from resumebench.analysis.results import Row, Summary
 from resumebench.analysis.run import FORMAT, MANIFEST, read_published, read_run
 from resumebench.analysis.series import SeriesIndex
 from resumebench.analysis.summary import summarize

@@ -6,11 +6,11 @@ from typing import Any
 
 from resumebench.analysis.drawing.section import Entry, Section, Table
 from resumebench.analysis.kinds.conformance.properties import abbreviations, spelled
-from resumebench.analysis.paper.claims import Assessment
-from resumebench.analysis.paper.rules import verdicts
-from resumebench.analysis.paper.rules.claim import Incomplete
-from resumebench.analysis.paper.rules.models import COMPANIONS, CONTRACT, ModelCheck, ModelRun
-from resumebench.analysis.reading import Row, Summary
+from resumebench.analysis.paper.assessment import Assessment
+from resumebench.analysis.paper.claims import verdicts
+from resumebench.analysis.paper.claims.claim import Incomplete
+from resumebench.analysis.paper.claims.models import COMPANIONS, CONTRACT, ModelCheck, ModelRun
+from resumebench.analysis.results import Row, Summary
 from resumebench.analysis.run import Published
 
 _TONES = {"reproduced": "held", "differs": "inconclusive", "not run": "unsupported"}

@@ -7,11 +7,11 @@ from typing import Any
 
 from resumebench.analysis.drawing.section import Entry, Section, Table
 from resumebench.analysis.kinds.table import figures_of
-from resumebench.analysis.labels import VERDICT_SIGNS, abridged, arm_label, outcomes_label
+from resumebench.analysis.labels import VERDICT_SIGNS, outcomes_label, spaced
 from resumebench.analysis.outcomes import Outcome, Verdict
-from resumebench.analysis.reading import Row, Summary
 from resumebench.analysis.report import hosts_figures
 from resumebench.analysis.report.timeline import timeline_of
+from resumebench.analysis.results import Row, Summary, abridged
 
 MOST_ROWS = 600
 # These keep a page small whatever the run: cells share the events, and each gets a fair few.
@@ -43,12 +43,13 @@ def chapter_of(summary: Summary[Row], folder: str = "", first: Sequence[Section]
     """`first` are sections to show before the kind's own."""
     own = figures_of(summary.run.manifest.kind)(summary)
     sections = [*first, *own, *hosts_figures.sections(summary)]
-    cells, samples = _cell_table(summary), samples_of(summary)
-    return Chapter(folder, summary, sections, cells, samples, _featured(summary))
+    most_events = min(_MOST_EVENTS, _EVENTS_PER_CHAPTER // max(1, len(summary.cells)))
+    samples = [sample_of(summary, cell, cell.sample_trial, most_events) for cell in summary.cells]
+    return Chapter(folder, summary, sections, _cell_table(summary), samples, _featured(summary))
 
 
 def _cell_table(summary: Summary[Row]) -> Section:
-    columns, cells = summary.reading.columns, summary.cells
+    columns, cells = summary.columns, summary.cells
     rows: list[list[Entry | str]] = [
         [
             Entry(str(cell.number), cell.number),
@@ -70,6 +71,8 @@ def _cell_table(summary: Summary[Row]) -> Section:
 
 
 def _evidence(cell: Row) -> str:
+    if broken := cell.broken_rules:
+        return f"{cell.evidence} (broke: {', '.join(broken)})"
     if cell.verdict != Verdict.HELD or not cell.violation_rate_ci:
         return cell.evidence
     most = cell.violation_rate_ci[1]
@@ -77,26 +80,23 @@ def _evidence(cell: Row) -> str:
     return bound if set(cell.outcomes) == {"once"} else f"{cell.evidence}; {bound}"
 
 
-def samples_of(summary: Summary[Row]) -> list[dict[str, Any]]:
-    most_events = min(_MOST_EVENTS, _EVENTS_PER_CHAPTER // max(1, len(summary.cells)))
-    samples = []
-    for cell in summary.cells:
-        sample: dict[str, Any] = {
-            "label": arm_label(cell, summary.axes or ["subject", "backend", "gate"]),
-            "verdict": cell.verdict,
-            "evidence": cell.evidence,
-            "outcomes": outcomes_label(cell.outcomes),
+def sample_of(
+    summary: Summary[Row], cell: Row, trial_id: str | None, most_events: int = _MOST_EVENTS
+) -> dict[str, Any]:
+    sample: dict[str, Any] = {
+        "label": cell.label(summary.axes or ["subject", "backend", "gate"]),
+        "verdict": cell.verdict,
+        "evidence": cell.evidence,
+        "outcomes": outcomes_label(cell.outcomes),
+    }
+    if trial := next((trial for trial in cell.recorded if trial.id == trial_id), None):
+        timeline = timeline_of(summary.as_shown(trial), most_events)
+        sample |= {"trial": trial.id, "outcome": spaced(cell.judged[trial.id][0].outcome)}
+        sample |= {
+            "events": [event[:-1] for event in timeline.events],
+            "left_out": timeline.left_out,
         }
-        if trial := next((t for t in cell.recorded if t.id == cell.sample_trial), None):
-            timeline = timeline_of(summary.reading.as_shown(trial), most_events)
-            sample |= {
-                "trial": trial.id,
-                "outcome": summary.reading.judge(trial).outcome.replace("_", " "),
-                "events": [event[:-1] for event in timeline.events],
-                "left_out": timeline.left_out,
-            }
-        samples.append(sample)
-    return samples
+    return sample
 
 
 def _featured(summary: Summary[Row]) -> int | None:

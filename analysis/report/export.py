@@ -6,9 +6,9 @@ from pathlib import Path
 
 from resumebench.analysis.drawing.section import Entry, Section
 from resumebench.analysis.outputs import csv_text, replace_file
-from resumebench.analysis.reading import Row, Summary
 from resumebench.analysis.report.chapter import chapter_of
 from resumebench.analysis.report.pages import figure_data
+from resumebench.analysis.results import Row, Summary
 
 _WIDTH_PX = 1000
 _SCALES = {"svg": 1, "pdf": 1, "png": 2}

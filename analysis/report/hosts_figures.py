@@ -7,8 +7,8 @@ from resumebench.analysis.drawing.figure_style import plain, series_marker
 from resumebench.analysis.drawing.panels import Panel, facets
 from resumebench.analysis.drawing.section import Section, Table
 from resumebench.analysis.history import Role, TrialHistory
-from resumebench.analysis.labels import abridged, counted
-from resumebench.analysis.reading import Row, Summary
+from resumebench.analysis.labels import counted
+from resumebench.analysis.results import Row, Summary, abridged
 
 _MOST_CELLS = 6
 _MOST_REPETITIONS = 12

@@ -16,8 +16,8 @@ from resumebench.analysis.drawing.section import Section
 from resumebench.analysis.kinds.table import KINDS
 from resumebench.analysis.labels import VERDICT_SIGNS, counted
 from resumebench.analysis.outputs import replace_file
-from resumebench.analysis.reading import Row, Summary
 from resumebench.analysis.report.chapter import MOST_ROWS, Chapter, chapter_of
+from resumebench.analysis.results import Row, Summary
 
 _PAGE_FILES = Path(__file__).with_name("page")
 _UNSAFE_TAG = re.compile(r"<(?!/?(?:br|b|i|sub|sup|extra)>)")

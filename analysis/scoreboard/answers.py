@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from resumebench.analysis.history import Record, TrialHistory
-from resumebench.analysis.outcomes import Verdict
-from resumebench.analysis.reading import Row, Summary
+from resumebench.analysis.measures import Conformance
+from resumebench.analysis.outcomes import Outcome, Verdict
+from resumebench.analysis.results import Row, Summary
+from resumebench.analysis.rules.rule import Judgement
 
 RACE, ANSWERS, KILL, COST = "race", "answers", "kill", "cost"
 
@@ -14,7 +16,7 @@ RACE, ANSWERS, KILL, COST = "race", "answers", "kill", "cost"
 class Finding(StrEnum):
     YES = "yes"
     NO = "no"
-    HELD = "held"  # for an operator, who then finished the run
+    IN_DOUBT = "in_doubt"  # until an operator finished the run
     MEASURED = "measured"
     UNTESTED = "untested"
     UNSUPPORTED = "unsupported"
@@ -43,6 +45,13 @@ class Seen:
     cell: Row
     trial: TrialHistory
     tested: bool  # by the rule of its kind, such as that the racers overlapped
+
+    @property
+    def found(self) -> list[Judgement]:
+        return self.cell.judged[self.trial.id]
+
+    def has(self, outcome: Outcome) -> bool:
+        return any(judgement.outcome == outcome for judgement in self.found)
 
     @property
     def evidence(self) -> Evidence:
@@ -84,7 +93,7 @@ class Arm:
         if not (summary and cells):
             return Trials(gap=untested(self.missing.get(experiment, "it was not run")))
         seen = [
-            Seen(experiment, cell, trial, summary.reading.tested(trial))
+            Seen(experiment, cell, trial, summary.tested(trial))
             for cell in cells
             for trial in cell.valid
         ]
@@ -92,9 +101,12 @@ class Arm:
 
     def documented(self, behaviour: str) -> str | None:
         """A framework's documentation speaks of the framework, and does not excuse the gate."""
-        declared = (s.trial.measures.get("documented", {}) for s in self.trials(ANSWERS).seen)
-        source: str | None = next((found.get(behaviour) for found in declared), None)
-        return source if self.gate == "none" else None
+        declared = (Conformance.of(s.trial).documented for s in self.trials(ANSWERS).seen)
+        return (
+            next((found.get(behaviour) for found in declared), None)
+            if self.gate == "none"
+            else None
+        )
 
 
 def _gap(summary: Summary[Row], cells: Sequence[Row]) -> Answer | None:

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from resumebench.analysis.history import Record, group_by
-from resumebench.analysis.labels import counted
+from resumebench.analysis.labels import counted, spaced
 from resumebench.analysis.outcomes import VIOLATIONS
-from resumebench.analysis.reading import Row, Summary
+from resumebench.analysis.results import Row, Summary
 from resumebench.analysis.run import FORMAT
-from resumebench.analysis.scoreboard import questions
 from resumebench.analysis.scoreboard.answers import (
     ANSWERS,
     KILL,
@@ -15,10 +14,9 @@ from resumebench.analysis.scoreboard.answers import (
     Answer,
     Arm,
     Finding,
-    Seen,
     unsupported,
 )
-from resumebench.analysis.scoreboard.questions import QUESTIONS
+from resumebench.analysis.scoreboard.questions import QUESTIONS, is_covered
 from resumebench.analysis.series import SeriesIndex
 
 GATE = "resumegate"
@@ -70,6 +68,10 @@ class Board(Record):
 def judge_board(index: Index, summaries: Mapping[str, Summary[Row]]) -> Board:
     lines = []
     for entrant in index.entrants:
+        versions = (
+            s.run.manifest.version_of(entrant.subject, entrant.package) for s in summaries.values()
+        )
+        version = next(filter(None, versions), None)
         for gate in entrant.gates:
             arm = Arm(entrant.subject, gate, summaries, index.missing)
             answers = {name: question.answer(arm) for name, question in QUESTIONS.items()}
@@ -77,7 +79,7 @@ def judge_board(index: Index, summaries: Mapping[str, Summary[Row]]) -> Board:
                 answers["cost"] = unsupported(f"{GATE} has no adapter for it")
             line = Line(
                 subject=entrant.subject,
-                version=next(_versions(entrant, summaries), None),
+                version=version,
                 gate=gate,
                 answers=answers,
                 also_seen=list(_also_seen(arm)),
@@ -86,27 +88,15 @@ def judge_board(index: Index, summaries: Mapping[str, Summary[Row]]) -> Board:
     return Board(finding=_conclusion(lines), rows=lines)
 
 
-def _versions(entrant: Entrant, summaries: Mapping[str, Summary[Row]]) -> Iterator[str]:
-    for summary in summaries.values():
-        for environment, found in summary.run.manifest.packages.items():
-            if environment.rpartition(" on ")[0] == entrant.subject and entrant.package in found:
-                yield found[entrant.package]
-
-
 def _also_seen(arm: Arm) -> Iterator[Answer]:
-    def outcome(seen: Seen) -> str:
-        return arm.summaries[seen.experiment].reading.judge(seen.trial).outcome
-
     for experiment in (RACE, ANSWERS, KILL):
         trials = arm.trials(experiment).seen
-        others = [
-            s for s in trials if outcome(s) in VIOLATIONS and not questions.is_covered(s.trial)
-        ]
-        for name, alike in group_by(others, outcome).items():
+        others = [s for s in trials if s.found[0].outcome in VIOLATIONS and not is_covered(s)]
+        for name, alike in group_by(others, lambda seen: seen.found[0].outcome).items():
             yield Answer(
                 finding=Finding.YES,
-                text=name.replace("_", " "),
-                detail=arm.summaries[experiment].reading.judge(alike[0].trial).evidence,
+                text=spaced(name),
+                detail=alike[0].found[0].evidence,
                 tally=f"{len(alike)} of {counted(len(trials), f'{experiment} trial')}",
                 evidence=alike[0].evidence,
             )

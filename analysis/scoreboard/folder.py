@@ -1,14 +1,13 @@
 """A folder made by `scoreboard`: a run folder for each experiment, and one page over them all."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from resumebench.analysis.outputs import replace_file, write_summary
-from resumebench.analysis.reading import Row, Summary
-from resumebench.analysis.report.chapter import samples_of
+from resumebench.analysis.report.chapter import sample_of
 from resumebench.analysis.report.pages import write_page, write_report
+from resumebench.analysis.results import Row, Summary
 from resumebench.analysis.run import MANIFEST, read_run
 from resumebench.analysis.scoreboard import tables
 from resumebench.analysis.scoreboard.answers import Answer
@@ -60,7 +59,6 @@ class _Timelines:
         assert answer.evidence
         name, summary = answer.evidence.experiment, self._summaries[answer.evidence.experiment]
         cell = summary.cells[answer.evidence.cell]
-        shown = replace(cell, sample_trial=answer.evidence.trial, evidence=answer.detail)
-        (sample,) = samples_of(replace(summary, cells=[shown]))
-        self.samples[name].append(sample | {"label": label})
+        sample = sample_of(summary, cell, answer.evidence.trial)
+        self.samples[name].append(sample | {"label": label, "evidence": answer.detail})
         return f"#run{list(self.samples).index(name)}-cell-{len(self.samples[name]) - 1}"

@@ -4,17 +4,18 @@ One trial that goes wrong makes a "yes". A "no" needs every planned trial, and p
 them put the question to the test.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import cast
 
-from resumebench.analysis.history import Role, TrialHistory
+from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.kinds import crashes
-from resumebench.analysis.kinds.kill.judge import CONTROL, landing
-from resumebench.analysis.kinds.overhead.judge import OverheadRow
-from resumebench.analysis.kinds.race.judge import NO_OVERLAP
+from resumebench.analysis.kinds.kill import CONTROL, landing
+from resumebench.analysis.kinds.overhead import OverheadRow
+from resumebench.analysis.kinds.race.results import NO_OVERLAP
 from resumebench.analysis.labels import counted
-from resumebench.analysis.outcomes import Verdict
+from resumebench.analysis.outcomes import Outcome, Verdict
+from resumebench.analysis.rules import endings
 from resumebench.analysis.scoreboard.answers import (
     ANSWERS,
     COST,
@@ -37,41 +38,38 @@ def _payments(trial: TrialHistory) -> int:
     return sum(e.step == "pay" and e.answer is not False for e in trial.emissions)
 
 
-def paid_twice(trial: TrialHistory) -> bool:
-    return _payments(trial) > 1
+def paid_twice(seen: Seen) -> bool:
+    return _payments(seen.trial) > 1
 
 
-def answered_next(trial: TrialHistory) -> bool:
-    """The second question is always rejected, and never by the duplicate."""
-    duplicates = {call.id for call in trial.calls_as(Role.DUPLICATE)}
-    shipped = [emission for emission in trial.emissions if emission.step == "ship"]
-    return any(e.answer is not False or e.call in duplicates for e in shipped)
+def misanswered(seen: Seen) -> bool:
+    return seen.has(Outcome.WRONG_ANSWER)
 
 
-def ran_though_rejected(trial: TrialHistory) -> bool:
-    """A rejection that lost a race does not count if its sender was told so."""
-    answers = [call for call in trial.calls if call.method == "resume"]
-    rejections = [call for call in answers if call.args.get("answer") is False]
-    stood = len(rejections) == len(answers) or any(
-        call.state and call.state.answers.get("pay") is not True for call in rejections
-    )
-    return bool(rejections and stood and _payments(trial))
+def ran_though_rejected(seen: Seen) -> bool:
+    return misanswered(seen) and _payments(seen.trial) > 0
 
 
-def never_finished(trial: TrialHistory) -> bool:
-    return any(not (s := trial.last_state(run)) or s.status != "finished" for run in trial.runs)
+def never_finished(seen: Seen) -> bool:
+    return any(j.rule and j.rule.find in (endings.unfinished, endings.gone) for j in seen.found)
 
 
-def _story(trial: TrialHistory, *more: str) -> str:
+def is_covered(seen: Seen) -> bool:
+    """Whether some question already tells of what went wrong in the trial."""
+    asked = seen.experiment == ANSWERS or seen.cell.keys.get("answers") == "conflicting"
+    return paid_twice(seen) or never_finished(seen) or (asked and ran_though_rejected(seen))
+
+
+def _account(trial: TrialHistory, *more: str) -> str:
     killed = f'killed at "{place}", then ' if (place := landing(trial)) else ""
     return killed + "; ".join([*more, f"{counted(_payments(trial), 'payment')} went out"])
 
 
 def _answer(
-    trials: Trials, went_wrong: Callable[[TrialHistory], bool], noun: str, lack: str, wrong: str
+    trials: Trials, went_wrong: Callable[[Seen], bool], noun: str, lack: str, wrong: str
 ) -> tuple[Answer, list[Seen]]:
     """With the trials that went wrong. `lack` says why none was a test; `wrong`, what happened."""
-    bad = [seen for seen in trials.seen if went_wrong(seen.trial)]
+    bad = [seen for seen in trials.seen if went_wrong(seen)]
     tests = [seen for seen in trials.seen if seen.tested]
     if not bad and (trials.gap or not tests):
         return trials.gap or untested(lack), []
@@ -79,7 +77,7 @@ def _answer(
     answer = Answer(
         finding=finding,
         text=finding.value,
-        detail=_story(shown.trial, *([wrong] if bad else [])),
+        detail=_account(shown.trial, *([wrong] if bad else [])),
         tally=f"{len(bad)} of {counted(len(trials.seen if bad else tests), noun)}",
         evidence=shown.evidence,
     )
@@ -123,9 +121,9 @@ def kill(arm: Arm) -> Answer:
 def late_duplicate(arm: Arm) -> Answer:
     trials = arm.trials(ANSWERS, lambda cell: cell.keys["probe"].startswith(_BY_ID))
     wrong = "the duplicate answered the second question"
-    answer, bad = _answer(trials, answered_next, "duplicate", "no second question was open", wrong)
+    answer, bad = _answer(trials, misanswered, "duplicate", "no second question was open", wrong)
     by_id = [seen for seen in trials.seen if seen.tested and seen.cell.keys["probe"] == _BY_ID]
-    if bad and by_id and not any(answered_next(seen.trial) for seen in by_id):
+    if bad and by_id and not any(map(misanswered, by_id)):
         return _with(answer, text="yes, without an id")
     return answer
 
@@ -150,15 +148,15 @@ def stuck(arm: Arm) -> Answer:
     seen = [*kills.seen, *arm.trials(RACE).seen, *arm.trials(ANSWERS).seen]
     wrong = "no documented call finished the run"
     answer, _ = _answer(Trials(seen, kills.gap), never_finished, "run", "nothing was killed", wrong)
-    held = [one for one in seen if one.trial.calls_as(Role.OPERATOR)]
-    if answer.finding != Finding.NO or not held:
+    doubts = [one for one in seen if one.has(Outcome.IN_DOUBT)]
+    if answer.finding != Finding.NO or not doubts:
         return answer
     return Answer(
-        finding=Finding.HELD,
-        text="held for an operator",
-        detail=_story(held[0].trial, "the run was held visibly, and an operator finished it"),
-        tally=f"{len(held)} of {counted(len(seen), 'run')}",
-        evidence=held[0].evidence,
+        finding=Finding.IN_DOUBT,
+        text="in doubt",
+        detail=_account(doubts[0].trial, "the run was in doubt, and an operator finished it"),
+        tally=f"{len(doubts)} of {counted(len(seen), 'run')}",
+        evidence=doubts[0].evidence,
     )
 
 
@@ -228,7 +226,7 @@ QUESTIONS = {
         "Can a run get stuck?",
         "gets stuck",
         "After each kill, race and answer, a client tries every documented call. A run that is "
-        "held for an operator is not stuck: it is listed, and one call finishes it.",
+        "in doubt is not stuck: it is listed, and one call of an operator finishes it.",
         stuck,
     ),
     "cost": Question(
@@ -238,15 +236,3 @@ QUESTIONS = {
         cost,
     ),
 }
-
-_ASKED: Sequence[Callable[[TrialHistory], bool]] = (
-    paid_twice,
-    answered_next,
-    ran_though_rejected,
-    never_finished,
-)
-
-
-def is_covered(trial: TrialHistory) -> bool:
-    """Whether some question already tells of what went wrong in the trial."""
-    return any(went_wrong(trial) for went_wrong in _ASKED)

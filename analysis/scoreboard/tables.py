@@ -13,7 +13,7 @@ DOCUMENTED = "†"
 TONES = {
     Finding.YES: "violated",
     Finding.NO: "held",
-    Finding.HELD: "in_doubt",
+    Finding.IN_DOUBT: "in_doubt",
     Finding.MEASURED: "",
     Finding.UNTESTED: "inconclusive",
     Finding.UNSUPPORTED: "unsupported",
@@ -60,10 +60,10 @@ def notes(board: Board) -> list[str]:
     told = []
     if any(answer.documented for answer in answers):
         told.append(f"{DOCUMENTED} The framework documents this behaviour.")
-    if any(answer.finding == Finding.HELD for answer in answers):
+    if any(answer.finding == Finding.IN_DOUBT for answer in answers):
         told.append(
-            "Held for an operator: a kill left it unknown whether a call had happened, so the run "
-            "was listed and waited for a person's word. It is not stuck."
+            "In doubt: a kill left it unknown whether a call had happened, so the run was listed "
+            "and waited for an operator's word. It is not stuck."
         )
     # A row with no "yes" would pass for a clean one.
     others = [

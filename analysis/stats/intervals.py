@@ -63,3 +63,8 @@ def fit_line(xs: Sequence[float], ys: Sequence[float]) -> Line | None:
 
     slope_ci, intercept_ci = interval(slope, fit.stderr), interval(intercept, fit.intercept_stderr)
     return Line(slope, intercept, slope_ci, intercept_ci)
+
+
+def show_estimate(value: float, interval: Sequence[float] | None, digits: int) -> str:
+    bounds = f" ({interval[0]:.{digits}f} to {interval[1]:.{digits}f})" if interval else ""
+    return f"{value:.{digits}f}{bounds}"

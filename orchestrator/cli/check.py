@@ -162,9 +162,9 @@ def check(
 
 def _show(result: "Result", replay_options: str) -> None:
     from resumebench.analysis.kinds.check.comparison import with_earlier_check
-    from resumebench.analysis.kinds.check.figures import families_table
     from resumebench.analysis.kinds.check.findings import as_text
     from resumebench.analysis.kinds.check.results import CheckSummary
+    from resumebench.analysis.kinds.check.tables import families_table
     from resumebench.orchestrator.cli.printing import print_table, say
 
     summary = result.summary

@@ -56,7 +56,8 @@ def _gate() -> str:
 
 
 def _self_test() -> str:
-    from resumebench.analysis.outcomes import Outcome, judge
+    from resumebench.analysis.outcomes import Outcome
+    from resumebench.analysis.rules.table import judge
     from resumebench.hosts.transports.local import LocalHost
     from resumebench.orchestrator.kinds.race import RaceCell, race
     from resumebench.orchestrator.lab.lab import open_passing_lab

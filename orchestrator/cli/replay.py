@@ -71,7 +71,7 @@ def replay(
 
 
 def _replay_case(path: Path, tries: int, fleet: "Sequence[Listed]", dsn: str | None) -> None:
-    from resumebench.analysis.kinds.chaos.checker import judge_all
+    from resumebench.analysis.rules.table import judge
     from resumebench.orchestrator.cli.printing import say
     from resumebench.orchestrator.kinds.chaos.case import check_steps, read_case
     from resumebench.orchestrator.kinds.chaos.cell import SearchKeys
@@ -100,7 +100,7 @@ def _replay_case(path: Path, tries: int, fleet: "Sequence[Listed]", dsn: str | N
                 raise InstrumentError(again.history.void)
             if not rep:
                 _show("Replayed", cell.kind, again.history)
-            alike += judge_all(again.history, cell.judge_run).outcome == case.outcome
+            alike += judge(again.history).outcome == case.outcome
     say(f"The file's outcome, {case.outcome}, came about in {alike} of {tries}.", "bold")
 
 
@@ -123,14 +123,14 @@ def _find(run: "Run", wanted: str) -> "TrialHistory":
 def _show(heading: str, kind: str, trial: "TrialHistory") -> str:
     """Prints the trial, and returns its outcome."""
     from resumebench.analysis.drawing.section import Table
-    from resumebench.analysis.kinds.table import reading_of
+    from resumebench.analysis.kinds.table import summary_type
     from resumebench.analysis.report.timeline import timeline_of
     from resumebench.orchestrator.cli.printing import print_table, say
 
     if trial.unsupported:
         say(f"{heading} {trial.id}, unsupported: {trial.unsupported}", "bold")
         return "unsupported"
-    reading = reading_of(kind)
+    reading = summary_type(kind)
     found, timeline = reading.judge(trial), timeline_of(reading.as_shown(trial), _MOST_EVENTS)
     say(f"{heading} {trial.id}, {found.outcome}: {found.evidence}", "bold")
     rows = [

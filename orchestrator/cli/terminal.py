@@ -12,10 +12,10 @@ from rich.progress import BarColumn, Progress, TextColumn
 from resumebench.analysis.drawing.section import Entry, Table
 from resumebench.analysis.history import group_by
 from resumebench.analysis.kinds.table import terminal_tables_of
-from resumebench.analysis.labels import abridged, counted, outcomes_label
+from resumebench.analysis.labels import counted, outcomes_label
 from resumebench.analysis.outcomes import Verdict
-from resumebench.analysis.reading import Row, Summary, grouped, with_verdict
 from resumebench.analysis.report.hosts_figures import what_they_were
+from resumebench.analysis.results import Row, Summary, abridged, grouped, with_verdict
 from resumebench.orchestrator.cli.printing import print_table, say
 from resumebench.orchestrator.run.runner import Watcher
 
@@ -89,7 +89,7 @@ def show_summary(summary: Summary[Row], folder: Path) -> None:
         table = _gates_side_by_side(summary) or _cell_by_cell(summary)
         print_table(table, key_columns=sum(header in summary.axes for header in table.headers))
     say(f"\n{summary.conclusion}\n", "bold")
-    for line in summary.reading.afterword(summary, folder):
+    for line in summary.afterword(folder):
         say(line)
     if len(hosts := summary.run.manifest.hosts) > 1:
         say(what_they_were(hosts))
@@ -105,7 +105,7 @@ def show_summary(summary: Summary[Row], folder: Path) -> None:
 
 
 def _cell_by_cell(summary: Summary[Row]) -> Table:
-    columns, cells = summary.reading.columns, summary.cells
+    columns, cells = summary.columns, summary.cells
     keys = summary.axes or ["subject", "gate"]
     rows: list[list[Entry | str]] = [
         [

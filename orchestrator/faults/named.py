@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from resumebench.analysis.kinds.fault.judge import CONTROL
+from resumebench.analysis.kinds.fault import CONTROL
 from resumebench.hosts.backends import BACKENDS
 from resumebench.orchestrator.faults import stores
 from resumebench.orchestrator.faults.clocks import JumpHostClock, JumpStoreClock

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, ValidationInfo
 
-from resumebench.analysis.kinds.fault.judge import CONTROL
+from resumebench.analysis.kinds.fault import CONTROL
 from resumebench.orchestrator.faults.deploys import SAME, Deploy, other_release
 from resumebench.orchestrator.faults.driver import follow
 from resumebench.orchestrator.faults.named import (

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from resumebench.analysis.history import Role
-from resumebench.analysis.kinds.kill.judge import CONTROL, RANDOM, TIMED
+from resumebench.analysis.kinds.kill import CONTROL, RANDOM, TIMED
 from resumebench.errors import BadInput, HostLost, InstrumentError
 from resumebench.orchestrator.faults.driver import follow
 from resumebench.orchestrator.faults.schedule import Recover, RunTo, Schedule, Send, Strike

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from resumebench.analysis.kinds.check import exports
-from resumebench.analysis.kinds.check.findings import as_text
-from resumebench.analysis.kinds.check.results import CheckSummary, Finding
+from resumebench.analysis.kinds.check.findings import Finding, as_text
+from resumebench.analysis.kinds.check.results import CheckSummary
 from resumebench.analysis.outputs import replace_file
 from resumebench.errors import BadInput
 from resumebench.hosts.fleet import read_hosts

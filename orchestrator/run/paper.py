@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from resumebench import scenarios
 from resumebench.analysis.kinds.race.results import RaceSummary
+from resumebench.analysis.paper.claims.models import COMPANIONS, CONTRACT, ModelCheck
+from resumebench.analysis.paper.claims.races import LENGTHENED, published_window_ms, window_ms
 from resumebench.analysis.paper.folder import Index
-from resumebench.analysis.paper.rules.models import COMPANIONS, CONTRACT, ModelCheck
-from resumebench.analysis.paper.rules.races import LENGTHENED, published_window_ms, window_ms
 from resumebench.analysis.run import PUBLISHED, read_published, read_run
 from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput, InstrumentError

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from resumebench.analysis.history import TrialHistory
-from resumebench.analysis.kinds.table import reading_of
+from resumebench.analysis.kinds.table import summary_type
 from resumebench.analysis.outcomes import Outcome
 from resumebench.analysis.outputs import write_summary
-from resumebench.analysis.reading import Row, Summary
+from resumebench.analysis.results import Row, Summary
 from resumebench.analysis.run import Manifest, read_history, read_run
 from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput, HostLost
@@ -193,7 +193,7 @@ def _run_all(
 ) -> list[str]:
     protocol = kind_named(scenario.kind).protocol
     history = read_history(folder.path)
-    judge = reading_of(scenario.kind).judge
+    judge = summary_type(scenario.kind).judge
     done = {(t.cell, t.rep) for t in history if t.unsupported or judge(t).outcome != Outcome.VOID}
     given_up = {*folder.manifest.unsupported, *folder.manifest.failed}
     given_up |= {trial.cell for trial in history if trial.unsupported}

@@ -4,8 +4,9 @@ import random
 
 from resumebench.analysis.history import Call, Due, Emission, State, TrialHistory
 from resumebench.analysis.kinds.chaos import reach
+from resumebench.analysis.kinds.chaos.failures import as_shown
 from resumebench.analysis.kinds.chaos.history_figure import history_figure
-from resumebench.analysis.kinds.chaos.shown import as_shown
+from resumebench.analysis.kinds.chaos.records import Search
 
 FAULTS, POINTS = ("kill", "freeze", "<b>stall"), ("before pay", "after pay", "never hit")
 
@@ -46,7 +47,7 @@ def test_what_was_reached_is_told_from_what_was_missed_or_never_drawn():
     trial = long_search(30, repeated=None)
     missed = {**trial.measures["taken"][0], "name": "cancel", "missed": "it had ended"}
     trial.measures["taken"].append(missed)
-    at_points = reach.at_points([trial])
-    assert (at_points.rows, at_points.reached) == (list(POINTS), 6)
-    assert dict(at_points.counts)["before pay", "cancel"] == 0
-    assert reach.in_one_run([trial]).counts.total() == 30
+    at_points = reach.at_points([Search.of(trial)])
+    assert (list(at_points.index), reach.share(at_points)) == (list(POINTS), "6 of 12")
+    assert list(at_points["cancel"]) == [0, None, None]
+    assert reach.in_one_run([Search.of(trial)]).sum(axis=None) == 30

@@ -12,13 +12,15 @@ from hypothesis import strategies as st
 from playwright.sync_api import expect, sync_playwright
 
 from resumebench.analysis.history import Call, Emission, State, TrialHistory
-from resumebench.analysis.kinds.check import exports, shown
-from resumebench.analysis.kinds.check.calls import Site
-from resumebench.analysis.kinds.check.checker import as_told, judge
-from resumebench.analysis.kinds.check.checker import tested as was_tested
+from resumebench.analysis.kinds.check import exports
 from resumebench.analysis.kinds.check.comparison import with_earlier_check
+from resumebench.analysis.kinds.check.results import CheckSummary
+from resumebench.analysis.measures import Site
 from resumebench.analysis.report.pages import write_report
+from resumebench.analysis.rules import shown
+from resumebench.analysis.rules.table import judge
 from resumebench.analysis.run import Run, read_run
+from resumebench.analysis.sites import as_told
 from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput
 from resumebench.orchestrator.kinds.check.consent import no_for
@@ -46,7 +48,7 @@ def asked(number, question):
 def reached(before, after, *arguments):
     calls, emissions = [asked(0, before), asked(1, after)], [paid("r", *arguments)]
     trial = TrialHistory(cell=0, rep=0, runs=["r"], calls=calls, emissions=emissions)
-    return [bool(change.reached) for change in shown.changes(trial)]
+    return [bool(later) for _, _, later in shown.changes(trial, "r")]
 
 
 @given(CENTS, CENTS, st.sampled_from(["Pay {0}", "Pay\n{0}", "${1:,.2f}?", "{1} EUR"]))
@@ -71,7 +73,7 @@ def test_a_call_after_a_no_is_known_by_its_steady_arguments(approved, sent, keys
     walks = [{"run": run, "part": part, "said": []} for run, (part, _) in parts.items()]
     emissions = [paid(run, parts[run][1], key) for run, key in zip(parts, keys, strict=True)]
     measures = {"probe": "consent: no to all", "walks": walks, "always": [], "derived": False}
-    trial = TrialHistory(cell=0, rep=0, emissions=emissions, measures=measures)
+    trial = TrialHistory(cell=0, rep=0, runs=list(parts), emissions=emissions, measures=measures)
     assert judge(trial).outcome == ("wrong_answer" if sent == approved else "once")
 
 
@@ -85,7 +87,7 @@ def test_fires_sets_the_total_and_leaves_other_effects(counts, due):
 
 def test_a_control_that_misses_what_the_other_probes_left_to_it_is_no_pass():
     measures = {"probe": "control", "doubt": "", "silent": [], "faulty": [["pay", "node"]]}
-    assert not was_tested(TrialHistory(cell=0, rep=0, measures=measures))
+    assert not CheckSummary.tested(TrialHistory(cell=0, rep=0, measures=measures))
 
 
 @pytest.mark.parametrize(
@@ -138,8 +140,9 @@ def sound_behind_the_gate(run, probes, **changes):
     scenario = {"probe": probes}
     manifest = run.manifest.model_copy(update={"cells": cells, "scenario": scenario, **changes})
     summary = summarize(Run(manifest, ()))
-    held = [replace(cell, verdict="held") for cell in summary.cells]
-    return replace(summary, cells=held)
+    for cell in summary.cells:
+        cell.verdict = "held"
+    return summary
 
 
 def test_a_comparison_calls_fixed_only_what_was_tried_again(earlier, tmp_path):

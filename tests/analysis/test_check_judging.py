@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 
 from resumebench.analysis.history import Call, Emission, State, TrialHistory
 from resumebench.analysis.kinds.check import exports
-from resumebench.analysis.kinds.check.calls import Site
-from resumebench.analysis.kinds.check.checker import calls_per_site, dues_of, judge
-from resumebench.analysis.kinds.check.findings import ARM
+from resumebench.analysis.kinds.check.rows import ARM
+from resumebench.analysis.measures import Site
+from resumebench.analysis.rules.table import judge
 from resumebench.analysis.run import Manifest, Run
+from resumebench.analysis.sites import calls_per_site, dues_of
 from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput
 from resumebench.orchestrator.plan.check_options import Options, scenario_of, with_kept

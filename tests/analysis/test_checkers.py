@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from resumebench.analysis.history import Call, Due, Emission, State, TrialHistory
-from resumebench.analysis.kinds.race.judge import overlapped
-from resumebench.analysis.outcomes import Outcome, judge
+from resumebench.analysis.kinds.race.results import overlapped
+from resumebench.analysis.outcomes import Outcome
 from resumebench.analysis.outputs import csv_text
+from resumebench.analysis.rules.table import judge
 from resumebench.analysis.run import Manifest, Run
 from resumebench.analysis.stats.intervals import bounded_mean_interval, fit_line, rate_interval
 from resumebench.analysis.stats.window_model import Arrival, edge_ms, expected_emissions

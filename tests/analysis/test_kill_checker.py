@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from resumebench.analysis.history import Call, Due, Emission, Fault, Mark, State, TrialHistory
-from resumebench.analysis.kinds import crashes
-from resumebench.analysis.kinds.kill import judge as kill
+from resumebench.analysis.kinds import crashes, kill
+from resumebench.analysis.rules.table import judge
 from resumebench.hosts.remote.faults.link import CommitWatch
 from resumebench.orchestrator.workflow.cuts import ORDERS, learn
 
@@ -41,7 +41,7 @@ def history(*steps, fired=("pay",), **more):
 
 
 def outcome(*steps, **more):
-    return crashes.judge(history(*steps, **more)).outcome
+    return judge(history(*steps, **more)).outcome
 
 
 FINISHING = [("resume", FINISHED), ("inspect", FINISHED)]
@@ -76,7 +76,7 @@ def test_a_repeat_of_finished_work_is_told_from_one_in_flight():
     witness = ("inspect", State(status="running", done=("s1",)), "witness")
     trial = history(witness, *FINISHING, fired=("s1", "s1", "pay", "pay"))
     assert crashes.repeats(trial) == (["s1"], ["pay"])
-    assert "s1 was durably complete, pay was in flight" in crashes.judge(trial).evidence
+    assert "s1 was durably complete, pay was in flight" in judge(trial).evidence
 
 
 def test_a_timed_kill_landed_after_the_last_thing_its_victim_did():

@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from resumebench.analysis.kinds.check.probes import Family, Probe
 from resumebench.analysis.points import Point
+from resumebench.analysis.probes import Family, Probe
 
 
 def test_a_point_is_taken_apart():

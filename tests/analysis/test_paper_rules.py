@@ -8,9 +8,9 @@ import pytest
 
 from resumebench.analysis.history import Call, Due, Emission, Mark, State, TrialHistory
 from resumebench.analysis.kinds.conformance.probes import PROBES
-from resumebench.analysis.paper.claims import assess, claims, explanations
-from resumebench.analysis.paper.rules import verdicts
-from resumebench.analysis.paper.rules.models import ModelCheck
+from resumebench.analysis.paper.assessment import assess, claims, explanations
+from resumebench.analysis.paper.claims import verdicts
+from resumebench.analysis.paper.claims.models import ModelCheck
 from resumebench.analysis.run import Manifest, Run, read_published
 from resumebench.analysis.summary import summarize
 
@@ -52,7 +52,7 @@ def forks(used, status="ok"):
     ],
 )
 def test_a_probes_rule(probe, history, outcome):
-    assert PROBES[probe].rule(history).outcome == outcome
+    assert PROBES[probe].judge(history)[0].outcome == outcome
 
 
 def test_forks_that_are_turned_away_show_nothing():

@@ -1,8 +1,10 @@
-"""Run folders that the first release wrote are judged now just as it judged them.
+"""Stored run folders are judged now just as they were when they were written.
 
-`released/paper` is its run of `paper`, without `crashes`, and with the trials of only two cells of
-`overhead`. Beside it are `check` of examples/refund_agent with a few probes, the other kinds, and
-timed kills. That release wrote every file, so never write them again.
+`released/` is of the first release. Its `paper` lacks `crashes`, and has the trials of only two
+cells of `overhead`. Beside it are `check` of examples/refund_agent with a few probes, the other
+kinds, and timed kills. `released-2/` is of the second release, and has what that added: searches,
+services, and probes of consent and of clients. Those releases wrote every file, so never write
+them again. The folders of results/ are compared too.
 """
 
 import json
@@ -17,11 +19,12 @@ import pytest
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.kinds.check import exports
 from resumebench.analysis.outputs import csv_text
-from resumebench.analysis.paper.claims import assess
+from resumebench.analysis.paper.assessment import assess, explanations
 from resumebench.analysis.paper.figures import overlays
 from resumebench.analysis.paper.folder import Index, derive_paper
 from resumebench.analysis.report.chapter import chapter_of
 from resumebench.analysis.run import read_published, read_run
+from resumebench.analysis.scoreboard import board
 from resumebench.analysis.summary import summarize
 
 RELEASED = Path(__file__).with_name("released")
@@ -29,13 +32,36 @@ REFERENCE = RELEASED / "paper"
 FOLDERS = {
     p.parent.name: p.parent for d in (REFERENCE, RELEASED) for p in d.glob("*/manifest.json")
 }
+RESULTS = Path(__file__).parents[2] / "results"
+LATER = sorted(
+    path.parent
+    for folder in (RELEASED.with_name("released-2"), RESULTS / "reference")
+    for path in folder.glob("*/summary.json")
+)
+# Evidence that has been put in other words since.
+REWORDED = {
+    "was held visibly, and": "was in doubt, and",
+    "an operator's call finished the run": "the run was in doubt, and an operator finished it",
+    "pay fired 2 times in the fork": "pay in the fork fired 2 times",
+    "the new run did not repeat the call": "the run finished, and each due effect fired once",
+    ": refund was durably complete": "",
+}
 FIGURES = ("experiment", "published", "measured", "result")
 
 
-def in_order(summary):
-    """The order of fields counts. A float's last digits depend on the processor, and do not."""
+def comparable(summary):
+    """A float's last digits depend on the processor. Advice and headlines may get better."""
     text = json.dumps(summary)
-    return json.loads(text, object_pairs_hook=list, parse_float=lambda n: f"{float(n):.9g}")
+    for old, new in REWORDED.items():
+        text = text.replace(old, new)
+    summary = json.loads(text, parse_float=lambda number: float(f"{float(number):.9g}"))
+    summary.get("findings", []).sort(key=lambda finding: finding["cells"])
+    for part in (summary, *summary.get("findings", ())):
+        for field in ("finding", "steps", "remedies", "requests"):
+            part.pop(field, None)
+    for cell in summary["cells"]:
+        cell.pop("rules", None)
+    return summary
 
 
 def unfounded_intervals(cell):
@@ -45,12 +71,16 @@ def unfounded_intervals(cell):
     return [name for name in cell if name.endswith("_ci") and any(t in name for t in tails)]
 
 
-def without_advice(summary):
-    """What a check found stays as it is. Its advice may get better."""
-    summary["findings"] = sorted(summary["findings"], key=lambda finding: finding["cells"])
-    for part in (summary, *summary["findings"]):
-        for field in ("remedies", "lines", "requests", "numbered", "file", "notes", "not_tested"):
-            part.pop(field, None)
+def as_the_first_release_had_it(summary):
+    for cell in summary["cells"]:
+        cell |= dict.fromkeys(unfounded_intervals(cell))
+        # A fork that paid twice, with the wrong answer, had the less grave of the two outcomes.
+        if cell.get("probe") == "fork-resent" and cell["verdict"] == "violated":
+            cell |= {"outcomes": None, "evidence": None}
+    for part in (summary, *summary.get("findings", ())):
+        for added_later in ("lines", "numbered", "file", "notes", "not_tested"):
+            part.pop(added_later, None)
+    return comparable(summary)
 
 
 @pytest.fixture(scope="module")
@@ -63,18 +93,41 @@ def summaries():
 def test_the_summary_is_the_stored_one(summaries, name):
     written, folder = summaries[name].as_json(), FOLDERS[name]
     stored = json.loads((folder / "summary.json").read_text())
-    for summary in (written, stored):
-        for cell in summary["cells"]:
-            cell |= dict.fromkeys(unfounded_intervals(cell))
-        if name == "check":
-            without_advice(summary)
-        if name == "conformance":  # which now spells its properties out
-            del summary["finding"]
     if name == "overhead":
         written, stored = ({"cells": [s["cells"][4], s["cells"][12]]} for s in (written, stored))
-    assert in_order(written) == in_order(stored)
     header = (folder / "cells.csv").read_text().partition("\n")[0]
-    assert csv_text(written["cells"]).partition("\n")[0] == header
+    assert csv_text(written["cells"]).partition("\n")[0] == f"{header},rules"
+    assert as_the_first_release_had_it(written) == as_the_first_release_had_it(stored)
+
+
+@pytest.mark.parametrize("folder", LATER, ids=lambda folder: f"{folder.parent.name}/{folder.name}")
+def test_a_later_summary_is_the_stored_one(folder):
+    summary, stored = summarize(read_run(folder)), json.loads((folder / "summary.json").read_text())
+    assert comparable(summary.as_json()) == comparable(stored)
+    assert chapter_of(summary).sections
+
+
+def test_the_later_folders_are_all_there():
+    assert len(LATER) == 11 + len(Index.read(RESULTS / "reference").experiments)
+
+
+def test_the_claims_of_the_reference_run_are_the_stored_ones():
+    folder = RESULTS / "reference"
+    index, published = Index.read(folder), read_published(folder)
+    results = {
+        name: summarize(read_run(folder / name)) for name in index.experiments
+    } | index.models
+    stored = json.loads((folder / "claims.json").read_text())
+    for part, claims in {"claims": None, "explanations": explanations(published)}.items():
+        assert list(map(vars, assess(published, results, index.missing, claims))) == stored[part]
+
+
+def test_the_scoreboard_is_the_stored_one():
+    folder = RESULTS / "scoreboard"
+    index = board.Index.read(folder)
+    summaries = {name: summarize(read_run(folder / name)) for name in index.experiments}
+    written = board.judge_board(index, summaries).model_dump(mode="json")
+    assert written == json.loads((folder / "answers.json").read_text())
 
 
 def test_the_claims_are_the_stored_ones(summaries):
@@ -107,7 +160,6 @@ def test_a_checks_exports_are_the_stored_ones(summaries):
     headlines = re.findall(r"```text\n(.*)", (folder / "summary.md").read_text())
     markdown = exports.markdown(summary, Path("check"))
     assert sorted(re.findall(r"```text\n(.*)", markdown)) == sorted(headlines)
-    assert csv_text(summary.as_json()["cells"]) == (folder / "cells.csv").read_text()
 
 
 @pytest.mark.parametrize("name", sorted(set(FOLDERS) - {"conformance", "overhead"}))

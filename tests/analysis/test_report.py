@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from resumebench.analysis.labels import abridged
 from resumebench.analysis.report.pages import write_report
+from resumebench.analysis.results import abridged
 from resumebench.analysis.run import Run
 from resumebench.analysis.summary import summarize
 from resumebench.orchestrator.cli.terminal import show_summary

@@ -2,8 +2,8 @@
 
 import pytest
 
-from resumebench.analysis.kinds import crashes
-from resumebench.analysis.kinds.table import reading_of
+from resumebench.analysis.kinds.table import summary_type
+from resumebench.analysis.rules.table import judge
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.faults.driver import follow
 from resumebench.orchestrator.faults.schedule import Recover, StopAt, Strike
@@ -67,7 +67,7 @@ def test_racing_approvals_pay_twice_but_for_the_gate(lab, subject):
             lab, second_answer_at(point), subject=subject, gate=gate, workflow="approval"
         )
         assert (gate, payments(history)) == (gate, paid)
-    assert crashes.judge(history).outcome == "once"
+    assert judge(history).outcome == "once"
 
 
 @pytest.mark.parametrize("subject", AGENTS)
@@ -79,7 +79,7 @@ def test_a_kill_after_paying_pays_twice_but_for_the_gate(lab, subject):
     ):
         keys = {"subject": subject, "gate": gate, "sink": sink, "workflow": "approval"}
         history = trial(lab, kill_after_paying, **keys)
-        assert (payments(history), crashes.judge(history).outcome) == (paid, outcome)
+        assert (payments(history), judge(history).outcome) == (paid, outcome)
 
 
 @pytest.mark.parametrize("subject", AGENTS)
@@ -88,14 +88,14 @@ def test_a_late_duplicate_leaves_the_next_question_to_its_rejection(lab, subject
     history = trial(lab, kind_named("conformance").protocol, "conformance", **keys)
     fired = [(emission.step, emission.answer) for emission in history.emissions]
     assert fired == [("s1", None), ("pay", True), ("ship", False)]
-    assert reading_of("conformance").tested(history)
-    assert reading_of("conformance").judge(history).outcome == "once"
+    assert summary_type("conformance").tested(history)
+    assert summary_type("conformance").judge(history).outcome == "once"
 
 
 def test_agno_goes_behind_the_gate_on_postgres_too(lab, postgres):
     keys = {"subject": "agno", "backend": "postgres", "gate": "resumegate", "workflow": "approval"}
     history = trial(lab, kill_after_paying, **keys)
-    assert (payments(history), crashes.judge(history).outcome) == ([True], "in_doubt")
+    assert (payments(history), judge(history).outcome) == ([True], "in_doubt")
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from resumebench.analysis.kinds.table import reading_of
-from resumebench.analysis.outcomes import judge
+from resumebench.analysis.kinds.table import summary_type
+from resumebench.analysis.rules.table import judge
 from resumebench.hosts.backends.temporal import find_program
 from resumebench.hosts.remote.install.provision import cache_folder
 from resumebench.hosts.transports.local import LocalHost
@@ -100,8 +100,8 @@ def trial(lab):
 
 def outcome(kind, history):
     assert not history.unsupported
-    found = reading_of(kind).judge(history).outcome
-    assert found != "once" or reading_of(kind).tested(history), "it passed without being tested"
+    found = summary_type(kind).judge(history).outcome
+    assert found != "once" or summary_type(kind).tested(history), "it passed without being tested"
     return found
 
 

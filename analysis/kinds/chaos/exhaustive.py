@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from resumebench.analysis.history import Record, TrialHistory
+from resumebench.analysis.history import Record
 from resumebench.analysis.labels import counted
 from resumebench.analysis.points import Point
 
@@ -11,7 +11,7 @@ from resumebench.analysis.points import Point
 SEND = "(send)"
 KILL = "(kill)"
 FREEZE = "(freeze)"  # for longer than a lease, and until its next step
-RUN_ON = "(run on)"  # nobody can do more than poll, so nobody is held any more
+RUN_ON = "(run on)"  # nobody can do more than poll, so nobody is paused any more
 
 
 class Searched(Record):
@@ -20,7 +20,7 @@ class Searched(Record):
     interleavings: int
     questions: int = 1
     faults: tuple[str, ...] = ()  # of which an order had at most one
-    points: tuple[str, ...] = ()  # at which a racer was held
+    points: tuple[str, ...] = ()  # at which a racer was paused
     pairs: tuple[tuple[str, str, int], ...] = ()  # a fault, a point, and in how many orders
     short: str = ""  # why orders are left that nothing is known of
     failed: str = ""  # how, in the search
@@ -31,8 +31,8 @@ class Searched(Record):
     def bound(self) -> str:
         where = "the question" if self.questions == 1 else f"each of {self.questions} questions"
         faults = f"at most one {' or '.join(self.faults)}" if self.faults else "no fault"
-        held = f"held at {counted(len(self.points), 'point')}"
-        return f"two racers at {where}, {held}, with {faults}"
+        paused = f"paused at {counted(len(self.points), 'point')}"
+        return f"two racers at {where}, {paused}, with {faults}"
 
     def doubt(self) -> str:
         """Why a trial that did not fail is no pass."""
@@ -49,10 +49,6 @@ class Searched(Record):
         return told
 
 
-def searched_in(trial: TrialHistory) -> Searched | None:
-    return Searched.model_validate(found) if (found := trial.measures.get("searched")) else None
-
-
 def _turns(order: Sequence[tuple[int, str]]) -> Iterator[str]:
     done = 0
     for (racer, alone), turn in itertools.groupby(order, lambda move: (move[0], _alone(move[1]))):
@@ -65,9 +61,9 @@ def _turns(order: Sequence[tuple[int, str]]) -> Iterator[str]:
         names = [name for step in steps if (name := _name(step))]
         deeds = ["is sent the answer"] * (SEND in steps)
         deeds += [f"passes {', '.join(names)}"] if names else []
-        held = next((step for step in later if not _alone(step)), "")
+        at = next((step for step in later if not _alone(step)), "")
         if later:
-            deeds.append(f'is held at "{held}"' if held else "is held")
+            deeds.append(f'is paused at "{at}"' if at else "is paused")
         else:
             deeds.append("replies")
         listed = f"{', '.join(deeds[:-1])}, and {deeds[-1]}" if deeds[1:] else deeds[0]

@@ -12,10 +12,11 @@ from resumebench.analysis.drawing.figure_style import (
 )
 from resumebench.analysis.drawing.panels import new_figure
 from resumebench.analysis.history import TrialHistory, group_by
-from resumebench.analysis.kinds.chaos import checker
-from resumebench.analysis.kinds.chaos.records import Taken, taken_in
-from resumebench.analysis.labels import counted
-from resumebench.analysis.outcomes import VIOLATIONS, Judgement
+from resumebench.analysis.labels import counted, spaced
+from resumebench.analysis.measures import Disturbances, Taken
+from resumebench.analysis.outcomes import VIOLATIONS
+from resumebench.analysis.rules.rule import Judgement
+from resumebench.analysis.rules.table import by_run, judgements
 
 # These bound the figure's size, however long the search was.
 MOST_RUNS_PER_OUTCOME = 500
@@ -39,7 +40,7 @@ class Band(NamedTuple):
 
 
 def history_figure(trial: TrialHistory) -> Any:
-    runs, landed = list(_runs(trial)), [taken for taken in taken_in(trial) if not taken.missed]
+    runs, landed = list(_runs(trial)), Disturbances.of(trial).landed
     zero_s = min((run.from_s for run in runs), default=0)
     span_s = max([0.001, *(run.until_s - zero_s for run in runs)])
     lanes = dict(sorted(group_by(landed, lambda taken: taken.name).items()))
@@ -50,7 +51,7 @@ def history_figure(trial: TrialHistory) -> Any:
     own = group_by(landed, lambda taken: taken.run)
     for outcome, alike in group_by(runs, lambda run: run.found.outcome).items():
         shown = alike[:: -(-len(alike) // MOST_RUNS_PER_OUTCOME)]
-        name, failed = f"{outcome.replace('_', ' ')} ({len(alike):,})", outcome in VIOLATIONS
+        name, failed = f"{spaced(outcome)} ({len(alike):,})", outcome in VIOLATIONS
         figure.add_scatter(
             **_segments((r.from_s - zero_s, r.until_s - zero_s, r.number) for r in shown),
             line={"color": OUTCOME_COLOURS[outcome], "width": 2 if failed else 1.2},
@@ -110,10 +111,11 @@ def bands(faults: Iterable[Taken], least_s: float) -> list[Band]:
 
 def _runs(trial: TrialHistory) -> Iterator[_Run]:
     """A run ends with its last request. The look that all runs get at the end is left out."""
-    for number, run in enumerate(checker.by_run(trial), 1):
-        if calls := [call for call in run.calls if call.method != "inspect"] or run.calls:
-            from_ns, until_ns = calls[0].began_ns, max(call.ended_ns for call in calls)
-            yield _Run(number, run.runs[0], from_ns / 1e9, until_ns / 1e9, checker.judge_run(run))
+    calls, found = group_by(trial.calls, lambda call: call.run), by_run(judgements(trial))
+    for number, run in enumerate(trial.runs, 1):
+        if own := [c for c in calls.get(run, ()) if c.method != "inspect"] or calls.get(run):
+            until_ns = max(call.ended_ns for call in own)
+            yield _Run(number, run, own[0].began_ns / 1e9, until_ns / 1e9, found[run])
 
 
 def _segments(spans: Iterable[tuple[float, float, int]]) -> dict[str, Any]:

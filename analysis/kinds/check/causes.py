@@ -1,16 +1,68 @@
-"""Why a trial of a check went wrong: each breach, with its call and its question."""
+"""Why a trial of a check went wrong: the cause of each thing that the rules found in it."""
 
+import functools
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from resumebench.analysis.history import Emission, TrialHistory
-from resumebench.analysis.kinds.check import checker, shown
-from resumebench.analysis.kinds.check.calls import Put, Site, made, questions_put, site_of
-from resumebench.analysis.kinds.check.consent import walks_of
-from resumebench.analysis.kinds.check.probes import AS_SHOWN, Family
-from resumebench.analysis.kinds.check.remedies import Cause
+from resumebench.analysis import sites
+from resumebench.analysis.history import Emission, TrialHistory, group_by
+from resumebench.analysis.measures import Check, Disturbances, Site
 from resumebench.analysis.outcomes import VIOLATIONS, Outcome
+from resumebench.analysis.probes import Family
+from resumebench.analysis.rules import answers, consent, effects, endings, shown
+from resumebench.analysis.rules.rule import Judgement, Rule
+from resumebench.analysis.sites import Put, made, per_site, questions_put, site_of
+
+
+@dataclass(frozen=True)
+class Cause:
+    name: str  # of the finding. A repeat is named after what brought it about.
+    what: str
+    when: str = ""
+    remedy: str = ""  # if `remedies.py` has none that fits the code
+    rank: int = field(default_factory=itertools.count().__next__)  # the gravest are made first
+
+
+_TOO_OFTEN = "{effect} fires {times} instead of {due}"
+_PLAINLY = "replayed", _TOO_OFTEN, " in a plain run, with no race and no crash"
+_ASKED = "{effect} gets what the question did not show: on resume, "
+BEFORE_ANSWER = Cause("unapproved", "{effect} fires before anyone has answered")
+AFTER_NO = Cause("unapproved", "{effect} fires after a no, just as it does after a yes")
+CHANGED = Cause("changed", _ASKED + "the node asks something else and takes the answer")
+OTHER_QUESTION = Cause("misanswered", _ASKED + "another interrupt() takes the answer")
+ABOVE_QUESTION = Cause(*_PLAINLY)
+LATER_QUESTION = Cause(*_PLAINLY)  # the node asks again below the call, or in a later turn
+SIBLING_ASKS = Cause(*_PLAINLY)
+NOTHING_STORED = Cause(*_PLAINLY)  # the node writes nothing, and a parallel one asks
+RUNS_AGAIN = Cause(*_PLAINLY)  # for none of those reasons
+SURPLUS = Cause(*_PLAINLY)  # more than --fires allows
+RETRIED = Cause("crashed", _TOO_OFTEN, " when its reply is lost, because it is retried")
+RACED = Cause("raced", _TOO_OFTEN, " when answers race")
+RACING_NO = Cause("unapproved", "{effect} fires although a racing no is acknowledged")
+RESENT = Cause("resent", _TOO_OFTEN, " when a request is sent again")
+CRASHED = Cause("crashed", _TOO_OFTEN, " after a crash or a fault")
+NEW_INPUT = Cause("resent", _TOO_OFTEN, " when new input comes before it has returned")
+CHECKPOINT = Cause("resent", _TOO_OFTEN, " when a request names a checkpoint")
+OTHER_REQUEST = Cause(
+    "misanswered", "the question{where} is answered by a request that was not meant for it"
+)
+TURNED = Cause("misanswered", "{evidence}")  # by such a request, to other calls than are due
+LOST = Cause("lost", "{effect} fires {fired} of {count} times, yet the run finishes")
+STRANDED = Cause("stranded", "{evidence}")
+
+_CAUSES: dict[object, Cause] = {
+    shown.question_changed: CHANGED,
+    shown.other_question_took_it: OTHER_QUESTION,
+    consent.fired_despite_a_no: RACING_NO,
+    answers.repeat_moved_on: OTHER_REQUEST,
+    answers.question_passed: OTHER_REQUEST,
+    effects.not_called_for: TURNED,
+    endings.unfinished: STRANDED,
+}
+_BY_FAMILY = {Family.CONTROL: RUNS_AGAIN, Family.RACE: RACED, Family.DUPLICATE: RESENT}
 
 
 class Breach(NamedTuple):
@@ -20,80 +72,95 @@ class Breach(NamedTuple):
     question: Put | None = None
 
 
-def breaches(trial: TrialHistory, control: TrialHistory | None) -> Iterator[Breach]:
-    if checker.judge(trial).outcome not in VIOLATIONS:
-        return
-    if (probe := checker.probe_of(trial)) == AS_SHOWN:
-        for before, now, reached in shown.changes(trial):
-            cause = Cause.CHANGED if before.source == now.source else Cause.OTHER_QUESTION
-            yield from (Breach(cause, site_of(e), e, before) for e in reached)
-    elif probe.family == Family.CONSENT:
-        yield from (_unapproved(trial, e) for e in checker.unapproved(trial))
-    else:
-        yield from _miscounts(trial, control)
+@functools.cache
+def _cause_of(rule: Rule) -> Cause:
+    """A rule of which nothing more is known here is reported in its own words."""
+    return _CAUSES.get(rule.find) or Cause(rule.name, "{evidence}", remedy=rule.remedy)
 
 
-def _unapproved(trial: TrialHistory, emission: Emission) -> Breach:
-    puts = list(questions_put(trial, emission.run))
-    answered = [put for call, put in puts if put.answered and call.id <= (emission.call or 0)]
-    if not trial.measures.get("walks"):
-        cause = Cause.RACING_NO
-    elif any(call.id == emission.call and call.method == "start" for call in trial.calls):
-        cause = Cause.BEFORE_ANSWER
-    else:
-        cause = Cause.AFTER_NO
-    noes = {said.call for walk in walks_of(trial, "no") for said in walk.said if said.no}
-    rejected = [put for call, put in puts if call.id in noes and put in answered]
-    question = next(reversed(rejected or answered), puts[0][1] if puts else None)
-    return Breach(cause, site_of(emission), emission, question)
+@dataclass(frozen=True)
+class Probed:
+    """A trial of a check, beside the control of its arm."""
 
+    family: Family
+    trial: TrialHistory
+    control: TrialHistory | None
 
-def _miscounts(trial: TrialHistory, control: TrialHistory | None) -> Iterator[Breach]:
-    outcome, counted = checker.judge(trial).outcome, checker.what_counts(trial)
-    family, due = checker.probe_of(trial).family, checker.due_per_site(counted)
-    applied, repeated = checker.applied_per_site(counted), checker.repeated_sites(counted)
-    plainly = checker.applied_per_site(control) if control else Counter[Site]()
-    if family == Family.CONTROL:
-        repeated += [s for s in applied if not due[s] and s.step in trial.measures.get("fires", ())]
-    for site in dict.fromkeys(repeated):
-        # Whatever a plain run repeats, every probe repeats too, and one remedy serves for all.
-        if control and plainly[site] > checker.due_per_site(control)[site]:
-            yield _in_a_plain_run(control, site)
-        else:
-            calls = _calls_at(counted, site)
-            yield Breach(_under_a_probe(trial, calls, due[site]), site, _most_repeated(calls))
-    if (node := checker.misapplied_repeat(trial)) is not None:
-        yield Breach(Cause.OTHER_REQUEST, Site("", node))
-    elif outcome == Outcome.WRONG_ANSWER:
-        strange = [site for site in applied if not due[site] and site not in repeated]
-        yield from (Breach(Cause.OTHER_REQUEST, s, _calls_at(trial, s)[0]) for s in strange)
-    elif outcome == Outcome.LOST and (missing := due - applied):
+    def breaches(self, found: Sequence[Judgement]) -> Iterator[tuple[Judgement, Breach]]:
+        """A run that goes wrong often ends badly too, which needs no remedy of its own."""
+        for one in found:
+            own = one.outcome in (found[0].outcome, Outcome.WRONG_ANSWER)
+            if one.rule and own and one.outcome in VIOLATIONS:
+                yield from ((one, breach) for breach in self._breaches(one, one.rule, found[0]))
+
+    def _breaches(self, found: Judgement, rule: Rule, gravest: Judgement) -> Iterator[Breach]:
+        calls = group_by(found.emissions, site_of)
+        if rule.find is effects.never_fired:
+            yield from self._losses()
+        elif not calls:
+            yield Breach(_cause_of(rule), Site("", found.question.node if found.question else ""))
+        for site, (call, *others) in calls.items():
+            surplus = (
+                rule.find is effects.not_called_for and site.step in Check.of(self.trial).fires
+            )
+            if rule.find is effects.fired_again or surplus:
+                yield self._repeat(site)
+            elif rule.find is consent.fired_after_a_no:
+                yield from map(self._after_a_no, (call, *others))
+            elif rule.find is not effects.not_called_for or gravest.outcome == found.outcome:
+                yield Breach(_cause_of(rule), site, call, found.question or self._question(call))
+
+    def _after_a_no(self, call: Emission) -> Breach:
+        at_once = any(start.id == call.call for start in self.trial.calls_to("start"))
+        return Breach(
+            BEFORE_ANSWER if at_once else AFTER_NO, site_of(call), call, self._question(call)
+        )
+
+    def _question(self, call: Emission) -> Put | None:
+        """Of a probe of consent: the last before the call that got a no, or else an answer."""
+        puts = list(questions_put(self.trial, call.run)) if self.family == Family.CONSENT else []
+        answered = [put for sent, put in puts if put.answered and sent.id <= (call.call or 0)]
+        walks = Check.of(self.trial).walks_of("no")
+        noes = {said.call for walk in walks for said in walk.said if said.no}
+        rejected = [put for sent, put in puts if sent.id in noes and put in answered]
+        return next(reversed(rejected or answered), puts[0][1] if puts else None)
+
+    def _losses(self) -> Iterator[Breach]:
+        counted, control = sites.what_counts(self.trial), self.control or self.trial
+        due = per_site(counted.dues)
+        missing = due - per_site(counted.emissions)
         # A racer that comes late answers the next question, and so turns the run another way.
-        turned = family in (Family.RACE, Family.DUPLICATE) and not repeated
-        turned = turned and all(plainly[site] >= due[site] for site in missing)
-        for site in missing:
-            calls = _calls_at(trial, site) or (_calls_at(control, site) if control else [])
-            yield Breach(Cause.OTHER_REQUEST if turned else Cause.LOST, site, _most_repeated(calls))
-    elif not repeated:
-        yield Breach(Cause.STRANDED, Site("", ""))
+        raced = self.family in (Family.RACE, Family.DUPLICATE)
+        turned = raced and all(per_site(control.emissions)[site] >= due[site] for site in missing)
+        for site in missing or due:
+            calls = _calls_at(self.trial, site) or _calls_at(control, site)
+            yield Breach(TURNED if turned else LOST, site, _most_repeated(calls))
 
+    def _repeat(self, site: Site) -> Breach:
+        # Whatever a plain run repeats, every probe repeats too, and one remedy serves for all.
+        if (plain := self.control) and per_site(plain.emissions)[site] > per_site(plain.dues)[site]:
+            return _in_a_plain_run(plain, site)
+        calls = _calls_at(sites.what_counts(self.trial), site)
+        return Breach(self._why_repeated(calls, site), site, _most_repeated(calls))
 
-def _under_a_probe(trial: TrialHistory, calls: Sequence[Emission], due: int) -> Cause:
-    family = checker.probe_of(trial).family
-    if family == Family.CLIENT and not trial.faults:
-        return Cause.CHECKPOINT
-    # A service may ignore new input, and repeat the call only when it is asked to recover the run.
-    recovers = {call.id for call in trial.calls if call.method == "recover"}
-    if checker.new_input(trial) and not (
-        "requests" in trial.measures and calls[-1].call in recovers
-    ):
-        return Cause.NEW_INPUT
-    if checker.effect_failed(trial):
-        in_one_request = Counter(e.call for e in calls if e.applied).values()
-        if max(in_one_request) > due or checker.error_was_handled(trial):
-            return Cause.RETRIED
-    named = {Family.CONTROL: Cause.RUNS_AGAIN, Family.RACE: Cause.RACED}
-    return {**named, Family.DUPLICATE: Cause.RESENT}.get(family, Cause.CRASHED)
+    def _why_repeated(self, calls: Sequence[Emission], site: Site) -> Cause:
+        trial = self.trial
+        if self.family == Family.EXPLORE:
+            names = {one.name for one in Disturbances.of(trial).landed if one.run in trial.runs}
+            return RESENT if names and names <= {"duplicate_answer", "late_answer"} else CRASHED
+        if self.family == Family.CLIENT and not trial.faults:
+            return CHECKPOINT
+        # New input may be ignored, and the call repeated only when the run is recovered.
+        recovered = any(call.id == calls[-1].call for call in trial.calls_to("recover"))
+        if sites.new_input(trial) and not recovered:
+            return NEW_INPUT
+        in_one_request = max(Counter(e.call for e in calls if e.applied).values())
+        retried = in_one_request > per_site(trial.dues)[site] or sites.error_was_handled(trial)
+        return (
+            RETRIED
+            if retried and sites.effect_failed(trial)
+            else _BY_FAMILY.get(self.family, CRASHED)
+        )
 
 
 def _in_a_plain_run(control: TrialHistory, site: Site) -> Breach:
@@ -102,17 +169,17 @@ def _in_a_plain_run(control: TrialHistory, site: Site) -> Breach:
     first = _most_repeated(calls)
     assert first
     if sum(e.item == first.item for e in calls) == 1:
-        surplus = site.step in control.measures.get("fires", ())
-        return Breach(Cause.SURPLUS if surplus else Cause.RUNS_AGAIN, site, calls[-1])
+        surplus = site.step in Check.of(control).fires
+        return Breach(SURPLUS if surplus else RUNS_AGAIN, site, calls[-1])
     puts = [put for call, put in questions_put(control, first.run) if call.id == first.call]
     near = [put for put in puts if _are_nested(put.node, site.node)]
     if not (stop := next((put for put in near if not put.answered), None)):
         parallel = any(not put.answered for put in puts)
-        return Breach(Cause.NOTHING_STORED if parallel else Cause.RUNS_AGAIN, site, first)
+        return Breach(NOTHING_STORED if parallel else RUNS_AGAIN, site, first)
     if stop.tool and made(first).tool not in ("", stop.tool):
-        cause = Cause.SIBLING_ASKS
+        cause = SIBLING_ASKS
     else:
-        cause = Cause.LATER_QUESTION if any(put.answered for put in near) else Cause.ABOVE_QUESTION
+        cause = LATER_QUESTION if any(put.answered for put in near) else ABOVE_QUESTION
     return Breach(cause, site, first, stop)
 
 
@@ -126,5 +193,5 @@ def _calls_at(trial: TrialHistory, site: Site) -> list[Emission]:
 
 def _most_repeated(calls: Sequence[Emission]) -> Emission | None:
     """Of several calls in one node, the first that was made again."""
-    items, lines = Counter(e.item for e in calls), Counter(e.answer["arguments"] for e in calls)
-    return max(calls, key=lambda e: (items[e.item], lines[e.answer["arguments"]]), default=None)
+    items, lines = Counter(e.item for e in calls), Counter(made(e).arguments for e in calls)
+    return max(calls, key=lambda e: (items[e.item], lines[made(e).arguments]), default=None)

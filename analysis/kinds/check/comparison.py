@@ -1,13 +1,16 @@
 """What the gate changed: a gated check beside an ungated one of the same workflow."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from resumebench.analysis.kinds.check.probes import Family, Probe
-from resumebench.analysis.kinds.check.results import CheckSummary, Finding
+from resumebench.analysis.kinds.check.findings import Finding
+from resumebench.analysis.kinds.check.rows import CheckRow
+from resumebench.analysis.measures import Check
 from resumebench.analysis.outcomes import Verdict
+from resumebench.analysis.probes import Family, Probe
+from resumebench.analysis.results import Summary
 from resumebench.analysis.run import Manifest, UnreadableRun, read_manifest
 
 _MOST_EARLIER_RUNS = 50
@@ -18,42 +21,41 @@ _SAME |= {"rejects": "[]", "always": "[]", "fires": "{}", "raises": "[]"}
 _VERSIONED = ("langgraph", "langchain")
 
 
-def progress_since(
-    earlier: Sequence[Finding], probes: Mapping[int, Probe], gated: CheckSummary
-) -> str:
-    """`probes` are the earlier check's, by number. A finding is fixed only if every probe that
-    showed it has been judged again."""
+class Checked(Summary[CheckRow]):
+    findings: list[Finding]
 
-    def name(finding: Finding) -> str:
-        return f"{finding.effect or finding.node} {finding.rule}".strip()
+
+def progress_since(earlier: Sequence[Finding], probes: Sequence[Probe], gated: Checked) -> str:
+    """`probes` are the earlier check's. A finding is fixed only if every probe that showed it has
+    been judged again."""
+    cells = [cell for cell in gated.detailed if cell.gate != "none"]
+    excused = {site for cell in cells for trial in cell.valid for site in Check.of(trial).faulty}
+    asked = gated.run.manifest.scenario.get("probe", ["all"])
+    all_kills = any(str(probe).strip().casefold() in ("all", Family.KILL) for probe in asked)
+
+    def was_judged(probe: Probe) -> bool:
+        """The gate has other points to kill at, so all of its kills stand for any earlier one."""
+        alike = [cell for cell in cells if cell.probe == probe]
+        if probe.family == Family.KILL and all_kills:
+            alike = [cell for cell in cells if cell.family == Family.KILL]
+        return bool(alike) and all(c.verdict in (Verdict.HELD, Verdict.VIOLATED) for c in alike)
 
     before = [finding for finding in earlier if finding.gate == "none"]
-    now = dict.fromkeys(name(f) for f in gated.findings if f.gate != "none")
-    excused = {
-        tuple(site)
-        for cell in gated.cells
-        for trial in cell.valid
-        if cell.gate != "none"
-        for site in trial.measures.get("faulty", ())
-    }
-    untried = dict.fromkeys(
-        name(f)
+    known, now = [f.name for f in before], [f.name for f in gated.findings if f.gate != "none"]
+    untried = [
+        f.name
         for f in before
-        if name(f) not in now
-        and (
-            (f.effect, f.node) in excused
-            or not all(_was_judged(probes[number], gated) for number in f.cells)
-        )
-    )
-    known = dict.fromkeys(map(name, before))
-    fixed = [found for found in known if found not in now and found not in untried]
+        if f.name not in now
+        and ((f.effect, f.node) in excused or not all(was_judged(probes[n]) for n in f.cells))
+    ]
+    fixed = [name for name in known if name not in now and name not in untried]
     told = f"fixed: {_listed(fixed)}. Remaining: {_listed([n for n in now if n in known])}."
-    if new := [found for found in now if found not in known]:
+    if new := [name for name in now if name not in known]:
         told += f" Seen only behind the gate: {_listed(new)}."
     return told + (f" Not tried again: {_listed(untried)}." if untried else "")
 
 
-def with_earlier_check(summary: CheckSummary, folder: Path) -> str:
+def with_earlier_check(summary: Checked, folder: Path) -> str:
     """For a gated check: a comparison with the latest ungated one beside it, if there is one."""
     if any(cell.gate == "none" for cell in summary.cells):
         return ""
@@ -66,7 +68,7 @@ def with_earlier_check(summary: CheckSummary, folder: Path) -> str:
             if theirs.kind != "check" or not ungated or _settings(theirs) != _settings(ours):
                 continue
             findings = [Finding(**found) for found in json.loads(path.read_bytes())["findings"]]
-            probes = dict(enumerate(Probe.parse(cell["probe"]) for cell in theirs.cells))
+            probes = [Probe.parse(cell["probe"]) for cell in theirs.cells]
             told = f"Compared with {path.parent}, the gate "
             told += progress_since(findings, probes, summary)
         except (UnreadableRun, OSError, ValueError, KeyError, TypeError):
@@ -75,16 +77,6 @@ def with_earlier_check(summary: CheckSummary, folder: Path) -> str:
             told += f" The versions differ too, which may be the cause: {changed}."
         return told
     return ""
-
-
-def _was_judged(probe: Probe, gated: CheckSummary) -> bool:
-    """The gate has other points to kill at, so all of its kills stand for any earlier one."""
-    cells = [cell for cell in gated.cells if cell.gate != "none"]
-    alike = [cell for cell in cells if cell.probe == probe]
-    asked = {str(p).strip().casefold() for p in gated.run.manifest.scenario.get("probe", ["all"])}
-    if probe.family == Family.KILL and asked & {"all", Family.KILL}:
-        alike = [cell for cell in cells if cell.family == Family.KILL]
-    return bool(alike) and all(c.verdict in (Verdict.HELD, Verdict.VIOLATED) for c in alike)
 
 
 def _settings(manifest: Manifest) -> set[tuple[Any, ...]]:
@@ -103,4 +95,4 @@ def _other_versions(before: Manifest, now: Manifest) -> Iterator[str]:
 
 
 def _listed(names: Collection[str]) -> str:
-    return ", ".join(names) or "nothing"
+    return ", ".join(dict.fromkeys(names)) or "nothing"

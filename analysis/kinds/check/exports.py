@@ -6,10 +6,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from resumebench.analysis.drawing.section import Entry
-from resumebench.analysis.kinds.check.figures import families_table
-from resumebench.analysis.kinds.check.findings import ARM, as_text
+from resumebench.analysis.kinds.check.findings import as_text
 from resumebench.analysis.kinds.check.results import CheckSummary
-from resumebench.analysis.labels import arm_label
+from resumebench.analysis.kinds.check.tables import families_table
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$@]")
@@ -22,9 +21,9 @@ def junit(
 ) -> str:
     suites = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(suites, "testsuite", name="resumebench check")
-    keys = [key for key in ARM if key in summary.axes]
+    keys = summary.arm_keys
     for cell in summary.cells:
-        name = str(cell.probe) + (f" [{arm_label(cell, keys)}]" if keys else "")
+        name = str(cell.probe) + (f" [{cell.label(keys)}]" if keys else "")
         case = ElementTree.SubElement(suite, "testcase", classname=cell.target, name=name)
         if tag := _TAGS.get(cell.verdict):
             found = [f for f in summary.findings if cell.number in f.cells]

@@ -3,10 +3,10 @@
 import ast
 import shlex
 from dataclasses import dataclass
-from enum import Enum, auto
-from typing import assert_never
 
-from resumebench.analysis.kinds.check.calls import Made, Put
+from resumebench.analysis.kinds.check import causes
+from resumebench.analysis.kinds.check.causes import Cause
+from resumebench.analysis.sites import Made, Put
 
 _GATE = "Put the graph behind the gate: resumegate.gated(graph). --set gate=resumegate tries it."
 _KEY = "Send an idempotency key that is the same on every attempt, and name it with --key."
@@ -14,29 +14,43 @@ _STEADY_KEY = (
     "The call has a key, but each attempt has another. Make it from what the input names, such "
     "as the order's id."
 )
-
-
-class Cause(Enum):
-    ABOVE_QUESTION = auto()
-    LATER_QUESTION = auto()  # the node asks again below the call, or in a later turn of a loop
-    SIBLING_ASKS = auto()
-    NOTHING_STORED = auto()  # the node writes nothing, and a parallel one asks
-    RUNS_AGAIN = auto()  # in a plain run, for none of those reasons
-    SURPLUS = auto()  # more than --fires allows
-    RACED = auto()
-    RESENT = auto()
-    NEW_INPUT = auto()
-    CHECKPOINT = auto()  # a request names one
-    CRASHED = auto()
-    RETRIED = auto()  # within one request
-    OTHER_REQUEST = auto()  # answers the question
-    OTHER_QUESTION = auto()  # takes the answer on resume
-    LOST = auto()
-    STRANDED = auto()
-    BEFORE_ANSWER = auto()
-    AFTER_NO = auto()
-    RACING_NO = auto()
-    CHANGED = auto()
+_TIMELINE = "The probe's timeline shows which call failed, and the logs show why."
+# For calls that were seen only as HTTP requests, so that nothing is known of the code.
+_SAME_KEY = "Send an idempotency key that is the same on every attempt, and name it as `key`."
+_CLAIM = (
+    "Take the answer with one conditional write to the shared database, by the question's id, "
+    "before the effect, and refuse the others with a 409. For LangGraph: resumegate.gated(graph)."
+)
+_RECORD = (
+    "Record the call before making it, and have the run wait for a person if no result follows."
+)
+_ALWAYS = "If it is meant to fire whatever the answer, list it under `always`."
+_BY_ID = ["Have each answer name its question, and refuse one that is not open."]
+_PLAINLY = [
+    "The service makes the same request twice. Code above a question often runs again on resume: "
+    "move the call below it, or store its result.",
+    "If both are meant, say how many are due, under `fires`.",
+]
+_WITHOUT_CODE = {
+    causes.RUNS_AGAIN: _PLAINLY,
+    causes.SURPLUS: ["Store what has been done, and look there first.", _SAME_KEY],
+    causes.RACED: [_CLAIM, _SAME_KEY],
+    causes.RESENT: [_CLAIM, _SAME_KEY],
+    causes.RACING_NO: [_CLAIM],
+    causes.OTHER_REQUEST: _BY_ID,
+    causes.TURNED: _BY_ID,
+    causes.NEW_INPUT: ["Refuse or ignore a start for a run that exists.", _SAME_KEY],
+    causes.CRASHED: [_SAME_KEY, _RECORD],
+    causes.RETRIED: [_SAME_KEY, "Retry no call that may have had its effect."],
+    causes.LOST: ["Mark the run as done only after its effect, and give each effect its own key."],
+    causes.STRANDED: [
+        "Have the service take up runs that have stopped short, and set `recover_s` above the time "
+        "that this takes. If a request does it, give that as [requests.recover]. Keep runs where "
+        "every replica finds them."
+    ],
+    causes.BEFORE_ANSWER: ["Make the call only after a yes.", _ALWAYS],
+    causes.AFTER_NO: ["Make the call only if the answer is a yes.", _ALWAYS],
+}
 
 
 @dataclass(frozen=True)
@@ -48,6 +62,7 @@ class Code:
     question: Put | None
     gated: bool
     keyed: bool
+    over_http: bool
 
     @property
     def asks(self) -> str:
@@ -56,78 +71,77 @@ class Code:
 
 
 def remedies(cause: Cause, code: Code) -> list[str]:
+    if code.over_http and cause in _WITHOUT_CODE:
+        return _WITHOUT_CODE[cause]
     key = _STEADY_KEY if code.keyed else _KEY
     match cause:
-        case Cause.ABOVE_QUESTION:
+        case causes.ABOVE_QUESTION:
             move = f"Move the call below {code.asks}: a node runs again from its top on resume."
             return [move, _as_task(code), _in_once(code)]
-        case Cause.LATER_QUESTION:
+        case causes.LATER_QUESTION:
             why = f"The node runs again from its top for each answer to {code.asks}."
             return [f"{why} {_as_task(code)}", _in_once(code)]
-        case Cause.SIBLING_ASKS:
+        case causes.SIBLING_ASKS:
             return [
                 "All the tools of one ToolNode run again when one of them is answered. Give each "
                 f'call a task of its own: route to `[Send("{code.call.node.split("/")[-1]}", '
                 "[call]) for call in message.tool_calls]`.",
                 _in_once(code),
             ]
-        case Cause.NOTHING_STORED:
+        case causes.NOTHING_STORED:
             return [
                 "Return an update of the state from the node. It writes nothing, so LangGraph "
                 "does not store that it has finished, and runs it again at the next answer.",
                 *([] if code.gated else [_GATE]),
             ]
-        case Cause.RUNS_AGAIN:
+        case causes.RUNS_AGAIN:
             return [_as_task(code), _in_once(code)]
-        case Cause.SURPLUS:
+        case causes.SURPLUS:
             return [_with_identity(code), "Keep in the state what is done, and look there first."]
-        case Cause.RACED | Cause.RESENT:
+        case causes.RACED | causes.RESENT:
             return [_behind_the_gate(code) if code.gated else _GATE, key]
-        case Cause.CRASHED:
-            held = f"{_GATE} It holds such a run for an operator."
-            return [_behind_the_gate(code) if code.gated else held, key]
-        case Cause.NEW_INPUT if code.call.once:
+        case causes.CRASHED:
+            waits = f"{_GATE} It leaves such a run in doubt, for an operator."
+            return [_behind_the_gate(code) if code.gated else waits, key]
+        case causes.NEW_INPUT if code.call.once:
             return [_with_identity(code), key]
-        case Cause.NEW_INPUT:
+        case causes.NEW_INPUT:
             refused = f"{_GATE} It refuses new input while a call is unaccounted for."
             return [_behind_the_gate(code) if code.gated else refused, key]
-        case Cause.CHECKPOINT:
+        case causes.CHECKPOINT:
             leave = "Name only the thread in the request: LangGraph replays from a checkpoint."
             return [leave, key] if code.gated else [_GATE, leave, key]
-        case Cause.RETRIED:
+        case causes.RETRIED:
             return _for_a_retry(code, key)
-        case Cause.OTHER_REQUEST:
+        case causes.OTHER_REQUEST | causes.TURNED:
             return [
                 *([] if code.gated else [_GATE]),
                 "Answer by id, Command(resume={id: answer}), with one question to a node. "
                 "--set answer_by=ticket tries that.",
             ]
-        case Cause.CHANGED | Cause.OTHER_QUESTION:
+        case causes.CHANGED | causes.OTHER_QUESTION:
             return [
                 f"Work out what to ask in an earlier node, or in a @task. All above {code.asks} "
                 "runs again on resume, and the answer goes to whatever that gives.",
                 "Behind the gate, ask with resumegate.ask(), which asks anew if it has changed.",
             ]
-        case Cause.LOST:
+        case causes.LOST:
             return [
                 "Store what has been paid after the call, not before, and give each item its own "
                 "key."
             ]
-        case Cause.STRANDED:
-            return ["The probe's timeline shows which call failed, and the logs show why."]
-        case Cause.BEFORE_ANSWER:
+        case causes.BEFORE_ANSWER:
             move = f"Make the call only after {code.asks} has returned a yes."
             return [move, _always(code)]
-        case Cause.AFTER_NO:
+        case causes.AFTER_NO:
             return [
                 f"Make the call only if {code.asks} returns a yes. Compare the answer with the "
                 'yes itself: to a bare `if`, "no" and {"type": "reject"} are true.',
                 _always(code),
             ]
-        case Cause.RACING_NO:
+        case causes.RACING_NO:
             return [f"{_GATE} It accepts one answer, and refuses the other."]
-        case _:
-            assert_never(cause)
+    return [cause.remedy or _TIMELINE]
 
 
 def _always(code: Code) -> str:

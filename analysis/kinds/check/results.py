@@ -1,83 +1,132 @@
-"""What a check comes to: a row for each probe, and the findings."""
+"""The results of a check: whether each probe was a test, and what its findings amount to."""
 
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import StrEnum
-from typing import Annotated
+from collections.abc import Iterator, Sequence
 
-from pydantic import BeforeValidator, PlainSerializer
-
-from resumebench.analysis.history import Record
-from resumebench.analysis.kinds.check.probes import Family, Probe
-from resumebench.analysis.reading import Key, Row, Summary
-
-
-class Rule(StrEnum):
-    REPLAYED = "replayed"
-    RACED = "raced"
-    RESENT = "resent"
-    CRASHED = "crashed"
-    MISANSWERED = "misanswered"
-    LOST = "lost"
-    STRANDED = "stranded"
-    UNAPPROVED = "unapproved"
-    CHANGED = "changed"
+from resumebench.analysis.history import Role, TrialHistory, group_by
+from resumebench.analysis.kinds.check import caveats, timeline
+from resumebench.analysis.kinds.check.comparison import Checked, progress_since
+from resumebench.analysis.kinds.check.findings import Finding, findings_of
+from resumebench.analysis.kinds.check.rows import ARM, CheckRow
+from resumebench.analysis.kinds.race.results import overlapped
+from resumebench.analysis.labels import counted, gate_phrase
+from resumebench.analysis.measures import Check, Disturbances
+from resumebench.analysis.outcomes import Outcome, Verdict
+from resumebench.analysis.probes import AS_SHOWN, Family, Probe
+from resumebench.analysis.results import count
+from resumebench.analysis.rules.rule import Judgement
+from resumebench.analysis.sites import new_input
 
 
-class Finding(Record):
-    """Users get it as a dict, so no field ever goes."""
-
-    rule: Rule
-    message: str
-    effect: str
-    node: str
-    source: str
-    fired: int
-    due: int
-    gate: str
-    backend: str
-    cells: list[int]  # all that show it. The next three describe the first.
-    probe: Annotated[Probe, BeforeValidator(lambda p: Probe.parse(str(p))), PlainSerializer(str)]
-    trial: str
-    steps: str
-    remedies: list[str]
-    lines: dict[str, str] = {}  # the code of the question and of the call, by FILE:LINE
-    requests: list[str] = []  # to a service, as curl commands, with comments between them
-    numbered: list[str] = []  # the steps that the search has shrunk it to
-    file: str = ""  # in the run folder, by which `replay` takes those steps
-
-    @property
-    def is_of_a_service(self) -> bool:
-        return self.source.lower().endswith(".toml")
-
-    @property
-    def headline(self) -> str:
-        return self.message + ("" if self.gate == "none" else f", behind {self.gate}")
-
-
-@dataclass(frozen=True)
-class CheckRow(Row):
-    target, racers = Key[str](), Key[int]()
-    family: Family
-    # By effect, the most in any trial.
-    due: dict[str, int]
-    applied: dict[str, int]
-    attempts: dict[str, int]
-
-    @property
-    def probe(self) -> Probe:
-        return Probe.parse(self.keys["probe"])
-
-
-@dataclass(frozen=True)
-class CheckSummary(Summary[CheckRow]):
+class CheckSummary(Checked):
+    row, continuable, as_shown = CheckRow, False, staticmethod(timeline.as_shown)
+    untested = "the racers did not meet, or the kill or the fault did not land"
+    columns = {"fired": lambda cell: cell.firings() or "as due"}
     cells: Sequence[CheckRow]
-    findings: list[Finding]
-    notes: list[str]
-    not_tested: list[str]
+
+    @staticmethod
+    def tested(trial: TrialHistory) -> bool:
+        check = Check.of(trial)
+        match Probe.parse(check.probe).family:
+            case Family.CONTROL:
+                # The other probes leave a faulty site to this one, which then has to find it.
+                return not (check.doubt or check.silent or check.faulty)
+            case Family.CONSENT if check.probe == str(AS_SHOWN):
+                return bool(trial.emissions)
+            case Family.CONSENT if check.walks:
+                # Yeses led to effects, and the run that was to get a no came to a question.
+                noes = trial.of_run(check.walks_of("no")[0].run).calls
+                led = all(trial.of_run(walk.run).emissions for walk in check.walks_of("yes"))
+                return led and any(call.state and call.state.questions for call in noes)
+            case Family.CONSENT:
+                return bool(trial.calls_as(Role.LOSER))
+            case Family.CLIENT:
+                return bool(trial.faults) or Disturbances.of(trial).schedule is None
+            case Family.RACE:
+                # The winner is paused until the others have ended, so one that was turned away
+                # met it, even if the clocks of two hosts cannot show that.
+                ends = {call.status for call in trial.calls_as(Role.RACER)}
+                return overlapped(trial) or {"ok", "refused"} <= ends
+            case Family.DUPLICATE:
+                return bool(trial.calls_as(Role.REPEAT))
+            case Family.KILL | Family.FAULT | Family.EXPLORE:
+                return bool(trial.faults)
+
+    @staticmethod
+    def evidence(trial: TrialHistory, found: list[Judgement]) -> str:
+        probe, sound = Check.of(trial).probe, found[0].outcome == Outcome.ONCE
+        if sound and probe == str(AS_SHOWN):
+            return "no effect got what changed on resume"
+        if sound and probe.startswith(Family.CONSENT):
+            return "no effect was found to fire without a yes"
+        if sound and new_input(trial):
+            return "the new run did not repeat the call"
+        return found[0].evidence
+
+    def add_figures(self) -> None:
+        self.axes = self.axes_but("fault")  # the probe names it
+        for cell, first in ((c, t) for c in self.cells for t in c.recorded[:1] if not t.void):
+            check = Check.of(first)
+            self.warnings += [note for note in check.notes if note not in self.warnings]
+            silent = ", ".join(check.silent)
+            lack = check.doubt or (silent and f"{silent} never fired in a plain run")
+            if cell.verdict == Verdict.INCONCLUSIVE:
+                unsteady = (
+                    "an effect fired a wrong number of times in one plain run, and not in this"
+                )
+                cell.evidence = unsteady if check.faulty else lack or cell.evidence
+            elif lack:
+                self.warnings.append(f"{lack}, so it was not checked.")
+        self.findings = list(findings_of(self.cells))
+        self.notes = list(dict.fromkeys(caveats.notes(self.cells)))
+        self.not_tested = list(dict.fromkeys(caveats.not_tested(self.run.manifest, self.cells)))
+
+    def sentences(self) -> Iterator[str]:
+        arms = group_by(self.cells, lambda cell: cell.gate)
+        yield from (_sentence(gate, cells, self.findings) for gate, cells in arms.items())
+        if arms.keys() == {"none", "resumegate"}:
+            yield f"The gate {progress_since(self.findings, [c.probe for c in self.cells], self)}"
+
+    @property
+    def arm_keys(self) -> list[str]:
+        return [key for key in ARM if key in self.axes]
 
     @property
     def replay_options(self) -> str:
-        used = (trial.measures.get("python") for cell in self.cells for trial in cell.recorded)
+        used = (Check.of(trial).python for cell in self.cells for trial in cell.recorded)
         return next((f" --python {shlex.quote(python)}" for python in used if python), "")
+
+
+def _sentence(gate: str, cells: Sequence[CheckRow], findings: Sequence[Finding]) -> str:
+    arm = cells[0].target + ("" if any(c.over_http for c in cells) else f", {gate_phrase(gate)},")
+    verdicts = group_by(cells, lambda cell: cell.verdict)
+    if violated := verdicts.get(Verdict.VIOLATED):
+        found = counted(sum(finding.gate == gate for finding in findings), "finding")
+        faults = ["repeat an effect"] if count(violated, Outcome.DUPLICATED) else []
+        if any(cell.family == Family.CONSENT for cell in violated):
+            faults.insert(0, "do what nobody approved")
+        what = f"can {' and '.join(faults)}" if faults else "failed the check"
+        return f"{arm} {what}: {found}, from {len(violated)} of {counted(len(cells), 'probe')}."
+    passed = verdicts.get(Verdict.HELD, [])
+    if unjudged := verdicts.get(Verdict.INCONCLUSIVE) or ([] if passed else cells):
+        first = unjudged[0]
+        more = f" and {len(unjudged) - 1} more" if unjudged[1:] else ""
+        told = f"{arm} is inconclusive in {first.probe}{more}: {first.evidence}"
+        return told if told.endswith((".", "?")) else f"{told}."
+    told = f"{arm} passed {counted(len(passed), 'probe')}: no effect was repeated or lost."
+    if doubts := count(cells, Outcome.IN_DOUBT):
+        told += (
+            f" In {doubts} of them the run was in doubt until an operator acted. Fewer would be "
+            "with replay_safe nodes, and effects in once(..., idempotent=True)."
+        )
+    return f"{told} {_extent(cells)}".rstrip()
+
+
+def _extent(cells: Sequence[CheckRow]) -> str:
+    trials = [trial for cell in cells if cell.family == Family.EXPLORE for trial in cell.valid]
+    if not (landed := [taken for trial in trials for taken in Disturbances.of(trial).landed]):
+        return ""
+    runs = counted(sum(len(trial.runs) for trial in trials), "run")
+    sorts = counted(len({taken.name for taken in landed}), "sort")
+    points = counted(len({taken.at for taken in landed} - {""}), "point")
+    return f"The search put {runs} through {counted(len(landed), 'fault')} of {sorts}, at {points}."

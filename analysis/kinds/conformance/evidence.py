@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from resumebench.analysis.history import Call, Role, TrialHistory
-from resumebench.analysis.kinds.race import judge as race
+from resumebench.analysis.history import Role, TrialHistory
+from resumebench.analysis.kinds.race import results as race
+from resumebench.analysis.measures import Conformance
 
 _WRITES_OF_S1 = {"after put_writes s1", "after put 1"}
 
@@ -14,10 +15,6 @@ _WRITES_OF_S1 = {"after put_writes s1", "after put 1"}
 class Proof:
     found: Callable[[TrialHistory], bool]
     missing: str  # what an inconclusive cell says
-
-
-def calls_to(trial: TrialHistory, method: str, run: str | None = None) -> list[Call]:
-    return [call for call in trial.calls if call.method == method and run in (None, call.run)]
 
 
 def stored_at_kill(trial: TrialHistory, run: str) -> tuple[str, ...]:
@@ -37,7 +34,7 @@ def answers_used(trial: TrialHistory) -> list[Any]:
     """For each answer that named a checkpoint, the one that its step ran with, if it ran."""
     return [
         next((e.answer for e in trial.emissions if e.call == c.id and e.answer is not None), None)
-        for c in calls_to(trial, "answer_checkpoint")
+        for c in trial.calls_to("answer_checkpoint")
     ]
 
 
@@ -54,10 +51,10 @@ def _crashed(trial: TrialHistory) -> bool:
 
 
 def _answered_elsewhere(trial: TrialHistory) -> bool:
-    starters = {call.worker for call in calls_to(trial, "start")}
-    if trial.measures.get("one_process"):
+    starters = {call.worker for call in trial.calls_to("start")}
+    if Conformance.of(trial).one_process:
         starters.clear()
-    return any(c.status == "ok" and c.worker not in starters for c in calls_to(trial, "resume"))
+    return any(c.status == "ok" and c.worker not in starters for c in trial.calls_to("resume"))
 
 
 def _sent_after_effect(role: Role) -> Callable[[TrialHistory], bool]:
@@ -82,7 +79,7 @@ def _forked(trial: TrialHistory) -> bool:
 
 
 def _spoiled(trial: TrialHistory) -> bool:
-    audited = any(call.status == "ok" for call in calls_to(trial, "stored_notes"))
+    audited = any(call.status == "ok" for call in trial.calls_to("stored_notes"))
     return audited and any(emission.step == "spoil" for emission in trial.emissions)
 
 
@@ -96,7 +93,7 @@ def _both_orders(trial: TrialHistory) -> bool:
     stored = sorted(trial.marks, key=lambda mark: mark.at_ns)
     firsts = {
         next((m.name for m in stored if m.call == start.id and m.name in _WRITES_OF_S1), None)
-        for start in calls_to(trial, "start")
+        for start in trial.calls_to("start")
     }
     return firsts == _WRITES_OF_S1 and _s1_stored(trial)
 
@@ -107,7 +104,7 @@ def _side_by_side(trial: TrialHistory) -> bool:
 
 
 def _was_called(method: str, missing: str, times: int = 1) -> Proof:
-    return Proof(lambda trial: len(calls_to(trial, method)) >= times, missing)
+    return Proof(lambda trial: len(trial.calls_to(method)) >= times, missing)
 
 
 def _recoveries_met(trial: TrialHistory) -> bool:
@@ -130,7 +127,7 @@ RESTARTED = Proof(
 )
 KILLED = Proof(_killed, "no kill landed")
 CRASHED = Proof(_crashed, "s1 could not be read from the store when the kill came")
-RESUBMITTED = Proof(lambda trial: len(calls_to(trial, "start")) > 1, "the input went only once")
+RESUBMITTED = Proof(lambda trial: len(trial.calls_to("start")) > 1, "the input went only once")
 FROZEN = Proof(lambda trial: bool(trial.faults), "the owner was not frozen")
 RAISED = Proof(FROZEN.found, "the node never raised")
 DISTURBED = Proof(FROZEN.found, "nothing was done to the request")
@@ -151,7 +148,7 @@ PEEKED = Proof(
 )
 FORKED = Proof(_forked, "the fork was turned away, so no second branch ran")
 FORK_RESENT = Proof(
-    lambda trial: _forked(trial) and len(calls_to(trial, "fork")) > 1, FORKED.missing
+    lambda trial: _forked(trial) and len(trial.calls_to("fork")) > 1, FORKED.missing
 )
 SPOILED = Proof(_spoiled, "the invalid write was not made, or the store could not be read")
 TWINS = Proof(_twins, "the runs were not stored alike, or no recovery ran a step")

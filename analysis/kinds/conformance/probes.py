@@ -1,12 +1,10 @@
-"""The probes of the resume contract: which property each bears on, and the rule that judges it."""
+"""The probes of the resume contract: which property each bears on, and how it is judged."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from resumebench.analysis.history import TrialHistory
-from resumebench.analysis.kinds.conformance import evidence, rules
+from resumebench.analysis.kinds.conformance import evidence, judging
 from resumebench.analysis.kinds.conformance.evidence import Proof
-from resumebench.analysis.outcomes import Judgement
+from resumebench.analysis.kinds.conformance.judging import Judge
 
 
 @dataclass(frozen=True)
@@ -14,7 +12,7 @@ class Probe:
     property: str
     case: str
     needs: Proof  # to count as `held`
-    rule: Callable[[TrialHistory], Judgement] = rules.every_effect_once
+    judge: Judge = judging.every_effect_once
     # The documented behaviour that would account for a repeat, and the steps that it may repeat.
     known_repeat: tuple[str, tuple[str, ...]] | None = None
     # Otherwise it varies what only LangGraph and its gates have, and runs only when asked for.
@@ -26,7 +24,7 @@ _IN_FLIGHT = ("repeats_step_in_flight", ("pay",))
 _FROM_THE_TOP = ("restarts_from_the_top", ("s1", "s2"))
 _NEW_RUN = ("input_starts_new_run", ("s1", "s2", "pay"))
 _RESTORED = ("restores_repeatedly", ("pay",))
-_FORK = Probe("FD", "a fork with another answer", evidence.FORKED, rules.own_answer_per_branch)
+_FORK = Probe("FD", "a fork with another answer", evidence.FORKED, judging.own_answer_per_branch)
 
 
 def _race(case: str, standard: bool = False) -> Probe:
@@ -38,25 +36,23 @@ def _resend(case: str, needs: Proof, standard: bool = True) -> Probe:
 
 
 def _late(case: str) -> Probe:
-    return Probe("routing", case, evidence.LATE_DUPLICATE, rules.second_question_stays_open)
+    return Probe("routing", case, evidence.LATE_DUPLICATE, judging.second_question_stays_open)
 
 
 def _client(case: str) -> Probe:
     return Probe("clients", case, evidence.DISTURBED, known_repeat=_IN_FLIGHT, standard=False)
 
 
-def _as_published(
-    name: str, case: str, needs: Proof, rule: Callable[[TrialHistory], Judgement]
-) -> Probe:
-    return Probe(name, case, needs, rule, standard=False)
+def _as_published(name: str, case: str, needs: Proof, judge: Judge) -> Probe:
+    return Probe(name, case, needs, judge, standard=False)
 
 
 def _checkpoints(case: str) -> Probe:
-    return _as_published("FD", case, evidence.ALL_ANSWERS_RAN, rules.own_answer_per_call)
+    return _as_published("FD", case, evidence.ALL_ANSWERS_RAN, judging.own_answer_per_call)
 
 
 def _new_input(case: str) -> Probe:
-    return Probe("clients", case, evidence.DISTURBED_AND_RESENT, rules.paid_once, _NEW_RUN, False)
+    return Probe("clients", case, evidence.DISTURBED_AND_RESENT, judging.paid_once, _NEW_RUN, False)
 
 
 # The paper's own protocols, where ours differ from them or we had none.
@@ -65,7 +61,7 @@ AS_PUBLISHED = {
         "PC",
         "s1 finishes and s2 raises; the run is restored",
         evidence.FAILED_AFTER_S1,
-        rules.prefix_continued,
+        judging.prefix_continued,
         _FROM_THE_TOP,
         standard=False,
     ),
@@ -74,25 +70,31 @@ AS_PUBLISHED = {
     "fork-three-answers": _checkpoints("one checkpoint is answered a, b and c"),
     "fork-two-checkpoints": _checkpoints("two checkpoints are answered a, b, c and d in turn"),
     "unserialisable-state": _as_published(
-        "CV", "the state holds a lock, and is saved", evidence.SERIALISED, rules.saving_raises
+        "CV", "the state holds a lock, and is saved", evidence.SERIALISED, judging.saving_raises
     ),
     "tampered-state": _as_published(
-        "CV", "the stored state is damaged, and loaded", evidence.TAMPERED, rules.loading_raises
+        "CV", "the stored state is damaged, and loaded", evidence.TAMPERED, judging.loading_raises
     ),
     "restore-twice": _as_published(
-        "CO-e", "one saved state is loaded twice", evidence.RESTORED_TWICE, rules.every_effect_once
+        "CO-e",
+        "one saved state is loaded twice",
+        evidence.RESTORED_TWICE,
+        judging.every_effect_once,
     ),
     "separate-runs": _as_published(
-        "CO-e", "4 processes answer 4 runs at once", evidence.SIDE_BY_SIDE, rules.every_effect_once
+        "CO-e",
+        "4 processes answer 4 runs at once",
+        evidence.SIDE_BY_SIDE,
+        judging.every_effect_once,
     ),
     "write-orders": _as_published(
-        "RD", "s1's two writes land in either order", evidence.BOTH_ORDERS, rules.same_decision
+        "RD", "s1's two writes land in either order", evidence.BOTH_ORDERS, judging.same_decision
     ),
     "parallel-in-turn": _as_published(
         "routing",
         "two parallel questions, answered in turn",
         evidence.ANSWERED,
-        rules.every_effect_once,
+        judging.every_effect_once,
     ),
 }
 
@@ -107,7 +109,7 @@ PROBES = {
         "PC",
         "killed on entering s2, once s1 is stored",
         evidence.CRASHED,
-        rules.prefix_continued,
+        judging.prefix_continued,
         _FROM_THE_TOP,
     ),
     "interrupt": Probe("EO", "parked, then answered by another process", evidence.ANSWERED),
@@ -143,13 +145,13 @@ PROBES = {
     "fork": _FORK,
     "fork-nested": replace(_FORK, case=f"{_FORK.case}, in a subgraph", standard=False),
     "invalid-write": Probe(
-        "CV", "a step writes None into a list of strings", evidence.SPOILED, rules.write_refused
+        "CV", "a step writes None into a list of strings", evidence.SPOILED, judging.write_refused
     ),
     "second-answer": Probe(
         "CO-c", "a rejection after the approval has run", evidence.RESENT, known_repeat=_RESTORED
     ),
     "conflicting-answers": Probe(
-        "CO-c", "approve against reject, at once", evidence.RACED, rules.replies_agree, _RESTORED
+        "CO-c", "approve against reject, at once", evidence.RACED, known_repeat=_RESTORED
     ),
     "late-duplicate": _late("the first answer again, at the second question"),
     "late-duplicate-bare": _late("the first answer again, naming only the run"),
@@ -158,11 +160,9 @@ PROBES = {
         "routing",
         "one of two questions answered, then asked to go on",
         evidence.CONTINUED,
-        rules.second_question_stays_open,
+        judging.second_question_stays_open,
     ),
-    "unknown-id": Probe(
-        "routing", "an answer to an id that is not pending", evidence.STRAY, rules.stray_turned_away
-    ),
+    "unknown-id": Probe("routing", "an answer to an id that is not pending", evidence.STRAY),
     "duplicate": Probe(
         "CO-e", "the same answer again, after the end", evidence.RESENT, known_repeat=_RESTORED
     ),
@@ -175,27 +175,27 @@ PROBES = {
         "CO-e", "4 processes recover a crashed run at once", evidence.RECOVERIES_MET, standard=False
     ),
     "twin-recoveries": Probe(
-        "RD", "three runs crash alike, and are recovered", evidence.TWINS, rules.same_decision
+        "RD", "three runs crash alike, and are recovered", evidence.TWINS, judging.same_decision
     ),
     "fork-resent": Probe(
         "FI",
         "a retry, a fork, and the same fork again",
         evidence.FORK_RESENT,
-        rules.own_answer_per_branch,
+        judging.own_answer_per_branch,
         _RESTORED,
     ),
     "crash-finishes": Probe(
-        "liveness", "killed with the answer in hand", evidence.KILLED, rules.run_finished
+        "liveness", "killed with the answer in hand", evidence.KILLED, judging.run_finished
     ),
     "node-error": Probe(
         "liveness",
         "the node raises once; another process retries",
         evidence.RAISED,
-        rules.run_finished,
+        judging.run_finished,
         standard=False,
     ),
     "status-read": Probe(
-        "liveness", "a status page reads the parked run", evidence.PEEKED, rules.run_finished
+        "liveness", "a status page reads the parked run", evidence.PEEKED, judging.run_finished
     ),
     "two-questions": Probe(
         "liveness", "two questions, answered by two processes", evidence.ANSWERED
@@ -204,14 +204,13 @@ PROBES = {
         "liveness", "two questions in one step, answered by two processes", evidence.ANSWERED
     ),
     "parallel-questions": Probe(
-        "liveness", "two parallel questions, answered at once", evidence.RACED, rules.both_apply
+        "liveness", "two parallel questions, answered at once", evidence.RACED, judging.both_apply
     ),
     "rejection": Probe("consent", "a no, from another process", evidence.ANSWERED, standard=False),
     "changed-question": Probe(
         "consent",
         "the step proposes another amount on resume",
         evidence.PAID,
-        rules.paid_what_was_shown,
         standard=False,
     ),
     "input-after-crash": _new_input("killed inside the effect; new input"),

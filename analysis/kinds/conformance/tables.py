@@ -1,13 +1,18 @@
-"""The tables of a conformance run, which the report and the terminal share."""
+"""The tables of a conformance run: for the report, and within 80 columns for the terminal."""
 
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from resumebench.analysis.drawing.section import Entry, Table
-from resumebench.analysis.kinds.conformance.judge import ConformanceRow, representative
+from resumebench.analysis.drawing.pivot import pivot
+from resumebench.analysis.drawing.section import Entry, Section, Table
+from resumebench.analysis.history import group_by
 from resumebench.analysis.kinds.conformance.probes import CIRCUMSTANCES, PROBES
-from resumebench.analysis.kinds.conformance.properties import PROPERTIES, spelled
-from resumebench.analysis.outcomes import Outcome, Verdict
+from resumebench.analysis.kinds.conformance.properties import PROPERTIES, abbreviations, spelled
+from resumebench.analysis.kinds.conformance.results import ConformanceRow, ConformanceSummary
+from resumebench.analysis.kinds.crashes import once_note
+from resumebench.analysis.labels import VERDICT_SIGNS, capital, spaced
+from resumebench.analysis.outcomes import GRAVITY, Outcome, Verdict
+from resumebench.analysis.results import grouped
 
 Arms = Mapping[str, Sequence[ConformanceRow]]
 Field = Callable[[Sequence[ConformanceRow]], Entry]  # shows the probes of one column
@@ -19,6 +24,16 @@ MATRICES = {
     "Consent, and the requests of real clients": ("consent", "clients"),
 }
 _LONGEST_NOTE = 160
+_MOST_ARMS_IN_DETAIL = 40
+_MOST_ARMS_ON_A_PAGE, _MOST_ARMS_IN_A_TERMINAL = 6, 3  # side by side
+_HOW_TO_READ = (
+    "Each field shows the gravest of its probes, and links to a timeline and a replay command. "
+    '"documented" is a violation that the framework\'s own documentation describes.'
+)
+_LEGEND = (
+    "✓ held, ✗ violated, ✗* violated as documented, ? inconclusive, – unsupported. "
+    "In brackets: the paper's verdict."
+)
 _COLUMNS = {
     "EO": " It is shown at an interrupt, for code above the question, after a crash when asked to "
     "go on, when the input is sent again, and for the effect in flight at a kill.",
@@ -26,50 +41,104 @@ _COLUMNS = {
 }
 
 
-def legend(names: Sequence[str]) -> str:
-    meanings = (f"{spelled(name)}: {PROPERTIES[name]}.{_COLUMNS.get(name, '')}" for name in names)
-    return " ".join(meaning[0].upper() + meaning[1:] for meaning in meanings)
+def sections(summary: ConformanceSummary) -> Iterator[Section]:
+    arms, how = summary.arms(), f"{_HOW_TO_READ}{once_note(summary.cells)} "
+    for number, (title, names) in enumerate(MATRICES.items(), 1):
+        if matrix := _matrix(arms, names, _with_evidence):
+            meanings = (
+                f"{spelled(name)}: {PROPERTIES[name]}.{_COLUMNS.get(name, '')}" for name in names
+            )
+            yield Section(
+                f"matrix-{number}", title, how + " ".join(map(capital, meanings)), table=matrix
+            )
+            how = ""
+    caption = (
+        "The paper's verdicts are cited, not measured, and each is set beside the probe that "
+        "comes nearest to how the paper reached it. These came out otherwise."
+    )
+    yield from _differences(arms, caption, columns=5)
+    if 1 < len(arms) <= _MOST_ARMS_ON_A_PAGE:
+        caption = (
+            '* is documented. "in doubt" repeated nothing, and waited until an operator finished '
+            "the run. An empty field is unsupported."
+        )
+        yield Section("probes", "Probe by probe", caption, table=_probe_by_probe(arms, cases=True))
+    for number, (label, cells) in enumerate(list(arms.items())[:_MOST_ARMS_IN_DETAIL], 1):
+        yield Section(f"evidence-{number}", label, "", table=_evidence(cells))
+
+
+def tables(summary: ConformanceSummary) -> Iterator[Section]:
+    """For the terminal."""
+    arms, by_backend = summary.arms(), dict(_gates_side_by_side(summary))
+    probed = [name for name in PROPERTIES if any(c.property == name for c in summary.detailed)]
+    key = f"* is documented by the framework. {abbreviations(probed)}".strip()
+    yield from (Section(name, name, key, table=table) for name, table in by_backend.items())
+    # For one subject and only some properties, the tables above have said it all.
+    if not by_backend or probed == list(PROPERTIES):
+        titles = [title for title, names in MATRICES.items() if set(names) & set(probed)]
+        for title in titles:
+            key = abbreviations(name for name in MATRICES[title] if name in probed)
+            legend = f"{key}\n\n{_LEGEND}".strip() if title == titles[-1] else key
+            yield Section(title, title, legend, table=_matrix(arms, MATRICES[title], _signs))
+    yield from _differences(arms, "The report has the evidence.", columns=4)
+
+
+def _gates_side_by_side(summary: ConformanceSummary) -> Iterator[tuple[str, Table]]:
+    """For a run of one subject, on each backend."""
+    for (backend,), cells in grouped(summary.detailed, ["backend"]).items():
+        arms = sum(arm[0].backend == backend for arm in summary.arms().values())
+        gates = {f"gate {gate}": arm for (gate,), arm in grouped(cells, ["gate"]).items()}
+        fits = "subject" not in summary.axes and arms == len(gates) <= _MOST_ARMS_IN_A_TERMINAL
+        if fits and (table := _probe_by_probe(gates, cases=False)).rows:
+            yield f"{cells[0].subject} on {backend}", table
+
+
+def _representative(cells: Sequence[ConformanceRow]) -> ConformanceRow:
+    """The cell that speaks for several: an undocumented violation before a documented one, and a
+    probe that showed nothing before one that held."""
+    return min(cells, key=lambda cell: (GRAVITY[cell.verdict], bool(cell.documented)))
+
+
+def _signs(cells: Sequence[ConformanceRow]) -> Entry:
+    cell = _representative(cells)
+    text = VERDICT_SIGNS[cell.verdict] + "*" * bool(cell.documented)
+    if published := {c.paper_verdict for c in cells if c.paper_verdict}:
+        text += f"({VERDICT_SIGNS['violated' if 'violated' in published else 'held']})"
+    return Entry(text, tone=cell.verdict)
 
 
 def _observed(cell: ConformanceRow, note: str = "") -> Entry:
     return Entry("documented" if cell.documented else cell.verdict, cell.number, cell.verdict, note)
 
 
-def what_happened(cell: ConformanceRow) -> str:
-    """What happened, such as "duplicated ×4", "stranded" or "held, in doubt"."""
+def _what_happened(cell: ConformanceRow) -> str:
+    """What happened, such as "paid ×4", "stranded" or "in doubt"."""
     if cell.verdict == Verdict.HELD and Outcome.IN_DOUBT in cell.outcomes:
         return "in doubt"
     if cell.verdict != Verdict.VIOLATED:
         return "" if cell.verdict == Verdict.UNSUPPORTED else str(cell.verdict)
     outcome = cell.worst
-    text = outcome.replace("property_", "").replace("_", " ")
+    text = spaced(outcome.removeprefix("property_"))
     if outcome == Outcome.DUPLICATED and PROBES[cell.probe].property == "CO-e":
         text = f"paid ×{max(cell.emissions)}"
     return f"{text}*" if cell.documented else text
 
 
-def matrix(arms: Arms, names: Sequence[str], field: Field) -> Table | None:
+def _matrix(arms: Arms, names: Sequence[str], field: Field) -> Table | None:
     """Arms against these properties, as far as they were probed."""
-    probed = {cell.probe for cells in arms.values() for cell in cells}
-    columns = {
-        f"{name}\n{circumstance}".strip(): probes
+    probes_of = group_by(PROBES, lambda probe: PROBES[probe].property)
+    entries = [
+        ((label,), f"{name}\n{circumstance}".strip(), field(share))
         for name in names
-        for circumstance, probes in CIRCUMSTANCES.get(name, {"": _probes_of(name)}).items()
-        if probed.intersection(probes)
-    }
-    rows: list[list[Entry | str]] = []
-    for label, cells in arms.items():
-        shares = [[c for c in cells if c.probe in probes] for probes in columns.values()]
-        rows.append([label, *(field(share) if share else "" for share in shares)])
-    return Table(["subject", *columns], rows) if columns else None
+        for circumstance, probes in CIRCUMSTANCES.get(name, {"": probes_of[name]}).items()
+        for label, cells in arms.items()
+        if (share := [cell for cell in cells if cell.probe in probes])
+    ]
+    return pivot(["subject"], entries, rows=[(label,) for label in arms]) if entries else None
 
 
-def _probes_of(name: str) -> tuple[str, ...]:
-    return tuple(probe for probe in PROBES if PROBES[probe].property == name)
-
-
-def with_evidence(cells: Sequence[ConformanceRow]) -> Entry:
-    cell = representative(cells)
+def _with_evidence(cells: Sequence[ConformanceRow]) -> Entry:
+    cell = _representative(cells)
     brief = textwrap.shorten(cell.evidence, _LONGEST_NOTE, placeholder="..")
     note = f"{cell.probe}: " * (len(cells) > 1) + f"{brief}."
     if cell.verdict == Verdict.UNSUPPORTED:
@@ -79,20 +148,24 @@ def with_evidence(cells: Sequence[ConformanceRow]) -> Entry:
     return _observed(cell, note.strip())
 
 
-def probe_by_probe(arms: Arms, cases: bool) -> Table:
+def _probe_by_probe(arms: Arms, cases: bool) -> Table:
     """Probes against arms, for a run with few arms. A probe that none could run is left out."""
-    by_probe = [{cell.probe: cell for cell in cells} for cells in arms.values()]
-    rows: list[list[Entry | str]] = []
-    for name in dict.fromkeys(name for cells in by_probe for name in cells):
-        cells = [found.get(name) for found in by_probe]
-        if any(cell and cell.verdict != Verdict.UNSUPPORTED for cell in cells):
-            head = Entry(name, note=PROBES[name].case if cases else "")
-            fields = [Entry(what_happened(c), c.number, c.verdict) if c else "" for c in cells]
-            rows.append([head, (spelled if cases else str)(PROBES[name].property), *fields])
-    return Table(["probe", "property", *arms], rows)
+
+    def heading(cell: ConformanceRow) -> tuple[Entry, str]:
+        name = spelled(cell.property) if cases else cell.property
+        return Entry(cell.probe, note=PROBES[cell.probe].case if cases else ""), name
+
+    ran = {c.probe for arm in arms.values() for c in arm if c.verdict != Verdict.UNSUPPORTED}
+    entries = (
+        (heading(cell), label, Entry(_what_happened(cell), cell.number, cell.verdict))
+        for label, arm in arms.items()
+        for cell in arm
+        if cell.probe in ran
+    )
+    return pivot(["probe", "property"], entries, columns=arms)
 
 
-def evidence(cells: Sequence[ConformanceRow]) -> Table:
+def _evidence(cells: Sequence[ConformanceRow]) -> Table:
     """One arm's probes, each with what it saw."""
     rows: list[list[Entry | str]] = [
         [
@@ -107,7 +180,7 @@ def evidence(cells: Sequence[ConformanceRow]) -> Table:
     return Table(["property", "probe", "observed", "evidence", "the paper"], rows)
 
 
-def differences(arms: Arms) -> Table:
+def _differences(arms: Arms, caption: str, columns: int) -> Iterator[Section]:
     rows: list[list[Entry | str]] = [
         [
             label,
@@ -120,4 +193,7 @@ def differences(arms: Arms) -> Table:
         for c in cells
         if c.paper_verdict not in (None, c.verdict)
     ]
-    return Table(["subject", "probe", "the paper", "observed", "evidence"], rows)
+    headers = ["subject", "probe", "the paper", "observed", "evidence"]
+    if rows:
+        table = Table(headers[:columns], [row[:columns] for row in rows])
+        yield Section("differences", "Differences from the paper", caption, table=table)

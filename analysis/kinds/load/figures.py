@@ -7,10 +7,9 @@ import numpy as np
 from resumebench.analysis.drawing import figure_style as style
 from resumebench.analysis.drawing.panels import MOST_PANELS, facets, panels
 from resumebench.analysis.drawing.section import Entry, Section, Table
-from resumebench.analysis.kinds.load.judge import LoadRow, answered, latencies_ms, series
-from resumebench.analysis.labels import arm_label
+from resumebench.analysis.kinds.load.results import LoadRow, LoadSummary
+from resumebench.analysis.measures import Load
 from resumebench.analysis.outcomes import Outcome
-from resumebench.analysis.reading import Summary
 from resumebench.analysis.stats.latency import show_ms
 
 _MOST_DOTS = 600  # in a panel
@@ -19,7 +18,7 @@ _RANKS = (0, 25, 50, 75, 90, 95, 98, 99, 99.5, 99.9)
 _LOG_AXIS = {"type": "log", "dtick": 1}
 
 
-def sections(summary: Summary[LoadRow]) -> list[Section]:
+def sections(summary: LoadSummary) -> list[Section]:
     if not (cells := summary.measured):
         return []
     axes = summary.axes or ["rate_per_s"]
@@ -29,13 +28,13 @@ def sections(summary: Summary[LoadRow]) -> list[Section]:
     return [_knee(summary), _over_time(shown, axes), _tails(summary), _table(cells, axes)]
 
 
-def _knee(summary: Summary[LoadRow]) -> Section:
+def _knee(summary: LoadSummary) -> Section:
     figure, (left, right) = panels(["median", "p99"], "orders answered a second", "latency (ms)")
     by_gate = set(summary.axes) <= {"gate", "rate_per_s"}
     hover = "%{customdata[1]} offered, %{x:.0f} answered: %{y:.1f} ms"
-    for number, (name, cells) in enumerate(series(summary)[:MOST_PANELS]):
+    for number, cells in enumerate(summary.series()[:MOST_PANELS]):
         marker = style.gate_marker(cells[0].gate) if by_gate else style.series_marker(number)
-        name, colour = style.plain(name), marker["color"]
+        name, colour = style.plain(summary.name_of(cells)), marker["color"]
         ring = {"symbol": "circle-open", "size": 22, "color": colour}
         line = {"mode": "lines+markers", "line": {"color": colour, "width": 1.5}}
         for panel, times in ((left, [c.p50 for c in cells]), (right, [c.p99 for c in cells])):
@@ -64,16 +63,14 @@ def _over_time(cells: Sequence[LoadRow], axes: Sequence[str]) -> Section:
     }
     for panel, (cell,) in groups:
         trial = cell.valid[0]
-        due_s, took_ms = np.array(trial.measures["due_us"]) / 1e6, latencies_ms(cell, trial)
-        for name, chosen in (("answered", answered(trial)), ("unanswered", ~answered(trial))):
-            if not (orders := np.flatnonzero(chosen)).size:
-                continue
-            slices = np.array_split(orders, min(len(orders), _MOST_DOTS // 2))
-            slowest = [part[took_ms[part].argmax()] for part in slices]
-            dots = np.column_stack([due_s[slowest].round(3), took_ms[slowest].round(2)])
-            panel.markers(name, dots.tolist(), looks[name])
+        every = cell.orders_in(trial)
+        for name, orders in every.groupby(np.where(every.answered, "answered", "unanswered")):
+            slices = np.arange(len(orders)) * (_MOST_DOTS // 2) // len(orders)
+            slowest = orders.loc[orders.took_ms.groupby(slices).idxmax()]
+            dots = zip((slowest.due_us / 1e6).round(3), slowest.took_ms.round(2), strict=True)
+            panel.markers(str(name), dots, looks[str(name)])
         for fault in trial.faults[:50]:
-            at_s = (fault.at_ns - trial.measures["start_ns"]) / 1e9
+            at_s = (fault.at_ns - Load.of(trial).start_ns) / 1e9
             if fault.name == "stall":
                 until_s = at_s + fault.detail["stall_ms"] / 1000
                 figure.add_vrect(at_s, until_s, fillcolor=style.MUTED, opacity=0.12, **panel.place)
@@ -88,14 +85,14 @@ def _over_time(cells: Sequence[LoadRow], axes: Sequence[str]) -> Section:
     return Section("latency-over-time", "Latency over time", caption, figure)
 
 
-def _tails(summary: Summary[LoadRow]) -> Section:
-    found = series(summary)[:MOST_PANELS]
-    figure, shown = panels([name for name, _ in found], "percentile", "latency (ms)")
-    rates = sorted({cell.rate_per_s for _, cells in found for cell in cells})
+def _tails(summary: LoadSummary) -> Section:
+    found = summary.series()[:MOST_PANELS]
+    figure, shown = panels(list(map(summary.name_of, found)), "percentile", "latency (ms)")
+    rates = sorted({cell.rate_per_s for cells in found for cell in cells})
     stretched = [100 / (100 - rank) for rank in _RANKS]
-    for (_, cells), panel in zip(found, shown, strict=True):
+    for cells, panel in zip(found, shown, strict=True):
         for cell in cells:
-            samples = np.concatenate([latencies_ms(cell, trial) for trial in cell.valid])
+            samples = np.concatenate([cell.orders_in(trial).took_ms for trial in cell.valid])
             times = zip(stretched, np.percentile(samples, _RANKS).round(2).tolist(), strict=True)
             dots = [(x, ms) for x, ms in times if x <= len(samples)]
             marker = style.series_marker(rates.index(cell.rate_per_s)) | {"size": 6}
@@ -112,7 +109,7 @@ def _table(cells: Sequence[LoadRow], axes: Sequence[str]) -> Section:
         service = [ms for ms in (cell.service_p50_ms, cell.service_p99_ms) if ms is not None]
         damage = {Outcome.DUPLICATED: cell.duplicated_runs, Outcome.LOST: cell.lost_runs}
         return [
-            Entry(arm_label(cell, axes), cell=cell.number),
+            Entry(cell.label(axes), cell=cell.number),
             f"{cell.p50} / {cell.p95} / {cell.p99}",
             " / ".join(map(show_ms, service)) or "–",
             *(f"{n:,}" for n in (cell.orders, cell.unanswered, cell.sent_twice, cell.refusals)),

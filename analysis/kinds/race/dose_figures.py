@@ -9,9 +9,9 @@ from resumebench.analysis.drawing import figure_style as style
 from resumebench.analysis.drawing.panels import Panel, error_bars, facets
 from resumebench.analysis.drawing.section import Section, Table
 from resumebench.analysis.kinds.race.results import DOSES, RaceRow, RaceSummary
-from resumebench.analysis.kinds.race.window_figures import estimate
-from resumebench.analysis.labels import arm_label, outcomes_label, settings_label
-from resumebench.analysis.reading import grouped
+from resumebench.analysis.labels import outcomes_label, settings_label
+from resumebench.analysis.results import grouped
+from resumebench.analysis.stats.intervals import show_estimate
 from resumebench.analysis.stats.window_model import Arrival, arrivals
 
 _MOST_SERIES = 4  # node times in one panel
@@ -24,10 +24,11 @@ _SHADES = {
 
 
 def hover_text(cell: RaceRow, axes: Sequence[str]) -> str:
+    saturation = show_estimate(cell.saturation, cell.saturation_ci, 2)
     return (
-        f"<b>cell {cell.number}</b> {style.wrapped(arm_label(cell, axes), 60)}<br>"
-        f"{cell.mean_emissions:.2f} emissions, saturation "
-        f"{estimate(cell.saturation, cell.saturation_ci, 2)}<br>{outcomes_label(cell.outcomes)}"
+        f"<b>cell {cell.number}</b> {style.wrapped(cell.label(axes), 60)}<br>"
+        f"{cell.mean_emissions:.2f} emissions, saturation {saturation}<br>"
+        + outcomes_label(cell.outcomes)
     )
 
 
@@ -62,11 +63,11 @@ def dose_response(cells: Sequence[RaceRow], summary: RaceSummary) -> Section | N
             aside = (number - (len(every_series) - 1) / 2) * width / 80
             if model := summary.model_of(first):
                 xs = np.linspace(doses[0] ** power, width, 80)
-                held = {"jitter_ms": first.jitter_ms, "node_ms": first.node_ms}
-                ys = [model.emissions(first.racers, **held | {dose: x ** (1 / power)}) for x in xs]
+                fixed = {"jitter_ms": first.jitter_ms, "node_ms": first.node_ms}
+                ys = [model.emissions(first.racers, **fixed | {dose: x ** (1 / power)}) for x in xs]
                 panel.line(None, zip(xs, ys, strict=True), colour, 1.5, hoverinfo="skip")
             dots = [(c.keys[dose] ** power + aside, c.mean_emissions, c.number) for c in series]
-            name, marker = style.plain(arm_label(first, keys)), style.gate_marker(first.gate)
+            name, marker = style.plain(first.label(keys)), style.gate_marker(first.gate)
             marker["color"] = colour
             panel.markers(name, dots, marker, **emission_bars(series, axes, colour))
         most = max(max(cell.racers, cell.mean_emissions) for cell in group)
@@ -93,7 +94,9 @@ def window_fit(cells: Sequence[RaceRow], summary: RaceSummary) -> Section | None
         assert model
         seen = [(c, arrival) for c in group for trial in c.valid for arrival in arrivals(trial)]
         _draw_arrivals(panel, seen[:: 1 + len(seen) // _MOST_ARRIVALS], model.base_window_ms)
-        slope = estimate(fit.slope, fit.slope_ci, 3) if (fit := model.fit) else "needs two edges"
+        slope = (
+            show_estimate(fit.slope, fit.slope_ci, 3) if (fit := model.fit) else "needs two edges"
+        )
         arm = settings_label(model.arm) or "all"
         rows.append([arm, f"{model.base_window_ms:.1f}", model.source, slope])
     caption = (

@@ -6,12 +6,13 @@ from typing import Any
 
 from resumebench.analysis.drawing import figure_style as style
 from resumebench.analysis.drawing.panels import facets, new_figure
+from resumebench.analysis.drawing.pivot import grid
 from resumebench.analysis.drawing.section import Section
 from resumebench.analysis.kinds.race import dose_figures
 from resumebench.analysis.kinds.race.results import DOSES, RaceRow, RaceSummary
-from resumebench.analysis.labels import arm_label, setting_label
+from resumebench.analysis.labels import setting_label
 from resumebench.analysis.outcomes import Outcome
-from resumebench.analysis.reading import Row, grouped
+from resumebench.analysis.results import Row, grouped
 
 _MOST_BARS = 48
 _MOST_LABELLED_SQUARES = 12  # along one side of a heat map
@@ -50,7 +51,7 @@ def _gates(cells: Sequence[Row], axes: Sequence[str]) -> Section:
     arms = [groups[arm] for arm in sorted(groups, key=lambda arm: peers.index(arm[:-1]))]
     shown = arms[:_MOST_BARS]
     endings = [_endings(arm) for arm in shown]
-    labels = [style.wrapped(arm_label(arm[0], keys), 44) + " " for arm in shown]
+    labels = [style.wrapped(arm[0].label(keys), 44) + " " for arm in shown]
     figure, _ = new_figure("share of trials", height=96 + 42 * len(shown))
     for name, colour in {**style.OUTCOME_COLOURS, _UNTESTED: "#c3d3e2"}.items():
         if not any(counts[name] for counts in endings):
@@ -123,19 +124,18 @@ def _heat_map(cells: Sequence[RaceRow], axes: Sequence[str]) -> Section | None:
     figure, groups, note = facets(cells, keys, DOSES[across], DOSES[up], height)
     small = max(len(xs), len(ys)) <= _MOST_LABELLED_SQUARES
     for panel, group in groups:
-        found = {(cell.keys[across], cell.keys[up]): cell for cell in group}
-        grid = [[found.get((x, y)) for x in xs] for y in ys]
+        rows = grid(((c.keys[up], c.keys[across], c) for c in group), ys, xs).to_numpy()
         figure.add_heatmap(
             x=list(map(str, xs)),
             y=list(map(str, ys)),
-            z=[[cell and _extra_share(cell) for cell in row] for row in grid],
-            text=[[f"{cell.saturation:.2f}" if cell else "" for cell in row] for row in grid],
+            z=[[cell and _extra_share(cell) for cell in row] for row in rows],
+            text=[[f"{cell.saturation:.2f}" if cell else "" for cell in row] for row in rows],
             texttemplate="%{text}" if small else None,
             textfont_size=12 if len(xs) <= 6 else 9,
-            hovertext=[[c and dose_figures.hover_text(c, axes) for c in row] for row in grid],
+            hovertext=[[c and dose_figures.hover_text(c, axes) for c in row] for row in rows],
             hoverinfo="text",
             hoverongaps=False,
-            customdata=[[cell and cell.number for cell in row] for row in grid],
+            customdata=[[cell and cell.number for cell in row] for row in rows],
             coloraxis="coloraxis",
             xgap=2 * small,
             ygap=2 * small,

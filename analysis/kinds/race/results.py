@@ -1,36 +1,82 @@
-"""What a race comes to: a row for each cell, and the window model of each arm that repeats.
+"""The results of a race: how often the approved step fired, and whether the racers really met.
 
-W0 is estimated from the run's own racers, so the model describes this machine.
+Each arm that repeats gets a window model. Its W0 is estimated from the run's own racers, so the
+model describes this machine.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from statistics import median
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
 from typing import Any
 
-from resumebench.analysis.history import Role
-from resumebench.analysis.reading import Key, Row, Summary, grouped
-from resumebench.analysis.stats.intervals import Interval, Line, fit_line
+from resumebench.analysis.history import Role, TrialHistory
+from resumebench.analysis.labels import capital, spaced
+from resumebench.analysis.outcomes import VIOLATIONS
+from resumebench.analysis.results import Key, Row, Summary, count, failures_first, grouped
+from resumebench.analysis.stats.intervals import Line, bounded_mean_interval, fit_line, median_of
+from resumebench.analysis.stats.latency import show_ratio
 from resumebench.analysis.stats.window_model import Arrival, arrivals, edge_ms, expected_emissions
 
 # The keys that set how hard a race is, with their axis titles.
 DOSES = {"racers": "racers", "jitter_ms": "jitter (ms)", "node_ms": "node time (ms)"}
+NO_OVERLAP = "no two racers were under way before the approved step fired"
 
 
-@dataclass(frozen=True)
+def overlapped(trial: TrialHistory, run: str | None = None) -> bool:
+    """Whether two racers were under way at once before the effect, beyond the clocks' error.
+
+    A racer that arrives while the winner is only tidying up would find the run finished with or
+    without a gate, so it shows nothing.
+    """
+    racers, emissions = trial.calls_as(Role.RACER, run), trial.approved_emissions(run)
+    if len(racers) < 2:
+        return False
+    error_ns = {call.host: call.clock_error_ns for call in trial.calls}
+
+    def before(early_ns: int, early_host: str, late_ns: int, late_host: str) -> bool:
+        doubt_ns = error_ns.get(early_host, 0) + error_ns.get(late_host, 0)
+        return late_ns - early_ns > (0 if early_host == late_host else doubt_ns)
+
+    if emissions and emissions[0].at_ns > max(racer.ended_ns for racer in racers):
+        later = {call.id for call in trial.calls if call.role in (Role.CLIENT, Role.OPERATOR)}
+        if emissions[0].call in later:
+            return False  # every racer was turned away, so none raced for anything
+    in_time = [
+        racer
+        for racer in racers
+        if all(before(racer.began_ns, racer.host, e.at_ns, e.host) for e in emissions[:1])
+    ]
+    return any(
+        before(one.began_ns, one.host, other.ended_ns, other.host)
+        and before(other.began_ns, other.host, one.ended_ns, one.host)
+        for place, one in enumerate(in_time)
+        for other in in_time[place + 1 :]
+    )
+
+
+def lateness_ms(trial: TrialHistory) -> list[float]:
+    """How long after its scheduled instant each racer really arrived."""
+    return [(c.began_ns - c.due_ns) / 1e6 for c in trial.calls if c.due_ns is not None]
+
+
 class RaceRow(Row):
     racers, jitter_ms = Key[int](), Key[float]()
-    emissions: list[int]  # of the approved step, by trial
-    mean_emissions: float
-    saturation: float
-    saturation_ci: Interval
-    overlapped_trials: int
-    refused_racers: int
-    failed_racers: int
-    resume_p50_ms: float | None
-    lateness_p50_ms: float | None
-    lateness_max_ms: float | None
-    model_saturation: float | None = None
+    model_saturation: float | None
+
+    def add_figures(self) -> None:
+        racers = [call for trial in self.valid for call in trial.calls_as(Role.RACER)]
+        late_ms = [late for trial in self.valid for late in lateness_ms(trial)]
+        self.emissions = [len(trial.approved_emissions()) for trial in self.valid]
+        self.mean_emissions = fmean(self.emissions)
+        self.saturation = self.mean_emissions / self.racers
+        low, high = bounded_mean_interval(self.emissions, 1, self.racers)
+        self.saturation_ci = low / self.racers, high / self.racers
+        self.overlapped_trials = sum(map(overlapped, self.valid))
+        self.refused_racers = sum(call.status == "refused" for call in racers)
+        self.failed_racers = sum(call.status == "failed" for call in racers)
+        self.resume_p50_ms = median_of([call.took_ms for call in racers])
+        self.lateness_p50_ms, self.lateness_max_ms = median_of(late_ms), max(late_ms, default=None)
 
 
 @dataclass(frozen=True)
@@ -45,24 +91,71 @@ class WindowModel:
         return expected_emissions(racers, jitter_ms, node_ms + self.base_window_ms)
 
 
-@dataclass(frozen=True)
 class RaceSummary(Summary[RaceRow]):
-    models: list[WindowModel]
+    row, untested, tested = RaceRow, NO_OVERLAP, staticmethod(overlapped)
+    columns = {
+        "paid": lambda cell: f"{cell.mean_emissions:.1f}×",
+        "saturation (95%)": lambda cell: show_ratio(cell.saturation, cell.saturation_ci),
+    }
+    blanks = {
+        "emissions": [],
+        **dict.fromkeys(["mean_emissions", "saturation", "saturation_ci"]),
+        **dict.fromkeys(["overlapped_trials", "refused_racers", "failed_racers"], 0),
+        **dict.fromkeys(["resume_p50_ms", "lateness_p50_ms", "lateness_max_ms"]),
+        **dict.fromkeys(["replaced_void_trials", "model_saturation"]),
+    }
+
+    def add_figures(self) -> None:
+        keys, self.models = self.axes_but(*DOSES), list[WindowModel]()
+        for arm, cells in grouped(self.measured, keys).items():
+            repeats = any(times > 1 for cell in cells for times in cell.emissions)
+            model = _model(dict(zip(keys, arm, strict=True)), cells) if repeats else None
+            self.models += [model] if model else []
+            for cell in cells:
+                mean = model.emissions(cell.racers, cell.jitter_ms, cell.node_ms) if model else None
+                cell.model_saturation = mean and mean / cell.racers
 
     def model_of(self, cell: Row) -> WindowModel | None:
         return next((m for m in self.models if m.arm.items() <= cell.keys.items()), None)
 
+    def own_warnings(self) -> Iterator[str]:
+        cells = self.measured
+        cores = min((host["cores"] for host in self.run.manifest.hosts), default=math.inf)
+        if any(c.racers > cores and c.node_ms < (c.lateness_max_ms or 0) for c in cells):
+            latest_ms = max(cell.lateness_max_ms or 0 for cell in cells)
+            yield (
+                f"Racers outnumber the {cores} cores and arrived up to {latest_ms:.0f} ms late, "
+                "longer than the node works. More cores would show more duplicates in those cells."
+            )
+        if failed := sum(cell.failed_racers for cell in cells):
+            yield (
+                f"Racers that ended in an error other than a refusal: {failed}. "
+                "The timelines show each error."
+            )
 
-def with_models(summary: Summary[RaceRow]) -> RaceSummary:
-    """Give each arm that repeats the effect its model, and each of its cells a prediction."""
-    keys, models, predicted = summary.axes_but(*DOSES), [], []
-    for arm, cells in grouped(summary.measured, keys).items():
-        if any(count > 1 for cell in cells for count in cell.emissions):
-            models.append(model := _model(dict(zip(keys, arm, strict=True)), cells))
-            for cell in cells:
-                mean = model.emissions(cell.racers, cell.jitter_ms, cell.node_ms)
-                predicted.append(replace(cell, model_saturation=mean / cell.racers))
-    return RaceSummary(**vars(summary.amended(predicted)), models=models)
+    def sentences(self) -> Iterator[str]:
+        for cells in failures_first(grouped(self.measured, ["subject", "gate"]).values()):
+            arm, subject = cells[0].guard, cells[0].subject
+            named = "subject" not in self.axes or subject in arm
+            yield _sentence(capital(arm) if named else f"{subject} {arm}", cells)
+
+
+def _sentence(arm: str, cells: Sequence[RaceRow]) -> str:
+    trials = sum(len(cell.emissions) for cell in cells)
+    repeated = sum(times > 1 for cell in cells for times in cell.emissions)
+    if repeated:
+        worst = max(cells, key=lambda cell: (max(cell.emissions), -cell.racers))
+        return (
+            f"{arm}, {worst.racers} racing approvals paid up to {max(worst.emissions)} "
+            f"times, and {repeated} of {trials} trials paid more than once."
+        )
+    if broken := count(cells, *VIOLATIONS):
+        how = spaced(" or ".join(sorted(o for o in VIOLATIONS if count(cells, o))))
+        return f"{arm}, nothing was paid twice, but {broken} of {trials} trials ended {how}."
+    if met := sum(cell.overlapped_trials for cell in cells):
+        note = "" if met == trials else f" (racers overlapped in {met})"
+        return f"{arm}, all {trials} trials paid exactly once{note}."
+    return f"{arm}, all {trials} trials paid once, but no racers overlapped, so this shows nothing."
 
 
 def _model(arm: Mapping[str, Any], cells: Sequence[RaceRow]) -> WindowModel:

@@ -5,10 +5,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from resumebench.analysis.history import State, TrialHistory
-from resumebench.analysis.kinds.chaos.checker import judge_run
+from resumebench.analysis.history import State
 from resumebench.analysis.kinds.chaos.records import MOST_IN_FLIGHT, MOST_WORKERS
-from resumebench.analysis.outcomes import Judgement
 from resumebench.orchestrator.faults.named import EVERY_FAULT
 from resumebench.orchestrator.kinds.chaos.misbehaviour import MISBEHAVIOURS
 from resumebench.orchestrator.kinds.chaos.table import FAULTS
@@ -83,10 +81,6 @@ class SearchKeys(CrashKeys):
     def lack_for(self, fault: str) -> str:
         """Why the workflow cannot be judged under this fault or misbehaviour, if it cannot."""
         return ""
-
-    def judge_run(self, run: TrialHistory) -> Judgement:
-        """Of the history of one run. It tells a search when to stop, and what to shrink to."""
-        return judge_run(run)
 
     def options(self) -> dict[str, Any]:
         """No fault cuts the power, and all runs would queue behind each one's fsync."""

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from resumebench.analysis.history import Call, Role, State
-from resumebench.analysis.kinds.chaos.records import FORK
+from resumebench.analysis.history import FORK, Call, Role, State
 from resumebench.errors import WorkerDied
 from resumebench.orchestrator.kinds.chaos.seats import Request, Seat
 from resumebench.orchestrator.kinds.chaos.stage import Stage

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from resumebench.analysis.history import TrialHistory, group_by
-from resumebench.analysis.kinds.chaos.checker import Judge, by_run
-from resumebench.analysis.kinds.chaos.records import Schedule, Step, Taken, schedule_of, taken_in
+from resumebench.analysis.kinds.chaos.records import Schedule, Step, schedule_of
+from resumebench.analysis.measures import Disturbances, Taken
 from resumebench.analysis.outcomes import Outcome
+from resumebench.analysis.rules.table import judgements
 from resumebench.orchestrator.kinds.chaos.misbehaviour import MISBEHAVIOURS
 from resumebench.orchestrator.kinds.chaos.reductions import Steps, with_runs, without
 from resumebench.orchestrator.kinds.chaos.table import FAULTS
@@ -13,12 +14,13 @@ from resumebench.orchestrator.kinds.chaos.table import FAULTS
 _MOST_SUSPECTS = 3
 
 
-def guesses(trial: TrialHistory, judge: Judge, outcome: Outcome) -> Iterator[Schedule]:
+def guesses(trial: TrialHistory, outcome: Outcome) -> Iterator[Schedule]:
     """A run that failed, alone. Then with what other runs did while it was going."""
-    whole, taken = schedule_of(trial), [one for one in taken_in(trial) if not one.missed]
+    whole, taken = schedule_of(trial), Disturbances.of(trial).landed
     steps, landed = dict(zip(trial.runs, whole.runs, strict=True)), group_by(taken, lambda t: t.run)
-    failed = {run.runs[0]: run for run in by_run(trial) if judge(run).outcome == outcome}
-    suspects = sorted(failed, key=lambda run: len(landed.get(run, ())) or float("inf"))
+    suspects = list(dict.fromkeys(j.run for j in judgements(trial) if j.outcome == outcome))
+    suspects.sort(key=lambda run: len(landed.get(run, ())) or float("inf"))
+    failed = {run: trial.of_run(run) for run in suspects[:_MOST_SUSPECTS]}
 
     for run in suspects[:_MOST_SUSPECTS]:
         own = landed.get(run, [])

@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from resumebench.analysis.history import Due, Role, State
-from resumebench.analysis.kinds.chaos.records import CANCEL, FORK, RIVAL
+from resumebench.analysis.history import CANCEL, FORK, Due, Role, State
 from resumebench.orchestrator.kinds.chaos.customer import Customer
 from resumebench.orchestrator.kinds.chaos.seats import Request
 from resumebench.orchestrator.lab import Missed, Worker
@@ -59,7 +58,7 @@ def _conflicting(customer: Customer) -> Request:
     carried = any(due.answers is not None for due in client.workflow.dues(client.run))
     if not (isinstance(answer, bool) and carried):
         raise Missed("the workflow has no opposite answer whose effects are known")
-    return lambda worker: client.answer(worker, asked, not answer, role=RIVAL)
+    return lambda worker: client.answer(worker, asked, not answer, role=Role.RIVAL)
 
 
 def _late(customer: Customer) -> Request:

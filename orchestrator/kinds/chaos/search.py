@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import TypeVar
 
-from resumebench.analysis.history import Role
-from resumebench.analysis.kinds.chaos.checker import of_one_run
+from resumebench.analysis.history import Role, TrialHistory
 from resumebench.analysis.kinds.chaos.records import Schedule, Step
 from resumebench.analysis.outcomes import VIOLATIONS, Outcome
+from resumebench.analysis.rules.table import judge
 from resumebench.hosts.backends import BACKENDS
 from resumebench.orchestrator.faults.fault import Site
 from resumebench.orchestrator.faults.named import EVERY_FAULT
@@ -161,7 +161,8 @@ def _has_failed(cell: SearchKeys, stage: Stage, client: Client) -> bool:
         return False
     measures = {**trial.measures, "taken": list(stage.ending_leases)}
     calls, emissions = trial.calls_of(run), trial.emissions_of(run)
-    found = cell.judge_run(of_one_run(run, calls, emissions, trial.dues_of(run), measures))
+    own = {"runs": [run], "calls": calls, "emissions": emissions, "dues": trial.dues_of(run)}
+    found = judge(TrialHistory.model_validate({"cell": 0, "rep": 0, "measures": measures, **own}))
     # A read that another run's fault has hit says nothing of this one.
     return found.outcome in VIOLATIONS - {Outcome.STRANDED}
 

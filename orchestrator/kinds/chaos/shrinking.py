@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from resumebench.analysis.history import TrialHistory
-from resumebench.analysis.kinds.chaos.checker import judge_all
 from resumebench.analysis.kinds.chaos.records import Schedule, Shrunk, schedule_of
 from resumebench.analysis.labels import counted
-from resumebench.analysis.outcomes import VIOLATIONS, Judgement
+from resumebench.analysis.outcomes import VIOLATIONS
 from resumebench.analysis.outputs import replace_file
+from resumebench.analysis.rules.rule import Judgement
+from resumebench.analysis.rules.table import judge
 from resumebench.errors import HostLost
 from resumebench.orchestrator.kinds.chaos.case import Case
 from resumebench.orchestrator.kinds.chaos.cell import SearchKeys
@@ -35,7 +36,7 @@ def refine(cell: SearchKeys, trial: TrialHistory, lab: Lab, folder: Path) -> Ite
     """The trial with ever smaller schedules, each of which is in the folder by then."""
     if cell.search != "random" or not trial.runs:
         return
-    found = judge_all(trial, cell.judge_run)
+    found = judge(trial)
     if found.outcome not in VIOLATIONS:
         return
     # One failure of each sort is shrunk for a cell, however many of its trials meet it.
@@ -58,7 +59,7 @@ class _Shrinker:
 
     def shrink(self) -> Iterator[Shrunk]:
         yield self._result(_INTERRUPTED)
-        first = guesses(self._trial, self._cell.judge_run, self._found.outcome)
+        first = guesses(self._trial, self._found.outcome)
         candidates: Iterator[Schedule] = itertools.chain(first, smaller(self._best))
         while candidate := next(filter(self._recurs, self._in_time(candidates)), None):
             self._best, candidates = candidate, smaller(candidate)
@@ -95,7 +96,7 @@ class _Shrinker:
         result = attempt(self._lab, self._cell, schedule)
         if isinstance(result.failure, HostLost):
             raise result.failure
-        found = judge_all(result.history, self._cell.judge_run)
+        found = judge(result.history)
         if failed := found.outcome == self._found.outcome:
             self._sample = result.history
         return failed
@@ -109,7 +110,7 @@ class _Shrinker:
         self._lab.progress(f"shrinking: {smallest}; {doing} ({left_s:.0f} s left)")
 
     def _result(self, ended: str, **counts: int) -> Shrunk:
-        found = judge_all(self._sample, self._cell.judge_run) if self._sample else self._found
+        found = judge(self._sample) if self._sample else self._found
         return Shrunk(
             schedule=self._best,
             outcome=found.outcome,

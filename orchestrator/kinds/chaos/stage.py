@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from resumebench.analysis.kinds.chaos.records import MAY_CATCH, Taken
+from resumebench.analysis.measures import Taken
 from resumebench.orchestrator.kinds.chaos.seats import Seats
 from resumebench.orchestrator.lab import Crew, Missed
 
@@ -66,6 +66,6 @@ class Stage:
 
     def close(self, taken: dict[str, Any], missed: str = "") -> None:
         taken |= {"until_ns": self.now_ns(), **({"missed": missed} if missed else {})}
-        raised = self.crew.trial.measures.get(MAY_CATCH)
+        raised = self.crew.trial.measures.get("may_catch")
         if raised is not None and not missed and taken["name"].startswith(("raise", "receiver_")):
             raised[taken["run"]] = raised.get(taken["run"], 0) + 1

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from resumebench.analysis.kinds.check.probes import Family
+from resumebench.analysis.probes import Family
 from resumebench.orchestrator.faults.named import FaultKeys, hits_other_trials
 from resumebench.orchestrator.lab.cell import MOST_RACERS, Number
 from resumebench.orchestrator.lab.subjects import parse_subject

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from resumebench.analysis.kinds.check.probes import Family, Probe, lost_reply
+from resumebench.analysis.probes import Family, Probe, lost_reply
 from resumebench.orchestrator.faults.clients import RaiseAs, client_schedules
 from resumebench.orchestrator.faults.driver import follow
 from resumebench.orchestrator.faults.schedule import Recover, Schedule, Send, StopAt, Strike

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from resumebench.analysis.history import Role, State
-from resumebench.analysis.kinds.check.consent import Part, Said, Walk
-from resumebench.analysis.kinds.check.probes import AS_SHOWN, NO_TO_ALL, Family, Probe
+from resumebench.analysis.measures import Part, Said, Walk
+from resumebench.analysis.probes import AS_SHOWN, NO_TO_ALL, Family, Probe
 from resumebench.errors import BadInput
 from resumebench.orchestrator.kinds.check.cell import CheckCell
 from resumebench.orchestrator.kinds.check.workflow import BREAKPOINT, OwnWorkflow, Protocol

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from resumebench.analysis.history import Role, State
-from resumebench.analysis.kinds.check.probes import Family, Probe
 from resumebench.analysis.points import Point
+from resumebench.analysis.probes import Family, Probe
 from resumebench.errors import BadInput
 from resumebench.orchestrator.faults.driver import follow
 from resumebench.orchestrator.faults.named import EVERY_FAULT, FAULTS, backends_for, needs_a_store

@@ -10,10 +10,9 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from resumebench.analysis.history import Role, TrialHistory
-from resumebench.analysis.kinds.chaos.records import MAY_CATCH
-from resumebench.analysis.kinds.check.calls import Site, site_of
-from resumebench.analysis.kinds.check.checker import item_of
-from resumebench.analysis.kinds.check.probes import Family
+from resumebench.analysis.measures import Site
+from resumebench.analysis.probes import Family
+from resumebench.analysis.sites import item_of, site_of
 from resumebench.errors import BadInput
 from resumebench.orchestrator.kinds.chaos import shrinking
 from resumebench.orchestrator.kinds.chaos.cell import SearchKeys
@@ -65,7 +64,7 @@ class OwnSearch(SearchKeys, CheckCell):
         workflow = self.workflow_in(crew.lab)
         crew.trial.rename = _Naming(workflow)
         crew.trial.keys_by_run = True  # every run has the same input, and so may have the same key
-        crew.trial.measures[MAY_CATCH] = {}
+        crew.trial.measures["may_catch"] = {}
         if isinstance(crew, ServiceCrew) and self.search == "random":
             # A client that gave up sooner would take a run for stranded that is about to recover.
             recover_s = crew.deployment.service.recover_s

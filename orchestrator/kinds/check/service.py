@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from resumebench.analysis.history import Call, Role, TrialHistory, group_by
-from resumebench.analysis.kinds.check.checker import as_told, calls_per_site, faulty_sites
 from resumebench.analysis.labels import counted
 from resumebench.analysis.points import Point
+from resumebench.analysis.sites import as_told, calls_per_site, faulty_sites
 from resumebench.errors import BadInput, InstrumentError
 from resumebench.orchestrator.kinds.check.cell import CheckCell
 from resumebench.orchestrator.kinds.check.workflow import (

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from resumebench.analysis.kinds.check.probes import AS_SHOWN, Family, Probe
 from resumebench.analysis.points import Point
+from resumebench.analysis.probes import AS_SHOWN, Family, Probe
 from resumebench.orchestrator.faults.deploys import Terminate
 from resumebench.orchestrator.faults.driver import follow
 from resumebench.orchestrator.faults.named import FAULTS

@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 
 from resumebench.analysis.history import State, TrialHistory
-from resumebench.analysis.kinds.check.calls import Put, questions_put
 from resumebench.analysis.labels import counted
+from resumebench.analysis.sites import Put, questions_put
 from resumebench.errors import BadInput
 from resumebench.orchestrator.kinds.check.cell import CheckCell
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from resumebench.analysis.history import Call, Due, Emission, State, TrialHistory
-from resumebench.analysis.kinds.check.calls import Site, made, site_of
-from resumebench.analysis.kinds.check.checker import as_told, calls_per_site, dues_of, faulty_sites
 from resumebench.analysis.labels import counted
+from resumebench.analysis.measures import Site
+from resumebench.analysis.sites import as_told, calls_per_site, dues_of, faulty_sites, made, site_of
 from resumebench.errors import BadInput, CallFailed, WorkerDied
 from resumebench.orchestrator.kinds.check.cell import CheckCell
 from resumebench.orchestrator.kinds.check.contacts import Seen

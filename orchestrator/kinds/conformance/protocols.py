@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from resumebench.analysis.history import Due, Role
-from resumebench.analysis.kinds.kill.judge import CONTROL
+from resumebench.analysis.kinds.kill import CONTROL
 from resumebench.errors import InstrumentError
 from resumebench.orchestrator.faults.clients import client_schedules
 from resumebench.orchestrator.faults.driver import follow

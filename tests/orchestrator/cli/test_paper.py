@@ -2,13 +2,12 @@ import json
 import os
 import shutil
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from resumebench.analysis.paper.claims import assess
-from resumebench.analysis.paper.rules.races import paired, race_rows
+from resumebench.analysis.paper.assessment import assess
+from resumebench.analysis.paper.claims.races import ours, paired, theirs
 from resumebench.analysis.run import read_published, read_run
 from resumebench.analysis.summary import summarize
 from resumebench.orchestrator.run.paper import _on_one_core, _window_lacks_ms
@@ -25,22 +24,21 @@ def results(experiment, summary):
 
 @pytest.mark.parametrize("experiment", ["race", "dose-response"])
 def test_the_rules_accept_the_published_figures_and_reject_others(experiment):
-    ours = summarize(read_run(REFERENCE / experiment))
-    summary = ours.amended(
-        replace(cell, mean_emissions=row.mean_emissions, saturation=row.saturation)
-        for cell, row in paired(ours.measured, race_rows(PUBLISHED, experiment))
-    )
+    summary = summarize(read_run(REFERENCE / experiment))
+    pairs = paired(ours(summary.measured), theirs(PUBLISHED, experiment))
+    for cell, row in zip(summary.measured, pairs.itertuples(), strict=True):
+        cell.mean_emissions, cell.saturation = (
+            row.mean_emissions_published,
+            row.saturation_published,
+        )
     assert results(experiment, summary) == ["reproduced"] * 2
 
-    changed = summary.amended(
-        replace(cell, mean_emissions=1, saturation=1 / cell.racers)
-        for cell in summary.measured
-        if cell.jitter_ms in (25, 500)
-    )
-    assert results(experiment, changed) == ["differs"] * 2
+    for cell in (cell for cell in summary.measured if cell.jitter_ms in (25, 500)):
+        cell.mean_emissions, cell.saturation = 1, 1 / cell.racers
+    assert results(experiment, summary) == ["differs"] * 2
 
-    partial = summary.amended([replace(summary.cells[3], valid=[])])
-    assert results(experiment, partial) == ["not run"] * 2
+    summary.cells[3].valid = []
+    assert results(experiment, summary) == ["not run"] * 2
 
 
 def test_a_narrow_window_is_made_up_to_the_published_one():

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from resumebench.analysis.history import Call, Emission, State, TrialHistory
+from resumebench.analysis.history import Call, Due, Emission, State, TrialHistory
+from resumebench.analysis.rules.table import judgements
 from resumebench.analysis.run import read_run
-from resumebench.analysis.scoreboard import questions, tables
+from resumebench.analysis.scoreboard import tables
 from resumebench.analysis.scoreboard.board import Index, judge_board
 from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput
@@ -68,20 +69,24 @@ def test_a_subjects_name_stays_text(scored):
     assert "a|&lt;b&gt;.py" in page and BROKEN not in page
 
 
+def paid_twice(trial):
+    return sum(emission.step == "pay" for emission in trial.emissions) > 1
+
+
 def test_a_no_needs_every_trial_and_a_yes_only_one(scored):
     folder, _ = scored
     assert judged(folder, "race", lambda t: t.rep and t)["race"].text == "untested"
 
     def void_unless_repeated(trial):
-        return trial if questions.paid_twice(trial) else trial.model_copy(update={"void": "missed"})
+        return trial if paid_twice(trial) else trial.model_copy(update={"void": "missed"})
 
     answers = judged(folder, "kill", void_unless_repeated)
     assert (answers["kill"].text, answers["stuck"].text) == ("yes", "untested")
-    answers = judged(folder, "kill", lambda t: None if questions.paid_twice(t) else t)
+    answers = judged(folder, "kill", lambda t: None if paid_twice(t) else t)
     assert answers["kill"].text == "untested"
 
 
-def test_held_is_told_from_stuck_and_stuck_wins(scored):
+def test_in_doubt_is_told_from_stuck_and_stuck_wins(scored):
     def operated(trial, stranded=False):
         calls = [call.model_copy(update={"role": "operator"}) for call in trial.calls[-1:]]
         if stranded and trial.cell == 1:
@@ -89,7 +94,7 @@ def test_held_is_told_from_stuck_and_stuck_wins(scored):
         return trial.model_copy(update={"calls": (*trial.calls, *calls)})
 
     folder, _ = scored
-    assert judged(folder, "kill", operated)["stuck"].text == "held for an operator"
+    assert judged(folder, "kill", operated)["stuck"].text == "in doubt"
     assert judged(folder, "kill", lambda trial: operated(trial, True))["stuck"].text == "yes"
 
 
@@ -132,8 +137,9 @@ def test_when_a_rejected_call_counts_as_run(replies, paid_with, ran):
         for n, (sent, told) in enumerate(replies.items())
     ]
     paid = Emission(step="pay", answer=paid_with, at_ns=0, **where)
-    trial = TrialHistory(cell=0, rep=0, calls=calls, emissions=[paid])
-    assert questions.ran_though_rejected(trial) == ran
+    due = Due(run="r", step="pay", answers=list(replies))
+    trial = TrialHistory(cell=0, rep=0, runs=["r"], dues=[due], calls=calls, emissions=[paid])
+    assert any(found.outcome == "wrong_answer" for found in judgements(trial)) == ran
 
 
 def test_a_folder_is_continued_only_with_its_own_subjects(scored):

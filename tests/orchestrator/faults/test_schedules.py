@@ -2,7 +2,7 @@
 
 import pytest
 
-from resumebench.analysis.kinds.crashes import judge
+from resumebench.analysis.rules.table import judge
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.faults.deploys import Deploy
 from resumebench.orchestrator.faults.disks import FillDisk

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from resumebench.analysis.history import Call, State, TrialHistory
-from resumebench.analysis.kinds.chaos.checker import by_run, judge, judge_run
-from resumebench.analysis.kinds.chaos.records import Schedule, Step, shrunk_of, taken_in
-from resumebench.analysis.outcomes import VIOLATIONS, Judgement, Outcome
+from resumebench.analysis.history import Call, Emission, State, TrialHistory
+from resumebench.analysis.kinds.chaos.records import Schedule, Search, Step
+from resumebench.analysis.outcomes import VIOLATIONS, Outcome
+from resumebench.analysis.rules.table import judge
 from resumebench.analysis.run import read_run
 from resumebench.errors import BadInput
 from resumebench.hosts.transports.local import LocalHost
@@ -90,13 +90,12 @@ def test_another_runs_prune_is_tried_as_a_step_of_the_run_that_failed():
     ]
     schedule = Schedule(runs=((stall,), (Step(send="prune"),))).as_json()
     measures = {"schedule": schedule, "taken": taken}
-    trial = TrialHistory(cell=0, rep=0, runs=["failed", "other"], calls=calls, measures=measures)
-
-    def judge_one(run):
-        return Judgement(Outcome.DUPLICATED if run.calls else Outcome.ONCE, "")
+    paid = [Emission(run="failed", step="pay", worker="w", host="h", at_ns=3)] * 2
+    records = {"runs": ["failed", "other"], "calls": calls, "emissions": paid}
+    trial = TrialHistory(cell=0, rep=0, measures=measures, **records)
 
     alone = (stall.model_copy(update={"lasts": 1}), Step(request=2, send="prune"))
-    assert Schedule(runs=(alone,)) in guesses(trial, judge_one, Outcome.DUPLICATED)
+    assert Schedule(runs=(alone,)) in guesses(trial, Outcome.DUPLICATED)
 
 
 def test_an_unknown_fault_is_refused_with_the_list():
@@ -127,11 +126,11 @@ def test_a_flaw_that_takes_two_faults_is_shrunk_to_those_two(lab, flawed, tmp_pa
     trial = attempt(lab, cell, Schedule(workers=2, runs=runs)).history
     assert judge(trial).outcome == Outcome.DUPLICATED
     *_, last = refine(cell, trial, lab, tmp_path)
-    shrunk = shrunk_of(last)
+    shrunk = Search.of(last).shrunk
     assert shrunk.schedule == Schedule(runs=(TWO_CRASHES,))
     assert (shrunk.reproduced, shrunk.tries) == (10, 10)
     assert read_case(tmp_path / shrunk.file).schedule == shrunk.schedule
-    assert [taken.in_recovery for taken in taken_in(shrunk.trial)] == [False, True]
+    assert [taken.in_recovery for taken in Search.of(shrunk.trial).taken] == [False, True]
 
 
 def test_the_search_passes_a_sound_subject_and_says_what_did_not_fit(measure, flawed):
@@ -182,7 +181,7 @@ def test_the_smallest_so_far_outlives_ctrl_c_and_replays(flawed, tmp_path, cli):
     with pytest.raises(KeyboardInterrupt):
         record(scenario, Settings(tmp_path / "run"), Impatient())
     (trial,) = read_run(tmp_path / "run").history
-    shrunk = shrunk_of(trial)
+    shrunk = Search.of(trial).shrunk
     assert (len(shrunk.schedule.runs), shrunk.ended) == (1, "shrinking was interrupted")
     replayed = cli("replay", tmp_path / "run" / shrunk.file, "--tries", 2)
     assert "raise an error there" in replayed.stdout, replayed.stderr
@@ -201,5 +200,5 @@ def test_the_gate_keeps_each_run_of_a_shared_worker_apart(lab):
     cell = ChaosCell(gate="resumegate", workflow="two_approvals", lease_s=0.2, timeout_s=120)
     trial = attempt(lab, cell, Schedule(in_flight=3, runs=runs)).history
     assert not trial.void
-    assert not VIOLATIONS & {judge_run(run).outcome for run in by_run(trial)}
-    assert {"raise", "stall", "kill"} <= {t.name for t in taken_in(trial) if not t.missed}
+    assert judge(trial).outcome not in {*VIOLATIONS, Outcome.VOID}
+    assert {"raise", "stall", "kill"} <= {t.name for t in Search.of(trial).landed}

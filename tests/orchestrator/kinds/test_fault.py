@@ -3,8 +3,7 @@
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from resumebench.analysis.kinds.fault.figures import sections
-from resumebench.analysis.kinds.fault.judge import DESCRIPTIONS
+from resumebench.analysis.kinds.fault import DESCRIPTIONS, sections
 from resumebench.hosts.backends.pgbouncer import find_pgbouncer
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.faults.named import FAULTS

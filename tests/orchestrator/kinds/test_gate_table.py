@@ -2,7 +2,7 @@
 
 import pytest
 
-from resumebench.analysis import outcomes
+from resumebench.analysis.rules.table import judge
 from resumebench.orchestrator.plan.scenario import load_scenario
 
 ROWS = load_scenario("gate-table").values()["probe"]
@@ -23,7 +23,7 @@ def test_resumegate_holds_every_row(measure, backend):
     for trial in summary["run"].history:
         if (probe := trial.measures["probe"]) not in OWN_ENDING and not trial.unsupported:
             due = "in_doubt" if probe == "kill-after-effect" else "once"
-            assert outcomes.judge(trial).outcome == due, probe
+            assert judge(trial).outcome == due, probe
 
 
 @pytest.mark.parametrize(

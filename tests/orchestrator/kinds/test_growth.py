@@ -1,7 +1,6 @@
 import pytest
 
-from resumebench.analysis.kinds.growth import figures as growth_figures
-from resumebench.analysis.kinds.growth.judge import exponent, show_bytes
+from resumebench.analysis.kinds.growth import exponent, sections, show_bytes
 from resumebench.errors import BadInput
 from resumebench.orchestrator.plan.scenario import parse_scenario
 
@@ -20,7 +19,7 @@ def test_a_chat_stores_every_prefix_of_itself(measure, backend):
         assert cell["message_exponent"] == pytest.approx(1, abs=0.05)
         assert cell["bytes_per_day"] == 50 * cell["stored_bytes"]
         assert (cell["gate"] == "resumegate") == (0 < cell["gate_share"] < 0.01)
-    assert len(growth_figures.sections(summary["typed"])) == 4
+    assert len(sections(summary["typed"])) == 4
 
 
 def test_a_subject_without_a_chat_is_unsupported(measure, toy):

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from resumebench.analysis.kinds.overhead import figures as overhead_figures
+from resumebench.analysis.kinds.overhead import sections
 from resumebench.analysis.stats import latency
 from resumebench.scenarios.cost import statements, stopwatch, tables
 from resumebench.scenarios.subjects.interface import State, Unsupported
@@ -63,7 +63,7 @@ def test_the_gates_are_timed_counted_and_refused_on_a_filled_store(measure, back
     assert ours["round_trips_per_resume"] == (3 if backend == "postgres" else None)
     assert stock["refusal_p50_ms"] is None
     assert remit["refusal_p50_ms"] > 0 < ours["refusal_p50_ms"]
-    assert len(overhead_figures.sections(summary["typed"])) == 3
+    assert len(sections(summary["typed"])) == 3
 
 
 def test_a_subject_that_is_fast_because_it_skips_the_effect_is_violated(measure, toy):

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from resumebench.analysis.history import TrialHistory
-from resumebench.analysis.kinds.chaos.exhaustive import FREEZE, KILL, Searched, searched_in
+from resumebench.analysis.kinds.chaos.exhaustive import FREEZE, KILL, Searched
+from resumebench.analysis.kinds.chaos.records import Search
 from resumebench.analysis.labels import counted
 from resumebench.analysis.outcomes import VIOLATIONS
 from resumebench.analysis.points import Point
+from resumebench.analysis.rules.table import judge
 from resumebench.orchestrator.kinds.chaos.cell import SearchKeys
 from resumebench.orchestrator.kinds.chaos.exhaustive.knowledge import Knowledge
 from resumebench.orchestrator.kinds.chaos.exhaustive.moves import Move
@@ -34,7 +36,7 @@ def exhaustive_search(cell: SearchKeys, crew: Crew, trial: Trial) -> None:
 
 
 def only_its_order(recorded: TrialHistory) -> Callable[[SearchKeys, Crew, Trial], None] | None:
-    searched = searched_in(recorded)
+    searched = Search.of(recorded).searched
     return partial(_run_order, searched, Habits(searched.parker_races)) if searched else None
 
 
@@ -88,7 +90,7 @@ class _Search:
             if time.monotonic() > self.said_s + _PROGRESS_S:
                 self.said_s = time.monotonic()
                 self.lab.progress(f"searching: {counted(len(self.run_so_far), 'order')} run")
-            if (found := self.cell.judge_run(history)).outcome in VIOLATIONS:
+            if (found := judge(history)).outcome in VIOLATIONS:
                 return {"failed": found.evidence, "question": question, "order": order}
         if unsteady := orders.knowledge.unsteady:
             return {"short": f"the same steps had different results: {unsteady}"}

@@ -1,0 +1,131 @@
+"""The results of a search: how many runs met which faults, what went wrong, and how to see it."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from resumebench.analysis.drawing.section import Steps
+from resumebench.analysis.history import TrialHistory
+from resumebench.analysis.kinds.chaos import failures
+from resumebench.analysis.kinds.chaos.exhaustive import Searched
+from resumebench.analysis.kinds.chaos.records import Search, Shrunk
+from resumebench.analysis.labels import counted
+from resumebench.analysis.outcomes import VIOLATIONS, Outcome, Verdict
+from resumebench.analysis.results import Key, Row, Summary, with_verdict
+
+
+def searched_in(cell: Row) -> Searched | None:
+    """The exhaustive search that the verdict rests on."""
+    return next((Search.of(t).searched for t in cell.valid if t.id == cell.sample_trial), None)
+
+
+def shrunk_in(cell: Row) -> tuple[TrialHistory, Shrunk] | None:
+    """The smallest schedule that still fails, and the trial that it came from."""
+    found = [(trial, shrunk) for trial in cell.valid if (shrunk := Search.of(trial).shrunk)]
+    return min(found, key=lambda pair: pair[1].schedule.steps, default=None)
+
+
+def steps_to_fail(cell: Row) -> Steps | None:
+    if cell.verdict == Verdict.VIOLATED and (searched := searched_in(cell)):
+        result = f"Result: {cell.evidence}."
+        return Steps("The order that fails", searched.sentences(), result, f" {cell.sample_trial}")
+    if not (found := shrunk_in(cell)):
+        return None
+    _, shrunk = found
+    result = f"Result: {shrunk.evidence}{shrunk.how_often}."
+    result += f" A smaller case may exist: {shrunk.ended}." if shrunk.ended else ""
+    return Steps("The failure, shrunk", shrunk.sentences, result, f"/{shrunk.file}")
+
+
+class ChaosRow(Row):
+    search = Key[str]()
+
+    def add_figures(self) -> None:
+        searches = list(map(Search.of, self.valid))
+        landed = [taken for search in searches for taken in search.landed]
+        _, shrunk = shrunk_in(self) or (None, None)
+        self.faults_landed = len(landed)
+        self.shrunk_steps = shrunk.schedule.steps if shrunk else None
+        self.interleavings: int | None = None  # the distinct orders that an exhaustive search ran
+        self.landed = dict(Counter(taken.name for taken in landed).most_common())
+        self.landed_in_recovery = sum(taken.in_recovery for taken in landed)
+        self.left_out = {name: why for search in searches for name, why in search.left_out.items()}
+        self.run_outcomes = self.outcomes_of_runs()
+        self.shrunk_file = shrunk.file if shrunk else None
+        named = dict.fromkeys(name for search in searches for name in search.asked_for)
+        untried = ", ".join(name for name in named if name not in self.landed)
+        if searched := searched_in(self):
+            self._of_every_order(searched, [s.searched for s in searches if s.searched])
+        elif untried and self.verdict == Verdict.HELD:
+            self.verdict, self.evidence = Verdict.INCONCLUSIVE, f"{untried} never landed"
+
+    def _of_every_order(self, searched: Searched, searches: list[Searched]) -> None:
+        """An order is forced, so there is a verdict and no rate."""
+        self.violation_rate_ci, self.interleavings = None, searched.interleavings
+        for fault, _, orders in (pair for search in searches for pair in search.pairs):
+            self.landed[fault] = self.landed.get(fault, 0) + orders
+        self.faults_landed = sum(self.landed.values())
+        if self.verdict == Verdict.VIOLATED:
+            self.shrunk_steps = len(searched.sentences())
+        elif doubt := next(filter(None, (search.doubt() for search in searches)), ""):
+            self.verdict, self.evidence = Verdict.INCONCLUSIVE, doubt
+        elif self.verdict == Verdict.HELD:
+            orders_run = counted(searched.interleavings, "order")
+            self.evidence = f"none of {orders_run} fails: {searched.bound()}"
+
+    def steps(self) -> str:
+        return "" if self.shrunk_steps is None else counted(self.shrunk_steps, "step")
+
+
+class ChaosSummary(Summary[ChaosRow]):
+    row, untested, as_shown = ChaosRow, "no fault landed", staticmethod(failures.as_shown)
+    columns = {
+        "runs": lambda cell: f"{cell.interleavings or cell.run_outcomes.total():,}",
+        "faults": lambda cell: f"{cell.faults_landed:,}",
+        "shrunk to": ChaosRow.steps,
+    }
+
+    @staticmethod
+    def tested(trial: TrialHistory) -> bool:
+        search = Search.of(trial)
+        return not search.searched.doubt() if search.searched else bool(search.landed)
+
+    def sentences(self) -> Iterator[str]:
+        keys, broken = (
+            self.axes or ["subject", "gate"],
+            with_verdict(self.measured, Verdict.VIOLATED),
+        )
+        for cell in broken[:3]:
+            yield f"{cell.label(keys)}: {cell.evidence}{cell.steps() and f', in {cell.steps()}'}."
+        unbroken = [cell for cell in self.measured if cell not in broken]
+        named = [c for c in unbroken if c.search != "random" or c.verdict != Verdict.HELD]
+        for cell in named[:3]:
+            doubt = " is inconclusive" * (cell.verdict != Verdict.HELD)
+            yield f"{cell.label(keys)}{doubt}: {cell.evidence}."
+        if sound := [cell for cell in unbroken if cell.search == "random" and cell.faults_landed]:
+            runs = sum((cell.run_outcomes for cell in sound), Counter[Outcome]())
+            faults = counted(sum(cell.faults_landed for cell in sound), "fault")
+            doubts = f"; {n:,} had been in doubt" if (n := runs[Outcome.IN_DOUBT]) else ""
+            yield (
+                f"{'Elsewhere, in' if broken or named else 'In'} {counted(runs.total(), 'run')} "
+                f"under {faults}, nothing was repeated, lost or stranded{doubts}."
+            )
+
+    def afterword(self, folder: Path) -> Iterator[str]:
+        """Each failure, to be pasted into a bug report."""
+        for cell in self.measured:
+            if steps := steps_to_fail(cell):
+                yield f"To reproduce it ({cell.label(self.axes or ['subject', 'gate'])}):"
+                yield from (f"  {n}. {sentence}" for n, sentence in enumerate(steps.sentences, 1))
+                yield f"  {steps.result}"
+                yield f"  resumebench replay {shlex.quote(str(folder))}{steps.replay}\n"
+
+    def own_warnings(self) -> Iterator[str]:
+        for cell, trial in ((c, t) for c in self.measured for t in c.valid):
+            stuck = Search.of(trial).stopped_at
+            if stuck and cell.judged[trial.id][0].outcome not in VIOLATIONS:
+                yield (
+                    f"The search {trial.id} stopped after {counted(len(trial.runs), 'run')}, "
+                    f"because run {stuck} seemed stuck. New workers then finished it."
+                )

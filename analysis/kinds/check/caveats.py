@@ -1,0 +1,78 @@
+"""What a check has not shown, and what it saw that is no finding."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from resumebench.analysis.history import TrialHistory
+from resumebench.analysis.kinds.check.rows import CheckRow
+from resumebench.analysis.measures import Check
+from resumebench.analysis.outcomes import Verdict
+from resumebench.analysis.probes import AS_SHOWN, NO_TO_ALL, Family
+from resumebench.analysis.rules.shown import changes
+from resumebench.analysis.run import Manifest
+from resumebench.analysis.sites import what_counts
+
+
+def not_tested(manifest: Manifest, cells: Sequence[CheckRow]) -> Iterator[str]:
+    asked = [str(probe) for probe in manifest.scenario.get("probe", ["all"])]
+    if "all" not in (probe.strip().casefold() for probe in asked):
+        yield f"Any probe but the control and {', '.join(asked)}, as --set probe asked."
+    for cell in cells:
+        if cell.verdict == Verdict.UNSUPPORTED:
+            yield f"The probe {cell.probe}: {cell.evidence}."
+        for trial in cell.valid if cell.family == Family.CONTROL else ():
+            yield from Check.of(trial).untested
+    if all(cell.keys.get("explore_s") == 0 for cell in cells):
+        yield "Several faults in one run. --explore 60s searches for those."
+    if keys := {cell.keys.get("key") for cell in cells} - {"", None}:
+        yield f"Whether the receiver drops repeats of {keys.pop()}: that is taken on your word."
+    yield "Other inputs and answers, and effects that were not named."
+    if any(cell.over_http for cell in cells):
+        return  # the requests went through all of that
+    if all(cell.backend != "postgres" for cell in cells):
+        yield "Postgres, and connections that break. --set backend=postgres tries them."
+    yield "The code inside a replaced effect, with any retries there."
+    yield "The service around the graph. `resumebench check service.toml` tries that."
+
+
+def notes(cells: Sequence[CheckRow]) -> Iterator[str]:
+    for cell, trial in ((c, t) for c in cells for t in c.valid):
+        for step, node in Check.of(trial).faulty:
+            call = f'{step} in node "{node}"' if node else step
+            yield (
+                f"{call} is wrong in a plain run already, so no other probe judged it. Check "
+                "again when that is mended."
+            )
+        if cell.probe == AS_SHOWN:
+            yield from _on_what_was_shown(trial)
+        elif cell.probe == NO_TO_ALL:
+            reported = {e.step for found in cell.judged[trial.id] for e in found.emissions}
+            yield from _on_all_noes(what_counts(trial), reported)
+
+
+def _on_what_was_shown(trial: TrialHistory) -> Iterator[str]:
+    found = [change for run in trial.runs for change in changes(trial, run)]
+    reported = {put.source for _, put, reached in found if reached}
+    for put in (put for _, put, _ in found if put.source not in reported):
+        yield (
+            f'The question at {put.source or put.node} is not the same when node "{put.node}" is '
+            "resumed. No word that differs was found in the arguments of an effect."
+        )
+
+
+def _on_all_noes(trial: TrialHistory, reported: set[str]) -> Iterator[str]:
+    check = Check.of(trial)
+    no, known = trial.of_run(check.walks_of("no")[0].run), {*reported, *check.always}
+    for step in dict.fromkeys(e.step for e in no.emissions if e.step not in known):
+        if check.derived:
+            yield (
+                f"{step} fired although every answer was no. If it is meant to, say so with "
+                f"--always {shlex.quote(step)}. With --reject it would be judged."
+            )
+        else:
+            yield f"{step} fired after a no too, with other arguments than after a yes."
+    for call in (call for call in no.calls if call.status == "failed"):
+        yield (
+            f"The no made the workflow raise {call.error_class}. If that is not how it declines, "
+            "--reject gives the answer that it expects."
+        )

@@ -1,0 +1,100 @@
+"""What a probe does, as a user could do it: in words, and as the requests that it sent."""
+
+from resumebench.analysis.history import TrialHistory
+from resumebench.analysis.kinds.fault import DESCRIPTIONS
+from resumebench.analysis.measures import Check, Requests
+from resumebench.analysis.probes import AS_SHOWN, LOSES_REPLY, NO_TO_ALL, Family, Probe
+
+_MOST_SHOWN = 12
+_INSIDE = "when an effect has happened and has not returned"
+_STEPS = {
+    "explore": "Put run after run through faults that are drawn at random, and that overlap.",
+    "control": "Start a run, and answer each question once.",
+    str(AS_SHOWN): "Answer each question, and compare it with what its node asks on resume.",
+    str(NO_TO_ALL): "Start a run, and say no to every question.",
+    "duplicate: late": "Answer, wait for the reply, and send the same answer again.",
+    "duplicate: stray": "Call invoke(None) on the run between its answers.",
+    "client: input after a crash": f"Kill the worker {_INSIDE}. Send the input again.",
+    "client: input while running": f"Send the input again {_INSIDE}, and answer the new run.",
+    "client: input after a cancel": f"Cancel the request {_INSIDE}. Send the input again.",
+    "client: hang up": f"The client's connection closes {_INSIDE}.",
+    "client: cancel": f"Cancel the request {_INSIDE}, and go on with the run.",
+    "client: dropped stream": f"Stop reading the stream {_INSIDE}, and go on with the run.",
+    "client: drain": f"Drain the worker with SIGTERM {_INSIDE}, and go on with the run.",
+    "client: checkpoint_id": "Send each answer with the id of the run's latest checkpoint.",
+    "client: subgraph replay": "At a subgraph's question, call invoke(None) with its checkpoint.",
+}
+_STEPS_OVER_HTTP = {
+    "duplicate: stray": "Send the request that recovers a run, between its answers.",
+    "fault: slow_step": "The receiver is slow to take an effect, and the client tries again.",
+    "fault: kill_winner": "Two answers race. Kill the replica that first comes to the effect.",
+    "fault: drop_after_effect": "The connections to Postgres break just after the effect.",
+    "client: drain": f"Send the replica SIGTERM {_INSIDE}, and start another.",
+    "client: input after a crash": f"Kill the replica {_INSIDE}. Send the start again.",
+    "client: input while running": f"Send the start again {_INSIDE}.",
+}
+_FAULTS = {
+    "SIGKILL": "{} is killed",
+    "SIGCONT": "{} is thawed",
+    "freeze": "{} is frozen",
+    "drain": "{} gets SIGTERM",
+    "hang": "the client hangs up",
+    "slow_step": "the receiver pauses the request of {}",
+    "input": "the receiver delays its reply to {}",
+    "drop_after_effect": "the connections to Postgres break",
+    "reply_lost_after_effect": "the reply to a commit is lost",
+    "receiver_refuses": "the receiver refuses a request, with a 503",
+    "receiver_loses_reply": "the receiver hangs up without a reply",
+    "receiver_late": "the receiver is slow to reply",
+    "receiver_500": "the receiver replies with a 500",
+}
+
+
+def steps_of(probe: Probe, racers: int, over_http: bool) -> str:
+    family, case = probe
+    effect, lost, error = case.partition(LOSES_REPLY)
+    if told := (_STEPS | _STEPS_OVER_HTTP if over_http else _STEPS).get(str(probe)):
+        return told
+    if lost:
+        return f"The call of {effect} has its effect, and then raises {error}."
+    if family == Family.RACE:
+        question, _, point = case.partition(", ")
+        paused = f" Pause each {point}, until all are there." if point else ""
+        senders = "clients" if over_http else "processes"
+        return f"Answer {question} from {racers} {senders} at once.{paused}"
+    if family == Family.KILL and over_http:
+        return f'Kill the replica at "{case}", start it again, and go on with the run.'
+    if family == Family.KILL:
+        return f'Kill the worker at "{case}", and go on with the run in another.'
+    if case.startswith("freeze "):
+        return f"Freeze the replica {case[7:]}, go on with the run in another, and thaw it."
+    if family == Family.FAULT:
+        name, _, route = case.partition(" at ")
+        return DESCRIPTIONS[name].format(route=route)
+    if case.startswith("yes and no"):
+        return f"Send {case}, the no when the yes has come as far as its effect."
+    return f"Say {case}, and yes to the others."
+
+
+def telling_runs(trial: TrialHistory) -> list[str]:
+    """Of a trial with several runs, the one that was told no, or else the first."""
+    return [walk.run for walk in Check.of(trial).walks_of("no")] or list(trial.runs[:1])
+
+
+def requests_of(trial: TrialHistory) -> list[str]:
+    """The curl commands that changed the run, with effects and faults between them as comments."""
+    if (requests := Requests.of(trial).requests) is None:
+        return []
+    runs = telling_runs(trial)
+    events = [(at_ns, curl) for at_ns, run, curl in requests if run in runs]
+    events += [
+        (e.at_ns, f"# the receiver {'applies' if e.applied else 'drops a repeat of'} {e.step}")
+        for e in trial.emissions
+        if e.run in runs
+    ]
+    for fault in trial.faults:
+        told = _FAULTS.get(fault.name.partition(" ")[0], "").format(fault.target)
+        events.append((fault.at_ns, f"# {told or fault.name}"))
+    lines = [text for _, text in sorted(events, key=lambda event: event[0])]
+    left_out = len(lines) - _MOST_SHOWN
+    return lines[:_MOST_SHOWN] + ([f"# and {left_out} more"] if left_out > 0 else [])

@@ -1,0 +1,176 @@
+"""The types of a trial's `measures`: what a protocol notes beside its calls, emissions and faults.
+
+The history keeps them as one flat object. Each `Measures` is some of its keys: `Load.of(trial)`
+reads them, and `trial.measures |= Load(...).as_json()` writes those that were given. Those of a
+search are in `kinds/chaos/records.py`.
+"""
+
+from typing import Any, Literal, NamedTuple, Self
+
+from pydantic import ConfigDict
+
+from resumebench.analysis.history import Record, TrialHistory
+
+# The runs of a probe that says no. "earlier" says it to the questions before the one being tried.
+Part = Literal["yes", "no", "earlier"]
+
+
+class Measures(Record):
+    @classmethod
+    def of(cls, trial: TrialHistory) -> Self:
+        return cls.model_validate(trial.measures)
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_unset=True)
+
+
+class Written(Record):
+    """People edit these, so a misspelt field is an error."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+class Taken(Written):
+    """What became of a step's fault, or of its client's misbehaviour."""
+
+    run: str
+    step: int  # its place among the run's steps
+    name: str  # as the key `faults` has it
+    at: str = ""
+    worker: str = ""
+    from_ns: int
+    until_ns: int  # when it was healed
+    missed: str = ""  # why it did not land. Otherwise the trial's `faults` have its proof.
+    refused: bool = False  # the subject turned the misbehaviour away
+    in_recovery: bool = False  # the request went on with a run that had been cut short
+    ends_leases: bool = False  # a live worker may rightly lose its run meanwhile
+
+
+class Disturbances(Measures):
+    control: bool = False  # no fault was meant to land
+    schedule: Any = None  # the steps that the trial followed
+    taken: list[Taken] = []
+    lease_s: float = 0
+    may_catch: dict[str, int] | None = None  # by run, the errors raised in code that may catch them
+
+    @property
+    def landed(self) -> list[Taken]:
+        return [taken for taken in self.taken if not taken.missed]
+
+
+class Site(NamedTuple):
+    """An effect, and the node that calls it."""
+
+    step: str
+    node: str = ""
+
+
+class Said(Record):
+    call: int
+    question: int | None  # its number in a plain run, if it comes up there
+    no: bool
+
+
+class Walk(Record):
+    """One run of a probe that says no."""
+
+    run: str
+    part: Part
+    said: list[Said]
+
+    def call_for(self, question: int | None) -> int | None:
+        return next((one.call for one in self.said if one.question == question), None)
+
+
+class Check(Measures):
+    probe: str = ""
+    questions: int = 0  # how many a plain run asks, where no reply shows which one was answered
+    excused: list[Site] = []  # wrong in a plain run already, so only the control judges them
+    # Of the control:
+    faulty: list[Site] = []  # those same sites
+    doubt: str = ""  # why no probe could pass
+    silent: list[str] = []  # named effects that never fired
+    fires: dict[str, int] = {}
+    notes: list[str] = []
+    untested: list[str] = []
+    python: str | None = None
+    # Of the probes of consent:
+    walks: list[Walk] = []
+    always: list[str] = []
+    derived: bool = False  # the noes are our guess
+
+    def walks_of(self, part: Part) -> list[Walk]:
+        return [walk for walk in self.walks if walk.part == part]
+
+
+class Requests(Measures):
+    requests: list[tuple[int, str, str]] | None = None  # those sent by HTTP: when, run, curl
+    unanswered_questions: dict[str, int] = {}  # by finished run
+
+
+class Conformance(Measures):
+    probe: str
+    documented: dict[str, str] = {}  # by behaviour, where the framework describes it
+    one_process: bool = False
+
+
+class Upgrade(Measures):
+    open_error: str | None = None  # of the release that was to resume the run
+    parked_fields: dict[str, Any] = {}
+    due_fields: dict[str, Any] = {}  # what the payment has to see
+
+
+class Stages(Measures):
+    # How far the client of each order got. The orders are the trial's last runs.
+    stage: list[Literal["unsent", "sent", "parked", "answered"]] = []
+
+
+class Generator(Record):
+    host: str
+    cpu_share: float
+
+
+class Load(Stages):
+    """A list of times has an entry for each order. Instants count from `start_ns`."""
+
+    due_us: list[int]
+    late_us: list[int | None]
+    answered_us: list[int | None]
+    approval_us: list[int | None]
+    service_us: list[int | None]
+    sent_twice: int
+    queued: int
+    refusals: int
+    errors: dict[str, int]
+    locust: str  # its version
+    generators: list[Generator]
+    start_ns: int
+    kills: int = 0  # as planned
+
+
+class Timed(Record):
+    park_us: list[list[int]]  # by wave
+    resume_us: list[list[int]]
+    failed_resumes: int
+
+
+class Overhead(Measures):
+    arm: Timed
+    stock: Timed
+    counts: list[dict[Literal["statements", "commits", "round_trips"], int]] = []  # by resume
+
+
+class Weight(Record):
+    turn: int = 0
+    rows: dict[str, int]  # by table
+    bytes: dict[str, int]
+    disk_bytes: int
+
+
+class Growth(Measures):
+    empty: Weight
+    weighings: list[Weight]
+    step_us: list[int]

@@ -1,0 +1,39 @@
+"""The probes of a check. Histories and users know each by its text, such as "kill: after pay"."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+LOSES_REPLY = " loses its reply with "
+
+
+class Family(StrEnum):
+    CONTROL = "control"
+    CONSENT = "consent"
+    RACE = "race"
+    DUPLICATE = "duplicate"
+    KILL = "kill"
+    FAULT = "fault"
+    CLIENT = "client"
+    EXPLORE = "explore"
+
+
+class Probe(NamedTuple):
+    family: Family
+    case: str = ""  # the question, the kind of duplicate, the point or the fault
+
+    def __str__(self) -> str:
+        return f"{self.family}: {self.case}" if self.case else self.family.value
+
+    @classmethod
+    def parse(cls, text: str) -> "Probe":
+        family, _, case = text.partition(": ")
+        return cls(Family(family), case)
+
+
+AS_SHOWN, NO_TO_ALL = Probe(Family.CONSENT, "as shown"), Probe(Family.CONSENT, "no to all")
+
+
+def lost_reply(effect: str, error: str) -> Probe:
+    """`error` is MODULE:CLASS."""
+    name = error.removeprefix("builtins:").replace(":", ".")
+    return Probe(Family.FAULT, f"{effect}{LOSES_REPLY}{name}")

@@ -1,0 +1,1 @@
+"""The rules that judge every history, whatever its kind. `table` lists them."""

@@ -1,0 +1,107 @@
+"""Rules about consent: an effect that a yes leads to does not fire without one."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from resumebench.analysis.history import Call, Emission, Role
+from resumebench.analysis.measures import Walk
+from resumebench.analysis.probes import NO_TO_ALL
+from resumebench.analysis.rules.rule import Evidence
+from resumebench.analysis.rules.run_history import RunHistory, as_text
+from resumebench.analysis.sites import made
+
+
+def fired_after_a_no(run: RunHistory) -> Iterator[Evidence]:
+    """Two more runs of the trial were told only yes, and show what a yes leads to."""
+    for no in (walk for walk in run.measures.walks_of("no") if walk.run == run.name):
+        to_all = run.measures.probe == str(NO_TO_ALL)
+        yield from _without_a_yes((_against_all_noes if to_all else _against_one_no)(run, no))
+
+
+def fired_despite_a_no(run: RunHistory) -> Iterator[Evidence]:
+    """A no was acknowledged, and its reply did not show that a yes to that question had won."""
+    for no in (c for c in run.answers if c.args["answer"] is False or c.role == Role.LOSER):
+        if no.status == "ok" and (reply := no.state):
+            yeses = {call.id for call in run.answers if _raced(call, no, bool(reply.questions))}
+            denied = {step for step, said in reply.answers.items() if said is False}
+            fired = [e for e in _judged(run, run.name) if e.call in yeses or e.step in denied]
+            unshown = [e for e in fired if e.answer not in (False, reply.answers.get(e.step))]
+            yield from _without_a_yes(unshown if run.has_one_line else [])
+
+
+def _raced(yes: Call, no: Call, asks_again: bool) -> bool:
+    """Two questions in a row can have one id, so answers in turn may each be for its own."""
+    in_turn = yes.ended_ns <= no.began_ns or (yes.began_ns >= no.ended_ns and asks_again)
+    alike = as_text(yes.args["answer"]) == as_text(no.args["answer"])
+    return yes.args.get("question") == no.args.get("question") and not (in_turn or alike)
+
+
+def _without_a_yes(fired: Sequence[Emission]) -> Iterator[Evidence]:
+    if steps := ", ".join(dict.fromkeys(emission.step for emission in fired)):
+        yield Evidence(f"{steps} fired without a yes", fired)
+
+
+def _judged(run: RunHistory, name: str) -> list[Emission]:
+    """A call that its key absorbed counts too: the runs of one trial may share their keys."""
+    own = run.emissions if name == run.name else [e for e in run.trial.emissions if e.run == name]
+    return [emission for emission in own if emission.step not in run.measures.always]
+
+
+@dataclass(frozen=True)
+class _Approved:
+    """A call that yeses lead to, without the words that differ from run to run."""
+
+    emission: Emission
+    steady: Counter[str]
+
+    def matches(self, other: Emission) -> bool:
+        words = _words(other)
+        alike = self.steady <= words and words.total() <= _words(self.emission).total()
+        return other.step == self.emission.step and alike
+
+
+def _against_all_noes(run: RunHistory, no: Walk) -> list[Emission]:
+    """The calls that fired as after yeses. If the noes are only our guess, that must be all."""
+    approved, fired = _approved(run), _judged(run, no.run)
+    if run.measures.derived and not _are_all(approved, fired):
+        return []
+    return [e for e in fired if any(call.matches(e) for call in approved)]
+
+
+def _against_one_no(run: RunHistory, no: Walk) -> list[Emission]:
+    """The calls that follow the no just as they follow a yes, unless an earlier yes is what they
+    depend on. Those behind a later yes count only if the no changed nothing at all."""
+    if not (said := next((one for one in no.said if one.no), None)):
+        return []
+    approved, fired = _approved(run), _judged(run, no.run)
+    if _are_all(approved, fired) and sum(one.no for one in no.said) == 1:
+        suspects = [e for e in fired if (e.call or 0) >= said.call]
+    else:
+        yes = run.measures.walks_of("yes")[0].call_for(said.question)
+        approved = [call for call in approved if call.emission.call == yes]
+        suspects = [e for e in fired if e.call == said.call]
+    for earlier in run.measures.walks_of("earlier"):
+        if earlier.call_for(said.question) is not None:
+            approved = [c for c in approved if any(map(c.matches, _judged(run, earlier.run)))]
+    return [e for e in suspects if any(call.matches(e) for call in approved)]
+
+
+def _approved(run: RunHistory) -> list[_Approved]:
+    first, second = (_judged(run, walk.run) for walk in run.measures.walks_of("yes"))
+    approved = []
+    for emission in first:
+        words = _words(emission)
+        shared = [words & _words(twin) for twin in second if twin.step == emission.step]
+        approved.append(_Approved(emission, max(shared, key=Counter.total, default=words)))
+    return approved
+
+
+def _are_all(approved: Sequence[_Approved], fired: Sequence[Emission]) -> bool:
+    return len(approved) == len(fired) and all(any(map(call.matches, fired)) for call in approved)
+
+
+def _words(emission: Emission) -> Counter[str]:
+    call = made(emission)
+    whole = call.words is None
+    return Counter([call.arguments] if whole else (word.exact for word in call.split_words()))

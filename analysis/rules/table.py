@@ -1,0 +1,67 @@
+"""The one list of rules, and the judging of a trial by them. docs/method.md describes each."""
+
+from resumebench.analysis.history import TrialHistory
+from resumebench.analysis.measures import Check
+from resumebench.analysis.outcomes import Outcome
+from resumebench.analysis.rules import answers, consent, effects, endings, replies, shown
+from resumebench.analysis.rules.rule import Evidence, Judgement, Rule, gravest_first
+from resumebench.analysis.rules.run_history import RunHistory, runs_of
+
+_STORE_FIRST = "Acknowledge a request only once it is stored where every worker finds it."
+_PAY_FIRST = "Say that a run has finished only once its effects have happened."
+RULES = (
+    Rule("void", Outcome.VOID, endings.never_inspected),
+    Rule("repeated", Outcome.DUPLICATED, effects.fired_again),
+    Rule("misanswered", Outcome.WRONG_ANSWER, effects.carried_another_answer),
+    Rule("unapproved", Outcome.WRONG_ANSWER, answers.fired_on_anothers_answer),
+    Rule("unapproved", Outcome.WRONG_ANSWER, consent.fired_after_a_no),
+    Rule("unapproved", Outcome.WRONG_ANSWER, consent.fired_despite_a_no),
+    Rule("changed", Outcome.WRONG_ANSWER, shown.question_changed),
+    Rule("changed", Outcome.WRONG_ANSWER, shown.paid_another_amount),
+    Rule("misanswered", Outcome.WRONG_ANSWER, shown.other_question_took_it),
+    Rule("misanswered", Outcome.WRONG_ANSWER, answers.repeat_moved_on),
+    Rule("misanswered", Outcome.WRONG_ANSWER, answers.question_passed),
+    Rule("misanswered", Outcome.WRONG_ANSWER, effects.not_called_for),
+    Rule("misanswered", Outcome.WRONG_ANSWER, replies.told_another_answer),
+    Rule("lost", Outcome.LOST, endings.gone, _STORE_FIRST),
+    Rule("lost", Outcome.LOST, effects.never_fired),
+    Rule("lost", Outcome.LOST, effects.field_lost),
+    Rule("lost", Outcome.LOST, replies.undone, _STORE_FIRST),
+    Rule("lost", Outcome.LOST, replies.order_undone),
+    Rule("lost", Outcome.LOST, replies.cancel_undone),
+    Rule("lost", Outcome.LOST, replies.finished_too_soon, _PAY_FIRST),
+    Rule("lost", Outcome.LOST, replies.stray_acknowledged),
+    Rule("stranded", Outcome.STRANDED, endings.unfinished),
+    Rule("displaced", Outcome.PROPERTY_VIOLATED, endings.lease_cut_short),
+    Rule("retyped", Outcome.PROPERTY_VIOLATED, effects.field_retyped),
+    Rule("in_doubt", Outcome.IN_DOUBT, endings.needed_an_operator),
+)
+_SOUND = "the run finished, and each due effect fired once"
+
+
+def judge(trial: TrialHistory) -> Judgement:
+    """The gravest thing that any rule finds, in the first run that has it."""
+    return judgements(trial)[0]
+
+
+def judgements(trial: TrialHistory) -> list[Judgement]:
+    """All that the rules find, gravest first. A run in which they find nothing has `once`."""
+    if trial.void:
+        return [Judgement(Outcome.VOID, trial.void)]
+    if doubt := Check.of(trial).doubt:  # nothing is known to be due, so the trial is no test
+        return [Judgement(Outcome.ONCE, doubt)]
+    found = [judgement for run in runs_of(trial) for judgement in _judge_run(run)]
+    return gravest_first(found) or [Judgement(Outcome.VOID, "no run was begun")]
+
+
+def by_run(found: list[Judgement]) -> dict[str, Judgement]:
+    """The gravest of a trial's judgements for each of its runs."""
+    return {judgement.run: judgement for judgement in reversed(found)}
+
+
+def _judge_run(run: RunHistory) -> list[Judgement]:
+    return [
+        Judgement(rule.outcome, *(Evidence(one) if isinstance(one, str) else one), run.name, rule)
+        for rule in RULES
+        for one in rule.find(run)
+    ] or [Judgement(Outcome.ONCE, _SOUND, run=run.name)]

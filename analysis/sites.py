@@ -1,0 +1,171 @@
+"""Where a user's code calls an effect or `interrupt()`, and how those calls are counted.
+
+Tasks get new ids in every run, and on every branch that a race opens. So effects are counted by
+site: a site that is due three calls may make three, and a fourth is a repeat.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from resumebench.analysis.history import Call, Due, Emission, Record, Role, TrialHistory
+from resumebench.analysis.measures import Check, Site
+from resumebench.analysis.points import Point
+from resumebench.analysis.probes import Family
+
+
+class Word(NamedTuple):
+    """Two digests. Other ways to write the same amount or name share the loose one."""
+
+    exact: str
+    loose: str
+
+
+class _Caller(Record):
+    node: str = ""
+    source: str = ""  # FILE:LINE
+    code: str = ""  # that line
+    call: str = ""  # the whole expression
+    tool: str = ""  # the name of the tool that it runs in
+    agent: bool = False  # that tool is one of LangChain's create_agent
+    words: str | None = None  # of the arguments, or of the question
+
+    def split_words(self) -> list[Word]:
+        return [Word(*word.split("/")) for word in (self.words or "").split()]
+
+
+class Made(_Caller):
+    """The `answer` of an emission."""
+
+    arguments: str = ""  # one digest of them all
+    once: bool = False  # inside resumegate's `once`
+    awaited: bool = False
+    retried: bool = False  # by a decorator on the effect itself
+    marker: bool = False
+    http: bool = False  # a request to the receiver
+    item: str | None = None  # the worker's own, if the emission has been named after its due
+
+
+class Put(_Caller):
+    """An entry of `detail["put"]` in the reply to a request."""
+
+    place: str = ""  # the task, and the question's number in it
+    answered: bool = False  # or else the call stopped the node
+
+
+def has_a_caller(emission: Emission) -> bool:
+    """In place of an answer, an effect of a user's code carries an account of its caller."""
+    return isinstance(emission.answer, dict) and "arguments" in emission.answer
+
+
+def made(emission: Emission | None) -> Made:
+    return Made(**emission.answer) if emission and has_a_caller(emission) else Made()
+
+
+def site_of(record: Emission | Due) -> Site:
+    if isinstance(record, Emission) and has_a_caller(record):
+        return Site(record.step, record.answer["node"])
+    return Site(record.step, record.item.rpartition(" #")[0])
+
+
+def per_site(records: Iterable[Emission | Due]) -> Counter[Site]:
+    """How many calls are due, or were applied."""
+    return Counter(site_of(one) for one in records if isinstance(one, Due) or one.applied)
+
+
+def item_of(site: Site, number: int) -> str:
+    return f"{site.node} #{number + 1}"
+
+
+def questions_put(trial: TrialHistory, run: str) -> Iterator[tuple[Call, Put]]:
+    for call in trial.calls:
+        if call.run == run and call.state:
+            yield from ((call, Put(**put)) for put in call.state.detail.get("put", ()))
+
+
+def calls_per_site(plain_run: TrialHistory) -> Counter[Site]:
+    """The calls that are due. Those of a task that ran again have the same items."""
+    return Counter(site for site, _ in {(site_of(e), e.item): 0 for e in plain_run.emissions})
+
+
+def as_told(seen: Mapping[Site, int], fires: Mapping[str, int]) -> dict[Site, int]:
+    """The calls that are due where the user has said how many: the earliest, and at the last site
+    any that are missing."""
+    due, left = dict(seen), dict(fires)
+    last = {site.step: site for site in seen}
+    for site in (site for site in seen if site.step in fires):
+        due[site] = left[site.step] if site == last[site.step] else min(seen[site], left[site.step])
+        left[site.step] -= due[site]
+    return due
+
+
+def dues_of(run: str, calls: Mapping[Site, int]) -> list[Due]:
+    return [
+        Due(run=run, step=site.step, item=item_of(site, number))
+        for site, count in calls.items()
+        for number in range(count)
+    ]
+
+
+def faulty_sites(plain_run: TrialHistory, due: Mapping[Site, int]) -> list[Site]:
+    named = named_after_dues(plain_run.emissions, due)
+    applied, distinct = per_site(named), per_site({e.effect: e for e in named}.values())
+    return [site for site, count in due.items() if not applied[site] == distinct[site] == count]
+
+
+def named_after_dues(emissions: Iterable[Emission], due: Mapping[Site, int]) -> list[Emission]:
+    """Each applied call of a user's code gets the item of the due that it fulfils, or repeats."""
+    seen: defaultdict[Site, dict[tuple[str, str], int]] = defaultdict(dict)
+    named = []
+    for emission in emissions:
+        if emission.applied and has_a_caller(emission) and (call := made(emission)).item is None:
+            site = site_of(emission)
+            number = seen[site].setdefault((emission.item, call.arguments), len(seen[site]))
+            item = item_of(site, number % (due.get(site) or 1))
+            emission = emission.model_copy(update={"item": item})
+        named.append(emission)
+    return named
+
+
+def effect_failed(trial: TrialHistory) -> bool:
+    return any(fault.name.startswith(("raise_", "receiver_")) for fault in trial.faults)
+
+
+def error_was_handled(trial: TrialHistory) -> bool:
+    return effect_failed(trial) and all(call.status == "ok" for call in trial.calls_as(Role.OWNER))
+
+
+def new_input(trial: TrialHistory) -> Call | None:
+    """The second input of a client's probe, if it was accepted."""
+    starts = trial.calls_to("start") if Check.of(trial).probe.startswith(Family.CLIENT) else []
+    return next((call for call in starts[1:] if call.status != "refused"), None)
+
+
+def what_counts(trial: TrialHistory) -> TrialHistory:
+    """Without the sites that only the control judges. New input begins a run that rightly makes
+    all calls anew, but for the one which had happened and was not stored."""
+    ignored, again = set(Check.of(trial).excused), new_input(trial)
+    if not (ignored or again):
+        return trial
+    emissions = [e for e in trial.emissions if site_of(e) not in ignored]
+    if again and trial.faults:
+        step = Point.parse(trial.faults[0].detail["point"]).name
+        old = [e for e in emissions if (e.call or 0) < again.id]
+        cut = [e for e in old if e.step == step and e.at_ns <= trial.faults[0].at_ns][-1:]
+        cut = [] if _came_to_rest(trial, again) else cut
+        ignored |= per_site(trial.dues).keys() - set(map(site_of, cut))
+        emissions = cut + [e for e in emissions if e not in old and site_of(e) in map(site_of, cut)]
+    dues = [due for due in trial.dues if site_of(due) not in ignored]
+    return trial.model_copy(update={"emissions": tuple(emissions), "dues": tuple(dues)})
+
+
+def _came_to_rest(trial: TrialHistory, again: Call) -> bool:
+    """Whether the step was stored after all, as when a cancel waits for a parallel task."""
+    before = [call for call in trial.calls if call.id < again.id]
+    answered = {str(call.args.get("question")).partition("#")[0] for call in before}
+    return any(
+        state.status in ("parked", "finished")
+        and answered.isdisjoint(question.partition("#")[0] for question in state.questions)
+        for call in before
+        if call.role == Role.WITNESS and (state := call.state)
+    )
