@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from resumebench.analysis.history import Role, State
-from resumebench.analysis.kinds.check.consent import Part, Said, Walk
-from resumebench.analysis.kinds.check.probes import AS_SHOWN, NO_TO_ALL, Family, Probe
+from resumebench.analysis.measures import Part, Said, Walk
+from resumebench.analysis.probes import AS_SHOWN, NO_TO_ALL, Family, Probe
 from resumebench.errors import BadInput
 from resumebench.orchestrator.kinds.check.cell import CheckCell
 from resumebench.orchestrator.kinds.check.workflow import BREAKPOINT, OwnWorkflow, Protocol
@@ -113,7 +113,7 @@ def yes_and_no(number: int, cell: CheckCell, crew: Crew, workflow: OwnWorkflow) 
     if not hold.stands():
         raise Missed("the yes never came to its effect")
     no = client.answer(rejecter, asked, noes_of(workflow)[number], by_ticket)
-    no.ends_within(_REFUSAL_S)
+    no.unless_waiting(_REFUSAL_S)
     hold.release()
     yes.wait()
     no.wait()
