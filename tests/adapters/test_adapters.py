@@ -1,6 +1,10 @@
-"""Each adapter on its real framework, against the cases of rigs/cases.py."""
+"""Each adapter on its real framework, against the behaviours in rigs/of_*.py and in its own rig.
+
+With `NEWEST=1` in the environment they run on each framework's newest release.
+"""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -10,16 +14,33 @@ from resumegate.adapters import require
 from resumegate.adapters.tools import GuardedTools
 
 RIGS = Path(__file__).with_name("rigs")
-SUBJECTS = sorted(rig.stem.removeprefix("rig_").replace("_", "-") for rig in RIGS.glob("rig_*.py"))
+# What each needs beside itself to be a client of the suite's MCP server.
+FOR_MCP = {
+    "adk": "mcp==2.4.1 aiohttp",
+    "agent-framework": "mcp==2.4.1 tenacity",
+    "agno": "mcp==2.4.1 fastmcp==4.2.12",
+    "openai-agents": "",
+    "pydantic-ai": "mcp==2.4.1 fastmcp-slim[client]==4.2.5",
+    "strands": "",
+}
+NEWEST = {
+    "adk": "google-adk[mcp]",
+    "agent-framework": "mcp tenacity",
+    "agno": "agno[mcp]",
+    "pydantic-ai": "pydantic-ai-slim[mcp]",
+}
 
 
-@pytest.mark.parametrize("subject", SUBJECTS)
-def test_no_handler_retry_or_stream_gets_past_the_adapter(run_in, tmp_path, subject):
-    done = run_in(subject, RIGS / "cases.py", subject)
+@pytest.mark.parametrize("subject", FOR_MCP)
+def test_the_adapter_has_every_behaviour(run_in, tmp_path, subject):
+    packages = f"{subject} {FOR_MCP[subject]}"
+    if os.environ.get("NEWEST"):
+        packages = f"{subject}==latest {NEWEST.get(subject, '')}"
+    done = run_in(packages, RIGS / "suite.py", subject)
     assert done.returncode == 0, done.stderr[-3000:]
     found = json.loads((tmp_path / "found.json").read_text())
-    assert found
-    assert not (failed := [f"{case}:\n{why}" for case, why in found.items() if why]), failed[0]
+    failed = [f"{case}:\n{why}" for case, why in found.items() if why]
+    assert found and not failed, "\n".join(failed)
 
 
 def test_a_real_release_without_the_hook_is_refused_at_import(run_in):
@@ -38,9 +59,9 @@ def test_a_hook_that_would_never_be_called_is_refused():
     ("tools", "options", "said"),
     [
         ("refund", {}, "a list of names"),
-        ([], {}, "nothing to guard"),
+        (["refund"], {"read_only": ["refund"]}, "'refund' is in read_only, and also"),
         (["refund"], {"idempotent": True}, "a list of names"),
-        (["refund"], {"idempotent": ["refnud"]}, "'refnud' has an option"),
+        ([], {"across_runs": ["refund"]}, "needs an identity"),
         (["refund"], {"no_effect": ["CardDeclined"]}, "classes of errors"),
     ],
 )

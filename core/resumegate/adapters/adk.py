@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from resumegate import Approvals
 
 _CONFIRM = "adk_request_confirmation"
+_REMOTE = "ManagedAgent", "RemoteA2aAgent"
 _MCP_TOOL = "google.adk.tools.mcp_tool.mcp_tool"
 # ADK's own tools that only steer the run, by the last part of their module's name.
 _STEERING = {
@@ -83,7 +84,7 @@ class _Hooks(BasePlugin):  # type: ignore[misc]
             plugin.names_are_right = True
 
     async def before_agent_callback(self, *, agent: Any, callback_context: Any) -> None:
-        is_remote = any(kind.__name__ == "RemoteA2aAgent" for kind in type(agent).__mro__)
+        is_remote = any(kind.__name__ in _REMOTE for kind in type(agent).__mro__)
         if is_remote and (run := Run.current(_Tools.framework)):
             run.refuse(agent.name, "that agent runs its tools on another server")
 

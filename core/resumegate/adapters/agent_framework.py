@@ -17,7 +17,7 @@ from resumegate.engine.errors import Unsupported, upgrade_step
 with require("agent-framework-core", "1.26.0") as has:
     from agent_framework import (
         Agent,
-        ChatMiddleware,
+        BaseChatClient,
         Content,
         FunctionMiddleware,
         FunctionTool,
@@ -30,6 +30,7 @@ with require("agent-framework-core", "1.26.0") as has:
     has(FunctionTool, "invoke", "parse_result")
     has(InProcRunnerContext, "create_checkpoint")
     has(Agent, "run")
+    has(BaseChatClient, "_inner_get_response")
 
 if TYPE_CHECKING:
     from resumegate import Approvals
@@ -92,17 +93,15 @@ def _ours(*lists: Any) -> list[OnceMiddleware]:
 
 @around(Agent, "run")
 def _run(run_it: Any, agent: Any, messages: Any = None, **options: Any) -> Any:
-    given = options.get("middleware") or []
-    ours = _ours(agent.middleware, given, getattr(agent.client, "function_middleware", None))
+    of_the_client = getattr(agent.client, "function_middleware", None)
+    ours = _ours(agent.middleware, options.get("middleware"), of_the_client)
     session_id = getattr(options.get("session"), "session_id", None)
     run = Run(_Tools.framework, [each.guard for each in ours], session_id)
     if not run.guards:
         return run_it(agent, messages, **options)
     _refuse_standing_rules(messages)
-    options["middleware"] = [
-        *(given if isinstance(given, Iterable) else [given]),
-        _Model(run, ours),
-    ]
+    run.notes["unchecked"] = [each for each in ours if not each.names_are_right]
+    around_method(type(agent.client), "_inner_get_response", _call_model)
 
     async def whole() -> Any:
         response = await run_it(agent, messages, **options)
@@ -154,30 +153,31 @@ def _call_of(content: Any, **more: Any) -> Call:
     return Call(content.name, content.call_id, parsed(content.arguments), **more)
 
 
-class _Model(ChatMiddleware):  # type: ignore[misc]
+def _call_model(get_response: Any, client: Any, **request: Any) -> Any:
     """Sees the tools that the model is offered, and the calls that it proposes."""
+    if (run := Run.current(_Tools.framework)) is None:
+        return get_response(client, **request)
+    tools = (request.get("options") or {}).get("tools") or ()
+    for name in filter(None, map(hosted_mcp_name, tools)):
+        run.refuse(name, "the model's provider calls that MCP server itself")
+    for once in () if any(map(_runs_an_agent, tools)) else run.notes.pop("unchecked", ()):
+        once.guard.expect(tool.name for tool in tools if hasattr(tool, "name"))
+        once.names_are_right = True
 
-    def __init__(self, run: Run, ours: list[OnceMiddleware]) -> None:
-        self._run, self._ours = run, ours
-
-    async def process(self, context: Any, call_next: Any) -> None:
-        tools = (context.options or {}).get("tools") or ()
-        for name in filter(None, map(hosted_mcp_name, tools)):
-            self._run.refuse(name, "the model's provider calls that MCP server itself")
-        for once in self._ours:
-            if not (once.names_are_right or any(map(_runs_an_agent, tools))):
-                once.guard.expect(tool.name for tool in tools if hasattr(tool, "name"))
-                once.names_are_right = True
-        await call_next()
-        if isinstance(context.result, ResponseStream):
-            context.result.with_transform_hook(self._note)
-        elif context.result is not None:
-            for message in context.result.messages:
-                self._note(message)
-
-    def _note(self, said: Any) -> Any:
-        self._run.proposed(c.call_id for c in said.contents if c.type == "function_call")
+    def note(said: Any) -> Any:
+        run.proposed(each.call_id for each in said.contents if each.type == "function_call")
         return said
+
+    async def whole() -> Any:
+        response = await coming
+        if isinstance(response, ResponseStream):
+            return response.with_transform_hook(note)
+        for message in response.messages:
+            note(message)
+        return response
+
+    coming = get_response(client, **request)
+    return coming.with_transform_hook(note) if isinstance(coming, ResponseStream) else whole()
 
 
 def _runs_an_agent(tool: Any) -> bool:

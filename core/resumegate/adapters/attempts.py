@@ -7,7 +7,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from resumegate.engine.failures import describe
 from resumegate.engine.fingerprints import key_of
+from resumegate.engine.refusals import refusal
+from resumegate.engine.status import Doubt, Status
 
 TOOL = ""
 """Stands for the tool itself among the requests of an attempt."""
@@ -101,3 +104,11 @@ class Attempt:
     def forgive(self, request: str) -> None:
         """The protocol says that the request was turned away unread."""
         self._failures.pop(request, None)
+
+
+def left_in_doubt(error: Exception, run_id: str, key: str, name: str, details: Any) -> Exception:
+    """What the caller gets for an error that may have followed the call's effect."""
+    doubt = Doubt("", key, name, details, describe(error))
+    in_doubt = refusal("in_doubt", "call", run_id, Status("in_doubt", doubts=(doubt,)))
+    in_doubt.__cause__ = error
+    return in_doubt

@@ -211,11 +211,12 @@ async def _invoke(invoke: Any, *, function_tool: Any, context: Any, arguments: s
     guards = _guards_in(run, context.agent) or guards_of(tool)
     is_new = call_id not in run.notes["resumed"]
     was_asked = not is_new and call_id in run.notes["asked"]
+    is_approved = context.is_tool_approved(tool.name, call_id) is True
     call = Call(
         tool.name,
         call_id,
         parsed(arguments),
-        was_asked or tool.needs_approval is True or context.is_tool_approved(tool.name, call_id),
+        was_asked or is_approved or tool.needs_approval is True,
         proposal=uuid.uuid4().hex if is_new else None,
         over_mcp=getattr(getattr(tool, "_tool_origin", None), "type", None) == "mcp",
     )

@@ -16,16 +16,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
-from resumegate.adapters.attempts import TOOL, current_attempt
+from resumegate.adapters.attempts import TOOL, current_attempt, left_in_doubt
 from resumegate.adapters.tools import Call, GuardedTools, as_json, shown_of
 from resumegate.approvals.gate import UNNAMED
 from resumegate.approvals.halts import Halt, halted_by
 from resumegate.approvals.holds import live_holds
 from resumegate.engine.calls.current import current_call
-from resumegate.engine.errors import Refused
-from resumegate.engine.failures import describe
-from resumegate.engine.refusals import refusal
-from resumegate.engine.status import Doubt, Status
+from resumegate.engine.errors import Refused, Unsupported
 
 _MARK = "_resumegate_guards"
 _END = object()
@@ -77,9 +74,6 @@ class Run:
         self.id: str = self.parent.id if self.parent else str(run_id or UNNAMED + uuid.uuid4().hex)
         self.is_part_of_a_call = bool(self.parent and not guards and current_call())
         """A guarded tool runs it. That tool has its own yes, and answers this run's questions."""
-        self.is_within_a_tool = _step.get() is not None
-        self.passes_halts_on = False
-        """Set where only the framework's own code lies between this run and its parent."""
         self.noted: set[str] = self.parent.noted if self.parent else set()
         """The questions that the gate has been told of, and that have had no answer since."""
         self.proposals: dict[str | None, str] = {}
@@ -129,8 +123,6 @@ class Run:
         finally:
             for reset in resets:
                 reset.var.reset(reset)  # type: ignore[arg-type]
-        if error and self.passes_halts_on:
-            raise self.stop(error)
         if error:
             raise error from error.__cause__
 
@@ -168,8 +160,12 @@ class Run:
 
     def refuse(self, name: str, why: str) -> None:
         """Stop the run for a tool that cannot be guarded, unless it is named in `read_only`."""
-        if guard := guard_for(name, self.guards):
-            guard.refuse(name, why)
+        try:
+            if guard := guard_for(name, self.guards):
+                guard.refuse(name, why)
+        except Unsupported as error:
+            self.stop(error)
+            raise
 
     @contextmanager
     def calling(self, call: Call | None, guards: Sequence[GuardedTools] = ()) -> Iterator[bool]:
@@ -266,11 +262,8 @@ class _Step:
         name = self.call.name
         if not self.key or isinstance(error, Refused) or self.guard.is_idempotent(name):
             return error
-        doubt = Doubt("", self.key, name, as_json(self.call.arguments), describe(error))
         run_id = hold.run_id if (hold := self.guard.hold()) else self.run.id
-        in_doubt = refusal("in_doubt", "call", run_id, Status("in_doubt", doubts=(doubt,)))
-        in_doubt.__cause__ = error
-        return in_doubt
+        return left_in_doubt(error, run_id, self.key, name, as_json(self.call.arguments))
 
 
 def through(make: Callable[[], Any]) -> Any:

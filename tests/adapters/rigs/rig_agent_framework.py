@@ -9,13 +9,22 @@ from agent_framework import (
     Content,
     FunctionInvocationLayer,
     FunctionMiddleware,
+    MCPStreamableHTTPTool,
     Message,
+    ToolApprovalMiddleware,
+    create_always_approve_tool_response,
     tool,
 )
 
+from resumegate import Unsupported
 from resumegate.adapters.agent_framework import OnceMiddleware
 
 RICH = [Content.from_text("refunded"), Content.from_data(b"\xff", "image/png")]
+SOURCES = "later", "subagent", "nested"
+_CALL = Content.from_function_call("any", "refund", arguments={"cents": 250})
+_ASKED = Content.from_function_approval_request("any", _CALL)
+YESES, NOES = ([_ASKED.to_function_approval_response(yes).to_dict()] for yes in (True, False))
+TELL_THE_MODEL = ()
 
 
 class Scripted(FunctionInvocationLayer, BaseChatClient):
@@ -56,21 +65,69 @@ class Forgiving(FunctionMiddleware):
 
 class Rig:
     def __init__(self, case):
-        self.case = case
-        self.agent = Agent(
-            scripted(case.decide),
-            tools=[tool(case.tool, approval_mode="always_require" if case.asks else None)],
-            middleware=[case.guarding(OnceMiddleware), Forgiving()],
-        )
+        self.case, self.mcp, self.more = case, None, {}
+        mode = "always_require" if case.asks else "never_require"
+        model, tools = scripted(case.decide), [tool(case.tool, approval_mode=mode)]
+        clerk = Agent(model, name="clerk", tools=tools, middleware=[Forgiving()])
+
+        async def delegate() -> str:
+            return (await clerk.run("Refund.")).text
+
+        if case.source == "later":
+            tools, self.more = [], {"tools": tools}
+        elif case.source == "subagent":
+            model, tools = scripted(case.delegating("clerk", {"task": "Go."})), [clerk.as_tool()]
+        elif case.source == "nested":
+            model, tools = scripted(case.delegating("delegate", {})), [delegate]
+        elif case.source == "mcp":
+            tools = [mcp := MCPStreamableHTTPTool("bank", case.url, approval_mode=mode)]
+            self.mcp = mcp
+        elif case.source == "hosted":
+            tools.append({"type": "mcp", "server_label": "bank"})
+        middleware = [Forgiving(), case.guarding(OnceMiddleware), Forgiving()]
+        self.agent = Agent(model, tools=tools, middleware=middleware[case.streams :])
+
+    async def open(self):
+        if self.mcp:
+            await self.mcp.connect()
+
+    async def close(self):
+        if self.mcp:
+            await self.mcp.close()
 
     async def start(self):
-        session = self.agent.create_session()
-        self.asked = (await self.agent.run("Refund.", session=session)).user_input_requests
-        self.parked = session.to_dict()
+        return await self.run("Refund.", self.agent.create_session())
 
-    async def approve(self):
-        yes = Message("user", [asked.to_function_approval_response(True) for asked in self.asked])
-        session = AgentSession.from_dict(copy.deepcopy(self.parked))
-        if not self.case.streams:
-            return await self.agent.run(yes, session=session)
-        return [update async for update in self.agent.run(yes, session=session, stream=True)]
+    async def resume(self, yes, edit):
+        said = [asked.to_function_approval_response(yes) for asked in copy.deepcopy(self.asked)]
+        for each in said if edit else ():
+            each.function_call.arguments = edit
+        return await self.run(
+            Message("user", said), AgentSession.from_dict(copy.deepcopy(self.parked))
+        )
+
+    async def run(self, said, session):
+        running = self.agent.run(said, session=session, stream=self.case.streams, **self.more)
+        if self.case.streams:
+            assert [update async for update in running]
+        response = await (running.get_final_response() if self.case.streams else running)
+        if response.user_input_requests:
+            self.asked, self.parked = response.user_input_requests, session.to_dict()
+        return [asked.id for asked in response.user_input_requests]
+
+
+async def test_a_call_that_a_rule_approves_on_the_spot_needs_no_answer(streams, Case):
+    case = Case(streams)
+    rules = ToolApprovalMiddleware(auto_approval_rules=[lambda call: True])
+    (await case.open()).agent.middleware.append(rules)
+    await case.start()
+    assert (case.paid, case.pending()) == ([250], {}) and case.keys[0]
+
+
+async def test_a_yes_for_all_later_calls_is_refused(streams, Case):
+    case = Case(streams)
+    await case.start()
+    always = Message("user", [create_always_approve_tool_response(case.rig.asked[0])])
+    case.rig.resume = lambda *_: case.rig.run(always, AgentSession.from_dict(case.rig.parked))
+    await case.fails(Unsupported)
+    assert (case.paid, len(case.pending())) == ([], 1)

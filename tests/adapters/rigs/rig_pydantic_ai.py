@@ -1,7 +1,23 @@
+import asyncio
+import contextlib
+import functools
 import json
 
-from pydantic_ai import Agent, DeferredToolRequests, ModelRetry, Tool
-from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai import (
+    Agent,
+    ApprovalRequired,
+    CallDeferred,
+    DeferredToolRequests,
+    FunctionToolset,
+    ModelRetry,
+    RunContext,
+    Tool,
+    ToolApproved,
+    ToolDenied,
+    WrapperToolset,
+)
+from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls, NativeTool
+from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import (
     BinaryImage,
     ModelResponse,
@@ -12,11 +28,20 @@ from pydantic_ai.messages import (
     ToolReturnPart,
 )
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+from pydantic_ai.native_tools import MCPServerTool
 
+from resumegate import InDoubt
 from resumegate.adapters.pydantic_ai import OnceCapability
 
 RICH = ToolReturn({"id": 7}, content=["receipt", BinaryImage(b"\xff", media_type="image/png")])
 HAS_TIMEOUTS = True
+SOURCES = "later", "nested", "asks itself"
+YESES, NOES = [ToolApproved(), {"kind": "tool-approved"}], [ToolDenied("too much")]
+TELL_THE_MODEL = ModelRetry("try again"), ToolFailed("it failed")
+
+
+def edited(arguments):
+    return ToolApproved(override_args=arguments)
 
 
 def scripted(decide):
@@ -54,23 +79,125 @@ class Forgiving(AbstractCapability):
         raise ModelRetry(str(error))
 
 
+class Retrying(WrapperToolset):
+    async def call_tool(self, *args):
+        try:
+            return await super().call_tool(*args)
+        except ModelRetry:
+            return await super().call_tool(*args)
+
+
 class Rig:
     def __init__(self, case):
         self.case = case
+        model, more = scripted(case.decide), []
+        tools = FunctionToolset(
+            [Tool(case.tool, requires_approval=case.asks, timeout=case.timeout_s)]
+        )
+        if case.source == "later":
+            plain = Retrying(FunctionToolset([case.tool]))
+            made = plain.approval_required() if case.asks else plain
+            tools = lambda ctx: made  # noqa: E731
+        elif case.source == "nested":
+            clerk = Agent(model, toolsets=[tools], capabilities=[Forgiving()])
+
+            async def delegate() -> str:
+                return (await clerk.run("Refund.")).output
+
+            model, tools = scripted(case.delegating("delegate", {})), FunctionToolset([delegate])
+        elif case.source == "asks itself":
+
+            def refund(ctx: RunContext, cents: int):
+                if not ctx.tool_call_approved:
+                    raise ApprovalRequired
+                return case.pay(cents)
+
+            tools = FunctionToolset([refund])
+        elif case.source == "mcp":
+            from pydantic_ai.mcp import MCPToolset
+
+            tools = Retrying(MCPToolset(case.url))
+            tools = tools.approval_required() if case.asks else tools
+        elif case.source == "hosted":
+            more = [NativeTool(MCPServerTool(id="bank", url="http://127.0.0.1:1/mcp"))]
         self.agent = Agent(
-            scripted(case.decide),
+            model,
             output_type=[str, DeferredToolRequests],
-            tools=[Tool(case.tool, requires_approval=case.asks, timeout=case.timeout_s)],
-            capabilities=[case.guarding(OnceCapability), Forgiving()],
+            toolsets=[tools],
+            capabilities=[case.guarding(OnceCapability), Forgiving(), *more],
         )
 
-    async def start(self):
-        self.parked = (await self.agent.run("Refund.")).conversation
+    async def open(self): ...
+    async def close(self): ...
 
-    async def approve(self):
-        results = self.parked.deferred_tool_requests.build_results(approve_all=True)
-        request = {"message_history": self.parked.messages, "deferred_tool_results": results}
-        if not self.case.streams:
-            return await self.agent.run(**request)
-        async with self.agent.run_stream_events(**request) as events:
-            return [event async for event in events]
+    async def start(self, **more):
+        return await self.run(user_prompt="Refund.", **more)
+
+    async def resume(self, yes, edit):
+        said = ToolApproved(override_args=edit) if yes else False
+        asked = self.parked.output
+        results = asked.build_results(approvals={c.tool_call_id: said for c in asked.approvals})
+        return await self.run(
+            message_history=self.parked.all_messages(), deferred_tool_results=results
+        )
+
+    async def run(self, **request):
+        if self.case.streams:
+            async with self.agent.run_stream_events(**request) as events:
+                result = [event async for event in events][-1].result
+        else:
+            result = await self.agent.run(**request)
+        if isinstance(result.output, str):
+            return []
+        self.parked = result
+        return [call.tool_call_id for call in (*result.output.approvals, *result.output.calls)]
+
+
+async def test_a_stream_hands_over_no_question_that_the_gate_does_not_know(streams, Case):
+    from case import approvals
+
+    case = Case(streams)
+    async with approvals.turn(case.run), (await case.open()).agent.run_stream("Refund.") as stream:
+        [asked] = (await stream.get_output()).approvals
+        assert list(case.pending()) == [asked.tool_call_id]
+
+
+async def test_a_call_that_a_handler_approves_on_the_spot_needs_no_answer(streams, Case):
+    case = Case(streams, TimeoutError("no reply"))
+    policy = HandleDeferredToolCalls(lambda ctx, asked: asked.build_results(approve_all=True))
+    [error] = await asyncio.gather(
+        (await case.open()).start(capabilities=[policy]), return_exceptions=True
+    )
+    assert (type(error).__name__, case.paid) == ("InDoubt", [250]), repr(error)
+
+
+async def test_a_call_that_hands_its_work_on_is_not_made_again(streams, Case):
+    case = Case(streams, CallDeferred({"job": 7}), asks=False, identity={"refund": lambda _: 1})
+    for _ in range(2):
+        await case.start()
+        assert list(case.rig.parked.output.metadata.values()) == [{"job": 7}]
+    assert case.paid == [250] and case.questions[0] in case.pending()
+
+
+async def test_code_that_drives_the_run_itself_gets_an_ordinary_error(streams, Case):
+    case, caught = Case(streams, TimeoutError("no reply"), asks=False), []
+    with contextlib.suppress(InDoubt):
+        async with (await case.open()).agent.iter("Refund.") as run:
+            try:
+                async for _ in run:
+                    pass
+            except BaseException as error:
+                caught.append(type(error))
+                raise
+    assert caught == [InDoubt]
+
+
+async def test_of_two_capabilities_the_one_that_names_a_tool_has_its_options(streams, Case):
+    from case import approvals
+
+    case = Case(streams, TimeoutError("no reply"), asks=False)
+    other = OnceCapability(approvals, idempotent=["refund"])
+    rig = await case.open()
+    rig.start = functools.partial(rig.start, capabilities=[other])
+    await case.fails(TimeoutError)
+    assert case.paid == [250]

@@ -64,13 +64,11 @@ def _begin(agent: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Run:
     session_id = options.get("session_id") or getattr(resumed, "session_id", agent.session_id)
     run = Run(Tools.framework, guards_of(agent), session_id)
     run.notes = {"agent": agent, "guard": next(iter(run.guards), None) or _any_guard(agent)}
-    # A team would show its model a member's error.
-    is_member = getattr(agent, "team_id", None) or getattr(agent, "parent_team_id", None)
-    run.passes_halts_on = bool(run.parent and is_member and not run.is_within_a_tool)
     asked = options.get("requirements") or getattr(resumed, "requirements", None) or ()
     run.noted |= {each.id for each in asked if hasattr(each, "id") and not each.is_resolved()}
     for name in filter(None, map(hosted_mcp_name, _listed(agent.tools))):
         run.refuse(name, "the model's provider calls that MCP server itself")
+    around_method(type(agent.model), "format_function_call_results", _before_the_model)
     for write in ("upsert_session", "upsert_run"):
         is_async = inspect.iscoroutinefunction(getattr(agent.db, write, None))
         around_method(type(agent.db), write, _awrite if is_async else _write)
@@ -115,6 +113,13 @@ def _going_on(run: Run, result: Any, is_in_the_background: bool) -> Any:
     if isinstance(result, AsyncIterator):
         return run.stream(aevents(), ends_run=not is_in_the_background)
     return run.whole(whole, ends_run=not is_in_the_background)
+
+
+def _before_the_model(format_results: Any, *args: Any, **options: Any) -> Any:
+    """A team has made text of the error that stopped its member, which the model must not read."""
+    if run := Run.current(Tools.framework):
+        run.check()
+    return format_results(*args, **options)
 
 
 def _deep_copy(deep_copy: Any, agent: Any, **options: Any) -> Any:
