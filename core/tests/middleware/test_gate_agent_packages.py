@@ -2,7 +2,7 @@
 
 import json
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from gate_agents import (
     reply,
 )
 from gate_rig import CONFIG, KILLED, die
+from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 
 from resumegate import InDoubt
@@ -30,11 +31,11 @@ from resumegate.langchain import OnceMiddleware
 if find_spec("langchain_mcp_adapters"):
     from langchain_mcp_adapters.client import MultiServerMCPClient
 
-    def bank_tools(site):
+    def bank_tools(site, **options):
         args = [str(Path(__file__).with_name("mcp_bank.py")), str(site.folder / "ledger")]
         server = {"transport": "stdio", "command": sys.executable, "args": args}
         with site.open(agent(), gate=False) as client:
-            return client.run(MultiServerMCPClient({"bank": server}).get_tools())
+            return client.run(MultiServerMCPClient({"bank": server}, **options).get_tools())
 
     def test_an_mcp_tool_sends_its_key_and_its_error_leaves_a_doubt(make_site):
         site = make_site("sqlite-async")
@@ -46,6 +47,24 @@ if find_spec("langchain_mcp_adapters"):
             assert (doubt.details, doubt.key) == ({"order": 2}, keys(site)[1])
             assert reply(client.resolve(CONFIG, "found")) == "refunded 1 | found"
         assert paid(site) == [1, 2]
+
+    def test_an_interceptor_can_neither_repeat_a_failed_request_nor_hide_it(make_site):
+        async def stubborn(request, handler):
+            await handler(request)
+            with suppress(Exception):
+                await handler(request)
+            return ToolMessage("It did not work.", tool_call_id="call_0")
+
+        site = make_site("sqlite-async")
+        with site.open(agent(*bank_tools(site, tool_interceptors=[stubborn]))) as client:
+            with pytest.raises(InDoubt):
+                approved(client, 2)
+        assert paid(site) == [2]
+
+    def test_no_effect_may_judge_an_mcp_error(make_site):
+        site, options = make_site("sqlite-async"), {"no_effect": lambda e: "not reply" in str(e)}
+        with site.open(agent(*bank_tools(site), **options)) as client:
+            assert ("not reply" in reply(approved(client, 2)), client.stalled()) == (True, {})
 
     def test_two_requests_of_a_tool_of_the_users_share_no_key(make_site):
         site = make_site("sqlite-async")
@@ -59,7 +78,7 @@ if find_spec("langchain_mcp_adapters"):
 
         with site.open(agent(both)) as client:
             client.invoke(calls("both"), CONFIG)
-        assert keys(site) == ["None", "None"]
+        assert len(set(keys(site)) - {"None"}) == 2
 
 
 if find_spec("deepagents"):

@@ -51,7 +51,9 @@ class ClerkState(BaseState):  # type: ignore[misc]
 class Clerk(AssistantAgent):  # type: ignore[misc]
     """Adds to its state in the way that AutoGen's own agents declare theirs."""
 
-    def __init__(self, steps: Sequence[str], effects: Effects, gate: Gate | None) -> None:
+    def __init__(
+        self, steps: Sequence[str], effects: Effects, gate: Gate | None, after_a_no: bool
+    ) -> None:
         self._notes: Sequence[Any] = []
         perform = partial(gate.perform, effects) if gate else effects.perform
         tools = [self._tool(step, perform) for step in steps]
@@ -59,7 +61,16 @@ class Clerk(AssistantAgent):  # type: ignore[misc]
         if gate:
             from resumegate.adapters.autogen import guard
 
-            guard(self, gate.approvals, steps, idempotent=steps if gate.idempotent else [])
+            unasked = [step for step in steps if step not in BEHIND_QUESTION]
+            guard(
+                self,
+                gate.approvals,
+                # After a no, a step stands for what the agent does about that, such as a mail.
+                no_approval=steps if after_a_no else unasked,
+                # Otherwise a step that is proposed again after a crash would wait for an operator.
+                identity=dict.fromkeys(unasked, lambda arguments: "the order"),
+                idempotent=steps if gate.idempotent else [],
+            )
 
     async def save_state(self) -> Any:
         return ClerkState(assistant=await super().save_state(), notes=self._notes).model_dump()
@@ -134,7 +145,8 @@ class AutoGen:
         return Snapshots(self._folder, Effects(self._probe, run))
 
     async def _drive(self, effects: Effects, saved: Any, task: Any, loads: int = 1) -> State:
-        clerk = Clerk(self._steps, effects, self._gate)
+        said = task.content.removeprefix(ANSWER) if isinstance(task, HandoffMessage) else "true"
+        clerk = Clerk(self._steps, effects, self._gate, after_a_no=not json.loads(said))
         team = Swarm([clerk], termination_condition=HandoffTermination("user"), max_turns=1)
         for _ in range(loads if saved else 0):
             await team.load_state(saved)

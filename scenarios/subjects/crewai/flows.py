@@ -15,7 +15,7 @@ from crewai.flow.persistence.factory import set_flow_persistence_factory
 
 from resumebench.scenarios.subjects.abilities import Abilities
 from resumebench.scenarios.subjects.gating import Gate
-from resumebench.scenarios.subjects.guarded import effects_for
+from resumebench.scenarios.subjects.guarded import effects_for, name_the_call
 from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State
 from resumebench.scenarios.subjects.plans import BEHIND_QUESTION, Effects, steps_of
 from resumebench.scenarios.subjects.typed_state import Books, state_of
@@ -52,6 +52,13 @@ def _flow_class(steps: Sequence[str], books: Books, effects: Callable[[str], Eff
 
         return method(step, perform)
 
+    def proposer(step: str) -> Any:
+        def propose(flow: Any, result: Any = None) -> str:
+            name_the_call(effects(flow.state.id), step)
+            return "the order"
+
+        return method(_ASK + step, propose)
+
     # Otherwise each flow opens a vector store for agents' memories, which takes seconds. It is set
     # on the base class, because a checkpoint is loaded as a plain Flow.
     Flow._skip_auto_memory = True
@@ -60,7 +67,7 @@ def _flow_class(steps: Sequence[str], books: Books, effects: Callable[[str], Eff
     for step in steps:
         if step in BEHIND_QUESTION:
             asking = human_feedback(message=f"Approve {step}?", provider=Parking())
-            body[_ASK + step] = trigger(asking(method(_ASK + step, lambda flow, _: "the order")))
+            body[_ASK + step] = trigger(asking(proposer(step)))
             trigger = listen(_ASK + step)
         body[step] = trigger(performer(step))
         trigger = listen(step)

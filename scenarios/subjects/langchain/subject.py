@@ -73,7 +73,17 @@ class LangChain(LangGraph):
 
     def resume(self, run: str, question: str | None, answer: Any) -> State:
         decision = {"type": "approve" if answer else "reject"}
-        return super().resume(run, question, {"decisions": [decision]})
+        return super().resume(run, question or self._only_ticket(run), {"decisions": [decision]})
+
+    def _only_ticket(self, run: str) -> str | None:
+        """The gate takes no dict without a ticket. Once a run has asked twice, it is unclear which
+        question a bare answer means, so that answer stays bare."""
+        if self._setup.gate == "none":
+            return None
+        config = self._config(run)
+        known = [*self._call("status", config).questions, *self._call("answer_log", config)]
+        tickets = {each.ticket for each in known}
+        return tickets.pop() if len(tickets) == 1 else None
 
     def release(self, run: str, fired: Sequence[str]) -> State:
         config = self._config(run)
@@ -90,7 +100,7 @@ class LangChain(LangGraph):
             from resumegate.langchain import OnceMiddleware
 
             idempotent = names if setup.options.get("idempotent") else []
-            middleware.append(OnceMiddleware(names, idempotent=idempotent))
+            middleware.append(OnceMiddleware(idempotent=idempotent))
         model, tools = ScriptedModel(script=self._script), list(map(self._tool, names))
         return create_agent(model, tools, middleware=middleware, checkpointer=saver)
 

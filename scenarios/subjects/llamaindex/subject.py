@@ -18,7 +18,7 @@ from workflows.events import (
 
 from resumebench.scenarios.subjects.abilities import Abilities
 from resumebench.scenarios.subjects.gating import Gate, open_gate, preload_gate
-from resumebench.scenarios.subjects.guarded import effects_for
+from resumebench.scenarios.subjects.guarded import effects_for, name_the_call
 from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State, Subject
 from resumebench.scenarios.subjects.llamaindex import serialising
 from resumebench.scenarios.subjects.plans import BEHIND_QUESTION, Effects, steps_of
@@ -52,6 +52,7 @@ def _workflow_class(setup: Setup, steps: Sequence[str]) -> Any:
             if name in BEHIND_QUESTION:
                 if setup.options["workflow"] == "preamble":
                     await asyncio.to_thread(self.effects.perform, "ask")
+                name_the_call(self.effects, name)
                 asking = InputRequiredEvent(prefix=name)
                 reply = await ctx.wait_for_event(HumanResponseEvent, asking, name, timeout=None)
                 answer = reply.get("response")

@@ -14,17 +14,20 @@ from langchain_core.tools import BaseTool, ToolException
 from langgraph.errors import GraphBubbleUp, ParentCommand
 from pydantic import ValidationError
 
+from resumegate.adapters import attempts
+from resumegate.adapters.mcp import watch_mcp
 from resumegate.engine.calls.options import CallOptions
 from resumegate.engine.calls.permits import Offer
 from resumegate.engine.errors import InDoubt, NotPermitted, Refused, upgrade_step
 from resumegate.engine.failures import describe, without_passwords
 from resumegate.engine.fingerprints import identity_key
 from resumegate.langgraph.effects import acall_once, call_once, current_attempt
-from resumegate.langgraph.tools.mcp import sending_key
 from resumegate.langgraph.tools.messages import REJECTED, error_message
-from resumegate.langgraph.tools.options import ToolOptions
+from resumegate.langgraph.tools.options import ToolOptions, is_about_a_question
 from resumegate.langgraph.tools.outputs import Output
 from resumegate.langgraph.tools.proposals import Proposal
+
+_MAKERS_OF_MCP_TOOLS = "langchain_mcp_adapters.tools", "langchain.mcp.tools"
 
 
 class ToolInDoubt(InDoubt, GraphBubbleUp):
@@ -112,6 +115,7 @@ class _Guard:
 
 class _Recorded(_Guard):
     _made: Output | None = None
+    _beneath: attempts.Attempt
 
     def invoke(self, call: Any, config: Any = None) -> Any:
         def make(key: str) -> Any:
@@ -150,11 +154,12 @@ class _Recorded(_Guard):
         raising, self._entered = copy.copy(self._tool), True
         vars(raising).update(handle_tool_error=False, handle_validation_error=False)
         self._made = output = Output.watching(config)
-        try:
-            with sending_key(self._tool, key):
+        watch_mcp()
+        with self._beneath.under_way(key):
+            try:
                 yield raising, output
-        except ParentCommand as hand_off:
-            output.value, output.is_raised = hand_off.args[0], True
+            except ParentCommand as hand_off:
+                output.value, output.is_raised = hand_off.args[0], True
 
     def _options(self, call: Any) -> CallOptions | ToolMessage:
         """Bad arguments are refused here, before a call is on record."""
@@ -165,7 +170,12 @@ class _Recorded(_Guard):
             if not (self._told or tool.handle_validation_error):
                 raise
             return self._told or _handled(tool.handle_validation_error, error, call)
-        return self._tools.of_call(tool.name, self._args, validated, self._place)
+        options = self._tools.of_call(tool.name, self._args, validated, self._place)
+        maker = getattr(getattr(tool, "coroutine", None), "__module__", None)
+        self._beneath = beneath = attempts.Attempt(
+            options.no_effect, idempotent=options.idempotent, is_bare=maker in _MAKERS_OF_MCP_TOOLS
+        )
+        return replace(options, no_effect=lambda error: error is beneath.harmless)
 
     def _succeeded(self, stored: Any, config: Any) -> Any:
         attempt = self._attempt
@@ -183,8 +193,7 @@ class _Recorded(_Guard):
             raise halt
         if isinstance(error, ToolException) and self._tool.handle_tool_error:
             return _handled(self._tool.handle_tool_error, error, self._call)
-        # `no_effect` may name a class so wide that it takes in a question.
-        if self._tools.no_effect(error) and not isinstance(error, GraphBubbleUp):
+        if options.no_effect(error) and not is_about_a_question(error):
             return error_message(without_passwords(f"{type(error).__name__}: {error}"), self._call)
         raise error
 
@@ -220,6 +229,7 @@ class _ReadOnly(_Guard):
         attempt = self._attempt
         if attempt and attempt.refusal and not isinstance(attempt.refusal, Refused):
             raise attempt.refusal
+        reset = attempts.current_attempt.set(None)  # Its requests are no part of a call above it.
         try:
             yield
         except Exception as error:
@@ -228,6 +238,8 @@ class _ReadOnly(_Guard):
                 if any(receipt.may_have_happened for receipt in within):
                     attempt.halt = attempt.refusal = attempt.refusal or error
             raise
+        finally:
+            attempts.current_attempt.reset(reset)
 
 
 def _handled(handling: Any, error: Exception, call: Any) -> ToolMessage:

@@ -33,17 +33,17 @@ class ToolOptions:
     ) -> CallOptions:
         """`place` is the call's identity, unless the user gives it one."""
         own = self.identity[name](validated) if name in self.identity else None
-
-        def no_effect(error: BaseException) -> bool:
-            asks = isinstance(error, (GraphInterrupt, Expired)) or is_invalid_answer(error)
-            return asks or self.no_effect(error)  # It asks first, and runs again from its top.
-
         return CallOptions(
             name in self.idempotent,
             place if own is None else ["own", own],
             args,
-            no_effect,
+            lambda error: is_about_a_question(error) or self.no_effect(error),
             across_runs=own is not None and name in self.across_runs,
             lasting=own is not None,
             exact=False,
         )
+
+
+def is_about_a_question(error: BaseException) -> bool:
+    """A tool asks before it acts, and runs again from its top."""
+    return isinstance(error, (GraphInterrupt, Expired)) or is_invalid_answer(error)
