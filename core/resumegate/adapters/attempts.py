@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from resumegate.engine.errors import upgrade_step
 from resumegate.engine.failures import describe
 from resumegate.engine.fingerprints import key_of
 from resumegate.engine.refusals import refusal
@@ -106,9 +107,15 @@ class Attempt:
         self._failures.pop(request, None)
 
 
-def left_in_doubt(error: Exception, run_id: str, key: str, name: str, details: Any) -> Exception:
+def left_in_doubt(
+    error: Exception, run_id: str, key: str, name: str, details: Any, advice: str = ""
+) -> Exception:
     """What the caller gets for an error that may have followed the call's effect."""
     doubt = Doubt("", key, name, details, describe(error))
     in_doubt = refusal("in_doubt", "call", run_id, Status("in_doubt", doubts=(doubt,)))
+    in_doubt.args = (
+        f"{in_doubt}. An error that proves that nothing happened belongs in "
+        f"no_effect{upgrade_step('Errors')}{advice}",
+    )
     in_doubt.__cause__ = error
     return in_doubt

@@ -4,21 +4,41 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
 import uuid
-from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from resumegate.adapters import around, around_method, require
 from resumegate.adapters.runs import Run, athrough, guards_of, mark, noting_failure
-from resumegate.adapters.tools import REJECTED, Call, GuardedTools, is_plain, parsed
+from resumegate.adapters.tools import (
+    REJECTED,
+    WRAPPED,
+    Call,
+    GuardedTools,
+    is_plain,
+    is_wrapped,
+    parsed,
+)
 from resumegate.engine.errors import Unsupported
 
 with require("openai-agents", "0.28.0") as has:
-    from agents import Agent, FunctionTool, ItemHelpers, ModelBehaviorError, RunState, UserError
+    from agents import (
+        Agent,
+        ApplyPatchResult,
+        FunctionTool,
+        ItemHelpers,
+        ModelBehaviorError,
+        RunState,
+        ShellResult,
+        UserError,
+    )
     from agents.run import AgentRunner
-    from agents.run_internal import tool_execution
+    from agents.run_internal import tool_actions, tool_execution
     from agents.tool import _FailureHandlingFunctionToolInvoker as _Handling
     from agents.tool import _FunctionToolInvocationResult as _Result
+    from pydantic import TypeAdapter
     from pydantic_core import to_jsonable_python
 
     has(_Handling(None, None), "_invoke_tool_impl")
@@ -27,6 +47,9 @@ with require("openai-agents", "0.28.0") as has:
     has(Agent, "get_all_tools", "clone")
     has(FunctionTool, "timeout_behavior", "output_json_schema", "_is_agent_tool")
     has(ItemHelpers, "_convert_tool_output_as_structured")
+    has(tool_actions, "ApplyPatchAction", "CustomToolAction", "LocalShellAction", "ShellAction")
+    has(tool_actions, "coerce_apply_patch_operations", "normalize_apply_patch_result")
+    has(tool_actions.ComputerAction, "execute", "_execute_action_and_capture")
 
 if TYPE_CHECKING:
     from resumegate import Approvals
@@ -40,6 +63,17 @@ _WITHOUT_EFFECT = {
     "ToolSearchTool",
     "WebSearchTool",
 }
+# The SDK runs these apart from function tools. By class: the field of a call that has the tool,
+# and the tool's field that has its code.
+_NATIVE = {
+    "ApplyPatchAction": ("apply_patch_tool", "editor"),
+    "ComputerAction": ("computer_tool", None),
+    "CustomToolAction": ("custom_tool", "on_invoke_tool"),
+    "LocalShellAction": ("local_shell_tool", "executor"),
+    "ShellAction": ("shell_tool", "executor"),
+}
+_HOSTED = "the model's provider runs that tool itself"
+_NATIVE_RESULTS = {kind.__name__: kind for kind in (ApplyPatchResult, ShellResult)}
 
 
 def guard(agent: Any, approvals: Approvals, tools: Collection[str] = (), **options: Any) -> None:
@@ -52,8 +86,8 @@ def guard(agent: Any, approvals: Approvals, tools: Collection[str] = (), **optio
     if not any(each.mcp_servers for each in agents):
         guarded.expect(_name_of(tool) for each in agents for tool in each.tools)
     for tool in filter(_cannot_be_guarded, agent.tools):
-        guarded.refuse(_name_of(tool), _why_not(tool))
-    for thing in (agent, *(tool for tool in agent.tools if isinstance(tool, FunctionTool))):
+        guarded.refuse(_name_of(tool), _HOSTED)
+    for thing in (agent, *filter(_runs_here, agent.tools)):
         mark(thing, guarded)
 
 
@@ -64,11 +98,16 @@ class _Tools(GuardedTools):
         output, has_schema = result
         if is_plain(output):
             return output
+        for name, kind in _NATIVE_RESULTS.items():
+            if isinstance(output, kind):
+                return {WRAPPED: to_jsonable_python(output, fallback=str), "kind": name}
         if has_schema or ItemHelpers._convert_tool_output_as_structured(output):
             return to_jsonable_python(output, by_alias=True, fallback=str)
         return str(output)  # This is what the SDK sends to the model.
 
     def replayed(self, stored: Any, call: Call) -> Any:
+        if is_wrapped(stored):
+            stored = TypeAdapter(_NATIVE_RESULTS[stored["kind"]]).validate_python(stored[WRAPPED])
         return stored, False
 
     def is_signal(self, error: Exception) -> bool:
@@ -81,12 +120,28 @@ def _name_of(tool: Any) -> str:
     return str(getattr(tool, "tool_config", {}).get("server_label") or tool.name)
 
 
+def _runs_here(tool: Any) -> bool:
+    code = ("on_invoke_tool", "executor", "editor", "computer")
+    return any(getattr(tool, field, None) is not None for field in code)
+
+
 def _cannot_be_guarded(tool: Any) -> bool:
-    return not isinstance(tool, FunctionTool) and type(tool).__name__ not in _WITHOUT_EFFECT
+    return not _runs_here(tool) and type(tool).__name__ not in _WITHOUT_EFFECT
 
 
-def _why_not(tool: Any) -> str:
-    return f"a {type(tool).__name__} is not run as a function tool"
+def _arguments_of(item: Any) -> dict[str, Any]:
+    """Of the model's item, which a stored state gives back as a dict."""
+    fields = item if isinstance(item, Mapping) else item.model_dump(mode="json")
+    if "arguments" in fields:
+        return parsed(fields["arguments"])
+    asked = ("input", "action", "actions", "operation", "operations")
+    return dict(_without_nulls({name: fields.get(name) for name in asked}))
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _without_nulls(each) for name, each in value.items() if each is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _reachable(
@@ -132,7 +187,7 @@ async def _end(run: Run, result: Any) -> None:
     for item in result.interruptions:
         shared = (tool for tool in item.agent.tools if tool.name == item.name)
         guards = _guards_in(run, item.agent) or guards_of(next(shared, None))
-        call = Call(item.name, item.call_id, parsed(item.arguments))
+        call = Call(item.name, item.call_id, _arguments_of(item.raw_item))
         await run.park(item.call_id, [call], guards=guards)
 
 
@@ -196,7 +251,7 @@ async def _get_all_tools(get: Any, agent: Any, *args: Any, **more: Any) -> Any:
         with run.bounds():
             run.check()
         for tool in filter(_cannot_be_guarded, tools):
-            run.refuse(_name_of(tool), _why_not(tool))
+            run.refuse(_name_of(tool), _HOSTED)
         agents = run.notes["agents"]
         if [each for each in agents if each.mcp_servers] == [agent]:
             for guarded in guards_of(agent):
@@ -204,22 +259,29 @@ async def _get_all_tools(get: Any, agent: Any, *args: Any, **more: Any) -> Any:
     return tools
 
 
+def _call_of(run: Run, tool: Any, call_id: str, arguments: Any, context: Any) -> Call:
+    is_new = call_id not in run.notes["resumed"]
+    was_asked = not is_new and call_id in run.notes["asked"]
+    is_approved = context.is_tool_approved(tool.name, call_id) is True
+    # A handler that approves a call on the spot has parked nothing.
+    has_handler = getattr(tool, "on_approval", None) is not None
+    always_asks = getattr(tool, "needs_approval", False) is True and not has_handler
+    return Call(
+        tool.name,
+        call_id,
+        arguments,
+        was_asked or is_approved or always_asks,
+        proposal=uuid.uuid4().hex if is_new else None,
+        over_mcp=getattr(getattr(tool, "_tool_origin", None), "type", None) == "mcp",
+    )
+
+
 @around(tool_execution, "_invoke_function_tool_with_metadata")
 async def _invoke(invoke: Any, *, function_tool: Any, context: Any, arguments: str) -> Any:
     tool, call_id = function_tool, context.tool_call_id
     run = Run.current(_Tools.framework) or _begin(context.agent, None, {})
     guards = _guards_in(run, context.agent) or guards_of(tool)
-    is_new = call_id not in run.notes["resumed"]
-    was_asked = not is_new and call_id in run.notes["asked"]
-    is_approved = context.is_tool_approved(tool.name, call_id) is True
-    call = Call(
-        tool.name,
-        call_id,
-        parsed(arguments),
-        was_asked or is_approved or tool.needs_approval is True,
-        proposal=uuid.uuid4().hex if is_new else None,
-        over_mcp=getattr(getattr(tool, "_tool_origin", None), "type", None) == "mcp",
-    )
+    call = _call_of(run, tool, call_id, parsed(arguments), context)
     with run.bounds():
         if tool._is_agent_tool and not await run.is_permitted(call, guards):
             return _Result(REJECTED)
@@ -244,12 +306,62 @@ async def _handle(handle: Any, handling: Any, ctx: Any, input: str) -> Any:
     return await handle(inside, ctx, input)
 
 
-def _guarded(invoke: Any, tool: Any) -> Any:
+def _guarded(invoke: Any, tool: Any = None) -> Any:
     @functools.wraps(invoke)
-    async def guarded(context: Any, text: str) -> Any:
+    async def guarded(*args: Any) -> Any:
         async def make() -> Any:
-            return await invoke(context, text), tool.output_json_schema is not None
+            output = await result if inspect.isawaitable(result := invoke(*args)) else result
+            return output, getattr(tool, "output_json_schema", None) is not None
 
         return (await athrough(make))[0]
 
     return guarded
+
+
+async def _execute_native(tool_field: str, code: str | None, execute: Any, **request: Any) -> Any:
+    """The SDK asks and makes text of errors in here, so the guard goes into a copy of the tool."""
+    agent, step = request["agent"], request.get("call") or request["action"]
+    tool, item = getattr(step, tool_field), step.tool_call
+    run = Run.current(_Tools.framework) or _begin(agent, None, {})
+    call_id = item.get("call_id") if isinstance(item, Mapping) else item.call_id
+    call = _call_of(run, tool, call_id, _arguments_of(item), request["context_wrapper"])
+    guards = _guards_in(run, agent) or guards_of(tool)
+    with run.bounds(), run.calling(call, guards) as is_guarded:
+        if is_guarded and code:
+            request["call"], stand_in = copy.copy(step), copy.copy(tool)
+            guarded = _editor(tool, item) if code == "editor" else _guarded(getattr(tool, code))
+            setattr(stand_in, code, guarded)
+            setattr(request["call"], tool_field, stand_in)
+        return await execute(**request)
+
+
+def _editor(tool: Any, item: Any) -> Any:
+    """A patch is one call, so its first operation applies them all."""
+
+    async def apply(first: Any) -> Any:
+        operations = tool_actions.coerce_apply_patch_operations(
+            item, context_wrapper=first.ctx_wrapper
+        )
+        results = []
+        for operation in operations:
+            result = getattr(tool.editor, operation.type)(operation)
+            result = await result if inspect.isawaitable(result) else result
+            results.append(tool_actions.normalize_apply_patch_result(result) or ApplyPatchResult())
+        status = "failed" if any(each.status == "failed" for each in results) else "completed"
+        return ApplyPatchResult(status, "\n".join(each.output for each in results if each.output))
+
+    steps = iter([_guarded(apply)])
+
+    def edit(operation: Any) -> Any:
+        return step(operation) if (step := next(steps, None)) else None
+
+    return SimpleNamespace(create_file=edit, update_file=edit, delete_file=edit)
+
+
+for _action, _fields in _NATIVE.items():
+    around(getattr(tool_actions, _action), "execute")(functools.partial(_execute_native, *_fields))
+
+
+@around(tool_actions.ComputerAction, "_execute_action_and_capture")
+async def _use_computer(use: Any, *args: Any) -> Any:
+    return await _guarded(use)(*args)

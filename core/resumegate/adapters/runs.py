@@ -11,7 +11,7 @@ import asyncio
 import itertools
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,10 +22,13 @@ from resumegate.approvals.gate import UNNAMED
 from resumegate.approvals.halts import Halt, halted_by
 from resumegate.approvals.holds import live_holds
 from resumegate.engine.calls.current import current_call
-from resumegate.engine.errors import Refused, Unsupported
+from resumegate.engine.errors import Refused, Unsupported, upgrade_step
 
 _MARK = "_resumegate_guards"
 _END = object()
+_IF_READ_ONLY = (
+    f". If the tool never has an effect, name it in read_only{upgrade_step('Read-only tools')}"
+)
 
 _run: ContextVar[Run | None] = ContextVar("resumegate_run", default=None)
 _step: ContextVar[_Step | None] = ContextVar("resumegate_step", default=None)
@@ -63,6 +66,15 @@ def noting_failure(*saved: str) -> Iterator[None]:
     finally:
         for hold, what in itertools.product(live_holds(), saved):
             hold.note_failure(what, failure)
+
+
+def _has_displaced_a_cancellation(raised: BaseException) -> bool:
+    """A cancelled framework may meet the `Halt` as it cleans up. Python 3.10 cannot tell."""
+    if not isinstance(raised.__context__, asyncio.CancelledError):
+        return False
+    with suppress(RuntimeError, AttributeError):
+        return bool(asyncio.current_task().cancelling())  # type: ignore[union-attr]
+    return False
 
 
 class Run:
@@ -118,6 +130,8 @@ class Run:
             error = halted_by(raised) or (isinstance(raised, Exception) and halted_by(self.halt))
             if not error or error is raised:
                 raise
+            if _has_displaced_a_cancellation(raised):
+                raise asyncio.CancelledError from error
         else:
             error = halted_by(self.halt)
         finally:
@@ -263,7 +277,8 @@ class _Step:
         if not self.key or isinstance(error, Refused) or self.guard.is_idempotent(name):
             return error
         run_id = hold.run_id if (hold := self.guard.hold()) else self.run.id
-        return left_in_doubt(error, run_id, self.key, name, as_json(self.call.arguments))
+        advice = "" if name in self.guard.mentioned else _IF_READ_ONLY
+        return left_in_doubt(error, run_id, self.key, name, as_json(self.call.arguments), advice)
 
 
 def through(make: Callable[[], Any]) -> Any:

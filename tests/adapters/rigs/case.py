@@ -5,6 +5,7 @@ Each rig has the layers that its framework's users add, which retry a tool or hi
 """
 
 import asyncio
+import contextlib
 import importlib
 import sys
 import uuid
@@ -12,8 +13,23 @@ import uuid
 from resumegate import Approvals, InDoubt, current_call
 
 framework = importlib.import_module(f"rig_{sys.argv[1].replace('-', '_')}")
-approvals = Approvals("approvals.db", wait_s=5)
 HANG_S = 240
+failing_commits = []
+"""The names of the gate's next commits that are to fail."""
+
+
+class StoreIsAway(Exception):
+    pass
+
+
+def _around_store(name):
+    if name in failing_commits:
+        failing_commits.remove(name)
+        raise StoreIsAway(name)
+    return contextlib.nullcontext()
+
+
+approvals = Approvals("approvals.db", wait_s=5, around_store=_around_store)
 
 
 class Declined(Exception):
@@ -49,6 +65,7 @@ class Case:
         self.names, self.options = names, options
         self.keys, self.paid, self.told, self.questions = [], [], [], []
         self.url = self.rig = None
+        self.hangs, self.is_hanging = bool(timeout_s), asyncio.Event()
 
         def refund(cents: int):
             """Refund an order."""
@@ -57,7 +74,9 @@ class Case:
         async def arefund(cents: int):
             """Refund an order."""
             result = refund(cents)
-            await asyncio.sleep(HANG_S if self.timeout_s else 0)
+            if self.hangs:
+                self.is_hanging.set()
+                await asyncio.sleep(HANG_S)
             return result
 
         arefund.__name__ = arefund.__qualname__ = "refund"
@@ -71,6 +90,12 @@ class Case:
             raise ending
         return ending
 
+    async def deploy(self, name):
+        """A new release of the agent, whose tool has this name, parks on the same request."""
+        self.tool.__name__ = self.tool.__qualname__ = name
+        self.rig, self.options = None, {option: [name] for option in self.options}
+        self.questions = await (await self.open()).start()
+
     def guarding(self, adapter, *agent):
         return adapter(*agent, approvals, self.names, **self.options)
 
@@ -79,7 +104,9 @@ class Case:
         due = 0
         for turn in self.turns:
             if len(told) <= due:
-                return [(self.call_id or _new_id(), "refund", dict(args)) for args in turn]
+                return [
+                    (self.call_id or _new_id(), self.tool.__name__, dict(args)) for args in turn
+                ]
             due += len(turn)
         self.told.append(told)
         if len(self.told) <= self.model_errors:

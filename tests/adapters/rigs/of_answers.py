@@ -1,5 +1,7 @@
 """A yes permits one call: the one that the framework has asked about."""
 
+from contextlib import suppress
+
 from case import Case, approvals, framework
 
 from resumegate import AlreadyAnswered, InDoubt, NotPermitted, UnknownTicket, Unsupported
@@ -92,6 +94,37 @@ async def test_an_approved_call_runs_neither_outside_a_block_nor_in_a_turn(strea
         raise AssertionError(f"not refused, and paid {case.paid}")
 
 
+async def test_a_later_message_that_carries_an_old_yes_pays_nothing(streams):
+    case = Case(streams)
+    await case.succeeds()
+    approvals.ask(case.run, "another", "Mail the receipt?")
+    for block in (approvals.turn(case.run), approvals.answer(case.run, "another", True)):
+        with suppress(NotPermitted):
+            async with block:
+                await case.rig.resume(True, None)
+        assert case.paid == [250]
+
+
+async def test_a_call_that_needs_no_approval_is_made_after_a_yes_and_after_a_no(streams):
+    for said in (True, False):
+        case = Case(streams, asks=False)
+        approvals.ask(case.run, "another", "Go on?")
+        async with approvals.answer(case.run, "another", said):
+            await (await case.open()).start()
+        assert case.paid == [250] and case.run not in approvals.stalled()
+
+
+async def test_a_yes_that_the_handler_forgets_to_pass_on_can_be_withdrawn(streams):
+    case = Case(streams)
+    await case.start()
+    async with approvals.answer(case.run, case.questions[0], True):
+        pass
+    assert case.run in approvals.stalled()
+    approvals.withdraw(case.run, case.questions[0])
+    await case.succeeds(False, given=True)
+    assert case.paid == []
+
+
 async def test_an_answer_to_another_id_is_refused(streams):
     case = Case(streams)
     await case.start()
@@ -138,6 +171,25 @@ async def test_a_new_yes_does_not_pay_while_a_call_is_in_doubt(streams):
     case.questions = await case.rig.start()
     await case.fails(InDoubt)
     assert case.paid == [250]
+
+
+async def test_nor_does_it_once_a_deploy_has_renamed_the_tool(streams):
+    for options in ({}, {"idempotent": ["refund"]}):
+        case = Case(streams, TimeoutError("no reply"), **options)
+        await case.fails((InDoubt, TimeoutError))
+        await case.deploy("refund_order")
+        await case.fails(InDoubt)
+        assert case.paid == [250] and case.run in approvals.stalled()
+
+
+async def test_a_yes_for_a_tool_does_not_pay_under_its_new_name(streams):
+    case = Case(streams)
+    await case.start()
+    old_questions = case.questions
+    await case.deploy("refund_order")
+    case.questions = old_questions
+    await case.fails(NotPermitted)
+    assert case.paid == []
 
 
 async def test_a_tool_that_asks_for_itself_is_answered_like_any_other(streams):

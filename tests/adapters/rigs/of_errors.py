@@ -1,11 +1,12 @@
 """An error that may have followed an effect stops the run, whatever the framework makes of it."""
 
 import asyncio
+import itertools
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 
-from case import Case, Declined, approvals, framework
+from case import Case, Declined, StoreIsAway, approvals, failing_commits, framework
 from pydantic import ValidationError, validate_call
 
 from resumegate import InDoubt
@@ -51,6 +52,35 @@ async def test_so_does_the_frameworks_own_timeout(streams):
         if case.keys:  # a busy machine can use up the time before the tool begins
             await case.is_held()
             assert len(case.keys) == 1
+
+
+async def test_so_does_a_request_that_is_cancelled_during_the_call(streams):
+    if streams:
+        case = Case(streams)
+        case.hangs, request = True, asyncio.ensure_future(case.send())
+        await case.is_hanging.wait()
+        request.cancel()
+        await asyncio.wait([request])
+        if not request.cancelled():
+            raise request.result()
+        await case.is_held()
+        assert (case.paid, case.told) == ([250], [])
+
+
+async def test_an_outage_of_the_gates_store_reaches_the_caller_and_not_the_model(streams):
+    for commit in ("ask", "intent"):
+        case = Case(streams)
+        failing_commits[:] = [commit]
+        await case.fails(StoreIsAway)
+        assert (case.paid, case.told) == ([], []), commit
+        await case.succeeds()
+        assert case.paid == [250], commit
+
+
+async def test_the_error_of_a_tool_that_nobody_named_says_what_to_do(streams):
+    error = await Case(streams, LookupError("no such order"), asks=False).fails(InDoubt)
+    assert 'belongs in no_effect (see "Errors" in CHANGELOG.md)' in str(error)
+    assert 'name it in read_only (see "Read-only tools" in CHANGELOG.md)' in str(error)
 
 
 async def test_code_within_the_block_gets_an_ordinary_error(streams):
@@ -115,8 +145,8 @@ async def test_an_error_without_effect_reaches_the_model(streams):
 
 
 async def test_bad_arguments_reach_the_model_and_are_no_result(streams):
-    for asks in (False, True):
-        turns, identity = [[{}], [{"cents": 250}]], {"refund": lambda args: "A-1"}
+    for asks, bad in itertools.product((False, True), ({}, {"amount": 250})):
+        turns, identity = [[bad], [{"cents": 250}]], {"refund": lambda args: "A-1"}
         case = Case(streams, turns=turns, asks=asks, identity=identity)
         while not case.told:
             await case.succeeds()

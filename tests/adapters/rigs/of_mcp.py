@@ -75,6 +75,12 @@ async def test_an_mcp_error_or_a_lost_reply_is_in_doubt_and_no_client_sends_it_a
         assert case.paid == [250] and "found at the bank" in case.told[0][0], case.told
 
 
+async def test_an_mcp_tool_is_not_called_after_a_no(streams):
+    case = over_mcp(streams)
+    await case.succeeds(False, given=True)
+    assert case.paid == [] and "rejected" in case.told[0][0], case.told
+
+
 async def test_an_idempotent_mcp_call_goes_again_under_its_key(streams):
     case = over_mcp(streams, TimeoutError("no reply") if streams else 504, idempotent=["refund"])
     with suppress(Exception):  # Some clients send it again themselves.

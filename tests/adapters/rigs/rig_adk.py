@@ -10,6 +10,7 @@ from google.adk.models.llm_response import LlmResponse
 from google.adk.plugins import BasePlugin
 from google.adk.runners import InMemoryRunner, Runner
 from google.adk.sessions import InMemorySessionService
+from google.adk.sessions.sqlite_session_service import SqliteSessionService
 from google.adk.tools import AgentTool, BaseTool, FunctionTool
 from google.adk.tools.base_toolset import BaseToolset
 from google.adk.tools.tool_confirmation import ToolConfirmation
@@ -28,6 +29,7 @@ from resumegate import InDoubt
 from resumegate.adapters.adk import OncePlugin
 
 CONFIRM = "adk_request_confirmation"
+SAVES = [(SqliteSessionService, "append_event")]
 RICH = {"id": 7, "lines": [{"cents": 1.5}]}
 SOURCES = "later", "handoff", "subagent", "asks itself"
 YESES = {"confirmed": True}, ToolConfirmation(confirmed=True), {"response": '{"confirmed": true}'}

@@ -7,6 +7,7 @@ from agent_framework import (
     ChatResponse,
     ChatResponseUpdate,
     Content,
+    FileCheckpointStorage,
     FunctionInvocationLayer,
     FunctionMiddleware,
     MCPStreamableHTTPTool,
@@ -19,6 +20,7 @@ from agent_framework import (
 from resumegate import Unsupported
 from resumegate.adapters.agent_framework import OnceMiddleware
 
+SAVES = [(FileCheckpointStorage, "save")]
 RICH = [Content.from_text("refunded"), Content.from_data(b"\xff", "image/png")]
 SOURCES = "later", "subagent", "nested"
 _CALL = Content.from_function_call("any", "refund", arguments={"cents": 250})

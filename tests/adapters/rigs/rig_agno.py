@@ -7,6 +7,7 @@ from typing import Any
 
 from agno.agent import Agent
 from agno.db.in_memory import InMemoryDb
+from agno.db.sqlite import SqliteDb
 from agno.exceptions import RetryAgentRun
 from agno.media import Image
 from agno.models.base import Model
@@ -17,6 +18,7 @@ from agno.tools.function import ToolResult
 
 from resumegate.adapters.agno import guard
 
+SAVES = [(SqliteDb, "upsert_session"), (SqliteDb, "upsert_run")]
 RICH = ToolResult(content="refunded", images=[Image(id="receipt", content=b"\xff")])
 SOURCES = "later", "subagent", "asking subagent", "nested"
 YESES = {"confirmed": True}, {"confirmation": True, "tool_execution": {"tool_args": {"cents": 250}}}

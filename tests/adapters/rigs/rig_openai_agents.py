@@ -2,24 +2,36 @@ import asyncio
 import contextlib
 import functools
 import json
+from types import SimpleNamespace
 
 from agents import (
     Agent,
+    ApplyPatchTool,
+    Computer,
+    ComputerTool,
+    CustomTool,
     FunctionTool,
     HostedMCPTool,
+    LocalShellTool,
     ModelBehaviorError,
     Runner,
     RunState,
+    ShellCommandOutput,
+    ShellResult,
+    ShellTool,
     SQLiteSession,
     ToolOutputImage,
     function_tool,
 )
 from agents.mcp import MCPServerStreamableHttp
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
+from openai.types.responses import ResponseOutputItem
+from pydantic import TypeAdapter
 
 from resumegate import InDoubt, NotPermitted
 from resumegate.adapters.openai_agents import guard
 
+SAVES = [(RunState, "to_string")]
 RICH = [ToolOutputImage(image_url="data:image/png;base64,/w==")]
 HAS_TIMEOUTS = True
 SOURCES = "later", "handoff", "subagent", "asking subagent", "nested"
@@ -193,3 +205,69 @@ async def test_questions_of_one_turn_can_be_answered_one_by_one(streams, Case):
             await rig.run(state)
         assert question not in [each.ticket for each in approvals.pending(10_000)]
     assert case.paid == [250, 900] and case.run not in approvals.stalled()
+
+
+def native(kind, case):
+    """A tool that is no function, and the model's call of it."""
+
+    def pay(*_, **__):
+        return case.pay(250)
+
+    asking = {"needs_approval": case.asks}
+    if kind == "custom_tool_call":
+        return CustomTool("refund", "", pay, **asking), {"name": "refund", "input": "250"}
+    if kind == "shell_call":
+        tool = ShellTool(lambda _: ShellResult([ShellCommandOutput(pay(), "late")]), **asking)
+        return tool, {"action": {"commands": ["refund"]}}
+    if kind == "apply_patch_call":
+        tool = ApplyPatchTool(SimpleNamespace(delete_file=pay), **asking)
+        return tool, {"operation": {"type": "delete_file", "path": "debt"}}
+    if kind == "local_shell_call":
+        return LocalShellTool(pay), {"action": {"type": "exec", "command": ["refund"], "env": {}}}
+    screen = dict.fromkeys(Computer.__abstractmethods__, pay) | {"screenshot": lambda _: "/w=="}
+    click = {"type": "click", "button": "left", "x": 1, "y": 1}
+    tool = ComputerTool(type("Screen", (Computer,), screen)())
+    return tool, {"action": click, "pending_safety_checks": []}
+
+
+async def with_a_native_tool(kind, case):
+    tool, fields = native(kind, case)
+
+    def reply(request):
+        told = [item for item in request.input if item.get("type") == f"{kind}_output"]
+        if not (calls := case.decide([str(item) for item in told])):
+            return [assistant_message("done")]
+        ids = {"id": "item", "call_id": calls[0][0], "status": "completed"}
+        return [TypeAdapter(ResponseOutputItem).validate_python({"type": kind, **ids, **fields})]
+
+    agent = Agent(name="clerk", model=ScriptedModel([ModelStep.respond(reply)] * 20), tools=[tool])
+    case.guarding(guard, agent)
+    case.streams = False  # The SDK's scripted model cannot stream these.
+    (await case.open()).agent = agent
+    return case
+
+
+async def test_a_tool_that_is_no_function_is_stopped_by_a_lost_reply(streams, Case):
+    for kind in ("custom_tool", "shell", "apply_patch", "local_shell", "computer"):
+        case = await with_a_native_tool(f"{kind}_call", Case(streams, TimeoutError(), asks=False))
+        error = await case.fails(InDoubt)
+        assert ([error.doubts[0].key], case.told) == (case.keys, []), kind
+
+
+async def test_its_yes_makes_one_call_and_its_no_makes_none(streams, Case):
+    for kind in ("custom_tool_call", "shell_call", "apply_patch_call"):
+        case = await with_a_native_tool(kind, Case(streams, model_errors=1))
+        assert "the model is down" in str(await case.send()), kind
+        await case.succeeds()
+        assert case.paid == [250] and case.told[0] == case.told[1], case.told
+        assert "refunded" in case.told[0][0], case.told
+        case = await with_a_native_tool(kind, Case(streams))
+        await case.succeeds(False, given=True)
+        assert case.paid == [], kind
+
+
+async def test_its_handler_may_approve_it_on_the_spot(streams, Case):
+    case = await with_a_native_tool("shell_call", Case(streams))
+    case.rig.agent.tools[0].on_approval = lambda *_: {"approve": True}
+    await case.start()
+    assert (case.paid, case.pending()) == ([250], {}) and case.keys[0]

@@ -17,6 +17,7 @@ from pydantic_ai import (
     WrapperToolset,
 )
 from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls, NativeTool
+from pydantic_ai.conversation_store import InMemoryConversationStore
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import (
     BinaryImage,
@@ -33,6 +34,7 @@ from pydantic_ai.native_tools import MCPServerTool
 from resumegate import InDoubt
 from resumegate.adapters.pydantic_ai import OnceCapability
 
+SAVES = [(InMemoryConversationStore, "save")]
 RICH = ToolReturn({"id": 7}, content=["receipt", BinaryImage(b"\xff", media_type="image/png")])
 HAS_TIMEOUTS = True
 SOURCES = "later", "nested", "asks itself"

@@ -6,12 +6,14 @@ import json
 from strands import Agent, tool
 from strands.hooks import AfterToolCallEvent, BeforeToolCallEvent
 from strands.models import Model
+from strands.storage import LocalFileStorage
 from strands.tools.mcp import MCPClient
 from strands.vended_interventions.hitl import HumanInTheLoop
 
 from resumegate.adapters.strands import guard
 
 _IMAGE = {"image": {"format": "png", "source": {"bytes": b"\xff"}}}
+SAVES = [(LocalFileStorage, "write")]
 RICH = {"status": "success", "content": [{"json": {"id": 7}}, _IMAGE]}
 SOURCES = "later", "subagent", "asking subagent", "nested", "asks itself"
 YESES = "y", " Yes", {"interruptResponse": {"interruptId": "any", "response": True}}
