@@ -42,7 +42,14 @@ def compare(case, folder, dsn):
 
 
 def _streamed_again(got, expected):
-    """1.2.9 enters a finished subgraph again when its neighbour is resumed, and runs no node."""
+    """1.2.9 enters a finished subgraph again when its neighbour is resumed, and runs no node.
+
+    Its output then comes as new and not as cached, and its messages under another node's name.
+    """
+    got, expected = (
+        [line for line in lines if not re.search(r"'messages', |cached: True", line)]
+        for lines in (got, expected)
+    )
     extra = Counter(expected) - Counter(got)
     chunks = Counter(line.partition(": ")[2] for line in expected if line.startswith("call"))
     only_repeats = all(chunks[line.partition(": ")[2]] > 1 for line in extra)

@@ -81,6 +81,33 @@ def test_edits_of_a_parked_run_repeat_no_call(site, inner, way):
     assert site.effects() == ["q1=yes", "q2=no"]
 
 
+@pytest.mark.parametrize("nested", [False, True])
+def test_edits_repeat_no_call_of_an_error_handler_nor_mix_it_up_with_its_nodes(site, nested):
+    def charge(state):
+        once("call", lambda key: site.emit("charge") or "charged")
+        raise ValueError("out of stock")
+
+    def refund(state):
+        return {
+            "log": [once("call", lambda key: site.emit("refund") or "refunded"), interrupt("q1")]
+        }
+
+    builder = StateGraph(State).add_node(charge, error_handler=refund).add_edge(START, "charge")
+    if nested:
+        builder = StateGraph(State).add_node("outer", builder.compile()).add_edge(START, "outer")
+    with site.open(builder.compile, replay_safe=True) as client:
+        with suppress(ValueError):
+            client.start()
+        for _ in range(2):
+            client.update_state(CONFIG, {"log": []}, as_node=START)
+            [pause] = client.status(CONFIG).questions
+            with suppress(ValueError):
+                client.answer(pause.ticket)
+        finish(client)
+        assert client.get_state(CONFIG).values["log"][-2:] == ["refunded", "yes"]
+    assert site.effects() == ["charge", "refund"]
+
+
 def test_an_edit_keeps_each_sends_calls_with_its_input(site):
     def hold(order):
         receipt = once("hold", lambda key: site.emit(order) or order)

@@ -72,6 +72,8 @@ def _pair(old: list[tuple[Planned, Any]], new: list[tuple[Planned, Any]]) -> boo
 
 def _inherit(task: Planned, before: Planned) -> None:
     task.earlier = [before.id, *before.earlier]
+    handlers = [before.handler.id] if before.handler else []
+    task.earlier_handlers = [*handlers, *before.earlier_handlers]
 
 
 async def inherited_key(attempt: Attempt, name: str, number: int, own: str) -> str | None:

@@ -209,7 +209,8 @@ class GraphRun:
     def planned(self, task: Any) -> Planned:
         planned = self._by_id.get(task.id) or Planned.of(task, self.loop.nodes, False)
         if is_handler(task):
-            planned.seat = task.name
+            failed = self._by_id.get(self.task_at(task.path))
+            planned.seat, planned.earlier = task.name, failed.earlier_handlers if failed else []
         return planned
 
     async def let_in(self, task: Planned, safe: bool, replaces: str | None) -> None:

@@ -39,6 +39,8 @@ class Planned:
     earlier: list[str] = field(default_factory=list)
     """Its ids before the state was edited."""
     handler: Planned | None = None
+    earlier_handlers: list[str] = field(default_factory=list)
+    """The ids that its error handler had before the state was edited."""
 
     @classmethod
     def of(cls, task: Any, nodes: Mapping[str, PregelNode], safe: bool) -> Planned:
