@@ -169,8 +169,11 @@ class Hold:
         return offers_in(self.gate.values, rows, live=True)
 
     def has_acted(self) -> bool:
-        own = (r for r in list(self.calls.receipts.values()) if r.place == self.place)
-        return self.calls.are_under_way() or any(receipt.may_have_happened for receipt in own)
+        if self.calls.are_under_way():  # First, or a thread's call could end between the two looks.
+            return True
+        own = (r for r in list(self.calls.receipts.values()) if r.token == self._token)
+        is_open_here = any(receipt.place == self.place for receipt in self.calls.open_calls())
+        return is_open_here or any(receipt.may_have_happened for receipt in own)
 
     def unused(self, offers: Sequence[Offer]) -> list[str]:
         """The names of the approved calls that have not come to an end."""

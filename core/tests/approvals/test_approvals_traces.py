@@ -159,6 +159,40 @@ def test_a_call_that_did_not_happen_is_still_compared_with_one_made_since(shop, 
         assert shop.call("x") == 2
 
 
+def test_a_call_that_was_refused_for_its_details_has_not_used_its_yes(shop, approvals):
+    with shop.yes_and_crash(shop.ask("x")):
+        shop.once("x", shop.pay, identity="order")
+    approvals.cancel("run")
+    with shop.yes(shop.ask("y", LARGE)):
+        with pytest.raises(WrongState, match="other details"):
+            approvals.once(None, "y", shop.pay, name="refund", details=LARGE, identity="order")
+        assert shop.once("x", shop.pay, identity="order") == 1
+    assert approvals.stalled()["run"].next == ("y",)
+
+
+def test_a_yes_is_not_used_by_another_call_that_takes_over_its_identity(shop, approvals):
+    shop.ask("x"), shop.ask("y", LARGE)
+    with shop.yes_and_crash("x"):
+        shop.fail("x", TimeoutError, identity="order")
+    approvals.retry("run", approvals.status("run").doubts[0].key)
+    with shop.yes("y"):
+        pass
+    tools = Tools(approvals, identity={"refund": lambda _: "order"})
+    with shop.yes("x"):
+        tools.call(Call("refund", "y", LARGE, True), shop.pay)
+    assert approvals.stalled()["run"].next == ("x", "y")
+
+
+def test_only_a_call_of_the_block_itself_keeps_its_answer_from_being_given_back(shop, approvals):
+    with shop.yes(shop.ask("x")):
+        shop.call("x")
+    again = shop.ask("x")
+    approvals.resolve("run", approvals.status("run").doubts[0].key, 1)
+    with pytest.raises(Declined), shop.yes(again):
+        raise Declined
+    assert [each.ticket for each in approvals.pending()] == [again]
+
+
 def test_the_id_of_an_expired_question_stays_used_when_its_no_is_withdrawn(approvals):
     approvals.ask("run", "x", SMALL, permits=("refund", SMALL), expires_s=0.001)
     deadline = time.monotonic() + 30

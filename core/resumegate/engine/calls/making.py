@@ -122,7 +122,7 @@ class Calls:
         if call.offers is not None:
             details, rekey = self._values.as_stored(options.details), call.keyed_by_permit
             call.intent, denial = self.permits.take(call.offers, call.intent, details, rekey=rekey)
-        wanted, is_new = call.intent, False
+        wanted, is_new = call.intent, None
         self._unreached.pop(wanted.key, None)
         backoff = Backoff(self._gate.store, self._gate.settings.wait_s)
         while not self._claim(wanted.key):
@@ -139,7 +139,7 @@ class Calls:
                         raise Busy(f"other runs keep beginning once({wanted.name!r})") from None
         finally:
             if not is_new:
-                self.permits.give_up(wanted)
+                self.permits.give_up(wanted, replayed=is_new is not None)
                 self._under_way.discard(wanted.key)
 
     def _claim(self, key: str) -> bool:

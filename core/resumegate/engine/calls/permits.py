@@ -132,7 +132,8 @@ class Permits:
             facts = [(bool(o.approved), o.live, fits(o), self._is_spent(under(o))) for o in named]
             verdict, at = _core.consent(facts)
             if at is not None:
-                taken = self._takers[named[at].id_for(name)] = under(named[at])
+                self._free_permit_of((taken := under(named[at])).key)
+                self._takers[named[at].id_for(name)] = taken
                 return taken, None
         meant = next((offer for offer in named if offer.live and fits(offer)), None)
         rejected = verdict == "no_yes" and meant is not None and meant.approved is False
@@ -140,10 +141,22 @@ class Permits:
         denial = NotPermitted(f"the call {name!r} was not made: {why}", rejected=rejected)
         return under(meant) if meant else intent, denial
 
-    def give_up(self, intent: Receipt) -> None:
-        """The call did not begin."""
+    def _free_permit_of(self, key: str) -> None:
+        """A call that had no effect is about to lose its record to one with the same identity."""
+        stored = self._receipts.get(key)
+        if (
+            stored
+            and stored.had_no_effect
+            and self._takers.get(stored.permit or "", stored).key == key
+        ):
+            self._takers.pop(stored.permit or "", None)
+
+    def give_up(self, intent: Receipt, *, replayed: bool) -> None:
+        """The call did not begin. Unless it was replayed, another yes's record does not count."""
         with self._lock:
-            if self._takers.get(intent.permit or "") == intent and intent.key not in self._receipts:
+            stored = self._receipts.get(intent.key)
+            keeps_it = stored and (replayed or stored.permit == intent.permit)
+            if self._takers.get(intent.permit or "") == intent and not keeps_it:
                 del self._takers[intent.permit or ""]
 
     def is_used(self, offer: Offer) -> bool:
