@@ -1,23 +1,48 @@
-"""The recipes of docs/recipes.md under a line `<!-- workflow: NAME -->`, in their environments."""
+"""Each workflow adapter on its real framework, against rigs/workflows and its recipe in the manual.
 
+A recipe is a Python block of docs/recipes.md under a line `<!-- workflow: NAME -->`.
+With `NEWEST=1` in the environment they run on each framework's newest release.
+"""
+
+import json
+import os
 import re
 from pathlib import Path
 
 import pytest
 
-from resumegate import Approvals, WrongState
-from resumegate.adapters.effects import decorator
+from resumegate import Approvals
+from resumegate.adapters.effects import Framework, decorator, permit
 
 PAGE = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
 RECIPES = dict(re.findall(r"<!-- workflow: (.+?) -->\n```python\n(.*?)```", PAGE, re.DOTALL))
-RIG = Path(__file__).with_name("rigs") / "workflow_recipe.py"
+SUITE = Path(__file__).with_name("rigs") / "workflows/behaviours.py"
+# What each needs beside itself to be a client of the suite's MCP server.
+FOR_MCP = {
+    "autogen": "autogen-ext==0.7.5 mcp==1.30.0",
+    "crewai": "",
+    "langgraph": "langchain-mcp-adapters==0.3.2",
+    "llamaindex": "llama-index-tools-mcp==0.6.0",
+}
+NEWEST = {
+    "autogen": "autogen-ext mcp<2",
+    "crewai": "mcp<2",
+    "langgraph": "langchain-mcp-adapters",
+    "llamaindex": "llama-index-tools-mcp",
+}
 
 
-@pytest.mark.parametrize("subject", ["crewai", "llamaindex", "autogen", "langgraph"])
-def test_a_recipe_refunds_once_and_holds_a_lost_reply(run_in, tmp_path, subject):
+@pytest.mark.parametrize("subject", FOR_MCP)
+def test_the_adapter_has_every_behaviour(run_in, tmp_path, subject):
+    packages = f"{subject} {FOR_MCP[subject]}"
+    if os.environ.get("NEWEST"):
+        packages = f"{subject}==latest {NEWEST[subject]}"
     (tmp_path / "program.py").write_text(RECIPES[subject])
-    done = run_in(subject, RIG, subject, "program.py")
+    done = run_in(packages, SUITE, subject)
     assert done.returncode == 0, done.stderr[-3000:]
+    found = json.loads((tmp_path / "found.json").read_text())
+    failed = [f"{case}:\n{why}" for case, why in found.items() if why]
+    assert found and not failed, "\n".join(failed)
 
 
 def test_a_real_release_without_the_hook_is_refused_at_import(run_in):
@@ -25,24 +50,23 @@ def test_a_real_release_without_the_hook_is_refused_at_import(run_in):
     assert "Unsupported: resumegate cannot guard" in done.stderr and "1.3.0 lacks" in done.stderr
 
 
-def test_an_effect_happens_once_in_a_run_or_once_for_each_identity(tmp_path):
-    approvals, made = Approvals(tmp_path / "approvals.db"), []
+def test_a_misused_effect_names_the_cause(tmp_path):
+    approvals, framework = Approvals(tmp_path / "approvals.db"), Framework(lambda: None)
 
-    def stop(halt):
-        raise halt
+    def pay(order):
+        pytest.fail("it must not be entered")
 
-    def pay(order, cents=1):
-        made.append(order)
+    def stream():
+        yield
 
-    deposit = decorator(approvals, stop, name="deposit")(pay)
-    refund = decorator(approvals, stop, identity=lambda args: args["order"])(pay)
-    for question in ("first", "second"):  # a step runs again from its top after each
-        with approvals.answer("run", question, True):
-            deposit("A"), deposit(order="A", cents=1), refund("B"), refund("C"), refund("B", 2)
-    with pytest.raises(WrongState, match="other details"), approvals.answer("run", "third", True):
-        deposit("D")
-    with pytest.raises(TypeError, match="as JSON"):
-        deposit(object())
-    with pytest.raises(TypeError, match="in the brackets"):
-        decorator(pay, stop)
-    assert made == ["A", "B", "C"]
+    effect = decorator(approvals, framework)
+    for said, misuse in {
+        "as JSON": lambda: effect(pay)(object()),
+        "in the brackets": lambda: decorator(pay, framework),
+        "is a generator": lambda: effect(stream),
+        "needs an identity": lambda: decorator(approvals, framework, across_runs=True),
+        "a function under @effect": lambda: permit(pay, "A"),
+        "cannot tell its run": lambda: effect(pay)("A"),
+    }.items():
+        with pytest.raises(Exception, match=said):
+            misuse()

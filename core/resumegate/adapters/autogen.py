@@ -1,7 +1,8 @@
 """AutoGen AgentChat: `guard(agent, approvals)`.
 
 An agent asks by a handoff to the user, and its model makes the call after the answer, under a new
-id on each try. So a call is known by the yes that permits it.
+id on each try. So a call is known by the yes that permits it. A handoff names no call: a yes to it
+permits the calls that the model has tried before it, or else those that its last words spell out.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import copy
 import functools
 import inspect
 import json
+import re
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import aclosing
@@ -26,8 +28,8 @@ from resumegate.adapters.tools import REJECTED, Call, GuardedTools, parsed, show
 from resumegate.approvals import asking
 from resumegate.approvals.halts import Halt
 from resumegate.approvals.holds import Hold, Wanted
-from resumegate.engine.calls.permits import EACH_CALL
-from resumegate.engine.errors import InDoubt
+from resumegate.engine.calls.permits import EACH_CALL, Offer
+from resumegate.engine.errors import NotPermitted, Refused, upgrade_step
 
 with require("autogen-agentchat", "0.7.5") as has:
     from autogen_agentchat.agents import AssistantAgent
@@ -47,7 +49,7 @@ PROPOSED = (
     "This call was not made, because it needs the user's approval. Hand over to the user now. If "
     "the user agrees, make exactly the same call again."
 )
-_FRAMEWORK, _USER = "autogen", "user"
+_FRAMEWORK, _USER, _WORDS = "autogen", "user", "last_message"
 
 _entered = contextvars.ContextVar[Attempt | None]("resumegate_autogen_tool", default=None)
 _counts: WeakKeyDictionary[Hold, Counter[str]] = WeakKeyDictionary()
@@ -77,7 +79,8 @@ def guard(
         tools: The tools that need a yes. By default all do.
         no_approval: The tools that need none. They are recorded all the same.
         propose_first: A yes permits only the calls that the model has tried before it asked.
-            Otherwise it permits one call of each tool.
+            Otherwise, if it has tried none, a yes permits one call of each tool whose numbers and
+            texts all stand in the last message before the handoff.
 
     See `GuardedTools` for the other options.
     """
@@ -119,15 +122,22 @@ class _Guard(GuardedTools):
         is_listed = name in self._listed or not self._listed
         return self.guards(name) and is_listed and name not in self._exempt
 
-    def only_proposes(self, call: Call) -> bool:
-        """Unless it is the call that was asked about, or comes in the place of that."""
-        if not (self._propose_first and self.needs_yes(call.name)):
+    def lacks_a_question(self, call: Call, as_given: Mapping[str, Any]) -> bool:
+        """False for the call that was asked about, and for one that comes in the place of that.
+        The gate judges those."""
+        if not self.needs_yes(call.name):
             return False
-        hold, digest = self.hold(), self._gate.values.digest(call.arguments)
-        if hold is None:
+        if (hold := self.hold()) is None:
             return True
         named = [offer for offer in hold.offers if offer.permit.name in (call.name, EACH_CALL)]
-        return not (hold.unused(named) or any(o.permit.digest in (digest, None) for o in named))
+        unseen = {r.permit for r in list(hold.calls.receipts.values()) if r.state == "unseen"}
+        digest = self._gate.values.digest(call.arguments)
+        return not hold.unused(named) and not any(
+            offer.permit.digest == digest
+            or offer.id_for(call.name) in unseen
+            or _spells_out(offer, as_given)
+            for offer in named
+        )
 
     def _wanted(self, call: Call, *more: Any) -> Wanted:
         """Stored calls are found by these ids, so they can never change."""
@@ -144,10 +154,12 @@ class _Guard(GuardedTools):
             wanted = replace(wanted, id=f"{like}:{counts[call.name + like]}")
         return replace(wanted, needs_approval=needs_yes, framework_id=None, proposal=None)
 
-    async def ask(self, run: Run, handoff: Any, calls: Sequence[Call]) -> None:
-        shown = {"handoff": handoff.content, "proposed_calls": list(map(shown_of, calls))}
+    async def ask(self, run: Run, handoff: Any, agent: Any) -> None:
+        messages = await agent.model_context.get_messages()
+        calls = _proposals(messages, agent._workbench)
+        shown = {_WORDS: _last_words(messages), "proposed_calls": list(map(shown_of, calls))}
         named = [(call.name, call.arguments) for call in calls]
-        permits = named if self._propose_first else EACH_CALL
+        permits = named if named or self._propose_first else EACH_CALL
         handoff.id = following_id(shown) or handoff.id
         await run.assure()
         question = handoff.id, shown, permits, self._expiry_ms
@@ -157,6 +169,7 @@ class _Guard(GuardedTools):
 @around(AssistantAgent, "on_messages_stream")
 def _running(stream: Any, agent: Any, *args: Any, **kwargs: Any) -> Any:
     run, events = Run(_FRAMEWORK, guards_of(agent)), stream(agent, *args, **kwargs)
+    run.notes[_USER] = not run.parent and any(h.target == _USER for h in agent._handoffs.values())
     return run.stream(_asking(run, agent, events)) if run.guards else events
 
 
@@ -170,22 +183,46 @@ async def _asking(run: Run, agent: Any, events: Any) -> AsyncIterator[Any]:
             handoff = event.chat_message if isinstance(event, Response) else None
             if isinstance(handoff, HandoffMessage) and handoff.target == _USER and not run.parent:
                 guarded: Any = run.guards[-1]
-                await guarded.ask(run, handoff, await _proposals(agent))
+                await guarded.ask(run, handoff, agent)
             yield event
 
 
-async def _proposals(agent: Any) -> list[Call]:
+def _last_words(messages: Sequence[Any]) -> str:
+    """What a model says beside its tool calls is their message's `thought`."""
+    texts = (
+        message.content if isinstance(message.content, str) else getattr(message, "thought", None)
+        for message in reversed(messages)
+    )
+    return next(filter(None, texts), "")
+
+
+def _spells_out(offer: Offer, value: Any) -> bool:
+    """Whether a permit that has no details takes these arguments."""
+    if offer.permit.digest:
+        return False
+    if not (isinstance(offer.shown, Mapping) and _WORDS in offer.shown):
+        return True  # The application has asked this question, and has left the arguments open.
+    if isinstance(value, (dict, list)):
+        parts = value.values() if isinstance(value, dict) else value
+        return all(_spells_out(offer, part) for part in parts)
+    if value is None or value == "" or isinstance(value, bool):
+        return True
+    whole = rf"(?<![\w.,-]){re.escape(str(value))}(?!\w|[.,-]\w)"
+    return bool(re.search(whole, offer.shown[_WORDS]))
+
+
+def _proposals(messages: Sequence[Any], benches: Sequence[Any]) -> list[Call]:
     """The calls that the model has tried since the user's last word. They outlast a restart."""
     found: dict[str, Call] = {}
     tried: dict[str, Any] = {}
-    for message in await agent.model_context.get_messages():
+    for message in messages:
         if getattr(message, "source", None) == _USER:
             found = {}
         for part in message.content if isinstance(message.content, list) else ():
             if not isinstance(part, FunctionExecutionResult):
                 tried[getattr(part, "id", "")] = part
             elif part.content == PROPOSED and part.call_id in tried:
-                call = _call_of(tried[part.call_id], agent._workbench)
+                call = _call_of(tried[part.call_id], benches)
                 found[stored_id(call.name, call.arguments)] = call
     return list(found.values())
 
@@ -233,8 +270,15 @@ async def _executing(execute: Any, **given: Any) -> Any:
                 return await execute(**given)
         if mistake := await _mistake_in(tool_call, given["workbench"]):
             return told(f"Error: {mistake}")
-        if guarded.only_proposes(call := _call_of(tool_call, given["workbench"])):
-            return told(PROPOSED)
+        call = _call_of(tool_call, given["workbench"])
+        if guarded.lacks_a_question(call, parsed(tool_call.arguments)):
+            if run.notes[_USER]:
+                return told(PROPOSED)
+            raise NotPermitted(
+                f"the call {call.name!r} was not made: no question has shown it, and its agent has "
+                "no handoff to the user. If it needs no approval, name it in no_approval"
+                + upgrade_step("AutoGen")
+            )
         with run.calling(call):
             result = await athrough(make)
         return told(result, is_error=result == REJECTED)
@@ -242,7 +286,7 @@ async def _executing(execute: Any, **given: Any) -> Any:
         return told(harmless)
     except (Halt, Exception) as raised:
         error = run.stop(raised.error if isinstance(raised, Halt) else raised).error
-        if (hold := guarded.hold()) and isinstance(error, InDoubt):
+        if (hold := guarded.hold()) and isinstance(error, Refused):
             hold.note_failure(tool_call.id, error)  # A team makes a RuntimeError of it.
         return told("The run was stopped.")
 

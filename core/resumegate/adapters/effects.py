@@ -7,13 +7,15 @@ so an effect is known by its name, and happens once in a run.
 from __future__ import annotations
 
 import functools
+import importlib.metadata
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from resumegate.adapters.attempts import left_in_doubt
+from resumegate.adapters.attempts import Attempt, left_in_doubt
+from resumegate.adapters.mcp import watch_mcp
 from resumegate.adapters.steps import Step, is_ticket_of
 from resumegate.approvals import calling
 from resumegate.approvals.gate import Gate
@@ -70,6 +72,7 @@ def decorator(
     if across_runs and identity is None:
         raise ValueError("across_runs needs an identity, by which other runs know the call")
     is_harmless = predicate_of(no_effect)
+    _watch_mcp_from_now()
 
     def decorate(function: F) -> F:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -93,7 +96,14 @@ def decorator(
         @functools.wraps(function)
         def once(*args: Any, **kwargs: Any) -> Any:
             call = call_of(args, kwargs)
-            make = call.entering(functools.partial(function, *args, **kwargs))
+
+            def make(key: str) -> Any:
+                with call.under_way(key):
+                    result = function(*args, **kwargs)
+                if inspect.isawaitable(result):  # It would count as made before it has ended.
+                    raise TypeError(f"{known_as} returns an awaitable: declare it with async def")
+                return result
+
             with call.stopping_the_run():
                 wanted = call.gate.store.block(call.wanted())
                 return calling.once(call.gate, call.run_id, wanted, make)
@@ -101,7 +111,11 @@ def decorator(
         @functools.wraps(function)
         async def aonce(*args: Any, **kwargs: Any) -> Any:
             call = call_of(args, kwargs)
-            make = call.entering(functools.partial(function, *args, **kwargs))
+
+            async def make(key: str) -> Any:
+                with call.under_way(key):
+                    return await function(*args, **kwargs)
+
             with call.stopping_the_run():
                 wanted = await call.wanted()
                 return await calling.aonce(call.gate, call.run_id, wanted, make)
@@ -121,20 +135,28 @@ def permit(effect: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[st
     return cast(tuple[str, Any], named_call(*own, *args, **kwargs))
 
 
+@functools.cache
+def _watch_mcp_from_now() -> None:
+    """An effect may import the SDK only as it sends its first request, as CrewAI's client does."""
+    with suppress(ImportError):
+        importlib.metadata.distribution("mcp")  # Or the name might be a module of the user's.
+        importlib.import_module("mcp.client.session")
+    watch_mcp()
+
+
 class _Call:
     def __init__(
         self, gate: Gate, framework: Framework, name: str, options: CallOptions, needs_yes: bool
     ) -> None:
-        self.gate, self._framework, self._name, self._options = gate, framework, name, options
+        self.gate, self._framework, self._name = gate, framework, name
+        self._attempt = Attempt(options.no_effect, idempotent=options.idempotent, is_bare=False)
+        self._options = replace(options, no_effect=lambda error: error is self._attempt.harmless)
         self._needs_yes, self._step = needs_yes, framework.current_step() or Step()
         self._key = self.run_id = ""
 
-    def entering(self, function: Callable[[], Any]) -> Callable[[str], Any]:
-        def make(key: str) -> Any:
-            self._key = key
-            return function()
-
-        return make
+    def under_way(self, key: str) -> AbstractContextManager[None]:
+        self._key = key
+        return self._attempt.under_way(key)
 
     async def wanted(self) -> Wanted:
         self._step.check()
@@ -195,7 +217,7 @@ class _Call:
         try:
             yield
         except Exception as error:
-            if self._key and self._options.no_effect(error):
+            if self._options.no_effect(error):
                 raise
             stop = self._framework.stopping(self._for_the_caller(error))
             self._step.stop(stop)

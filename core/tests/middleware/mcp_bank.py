@@ -3,17 +3,21 @@
 import sys
 from pathlib import Path
 
-from mcp.server.fastmcp import Context, FastMCP
+try:
+    from mcp.server.mcpserver import Context, MCPServer
+except ImportError:  # Before release 2 of the SDK.
+    from mcp.server.fastmcp import Context
+    from mcp.server.fastmcp import FastMCP as MCPServer
 
-server = FastMCP("bank", log_level="CRITICAL")
+server = MCPServer("bank", log_level="CRITICAL")
 
 
 @server.tool()
 def refund(order: int, context: Context) -> str:
     """Refund an order."""
-    meta = context.request_context.meta
+    meta = dict(context.request_context.meta or {})
     with Path(sys.argv[1]).open("a") as ledger:
-        print(order, meta and meta.model_dump().get("resumegate/idempotency-key"), file=ledger)
+        print(order, meta.get("resumegate/idempotency-key"), file=ledger)
     if order == 2:
         raise TimeoutError("the bank did not reply")
     return f"refunded {order}"

@@ -56,9 +56,9 @@ if find_spec("langchain_mcp_adapters"):
             return ToolMessage("It did not work.", tool_call_id="call_0")
 
         site = make_site("sqlite-async")
-        with site.open(agent(*bank_tools(site, tool_interceptors=[stubborn]))) as client:
-            with pytest.raises(InDoubt):
-                approved(client, 2)
+        tools = bank_tools(site, tool_interceptors=[stubborn])
+        with site.open(agent(*tools)) as client, pytest.raises(InDoubt):
+            approved(client, 2)
         assert paid(site) == [2]
 
     def test_no_effect_may_judge_an_mcp_error(make_site):

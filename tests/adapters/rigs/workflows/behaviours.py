@@ -3,16 +3,17 @@
 A rig adds the cases of its own framework, as functions whose names begin with `test_`.
 """
 
+import asyncio
 import importlib
 import json
 import sys
 import traceback
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
-from shop import BY_ORDER, MAIL, Declined, Stage, raises, refund
+from shop import BY_ORDER, LEDGER, MAIL, Declined, Stage, raises, refund, wait
 
 from resumegate import (
     AlreadyAnswered,
@@ -73,6 +74,14 @@ def test_a_yes_for_250_does_not_pay_9000():
     assert shop.made == []
 
 
+def test_a_yes_for_one_order_does_not_pay_another():
+    shop = Shop(Stage([refund(order="B")], named=[refund(order="A")]), **BY_ORDER)
+    shop.ask()
+    with raises(NotPermitted, "not those that were approved"):
+        shop.say(True)
+    assert shop.made == []
+
+
 def test_a_yes_permits_one_call_unless_it_names_more():
     both = [refund(1, "A"), refund(2, "B")]
     shop = Shop(Stage(both), **BY_ORDER)
@@ -106,7 +115,7 @@ def test_an_earlier_yes_does_not_outlast_a_later_no():
 
 def test_a_call_before_any_question_is_refused_unless_it_needs_no_approval():
     shop = Shop(Stage([MAIL, refund()], asks=False))
-    with raises(NotPermitted):
+    with raises(NotPermitted) if HAS_EFFECTS else nullcontext():  # A model is told to ask.
         shop.ask()
     assert shop.made == ["Sorry."]
 
@@ -140,6 +149,23 @@ def test_an_idempotent_call_is_made_again_under_its_key():
         shop.say(True)
     shop.go_on()
     assert (shop.made, len(set(shop.keys)), shop.approvals.stalled()) == ([250, 250], 1, {})
+
+
+def test_an_mcp_call_needs_a_yes_sends_its_key_and_its_error_leaves_a_doubt():
+    shop = Shop(Stage([("refund", {"order": 1})]))
+    shop.use_the_mcp_bank()
+    shop.ask("no"), shop.ask("yes")
+    with suppress(NotPermitted):
+        shop.say(False, "no")
+    shop.say(True, "yes")
+    shop.stages[0].calls = [("refund", {"order": 2})]
+    shop.ask()
+    for _ in range(2):
+        with raises(InDoubt):
+            shop.say(True)
+    [doubt] = shop.approvals.status("run").doubts
+    [paid] = shop.approvals.log("yes")[0].calls
+    assert LEDGER.read_text().split() == ["1", paid.key, "2", doubt.key]
 
 
 def test_no_effect_takes_a_predicate():
@@ -203,10 +229,30 @@ if HAS_EFFECTS:
             shop = Shop(Stage([refund(), refund()]))
             shop.result = result
             shop.ask()
-            with raises(InDoubt) if type(result) is object else suppress():
+            with raises(InDoubt) if type(result) is object else nullcontext():
                 shop.say(True)
                 assert shop.told == [result, result]
             assert shop.made == [250]
+
+    def test_a_call_that_a_timeout_cuts_short_is_not_made_again():
+        shop = Shop(Stage([("patient", {})]), swallows=True)
+
+        @shop.adapter.effect(shop.approvals)
+        async def slow():
+            shop.made.append("slow")
+            asyncio.current_task().cancel()  # As `wait_for` does.
+            await asyncio.sleep(0)
+
+        async def patient():
+            with suppress(asyncio.CancelledError):
+                await asyncio.create_task(slow())
+            await slow()
+
+        shop.functions["patient"] = lambda: wait(patient())
+        shop.ask()
+        with raises(InDoubt):
+            shop.say(True)
+        assert (shop.made, list(shop.approvals.stalled())) == (["slow"], ["run"])
 
     def test_a_second_yes_to_the_same_call_is_not_reported_as_paid():
         shop = Shop(*[Stage([refund()], named=[refund()])] * 2)

@@ -1,7 +1,6 @@
 import json
-import sys
 import uuid
-from importlib.util import find_spec
+from contextlib import nullcontext
 from pathlib import Path
 
 import shop
@@ -12,12 +11,20 @@ from autogen_agentchat.teams import Swarm
 from autogen_agentchat.tools import AgentTool
 from autogen_core import FunctionCall
 from autogen_core.models import CreateResult, RequestUsage, UserMessage
-from shop import MAIL, Stage, raises, refund
+from autogen_ext.tools.mcp import McpWorkbench, StdioServerParams
+from manual import Recipe
+from shop import MAIL, MCP_BANK, Stage, raises, refund
 
-from resumegate import InDoubt, NotPermitted, WrongState
+from resumegate import NotPermitted, WrongState
 from resumegate.adapters import autogen
 
 HAND_OVER = "transfer_to_user", {}
+
+
+def reply(call, thought=None):
+    content = [FunctionCall(uuid.uuid4().hex, json.dumps(call[1]), call[0])] if call else "Done."
+    usage = {"usage": RequestUsage(0, 0), "cached": False}
+    return CreateResult(finish_reason="stop", content=content, thought=thought, **usage)
 
 
 class Model:
@@ -25,24 +32,23 @@ class Model:
 
     model_info = {"function_calling": True, "vision": False}
 
-    def __init__(self, turns, told):
-        self.turns, self.told = turns, told
+    def __init__(self, turns, told, words=None):
+        self.turns, self.told, self.words = turns, told, words
 
     async def create(self, messages, **_):
         said = [at for at, message in enumerate(messages) if isinstance(message, UserMessage)]
         results = [m.content[0] for m in messages[said[-1] :] if m.type.startswith("Function")]
         self.told += [each.content for each in results[-1:] if each.content != autogen.PROPOSED]
-        content = "Done."
-        for name, args in self.turns()[len(said) - 1][len(results) :][:1]:
-            if isinstance(args, Exception):
-                raise args
-            content = [FunctionCall(uuid.uuid4().hex, json.dumps(args), name)]
-        usage = RequestUsage(0, 0)
-        return CreateResult(finish_reason="stop", content=content, usage=usage, cached=False)
+        call = next(iter(self.turns()[len(said) - 1][len(results) :]), None)
+        if call and isinstance(call[1], Exception):
+            raise call[1]
+        return reply(call, self.words if call == HAND_OVER else None)
 
 
 class Shop(shop.Shop):
     adapter = autogen
+    words = "May I refund 1, 2 or 250 cents for A or B?"
+    propose_first = is_over_mcp = False
 
     def turns(self):
         turns = [[]]
@@ -54,18 +60,22 @@ class Shop(shop.Shop):
         return turns
 
     def equipment(self):
-        return {"tools": list(self.functions.values())}
+        return {"workbench": self.bench} if self.bench else {"tools": [*self.functions.values()]}
+
+    def use_the_mcp_bank(self):
+        self.is_over_mcp = True
 
     def team(self):
-        model = Model(self.turns, self.told)
+        names_its_calls = any(stage.named for stage in self.stages)
+        model = Model(self.turns, self.told, "May I?" if names_its_calls else self.words)
+        self.bench = self.is_over_mcp and McpWorkbench(StdioServerParams(**MCP_BANK))
         agent = AssistantAgent("clerk", model, handoffs=["user"], **self.equipment())
         by_tool = {
             name: {"identity": {"refund": given}, "no_effect": given}.get(name, ["refund"])
             for name, given in self.options.items()
         }
-        names = any(stage.named for stage in self.stages)
-        options = {"no_approval": ["mail", "billing"], "propose_first": names, **by_tool}
-        autogen.guard(agent, self.approvals, **options)
+        options = {"no_approval": ["mail", "billing"], "propose_first": self.propose_first}
+        autogen.guard(agent, self.approvals, **options, **by_tool)
         until = HandoffTermination("user") | TextMessageTermination("clerk")
         return Swarm([agent], termination_condition=until)
 
@@ -79,7 +89,8 @@ class Shop(shop.Shop):
         )
 
     async def drive(self, run, team, task):
-        await team.run(task=task)
+        async with self.bench or nullcontext():
+            await team.run(task=task)
         self.before_a_save()
         self.stored[run] = await team.save_state()
 
@@ -140,38 +151,50 @@ def test_a_subagents_tools_are_guarded():
             return {"tools": [AgentTool(AssistantAgent("billing", model, **super().equipment()))]}
 
     shop = Delegating(Stage([("billing", {"task": "Refund it."})], asks=False))
-    with raises(NotPermitted):
+    with raises(NotPermitted, "no handoff to the user"):
         shop.ask()
     shop = Delegating(Stage([("billing", {"task": "Refund it."})]))
     shop.ask(), shop.say(True)
     assert shop.made == [250]
 
 
-if find_spec("autogen_ext"):
-    from autogen_ext.tools.mcp import McpWorkbench, StdioServerParams
+def test_a_yes_permits_only_the_numbers_and_texts_that_the_question_spelt_out():
+    for words, call, is_paid in [
+        ("May I refund 250 cents for A?", refund(250), True),
+        ("May I refund 250 cents for A?", refund(9000), False),
+        ("May I refund 250 cents for A?", refund(25), False),
+        ("May I refund 250 cents for A?", refund(250, "B"), False),
+        ("May I refund 1,250 or 250.5 cents for A?", refund(250), False),
+        ("May I go on?", refund(250), False),
+    ]:
+        shop = Shop(Stage([call]), Stage([call]))
+        shop.words = words
+        shop.ask(), shop.say(True)
+        assert shop.made == [250] * is_paid, (words, call)
+        if not is_paid:  # The model is told to ask, and that question has the very call.
+            [question] = shop.approvals.pending()
+            assert question.value["proposed_calls"] == [{"tool": "refund", "arguments": call[1]}]
+            shop.say(True)
+            assert (shop.made, shop.approvals.stalled()) == ([call[1]["cents"]], {})
 
-    def test_an_mcp_tool_needs_a_yes_sends_its_key_and_its_error_leaves_a_doubt():
-        ledger = Path("ledger")
-        bank = Path(__file__).parents[4] / "core/tests/middleware/mcp_bank.py"
-        server = StdioServerParams(command=sys.executable, args=[str(bank), str(ledger)])
 
-        class OverMcp(Shop):
-            def equipment(self):
-                self.bench = McpWorkbench(server)
-                return {"workbench": self.bench}
+def test_with_propose_first_no_words_permit_a_call():
+    shop = Shop(Stage([refund()]))
+    shop.propose_first = True
+    shop.ask(), shop.say(True)
+    assert (shop.made, shop.approvals.stalled()) == ([], {})
 
-            async def drive(self, *args):
-                async with self.bench:
-                    await super().drive(*args)
 
-        shop = OverMcp(Stage([("refund", {"order": 1})]))
-        shop.ask("no"), shop.say(False, "no")
-        shop.ask("yes"), shop.say(True, "yes")
-        shop.stages[0].calls = [("refund", {"order": 2})]
-        shop.ask()
-        for _ in range(2):
-            with raises(InDoubt):
-                shop.say(True)
-        [doubt] = shop.approvals.status("run").doubts
-        [paid] = shop.approvals.log("yes")[0].calls
-        assert ledger.read_text().split() == ["1", paid.key, "2", doubt.key]
+def test_the_recipe():
+    class Agreeable(Model):
+        async def create(self, messages, **_):
+            said = messages[-1].content
+            if said == "Yes." or (self.turns and said == "Please refund 250 cents."):
+                return reply(("refund", {"cents": 250}))
+            is_result = isinstance(said, list) and said[0].content != autogen.PROPOSED
+            return reply(None if is_result or said == "No." else HAND_OVER)
+
+    for proposes in (False, True):
+        Recipe(model=Agreeable(proposes, [])).refunds_once_and_holds_a_lost_reply()
+        for file in Path().glob("approvals.db*"):
+            file.unlink()

@@ -7,8 +7,12 @@ import shop
 from crewai import CheckpointConfig
 from crewai.flow import Flow, HumanFeedbackPending, human_feedback, listen, start
 from crewai.flow.persistence import SQLiteFlowPersistence
+from crewai.mcp import MCPClient
+from crewai.mcp.transports import StdioTransport
 from crewai.state.provider.json_provider import JsonProvider
-from shop import MAIL, Stage, raises, refund
+from crewai.tools.mcp_native_tool import MCPNativeTool
+from manual import Recipe
+from shop import MAIL, MCP_BANK, Stage, raises, refund
 
 from resumegate import Expired, NotPermitted
 from resumegate.adapters import crewai
@@ -67,6 +71,14 @@ class Shop(shop.Shop):
             trigger = listen(f"act{at}")
         return types.new_class("Order", (Flow,), {}, lambda space: space.update(body))
 
+    def refund_over_mcp(self):
+        tool = MCPNativeTool(lambda: MCPClient(StdioTransport(**MCP_BANK)), "refund", {}, "bank")
+
+        def refund(order):
+            return tool.run(order=order)
+
+        return refund
+
     def start(self, run):
         self.flow()(persistence=self.persistence()).kickoff(inputs={"id": run})
 
@@ -76,6 +88,11 @@ class Shop(shop.Shop):
 
     def waiting(self, run):
         return crewai.open_questions(self.persistence(), run)
+
+
+def test_the_recipe():
+    (recipe := Recipe()).refunds_once_and_holds_a_lost_reply()
+    assert crewai.open_questions(recipe.names["persistence"], "yes") == []
 
 
 def test_the_provider_is_told_the_id_that_takes_the_answer():

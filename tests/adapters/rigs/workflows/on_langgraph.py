@@ -1,13 +1,15 @@
 import threading
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import shop
 from langchain_core.messages import AIMessage
+from langchain_mcp_adapters.client import MultiServerMCPClient
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, Send
-from shop import BY_ORDER, Stage, raises, refund, wait
+from manual import Recipe
+from shop import BY_ORDER, MCP_BANK, Stage, raises, refund, wait
 
 from resumegate import AlreadyAnswered, NotPermitted
 from resumegate.adapters import langgraph_server
@@ -40,6 +42,15 @@ class Shop(shop.Shop):
             return {}
 
         return node
+
+    def refund_over_mcp(self):
+        client = MultiServerMCPClient({"bank": {"transport": "stdio", **MCP_BANK}})
+        [tool] = wait(client.get_tools())
+
+        def refund(order):
+            return wait(tool.ainvoke({"order": order}))
+
+        return refund
 
     def graph(self):
         return line(*map(self.node, self.stages), saver=self.stored)
@@ -83,12 +94,32 @@ def paying_for_a_yes(shop, call=None):
     return pay
 
 
+def test_the_recipe():
+    recipe = Recipe()
+    graph = recipe.names["graph"].copy({"checkpointer": InMemorySaver()})
+
+    def send(thread, request):
+        return graph.invoke(request, {"thread_id": thread})
+
+    for thread in ("no", "yes", "lost"):
+        send(thread, {"order": "A-1"})
+    send("no", Command(resume=False)), send("yes", Command(resume=True))
+    recipe.lost_replies.append(TimeoutError("no reply"))
+    for request in (Command(resume=True), None):
+        with raises(Stopped, "InDoubt"):
+            send("lost", request)
+    recipe.approvals.resolve("lost", recipe.keys[-1], None)
+    assert "__interrupt__" not in send("lost", None)
+    assert (len(recipe.keys), recipe.approvals.stalled()) == (2, {})
+
+
 def test_racers_on_branches_of_their_own_meet_at_the_gate():
     for nested in (False, True):
         shop = Shop(Stage([refund()], named=[refund()]))
         node = shop.node(shop.stages[0])
+        node = line(node) if nested else node
 
-        def parked(thread, node=line(node) if nested else node):
+        def parked(thread, node=node):
             graph, config = line(node, saver=InMemorySaver()), {"thread_id": thread}
             graph.invoke({}, config)
             return lambda said: graph.invoke(Command(resume=said), config)
@@ -168,11 +199,23 @@ def test_a_question_that_has_changed_is_asked_anew():
     assert (shop.say(True), shop.made) == (None, [9000])
 
 
+def test_a_call_must_agree_with_the_fields_that_were_shown():
+    def pay(state):
+        if ask(shop.approvals, {"cents": 250}):
+            shop.act(Stage([refund(9000)]))
+
+    shop = with_graph(lambda _: line(pay))
+    shop.ask()
+    with raises(NotPermitted):
+        shop.say(True)
+    assert shop.made == []
+
+
 def test_a_later_node_may_make_only_a_call_that_was_named():
     for named in ([refund()], None):
         shop = Shop(Stage([], named), Stage([refund()], asks=False))
         shop.ask()
-        with suppress() if named else raises(NotPermitted):
+        with nullcontext() if named else raises(NotPermitted):
             shop.say(True)
         assert (shop.made, shop.approvals.stalled()) == ([250] if named else [], {})
 

@@ -1,7 +1,12 @@
 import asyncio
 
 import shop
-from shop import BY_ORDER, Stage, raises, refund, wait
+from llama_index.core.agent.workflow import FunctionAgent
+from llama_index.core.llms.mock import MockFunctionCallingLLM
+from llama_index.core.tools import ToolSelection
+from llama_index.tools.mcp import BasicMCPClient, McpToolSpec
+from manual import Recipe
+from shop import BY_ORDER, MCP_BANK, Stage, raises, refund, wait
 from workflows import Context, Workflow, catch_error, step
 from workflows.events import (
     Event,
@@ -60,6 +65,15 @@ class Shop(shop.Shop):
 
         return Order(timeout=None)
 
+    def refund_over_mcp(self):
+        client = BasicMCPClient(MCP_BANK["command"], MCP_BANK["args"])
+        [tool] = wait(McpToolSpec(client).to_tool_list_async())
+
+        def refund(order):
+            return wait(tool.acall(order=order)).content
+
+        return refund
+
     async def start(self, run):
         await self.save(run, self.workflow().run())
 
@@ -110,6 +124,56 @@ class SideBySide(Shop):
                 return ctx.collect_events(ev, [Done] * len(app.stages)) and StopEvent()
 
         return Order(timeout=None)
+
+
+def test_the_recipe():
+    (recipe := Recipe()).refunds_once_and_holds_a_lost_reply()
+    assert not recipe.names["snapshots"]["yes"]["is_running"]
+
+
+def test_a_question_that_a_step_returns_is_made_known_by_the_application():
+    shop = Shop(Stage([refund()]))
+
+    class Order(Workflow):
+        @step
+        async def ask(self, ev: StartEvent) -> InputRequiredEvent:
+            return InputRequiredEvent()
+
+        @step
+        def pay(self, ev: HumanResponseEvent) -> StopEvent:
+            shop.act(shop.stages[0])
+            return StopEvent()
+
+    async def run(run_id, cents):
+        async with shop.approvals.turn(run_id):
+            await anext((handler := Order().run()).stream_events())
+            await shop.approvals.aask(run_id, "q", "May I?", permits=refund(cents))
+        async with shop.approvals.answer(run_id, "q", True):
+            handler.ctx.send_event(HumanResponseEvent())
+            await handler
+
+    with raises(NotPermitted):
+        wait(run("a", 25))
+    wait(run("b", 250))
+    assert shop.made == [250]
+
+
+def test_an_agent_does_not_make_text_of_a_doubt():
+    shop = Shop(needs_approval=False)
+
+    class Insistent(MockFunctionCallingLLM):
+        def get_tool_calls_from_response(self, *_, **__):
+            return [ToolSelection(tool_id="1", tool_name="refund", tool_kwargs=refund()[1])]
+
+    async def run():
+        agent = FunctionAgent(llm=Insistent(), tools=[shop.functions["refund"]], streaming=False)
+        async with shop.approvals.turn("run"):
+            await agent.run("Please refund it.")
+
+    shop.errors.append(TimeoutError("no reply"))
+    with raises(InDoubt):
+        wait(run())
+    assert (shop.made, list(shop.approvals.stalled())) == ([250], ["run"])
 
 
 def test_an_answer_reaches_only_its_own_of_two_open_questions():

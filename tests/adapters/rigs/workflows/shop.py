@@ -2,9 +2,11 @@
 
 import asyncio
 import inspect
+import sys
 import uuid
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 from resumegate import Approvals, current_call
 
@@ -31,6 +33,11 @@ def refund(cents=250, order="A"):
 
 MAIL = "mail", {"text": "Sorry."}
 BY_ORDER = {"identity": lambda args: args["order"]}
+
+LEDGER = Path("ledger").absolute()
+_BANK = Path(__file__).parents[4] / "core/tests/middleware/mcp_bank.py"
+MCP_BANK = {"command": sys.executable, "args": [str(_BANK), str(LEDGER)]}
+"""Its `refund` writes each order and key to the ledger, and then fails for order 2."""
 
 
 def wait(reply):
@@ -81,6 +88,10 @@ class Shop:
                 "refund": effect(self.approvals, **options)(refund),
                 "mail": effect(self.approvals, needs_approval=False)(mail),
             }
+
+    def use_the_mcp_bank(self):
+        """Through the framework's own client."""
+        self.functions["refund"] = self.adapter.effect(self.approvals)(self.refund_over_mcp())
 
     def permits(self, stage):
         return [self.adapter.permit(self.functions[name], **args) for name, args in stage.named]
