@@ -21,7 +21,7 @@ from resumegate.adapters.tools import (
     parsed,
 )
 from resumegate.approvals.decisions import Decision
-from resumegate.engine.errors import Unsupported
+from resumegate.engine.errors import Unsupported, upgrade_step
 
 with require("google-adk", "2.17.1") as has:
     from google.adk.agents.readonly_context import ReadonlyContext
@@ -69,7 +69,10 @@ class OncePlugin(BasePlugin):  # type: ignore[misc]
 
     async def before_run_callback(self, *, invocation_context: Any) -> None:
         if not Run.current(_Tools.framework):
-            raise Unsupported("OncePlugin guards Runner.run_async and Runner.run, not a live run")
+            raise Unsupported(
+                "OncePlugin guards Runner.run_async and Runner.run, not a live run"
+                + upgrade_step("Live runs")
+            )
 
 
 class _Hooks(BasePlugin):  # type: ignore[misc]

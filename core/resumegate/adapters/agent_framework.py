@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from resumegate.adapters import around, around_method, require
 from resumegate.adapters.mcp import hosted_mcp_name
-from resumegate.adapters.runs import Run, athrough, noting_failure
+from resumegate.adapters.runs import Run, athrough, guards_of, mark, noting_failure
 from resumegate.adapters.tools import REJECTED, WRAPPED, Call, GuardedTools, is_wrapped, parsed
 from resumegate.approvals.decisions import Decision
 from resumegate.approvals.holds import live_holds
@@ -91,21 +91,41 @@ def _ours(*lists: Any) -> list[OnceMiddleware]:
     return [each for each in found if isinstance(each, OnceMiddleware)]
 
 
+def _ours_on(agent: Any, *more: Any) -> list[OnceMiddleware]:
+    return _ours(agent.middleware, *more, getattr(agent.client, "function_middleware", None))
+
+
+def _functions_in(*lists: Any) -> list[Any]:
+    found = (tool for each in lists for tool in (each if isinstance(each, Iterable) else [each]))
+    return [tool for tool in found if isinstance(tool, FunctionTool)]
+
+
+@around(Agent, "__init__")
+def _init(init: Any, agent: Any, *args: Any, **more: Any) -> None:
+    """An endpoint may run an approved tool itself, without the agent and its middleware."""
+    init(agent, *args, **more)
+    if guards := [each.guard for each in _ours_on(agent)]:
+        for tool in _functions_in(agent.default_options.get("tools")):
+            mark(tool, *guards)
+
+
 @around(Agent, "run")
 def _run(run_it: Any, agent: Any, messages: Any = None, **options: Any) -> Any:
-    of_the_client = getattr(agent.client, "function_middleware", None)
-    ours = _ours(agent.middleware, options.get("middleware"), of_the_client)
+    ours = _ours_on(agent, options.get("middleware"))
     session_id = getattr(options.get("session"), "session_id", None)
     run = Run(_Tools.framework, [each.guard for each in ours], session_id)
-    if not run.guards:
+    tools = _functions_in(agent.default_options.get("tools"), options.get("tools"))
+    if run.guards:
+        _refuse_standing_rules(messages)
+    elif not any(map(guards_of, tools)):  # Otherwise its calls would be taken for an endpoint's.
         return run_it(agent, messages, **options)
-    _refuse_standing_rules(messages)
     run.notes["unchecked"] = [each for each in ours if not each.names_are_right]
     around_method(type(agent.client), "_inner_get_response", _call_model)
 
     async def whole() -> Any:
         response = await run_it(agent, messages, **options)
         await _park(run, response)
+        run.note_ending(agent.name, None)
         return response
 
     async def updates() -> AsyncIterator[Any]:
@@ -114,10 +134,14 @@ def _run(run_it: Any, agent: Any, messages: Any = None, **options: Any) -> Any:
             async for update in stream:
                 await _park(run, update)
                 yield update
+        except Exception as error:  # An endpoint makes an event of it.
+            run.note_ending(agent.name, error if run.guards else None)
+            raise
         finally:
             if hasattr(stream, "close"):
                 await stream.close()
         await _park(run, await stream.get_final_response())
+        run.note_ending(agent.name, None)
 
     if not options.get("stream"):
         return run.whole(whole)
@@ -158,6 +182,8 @@ def _call_model(get_response: Any, client: Any, **request: Any) -> Any:
     if (run := Run.current(_Tools.framework)) is None:
         return get_response(client, **request)
     tools = (request.get("options") or {}).get("tools") or ()
+    for tool in _functions_in(tools) if run.guards else ():
+        mark(tool, *run.guards)
     for name in filter(None, map(hosted_mcp_name, tools)):
         run.refuse(name, "the model's provider calls that MCP server itself")
     for once in () if any(map(_runs_an_agent, tools)) else run.notes.pop("unchecked", ()):
@@ -190,10 +216,12 @@ def _runs_an_agent(tool: Any) -> bool:
 async def _auto_invoke(invoke: Any, function_call_content: Any, *args: Any, **more: Any) -> Any:
     """This is outside every middleware, and outside the handler that makes text of an error."""
     content, run = function_call_content, Run.current(_Tools.framework)
-    if run is None and (ours := _ours(getattr(more.get("middleware_pipeline"), "_middleware", ()))):
-        run = Run(_Tools.framework, [each.guard for each in ours])  # An endpoint runs it itself.
     about = content.function_call if content.type == _YES else content
     tool = more["tool_map"].get(getattr(about, "name", None))
+    if run is None:  # An endpoint runs the tool itself.
+        ours = _ours(getattr(more.get("middleware_pipeline"), "_middleware", ()))
+        guards = [each.guard for each in ours] or guards_of(tool)
+        run = Run(_Tools.framework, guards) if guards else None
     if run is None or tool is None:
         return await invoke(content, *args, **more)
     # Where one call of a turn needs an approval, the others wait with it, and are approved unasked.
@@ -202,6 +230,7 @@ async def _auto_invoke(invoke: Any, function_call_content: Any, *args: Any, **mo
         about,
         needs_approval=was_parked and tool.approval_mode == "always_require",
         over_mcp="_mcp_remote_name" in (tool.additional_properties or {}),
+        parameters=tool.parameters().get("properties", ()),
     )
     around_method(type(tool), "invoke", _invoke)
     reset = _invoked.set(tool)

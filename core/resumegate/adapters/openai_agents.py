@@ -259,7 +259,7 @@ async def _get_all_tools(get: Any, agent: Any, *args: Any, **more: Any) -> Any:
     return tools
 
 
-def _call_of(run: Run, tool: Any, call_id: str, arguments: Any, context: Any) -> Call:
+def _call_of(run: Run, tool: Any, call_id: Any, arguments: Any, context: Any) -> Call:
     is_new = call_id not in run.notes["resumed"]
     was_asked = not is_new and call_id in run.notes["asked"]
     is_approved = context.is_tool_approved(tool.name, call_id) is True
@@ -273,6 +273,7 @@ def _call_of(run: Run, tool: Any, call_id: str, arguments: Any, context: Any) ->
         was_asked or is_approved or always_asks,
         proposal=uuid.uuid4().hex if is_new else None,
         over_mcp=getattr(getattr(tool, "_tool_origin", None), "type", None) == "mcp",
+        parameters=getattr(tool, "params_json_schema", {}).get("properties", ()),
     )
 
 

@@ -159,7 +159,10 @@ def _iter(iterate: Any, agent: Any, *args: Any, **more: Any) -> Any:
 @around(ToolManager, "execute_tool_call")
 async def _execute(execute: Any, manager: Any, validated: Any, **more: Any) -> Any:
     """This is outside the capabilities' hooks, which therefore never see the gate's errors."""
-    run = next((each.run for each in _ours(manager.root_capability) if each.run), None)
+    ours = _ours(manager.root_capability)
+    run = next((each.run for each in ours if each.run), None)
+    if run is None and (guards := [each.guard for each in ours if each.guard]):
+        run = Run(_Tools.framework, guards)  # The tool is called outside a run of the agent.
     if run is None or validated.tool is None:
         return await execute(manager, validated, **more)
     for toolset in _with_tools_of_their_own(manager.toolset):

@@ -172,6 +172,12 @@ class Run:
             self.has_ended = True
             events.close()
 
+    def note_ending(self, name: Any, error: Exception | None) -> None:
+        """For an error that the framework may make an event of. The block raises it, unless a later
+        run of that name ends well."""
+        for hold in () if self.parent else live_holds():
+            hold.note_failure(f"run {name}", error if hold.answers or hold.has_acted() else None)
+
     def refuse(self, name: str, why: str) -> None:
         """Stop the run for a tool that cannot be guarded, unless it is named in `read_only`."""
         try:

@@ -227,6 +227,7 @@ class _Guarded:
             # Some models use an id again, but never within one message.
             stored_as=f"{messages[-1].get('tracking_id') if messages else None}:{use_id}",
             over_mcp=isinstance(tool, MCPAgentTool),
+            parameters=tool.tool_spec.get("inputSchema", {}).get("json", {}).get("properties", ()),
         )
         runs_agents = _is_in(tool, _RUN_AGENTS)
         if runs_agents and not await run.is_permitted(call):

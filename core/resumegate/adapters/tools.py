@@ -14,7 +14,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -55,6 +55,12 @@ class Call:
     """Set if the model has only just proposed it. It is then no repeat of a call with its id."""
     over_mcp: bool = False
     """Whether the tool is an MCP server's."""
+    parameters: Collection[str] = ()
+    """The tool's, where the framework checks the arguments only beneath the guard."""
+
+
+class MissingArgument(TypeError):
+    """The model has left out an argument that the call's identity needs, so no call is made."""
 
 
 class GuardedTools:
@@ -184,6 +190,7 @@ class GuardedTools:
 
         def once(key: str) -> Any:
             with attempt.under_way(key):
+                self._identity_of(call)
                 attempt.results.append(make())
             return self.stored(attempt.results[0])
 
@@ -197,6 +204,7 @@ class GuardedTools:
 
         async def once(key: str) -> Any:
             with attempt.under_way(key):
+                self._identity_of(call)
                 attempt.results.append(await make())
             return self.stored(attempt.results[0])
 
@@ -226,12 +234,22 @@ class GuardedTools:
         return self._gate.store.block(work)
 
     def _attempt(self, call: Call) -> Attempt:
+        def had_no_effect(error: Exception) -> bool:
+            is_early = isinstance(error, MissingArgument) or self.is_signal(error)
+            return is_early or self._no_effect(error)
+
         watch_mcp()
-        return Attempt(
-            lambda error: self.is_signal(error) or self._no_effect(error),
-            idempotent=self.is_idempotent(call.name),
-            is_bare=call.over_mcp,
-        )
+        idempotent = self.is_idempotent(call.name)
+        return Attempt(had_no_effect, idempotent=idempotent, is_bare=call.over_mcp)
+
+    def _identity_of(self, call: Call) -> Any:
+        try:
+            return identify(call.arguments) if (identify := self._identity.get(call.name)) else None
+        except KeyError as error:
+            lacking = (name for name in call.parameters if name not in call.arguments)
+            if name := next((name for name in lacking if error.args == (name,)), None):
+                raise MissingArgument(f"the argument {name!r} is missing") from None
+            raise
 
     def _result(self, call: Call, attempt: Attempt, stored: Any) -> Any:
         if attempt.results:
@@ -249,8 +267,9 @@ class GuardedTools:
         def no_effect(error: BaseException) -> bool:
             return error is attempt.harmless
 
-        arguments, identify = as_json(call.arguments), self._identity.get(call.name)
-        identity = identify(call.arguments) if identify else None
+        arguments, identity = as_json(call.arguments), None
+        with suppress(MissingArgument):  # It is raised within the call, which uses up the yes.
+            identity = self._identity_of(call)
         across_runs = identity is not None and call.name in self._across_runs
         idempotent = self.is_idempotent(call.name)
         options = CallOptions(idempotent, identity, arguments, no_effect, across_runs, exact=False)

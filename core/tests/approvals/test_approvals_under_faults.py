@@ -152,6 +152,20 @@ def test_connections_that_the_server_has_ended_cost_no_error(empty_postgres, tmp
     assert len(payments(tmp_path / "run")) == 1
 
 
+@pytest.mark.parametrize("lone", [False, True])
+def test_nor_do_those_that_it_ends_during_a_call(empty_postgres, tmp_path, lone):
+    approvals = Approvals(f"{empty_postgres} application_name=cut")
+
+    def end_them():
+        ending = "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE "
+        with psycopg.connect(empty_postgres) as conn:
+            assert conn.execute(ending + "application_name = 'cut'").fetchall()
+
+    approve(approvals, tmp_path / "run", lone=lone, inside=end_them)
+    assert (len(payments(tmp_path / "run")), approvals.stalled()) == (1, {})
+    approvals.close()
+
+
 def test_a_new_file_is_its_owners_alone(tmp_path):
     before = os.umask(0o022)
     try:

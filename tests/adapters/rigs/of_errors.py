@@ -77,6 +77,16 @@ async def test_an_outage_of_the_gates_store_reaches_the_caller_and_not_the_model
         assert case.paid == [250], commit
 
 
+async def test_an_outage_just_after_the_call_does_not_repeat_it(streams):
+    case = Case(streams)
+    failing_commits[:] = ["receipt"]
+    await case.send()
+    assert not failing_commits
+    await case.send()
+    assert case.paid == [250] and all("refunded" in told[0] for told in case.told), case.told
+    assert case.told or approvals.stalled()[case.run].doubts
+
+
 async def test_the_error_of_a_tool_that_nobody_named_says_what_to_do(streams):
     error = await Case(streams, LookupError("no such order"), asks=False).fails(InDoubt)
     assert 'belongs in no_effect (see "Errors" in CHANGELOG.md)' in str(error)
@@ -146,8 +156,14 @@ async def test_an_error_without_effect_reaches_the_model(streams):
 
 async def test_bad_arguments_reach_the_model_and_are_no_result(streams):
     for asks, bad in itertools.product((False, True), ({}, {"amount": 250})):
-        turns, identity = [[bad], [{"cents": 250}]], {"refund": lambda args: "A-1"}
+        turns, identity = [[bad], [{"cents": 250}]], {"refund": lambda args: args["cents"]}
         case = Case(streams, turns=turns, asks=asks, identity=identity)
         while not case.told:
             await case.succeeds()
         assert case.paid == [250], case.told
+
+
+async def test_an_identity_with_a_misspelt_argument_stops_the_run(streams):
+    case = Case(streams, identity={"refund": lambda args: args["cnets"]})
+    await case.fails(KeyError)
+    assert (case.paid, case.told, len(case.pending())) == ([], [], 1)

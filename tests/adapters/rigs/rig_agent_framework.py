@@ -1,3 +1,4 @@
+import contextlib
 import copy
 
 from agent_framework import (
@@ -13,6 +14,7 @@ from agent_framework import (
     MCPStreamableHTTPTool,
     Message,
     ToolApprovalMiddleware,
+    _tools,
     create_always_approve_tool_response,
     tool,
 )
@@ -133,3 +135,41 @@ async def test_a_yes_for_all_later_calls_is_refused(streams, Case):
     case.rig.resume = lambda *_: case.rig.run(always, AgentSession.from_dict(case.rig.parked))
     await case.fails(Unsupported)
     assert (case.paid, len(case.pending())) == ([], 1)
+
+
+async def test_an_endpoint_that_runs_an_approved_tool_itself_is_guarded(streams, Case):
+    case = Case(streams, TimeoutError("no reply"))
+    await case.start()
+    yes = case.rig.asked[0].to_function_approval_response(True)
+    [refund] = Rig(case).agent.default_options["tools"]  # in a worker that has run nothing yet
+
+    async def resume(*_):
+        config = _tools.normalize_function_invocation_configuration(None)
+        await _tools._auto_invoke_function(yes, config=config, tool_map={"refund": refund})
+
+    case.rig.resume = resume
+    await case.is_held()
+    assert case.paid == [250]
+
+
+async def test_an_agent_without_a_guard_may_share_a_tool(streams, Case):
+    case = Case(streams)
+    rig = await case.open()
+    rig.agent = Agent(scripted(case.decide), tools=rig.agent.default_options["tools"])
+    await rig.start()
+    await rig.resume(True, None)
+    assert case.keys == [None]
+
+
+async def test_a_streams_error_that_an_endpoint_hides_leaves_the_answer_unfinished(streams, Case):
+    case = Case(True, model_errors=1)
+    resume = (await case.open()).resume
+
+    async def hiding(*said):
+        with contextlib.suppress(RuntimeError):
+            await resume(*said)
+
+    case.rig.resume = hiding
+    await case.fails(RuntimeError)
+    await case.succeeds()
+    assert (case.paid, len(case.told)) == ([250], 2)

@@ -10,6 +10,7 @@ import traceback
 import uuid
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from agno.media import Audio, File, Image, Video
@@ -129,9 +130,10 @@ def _guarding(run: Run, function_call: Any, guards: Any) -> Iterator[None]:
 def _call_of(run: Run, function_call: Any, *, over_mcp: bool) -> Call:
     function, call_id = function_call.function, function_call.call_id
     about = function.name, call_id, as_json(function_call.arguments or {})
+    call = Call(*about, over_mcp=over_mcp, parameters=function.parameters.get("properties", ()))
     if function.requires_confirmation or function.requires_user_input:
-        return Call(*about, bool(function.requires_confirmation), over_mcp=over_mcp)
-    call = Call(*about, proposal=uuid.uuid4().hex, over_mcp=over_mcp)
+        return replace(call, needs_approval=bool(function.requires_confirmation))
+    call = replace(call, proposal=uuid.uuid4().hex)
     # An agent with `retries` begins again after a model's error, and the model proposes again what
     # has been done. So a call is known by how many like it the conversation has before it.
     messages = getattr(function._run_context, "messages", None) or ()

@@ -18,7 +18,6 @@ from resumegate.adapters.agno.calls import Tools
 from resumegate.adapters.mcp import hosted_mcp_name
 from resumegate.adapters.runs import Run, guards_of, mark, noting_failure
 from resumegate.adapters.tools import Call, GuardedTools, parsed
-from resumegate.approvals.holds import live_holds
 
 
 def _listed(things: Any) -> list[Any]:
@@ -147,10 +146,8 @@ async def _see(run: Run, output: Any) -> None:
     status, event = getattr(output, "status", None), getattr(output, "event", "")
     has_failed = status == RunStatus.error or event in ("RunError", "TeamRunError")
     if has_failed or status or event.endswith(("RunCompleted", "RunPaused")):
-        for hold in () if run.parent else live_holds():
-            is_due = has_failed and (hold.answers or hold.has_acted())
-            error = RuntimeError(f"Agno ended the run with an error: {output.content}")
-            hold.note_failure(f"run {output.session_id}", error if is_due else None)
+        error = RuntimeError(f"Agno ended the run with an error: {output.content}")
+        run.note_ending(output.session_id, error if has_failed else None)
 
 
 async def _park(run: Run, output: Any) -> None:
