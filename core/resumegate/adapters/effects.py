@@ -6,6 +6,7 @@ so an effect is known by its name, and happens once in a run.
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import importlib.metadata
 import inspect
@@ -110,15 +111,25 @@ def decorator(
 
         @functools.wraps(function)
         async def aonce(*args: Any, **kwargs: Any) -> Any:
-            call = call_of(args, kwargs)
+            call, cancelled = call_of(args, kwargs), list[BaseException]()
 
             async def make(key: str) -> Any:
-                with call.under_way(key):
-                    return await function(*args, **kwargs)
+                try:
+                    with call.under_way(key):
+                        return await function(*args, **kwargs)
+                except asyncio.CancelledError as error:
+                    # As an error it is recorded, frees the run's lease, and stops the step, whose
+                    # `wait_for` would only make a timeout of it.
+                    cancelled.append(error)
+                    raise TimeoutError("the effect was cut short") from error
 
-            with call.stopping_the_run():
-                wanted = await call.wanted()
-                return await calling.aonce(call.gate, call.run_id, wanted, make)
+            try:
+                with call.stopping_the_run():
+                    wanted = await call.wanted()
+                    return await calling.aonce(call.gate, call.run_id, wanted, make)
+            finally:
+                if cancelled:
+                    raise cancelled[0]
 
         guarded = aonce if inspect.iscoroutinefunction(function) else once
         vars(guarded)["_resumegate_call"] = named_call

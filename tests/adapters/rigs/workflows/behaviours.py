@@ -234,8 +234,8 @@ if HAS_EFFECTS:
                 assert shop.told == [result, result]
             assert shop.made == [250]
 
-    def test_a_call_that_a_timeout_cuts_short_is_not_made_again():
-        shop = Shop(Stage([("patient", {})]), swallows=True)
+    def test_a_call_that_a_timeout_cuts_short_stops_the_run():
+        shop = Shop(Stage([("patient", {}), MAIL]), swallows=True)
 
         @shop.adapter.effect(shop.approvals)
         async def slow():
@@ -246,13 +246,13 @@ if HAS_EFFECTS:
         async def patient():
             with suppress(asyncio.CancelledError):
                 await asyncio.create_task(slow())
-            await slow()
 
         shop.functions["patient"] = lambda: wait(patient())
         shop.ask()
         with raises(InDoubt):
             shop.say(True)
         assert (shop.made, list(shop.approvals.stalled())) == (["slow"], ["run"])
+        assert shop.waiting("run")
 
     def test_a_second_yes_to_the_same_call_is_not_reported_as_paid():
         shop = Shop(*[Stage([refund()], named=[refund()])] * 2)

@@ -237,6 +237,32 @@ def test_an_error_handler_does_not_get_a_doubt():
     assert (shop.told, shop.waiting("run")) == ([], ["q0"])
 
 
+def test_a_run_that_is_cancelled_within_its_effect_is_in_doubt():
+    shop, begun = Shop(), asyncio.Event()
+
+    @llamaindex.effect(shop.approvals, needs_approval=False)
+    async def slow():
+        begun.set()
+        await asyncio.Event().wait()
+
+    class Order(Workflow):
+        @step
+        async def go(self, ev: StartEvent) -> StopEvent:
+            return await slow()
+
+    async def run():
+        async with shop.approvals.turn("run"):
+            handler = Order().run()
+            await begun.wait()
+            await handler.cancel_run()
+            with raises(Exception):
+                await handler
+
+    with raises(InDoubt):
+        wait(run())
+    assert list(shop.approvals.stalled()) == ["run"]
+
+
 def test_a_workflow_that_stays_in_memory():
     shop = Shop(Stage([refund()], named=[refund()]))
 
