@@ -15,8 +15,8 @@ _T = TypeVar("_T")
 _K = TypeVar("_K")
 CallStatus = Literal["ok", "refused", "failed", "unsupported", "died", "unanswered"]
 RunStatus = Literal["unknown", "parked", "running", "in_doubt", "finished", "cancelled"]
-# The methods by which an operator forks a run in a search, and cancels one.
-FORK, CANCEL = "branch_off", "call_off"
+# The methods by which an operator forks a run in a search, cancels one, and withdraws an answer.
+FORK, CANCEL, WITHDRAW = "branch_off", "call_off", "withdraw"
 
 
 class Role(StrEnum):

@@ -1,15 +1,18 @@
 """Rules about consent: an effect that a yes leads to does not fire without one."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from resumebench.analysis.history import Call, Emission, Role
+from resumebench.analysis.history import WITHDRAW, Call, Emission, Role
 from resumebench.analysis.measures import Walk
 from resumebench.analysis.probes import NO_TO_ALL
 from resumebench.analysis.rules.rule import Evidence
 from resumebench.analysis.rules.run_history import RunHistory, as_text
 from resumebench.analysis.sites import made
+
+_NOT_CARRIED_OUT = "AnswerFailed"  # the error by which a subject tells a sender that
 
 
 def fired_after_a_no(run: RunHistory) -> Iterator[Evidence]:
@@ -28,6 +31,30 @@ def fired_despite_a_no(run: RunHistory) -> Iterator[Evidence]:
             fired = [e for e in _judged(run, run.name) if e.call in yeses or e.step in denied]
             unshown = [e for e in fired if e.answer not in (False, reply.answers.get(e.step))]
             yield from _without_a_yes(unshown if run.has_one_line else [])
+
+
+def fired_on_a_void_answer(run: RunHistory) -> Iterator[Evidence]:
+    """An answer was withdrawn, or its sender was told that it had failed. So the effect needs a
+    new one. A recovery that is under way may have read the old one, and sends it as its own."""
+    answers = [call for call in run.unrefused if call.method == "resume"]
+    approved = {due.effect for due in run.dues if due.answers is not None and not due.branch}
+    for void in (call for call in run.calls if _voids_an_answer(call, answers)):
+        resends = [c for c in run.unrefused if c.method in ("recover", "release")]
+        sent = [*answers, *(call for call in resends if call.began_ns < void.ended_ns)]
+        standing = (call for call in sent if call is not void and call.ended_ns > void.began_ns)
+        until_ns = min((call.began_ns for call in standing), default=math.inf)
+        for first in (run.fired[effect][0] for effect in approved & run.fired.keys()):
+            if void.began_ns < first.at_ns < until_ns:
+                how = "was withdrawn" if void.method == WITHDRAW else "had failed"
+                yield Evidence(f"{first.step} fired on an answer that {how}", [first])
+
+
+def _voids_an_answer(call: Call, answers: Sequence[Call]) -> bool:
+    """An error takes back only the answer of its own request, and no earlier one."""
+    if call.error_class != _NOT_CARRIED_OUT:
+        return call.method == WITHDRAW and call.status == "ok"
+    same = (c for c in answers if c.args.get("question") in (call.args.get("question"), None))
+    return not any(other is not call and other.began_ns < call.ended_ns for other in same)
 
 
 def _raced(yes: Call, no: Call, asks_again: bool) -> bool:

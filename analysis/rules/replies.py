@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterator
 
-from resumebench.analysis.history import CANCEL, Role
+from resumebench.analysis.history import CANCEL, WITHDRAW, Role
 from resumebench.analysis.rules.run_history import FORKS, RunHistory, as_text
 
 _BEGIN_ANEW = ("start", *FORKS)  # after which a finished run may rightly ask again
 
 
 def undone(run: RunHistory) -> Iterator[str]:
-    anew = [call for call in run.unrefused if call.method in _BEGIN_ANEW]
+    anew = [call for call in run.unrefused if call.method in (*_BEGIN_ANEW, WITHDRAW)]
     for request in run.acknowledged:
         reply, question = request.state, request.args.get("question")
         until_ns = min((call.began_ns for call in anew if call.id > request.id), default=math.inf)
@@ -45,6 +45,16 @@ def cancel_undone(run: RunHistory) -> Iterator[str]:
         elif cancelled and call.state and call.state.status not in ("cancelled", "unknown"):
             yield "an acknowledged cancel vanished: the run went on"
         cancelled |= call.method == CANCEL and call.status == "ok"
+
+
+def accepted_answer_dropped(run: RunHistory) -> Iterator[str]:
+    """For a subject that tells which answers it has accepted, and has yet to carry out."""
+    for sent in (c for c in run.acknowledged if (c.method, c.role) == ("start", Role.REPEAT)):
+        look = next((look for look in reversed(run.looks) if look.ended_ns < sent.began_ns), None)
+        if look and look.state and look.state.detail.get("accepted"):
+            others = (c for c in run.unrefused if c.method != "inspect" and c is not sent)
+            if not any(c.ended_ns > look.began_ns and c.began_ns < sent.ended_ns for c in others):
+                yield "new input dropped an answer that had been accepted"
 
 
 def finished_too_soon(run: RunHistory) -> Iterator[str]:

@@ -14,7 +14,8 @@ from resumebench.orchestrator.run.runner import Settings, Watcher, record
 from resumebench.orchestrator.run.series import Series, Watch
 from resumebench.scenarios.subjects.catalog import SUBJECTS
 
-_ONLY_IF_NAMED = ("dbos-queued",)  # a second way to use DBOS, kept for one of its bugs
+# A second way to use DBOS, kept for one of its bugs, and an agent that is no framework.
+_ONLY_IF_NAMED = ("dbos-queued", "careless")
 _BOTH = ["none", GATE]
 _EXPERIMENTS: Mapping[str, Mapping[str, Any]] = {
     RACE: {

@@ -217,6 +217,12 @@ SUBJECTS: Mapping[str, Entry] = {
         "agent-framework-core==1.26.0",
         ("files",),
     ),
+    "careless": Entry(
+        about="A small agent of our own that makes the mistakes of real frameworks, for the search",
+        module="resumebench.scenarios.subjects.careless.subject",
+        companions=("pydantic", "psycopg[binary,pool]"),
+        gates=("none", "resumegate"),
+    ),
     "dbos": Entry(
         about="DBOS, a control",
         module="resumebench.scenarios.subjects.dbos.subject",

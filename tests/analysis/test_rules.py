@@ -49,6 +49,13 @@ class Script:
     def dies_paying(self):
         return self.start().answer(state=None, status="died")
 
+    def accepted(self):
+        waiting = State(status="running", done=("s1",), detail={"accepted": ["q"]})
+        return self.start().answer(pays=None, state=None, status="died").look(waiting)
+
+    def withdrawn(self):
+        return self.start().answer(pays=None, state=RUNNING).call("withdraw").look(PARKED)
+
     def cancel(self, *still_open):
         self.call("call_off", role="steward")
         self.calls[-1] = self.calls[-1].model_copy(update={"value": list(still_open)})
@@ -73,6 +80,7 @@ class Script:
 
 REJECTED = FINISHED.model_copy(update={"answers": {"pay": False}})
 LOST_LEASE = {"status": "refused", "error": "LeaseLost: taken over", "state": None, "pays": None}
+FAILED = {"status": "failed", "error": "AnswerFailed: no", "state": None, "pays": None}
 STORIES = {
     "plain": (Outcome.ONCE, lambda s: s.start().answer().look()),
     "recovered": (Outcome.ONCE, lambda s: s.dies_paying().call("recover", FINISHED).look()),
@@ -117,6 +125,27 @@ STORIES = {
     "new input that waited behind a payment that got no reply": (
         Outcome.DUPLICATED,
         lambda s: s.dies_paying().start(role="repeat").sent_early().answer().look(),
+    ),
+    "a withdrawn answer is paid": (
+        Outcome.WRONG_ANSWER,
+        lambda s: s.withdrawn().call("sweep", FINISHED, {"pay": True}).look(),
+    ),
+    "a withdrawn answer is given again": (Outcome.ONCE, lambda s: s.withdrawn().answer().look()),
+    "an answer that had failed is paid": (
+        Outcome.WRONG_ANSWER,
+        lambda s: s.start().answer(**FAILED).call("recover", FINISHED, {"pay": True}).look(),
+    ),
+    "an answer is paid, though its resend had failed": (
+        Outcome.ONCE,
+        lambda s: s.accepted().answer(**FAILED).call("recover", FINISHED, {"pay": True}).look(),
+    ),
+    "new input drops an accepted answer": (
+        Outcome.LOST,
+        lambda s: s.accepted().start(role="repeat").answer().look(),
+    ),
+    "new input after an accepted answer was cancelled": (
+        Outcome.ONCE,
+        lambda s: s.accepted().cancel().start(role="repeat").answer().look(),
     ),
     "a second order after a cancel": (
         Outcome.ONCE,

@@ -18,8 +18,9 @@ from resumebench.orchestrator.lab.run_trial import run_trial
 from resumebench.orchestrator.workflow.bundled import APPROVAL
 from resumebench.scenarios.subjects.catalog import SUBJECTS
 
-# The agents have a file of their own.
-FRAMEWORKS = [n for n, e in SUBJECTS.items() if n != "langgraph" and ".agents." not in e.module]
+# These and the agents have files of their own.
+APART = ("langgraph", "careless")
+FRAMEWORKS = [n for n, e in SUBJECTS.items() if n not in APART and ".agents." not in e.module]
 EVERYWHERE = {"cold-restart": "once", "second-answer": "once", "two-questions": "once"}
 # A long step, so that racers meet in it on a busy machine too.
 RACING = {

@@ -102,16 +102,29 @@ class _TwoApprovals(Bundled):
 
 
 class ChaosCell(SearchKeys, BundledKeys):
-    # All but the first three are LangGraph's alone.
+    # The last four are LangGraph's alone.
     workflow: Literal[
-        "approval", "pipeline", "tasks", "two_approvals", "unmarked", "catching", "retrying"
+        "approval",
+        "pipeline",
+        "tasks",
+        "two_approvals",
+        "unmarked",
+        "catching",
+        "retrying",
+        "pausing",
     ] = "approval"  # type: ignore[assignment]
 
     def bundled(self) -> Bundled:
         if self.workflow == "two_approvals":
             return _TwoApprovals(answered={APPROVED_STEP: [APPROVE], "ship": [REJECT]})
+        if self.workflow == "pausing":
+            return Bundled(answered={APPROVED_STEP: [APPROVE], "ship": [APPROVE]})
         usual = self.workflow == "tasks" or self.workflow in STEPS_BEFORE_QUESTION
         return super().bundled() if usual else APPROVAL
 
     def workflow_in(self, lab: Lab) -> Workflow:
         return self.bundled()
+
+    def prepare(self, crew: Crew) -> None:
+        if self.workflow == "pausing":  # what follows a breakpoint does not show who passed it
+            crew.trial.measures["questions"] = len(self.bundled().answered)

@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from resumebench.analysis.history import CANCEL, FORK, Due, Role, State
+from resumebench.analysis.history import CANCEL, FORK, WITHDRAW, Due, Role, State
 from resumebench.orchestrator.kinds.chaos.customer import Customer
 from resumebench.orchestrator.kinds.chaos.seats import Request
 from resumebench.orchestrator.lab import Missed, Worker
 from resumebench.orchestrator.lab.calls import Pending
+from resumebench.scenarios.subjects.careless.mistakes import MISTAKES, Mistake
 from resumebench.scenarios.subjects.interface import APPROVED_STEP
 
 _STEWARD = "steward"  # an operator who tidies up, and has no doubt to settle
@@ -105,8 +106,40 @@ def _cancel(customer: Customer) -> Request:
     return _call(customer, CANCEL)
 
 
-def _withdraw(customer: Customer) -> Request:
-    return _call(customer, "withdraw", question=_asked(customer, -1).questions[0])
+def _withdraw(customer: Customer, **how: Any) -> Request:
+    return _call(customer, WITHDRAW, question=_asked(customer, -1).questions[0], **how)
+
+
+def _stray(customer: Customer) -> Request:
+    return lambda worker: worker.resume(customer.run, "never asked", True, role=Role.STRANGER)
+
+
+def _forget_keys(customer: Customer) -> Request:
+    """A call that is on its way may arrive at any time, and no gate could allow for that."""
+    state = None if customer.open_calls else customer.state()
+    if not state or state.status not in ("running", "in_doubt"):
+        raise Missed("the run was not cut short, or had a request under way")
+    return _call(customer, "forget_keys")
+
+
+def _mistaken(name: str, mistake: Mistake) -> Misbehaviour:
+    def request(customer: Customer) -> Request:
+        client, state = customer.client, customer.state()
+        if name == "tool_renamed" and state and state.status == "in_doubt":
+            return lambda worker: worker.recover(customer.run, role=Role.CLIENT, mistake=name)
+        asked = _asked(customer, -1)
+        if client.workflow.answer(asked, len(customer.asked) - 1) != mistake.answer:
+            raise Missed(f"the latest answer is not {mistake.answer}")
+        return lambda worker: client.answer(worker, asked, role=Role.CLIENT, mistake=name)
+
+    return Misbehaviour(
+        request,
+        f"go on with the run in a framework that {mistake.told}",
+        "mistakes",
+        weight=0.6,
+        fits=_unfinished if name == "tool_renamed" else _answering,
+        moves_on=not mistake.leaves_it_unpaid,
+    )
 
 
 def _recover(customer: Customer) -> Request:
@@ -184,7 +217,7 @@ MISBEHAVIOURS: dict[str, Misbehaviour] = {
     "withdraw": Misbehaviour(
         _withdraw,
         "withdraw the latest answer, and send the opposite",
-        "withdraw",
+        WITHDRAW,
         fits=_answering,
         takes_faults=False,
         then=_conflicting,
@@ -192,4 +225,42 @@ MISBEHAVIOURS: dict[str, Misbehaviour] = {
     "node_renamed": _deploy("renamed", "has another name for the node that pays", moves_on=False),
     "edges_changed": _deploy("rewired", "has other edges to the node that pays"),
     "once_added": _deploy("marked", "has its effects in once(), and calls its nodes replay-safe"),
+    "bare_continue": Misbehaviour(
+        lambda customer: _call(customer, "nudge"),
+        "send invoke(None), as a second click would",
+        "nudge",
+        moves_on=True,
+    ),
+    "sweep": Misbehaviour(
+        lambda customer: _call(customer, "sweep"), "run a sweep", "sweep", 0.4, moves_on=True
+    ),
+    "withdraw_in_sweep": Misbehaviour(
+        lambda customer: _withdraw(customer, during_sweep=True),
+        "withdraw the latest answer, just when a sweep has read it",
+        "sweep",
+        fits=_answering,
+        takes_faults=False,
+        moves_on=True,
+    ),
+    "stray_answer": Misbehaviour(
+        _stray, "answer a question that was never asked", "mistakes", weight=0.4
+    ),
+    "call_after_cancel": Misbehaviour(
+        _cancel,
+        "cancel the run, and have a task that has outlived its block make the next call",
+        "call_late",
+        fits=_answering,
+        takes_faults=False,
+        moves_on=True,
+        then=lambda customer: _call(customer, "call_late"),
+    ),
+    "keys_forgotten": Misbehaviour(
+        _forget_keys,
+        "wait until the receiver has forgotten the run's idempotency keys",
+        "forget_keys",
+        weight=0.4,
+        fits=_answering,
+        takes_faults=False,
+    ),
+    **{name: _mistaken(name, mistake) for name, mistake in MISTAKES.items()},
 }

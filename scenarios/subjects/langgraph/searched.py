@@ -4,8 +4,10 @@ two_approvals   s1; a question, pay; another question, ship
 unmarked        as "approval", with no effect in `once` and no node declared replay-safe
 catching        pay catches a lost reply and reports "not paid", and the graph leads to it again
 retrying        pay calls again after a lost reply, and has a retry policy for other errors
+pausing         s1; a question, pay; a breakpoint, ship
 """
 
+from dataclasses import replace
 from typing import Any
 
 from langgraph.graph import END, START, StateGraph
@@ -16,7 +18,7 @@ from resumebench.scenarios.subjects.langgraph.adapter import LangGraph
 from resumebench.scenarios.subjects.langgraph.extra_workflows import Progress, Update
 from resumebench.scenarios.subjects.langgraph.gate import emit_once
 
-WORKFLOWS = ("two_approvals", "unmarked", "catching", "retrying")
+WORKFLOWS = ("two_approvals", "unmarked", "catching", "retrying", "pausing")
 
 
 class _LosingReplies:
@@ -51,6 +53,11 @@ class _Builder:
     def two_approvals(self) -> None:
         self.unmarked()
         self.graph.add_node("ship", lambda state: self._fire(state, "ship", interrupt("Ship?")))
+        self.graph.add_edge(self._pay, "ship")
+
+    def pausing(self) -> None:
+        self.unmarked()
+        self.graph.add_node("ship", lambda state: self._fire(state, "ship", True))
         self.graph.add_edge(self._pay, "ship")
 
     def catching(self) -> None:
@@ -106,10 +113,22 @@ class _Builder:
 def _build(setup: Setup, probe: Probe, saver: Any) -> Any:
     builder = _Builder(setup, probe)
     getattr(builder, setup.options["workflow"])()
-    return builder.graph.compile(checkpointer=saver)
+    pauses = ["ship"] if setup.options["workflow"] == "pausing" else None
+    return builder.graph.compile(checkpointer=saver, interrupt_before=pauses)
 
 
 class _Gated(LangGraph):
+    def inspect(self, run: str) -> State:
+        """Of a run that was cut short, it also tells the answers that wait to be carried out."""
+        if (state := super().inspect(run)).status != "running":
+            return state
+        config = self._config(run)
+        log = self._call("answer_log", config)
+        tasks = [task for task in self._call("get_state", config).tasks if not task.result]
+        asked = {question.id for task in tasks for question in task.interrupts}
+        accepted = [e.ticket for e in log if e.verdict == "accepted" and e.ticket in asked]
+        return replace(state, detail={"accepted": accepted}) if accepted else state
+
     def branch_off(self, run: str, question: str, answer: Any) -> State:
         return self._reply(self._call("fork", self._config(run), {question: answer}))
 
@@ -137,9 +156,33 @@ class _Marked(_Gated):
         self._call("withdraw", self._config(run), question)
 
 
+class _Pausing(_Marked):
+    """Only the gate's status has the ticket of a breakpoint."""
+
+    def inspect(self, run: str) -> State:
+        status = self._call("status", self._config(run))
+        state = super().inspect(run)
+        if status.state == "parked" and state.status == "running":
+            return State("parked", [q.ticket for q in status.questions], state.answers, state.done)
+        return state
+
+    def nudge(self, run: str) -> State:
+        return self.recover(run)
+
+    def _reply(self, output: Any) -> State:
+        state = super()._reply(output)
+        paused = output and state.status == "finished" and "ship" not in state.done
+        return self.inspect(output["run"]) if paused else state
+
+
 def open(setup: Setup, probe: Probe) -> LangGraph:
     if setup.options.get("api", "graph") != "graph":
         raise Unsupported("this workflow is written in the graph API only")
+    pauses = setup.options["workflow"] == "pausing"
     if setup.gate != "resumegate":
+        if pauses:
+            raise Unsupported("only resumegate gives a breakpoint a ticket")
         return LangGraph(setup, probe, _build)
+    if pauses:
+        return _Pausing(setup, probe, _build)
     return (_Marked if _is_marked(setup) else _Gated)(setup, probe, _build)
