@@ -5,7 +5,7 @@ export UV_COMPILE_BYTECODE ?= 1
 INSTALL := $(UV) pip install --quiet --python $(BIN)/python
 BUILT_FROM := core/pyproject.toml core/Cargo.toml $(shell find core/src -name '*.rs')
 
-.PHONY: setup demo cross-host test test-newest test-3.14 test-lowest lint lint-workflows rust model-check reference dist
+.PHONY: setup demo cross-host test test-newest test-newest-agents test-3.14 test-lowest lint lint-workflows rust model-check reference dist
 
 setup: .venv/.ready
 
@@ -20,6 +20,9 @@ test: .venv/.ready-dev
 
 test-newest: .venv/.ready-dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" core/tests/newest.sh
+
+test-newest-agents: .venv/.ready-dev
+	NEWEST=1 $(BIN)/pytest tests/adapters/test_adapters.py -k every_behaviour
 
 # Quick slices of the tests, each in an environment that lasts as long as it does.
 PYTHON_3_14 ?= python3.14
@@ -46,12 +49,15 @@ rust:
 
 MODEL_CHECK := cargo run --quiet --manifest-path core/model/Cargo.toml --
 model-check:
-	$(MODEL_CHECK) safeguards --workers 2 --steps 1
+	$(MODEL_CHECK) safeguards
 	$(MODEL_CHECK) faults
 	$(MODEL_CHECK) companions
 	$(MODEL_CHECK) contract --tasks 10 --values 4 --resumes 5 --crashes 6 --strays 5
 	$(MODEL_CHECK) gate --workers 4 --steps 3
 	$(MODEL_CHECK) payments --width 2
+	$(MODEL_CHECK) approvals --identities
+	$(MODEL_CHECK) approvals --other-details
+	$(MODEL_CHECK) approvals --renames --expiry
 
 # A run of `paper` cut down for the repository: histories packed, pages and logs left out.
 # docs/results.md is written from it.

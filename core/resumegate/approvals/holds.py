@@ -172,8 +172,9 @@ class Hold:
         if self.calls.are_under_way():  # First, or a thread's call could end between the two looks.
             return True
         own = (r for r in list(self.calls.receipts.values()) if r.token == self._token)
-        is_open_here = any(receipt.place == self.place for receipt in self.calls.open_calls())
-        return is_open_here or any(receipt.may_have_happened for receipt in own)
+        # An intent whose commit raised may have landed all the same, under an earlier token.
+        has_open_call = any(receipt.ticket == self.place for receipt in self.calls.open_calls())
+        return has_open_call or any(receipt.may_have_happened for receipt in own)
 
     def unused(self, offers: Sequence[Offer]) -> list[str]:
         """The names of the approved calls that have not come to an end."""

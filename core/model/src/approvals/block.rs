@@ -18,7 +18,7 @@ impl World {
 
 impl Block {
     /// Those that it knows of. While it has the lease, nobody else changes them.
-    pub fn records(&self, store: &Store) -> impl Iterator<Item = Record> + Clone {
+    pub fn records(&self, store: &Store) -> impl Iterator<Item = Record> {
         let known = self.known;
         let rows = store.records.rows();
         rows.filter_map(move |(key, record)| known.has(key).then_some(record))
@@ -53,8 +53,10 @@ impl Approvals {
         let block = world.block.take().expect("a block is open");
         let store = &mut world.store;
         if let Some(ticket) = block.place {
-            let mut own = block.records(store).filter(|it| it.place == block.place);
-            let has_lost_reply = own.clone().any(|it| it.is_open() && it.needs_operator());
+            let mut here = block.records(store).filter(|it| it.place == block.place);
+            let has_lost_reply = here.any(|it| it.is_open() && it.needs_operator());
+            let is_own = |it: &Record| it.is_own || (it.permit == ticket && it.is_open());
+            let mut own = block.records(store).filter(is_own);
             let has_trouble = has_lost_reply || !block.troubles.is_empty();
             let failed = exit != Exit::Returns || has_trouble;
             let sender_is_told = block.is_fresh && failed && exit != Exit::CutShort;

@@ -102,6 +102,9 @@ impl Approvals {
         let (Some(key), Some(permit), None) = (own_key, permit, denial) else {
             return block;
         };
+        if let Some(replaced) = found.filter(|_| before.is_none() && block.known.has(key)) {
+            block.takers[replaced.permit].take_if(|taker| taker.0 == key);
+        }
         let intent = Record {
             call,
             fate: Fate::Stands(Receipt::Intent {
@@ -147,13 +150,14 @@ impl Approvals {
             }),
             _ => None,
         };
-        world.ghost.block_has_called |= stored.is_some_and(Record::is_open);
         if stored.is_some() {
             world.store.records[key] = stored;
             world.store.lease.is_live = true;
             block.known.set(key, true);
         }
-        block.takers[permit] = block.known.has(key).then_some((key, Some(id)));
+        let is_its_own = world.store.records[key].is_some_and(|it| it.permit == permit);
+        let keeps_it = block.known.has(key) && (goes_on || is_its_own);
+        block.takers[permit] = keeps_it.then_some((key, Some(id)));
         block
     }
 

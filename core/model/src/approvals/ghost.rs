@@ -22,7 +22,6 @@ pub struct Ghost {
     asked_again: Set,
     /// Whether an operator has called a ticket's call a repeat, having compared it with the others.
     is_repeat: Table<bool, TICKETS>,
-    /// The open block has begun a call, or has come to one that is in doubt.
     pub block_has_called: bool,
     /// What the latest step did wrong.
     pub harm: Option<Harm>,
@@ -117,6 +116,7 @@ impl Ghost {
             key, call, permit, ..
         }: Flight,
     ) {
+        self.block_has_called = true;
         // An open call that is sent again under another yes counts against that one from now on.
         let moved = self
             .effects
