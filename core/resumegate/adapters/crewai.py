@@ -7,11 +7,13 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from resumegate.adapters import around, require
 from resumegate.adapters.effects import F, Framework, decorator
 from resumegate.adapters.effects import permit as permit
+from resumegate.adapters.mcp import watched_call
 from resumegate.adapters.steps import (
     Questions,
     Step,
@@ -35,6 +37,11 @@ with require("crewai", "1.15.2") as has:
     has(FlowPersistence, "load_pending_feedback", "clear_pending_feedback")
     has(PendingFeedbackContext, "to_dict")
     has(checkpoint_listener, "_do_checkpoint")
+    if _HAS_OWN_MCP_CLIENT := find_spec("crewai.mcp.session"):  # Earlier releases use the SDK's.
+        from crewai.mcp.session import MCPSession
+        from crewai.mcp.types import CallToolResult
+
+        has(MCPSession, "call_tool", "_request")
 
 if TYPE_CHECKING:
     from resumegate import Approvals
@@ -149,6 +156,20 @@ def _checkpointing(checkpoint: Any, *args: Any, **kwargs: Any) -> Any:
         if (failed := _failed_saves.get()) is not None:
             failed.append(error)
         raise
+
+
+async def _calling_over_mcp(call_tool: Any, session: Any, *args: Any, **kwargs: Any) -> Any:
+    async def send(session: Any, name: str, arguments: Any, meta: Any = None) -> Any:
+        if meta is None:
+            return await call_tool(session, name, arguments)
+        params = {"name": name, "arguments": arguments or {}, "_meta": meta}
+        return CallToolResult.model_validate(await session._request("tools/call", params))
+
+    return await watched_call(send, session, *args, **kwargs)
+
+
+if _HAS_OWN_MCP_CLIENT:
+    around(MCPSession, "call_tool")(_calling_over_mcp)
 
 
 def resume(flow: Any, feedback: str) -> Any:

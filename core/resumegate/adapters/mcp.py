@@ -1,6 +1,6 @@
 """The requests that a guarded tool sends to an MCP server, in any framework.
 
-Every framework's client ends in the MCP SDK's `ClientSession`, beneath its own retries and beneath
+Nearly every client ends in the MCP SDK's `ClientSession`, beneath its own retries and beneath
 the code that makes text of an error. So the key is added there, and the reply is read there.
 """
 
@@ -32,10 +32,10 @@ class McpErrorResult(Exception):
 def watch_mcp() -> None:
     """It imports nothing: a program that has not loaded the SDK sends no request."""
     if session := getattr(sys.modules.get("mcp.client.session"), "ClientSession", None):
-        around(session, "call_tool")(_call_tool)
+        around(session, "call_tool")(watched_call)
 
 
-async def _call_tool(
+async def watched_call(
     call_tool: Any, session: Any, name: str, arguments: Any = None, *args: Any, **more: Any
 ) -> Any:
     if (attempt := current_attempt.get()) is None:
