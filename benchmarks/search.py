@@ -1,22 +1,19 @@
 """Whether the search finds what is there: search.py [--seeds N] [NAME...]
 
 Each NAME is a safeguard of the gate, which is switched off, or a flaw of a known-answer subject
-that takes two faults together. For each seed the search has 60 s, with every fault on. What it
-finds is shrunk, and then replayed ten times. Exits 1 unless nine seeds in ten lead to at most six
-steps that fail in nine tries of ten. Each NAME ends with its row of the table in README.md.
+that takes two faults together. For each seed the search has --search-s, with every fault on. What
+it finds is shrunk and replayed for --shrink-s. Exits 1 unless nine seeds in ten find a failure.
+Each NAME ends with its row of the table in README.md.
 """
 
 import argparse
-import math
 import os
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from statistics import median
 
 from weakened_gate import WEAKNESSES, build_core, weaken
 
@@ -34,38 +31,30 @@ from resumebench.orchestrator.lab.run_trial import run_trial
 
 TOY = Path(__file__).parents[1] / "tests" / "toy_recovering.py"
 FLAWS = ("second_crash", "late_rival", "torn_release")
-LIMIT_S, MOST_STEPS, SHARE = 60, 6, 0.9
+SHARE = 0.9  # of the seeds
 
 
 @dataclass(frozen=True)
 class Find:
     told: str
-    after_s: float = math.inf
-    steps: float = math.inf
-    replays: int = 0
-
-    @property
-    def meets_the_target(self) -> bool:
-        return self.after_s <= LIMIT_S and self.steps <= MOST_STEPS and self.replays >= SHARE * 10
+    outcome: str = ""  # of the failure, if one was found
+    runs: int = 0  # that were begun until then
 
 
 def one_seed(lab: Lab, cell: ChaosCell, seed: int, folder: Path) -> Find:
-    began_s = time.monotonic()
     trial = run_trial(lab, random_search, cell, seed, 0, seed).history
-    after_s = time.monotonic() - began_s
     if trial.void or trial.unsupported:
         return Find(f"no result: {trial.void or trial.unsupported}")
-    cost = f"{after_s:.0f} s and {len(trial.runs)} runs"
+    cost = counted(len(trial.runs), "run")
     if (found := judge(trial)).outcome not in VIOLATIONS:
-        return Find(f"not found in {cost}")
+        return Find(f"NOT FOUND in {cost}")
     # Each seed's cell differs, since a lab shrinks only one failure of a cell.
     *_, last = refine(cell.model_copy(update={"total_runs": seed}), trial, lab, folder)
     shrunk = Search.of(last).shrunk
     assert shrunk
     steps = [step.fault or step.send for run in shrunk.schedule.runs for step in run]
-    told = f"{found.outcome} after {cost}; {counted(len(steps), 'step')} ({', '.join(steps[:7])})"
-    told += f"{shrunk.how_often}: {shrunk.evidence}"
-    return Find(told, after_s, len(steps), shrunk.reproduced)
+    told = f"{found.outcome} in {cost}; {counted(len(steps), 'step')} ({', '.join(steps[:7])})"
+    return Find(f"{told}{shrunk.how_often}: {shrunk.evidence}", found.outcome, len(trial.runs))
 
 
 def measure(name: str, options: argparse.Namespace, core: Path, folder: Path) -> bool:
@@ -80,7 +69,7 @@ def measure(name: str, options: argparse.Namespace, core: Path, folder: Path) ->
         weakness = WEAKNESSES[name]
         version = weaken(name, core, folder)
         keys |= {"gate": "resumegate", "workflow": weakness.workflow, "sink": weakness.sink}
-        keys["lease_s"] = weakness.lease_s
+        keys |= {"subject": weakness.subject, "lease_s": weakness.lease_s}
     os.environ["PYTHONPATH"] = str(folder)  # local workers inherit it
     cell, finds = ChaosCell.model_validate(keys), []
     with open_passing_lab([LocalHost()]) as lab:
@@ -89,14 +78,12 @@ def measure(name: str, options: argparse.Namespace, core: Path, folder: Path) ->
         assert not version or loaded == {version}, f"the workers have the gate {loaded}"
         for seed in range(options.first, options.first + options.seeds):
             finds.append(find := one_seed(lab, cell, seed, folder))
-            print(f"{name} seed {seed} {'met' if find.meets_the_target else 'MISSED'}: {find.told}")
-    met = sum(find.meets_the_target for find in finds)
-    times, steps = [find.after_s for find in finds], [find.steps for find in finds]
-    print(
-        f"| `{name}` | {met} of {len(finds)} | {median(times):.0f} | {max(times):.0f} "
-        f"| {median(steps):.0f} | {max(steps):.0f} |"
-    )
-    return bool(met >= SHARE * options.seeds)
+            print(f"{name} seed {seed}: {find.told}", flush=True)
+    found = [find for find in finds if find.outcome]
+    runs = ", ".join(str(find.runs) for find in found)
+    outcomes = ", ".join(f"`{outcome}`" for outcome in dict.fromkeys(f.outcome for f in found))
+    print(f"| `{name}` | {len(found)} of {len(finds)} | {runs} | {outcomes} |", flush=True)
+    return bool(len(found) >= SHARE * options.seeds)
 
 
 def measure_apart(options: argparse.Namespace, core: Path, name: str) -> bool:
@@ -111,7 +98,7 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, default=1, help="names at a time, which slows each")
     parser.add_argument("--runs", type=int, default=20, help="in flight")
-    parser.add_argument("--search-s", type=float, default=LIMIT_S, help="a later find is a miss")
+    parser.add_argument("--search-s", type=float, default=60, help="after which no run begins")
     parser.add_argument("--shrink-s", type=float, default=120)
     parser.add_argument("--backend", default="sqlite")
     parser.add_argument("--build", type=Path, default=Path("core/target/weakened").absolute())

@@ -17,28 +17,29 @@ class Weakness:
     workflow: str  # one in which the safeguard matters
     edits: tuple[Edit, ...] = ()  # for what SQL or Python does, or does as well
     sink: str = "plain"
+    subject: str = "langgraph"  # which goes behind `gated`; "careless" goes behind `Approvals`
     lease_s: float = 0.5  # that a live worker is displaced shows only in a call shorter than this
 
 
-_TABLES, _EFFECTS = "engine/tables.py", "langgraph/effects.py"
-_VISIT = "langgraph/running/visit.py"
-_GUARD = '"WHERE thread_id = ? AND token = ?",\n        (*columns.values(), lease_ms'
+_TABLES, _EFFECTS = "engine/store/statements.py", "langgraph/effects.py"
+_GRAPH_RUN = "langgraph/running/graph_run.py"
+_GUARD = '"WHERE thread_id = ? AND token = ?",\n            (*columns.values(), lease_ms'
 _RELEASE = "expires_ms = {now} WHERE thread_id = ? AND token = ?"
 # A worker that knows of its loss does not even try.
 _TRIES_TO_RELEASE = ("engine/lease.py", "if self._lost:", "if self._lost and settled is None:")
 _SWAP = '"WHERE thread_id = ? AND revision = ?"'
-_LOG = '"VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {now})"'
+_LOG = '{marks(Logged._fields)}, ?, {{now}})"'
 _OVERWRITE = (
     ' " ON CONFLICT (thread_id, ticket) DO UPDATE SET token = excluded.token,"'
     ' " type = excluded.type, value = excluded.value"'
 )
 _BEGAN = "        journal.began(attempt)"
 _COUNT_ON = "        attempt.completed = journal.attempts.get(self._id, attempt).completed\n"
-_LOGGED = "            self.answers.append(admission.answer("
+_LOGGED = "            showing = value_shown_in("
 _FORGETS = (
     "langgraph/running/attempt.py",
     _LOGGED,
-    f"            if ticket in admission.reading.log:\n                break\n{_LOGGED}",
+    f"            if logged.ticket in admission.reading.log:\n                break\n{_LOGGED}",
 )
 _STORED = '        self.steps[""] = progress.step\n'
 _AS_LOADED = (
@@ -47,12 +48,14 @@ _AS_LOADED = (
     f"{_STORED}        progress.step.tasks = "
     "[task for task in progress.step.tasks if task.name in self.gate.graph.nodes]\n",
 )
-_SKIPS = (_VISIT, "if planned.id not in loop.tasks:", "if False:")
+_SKIPS = (_GRAPH_RUN, "if planned.id not in loop.tasks:", "if False:")
 
 
 def _unguarded(text: str, column: str) -> Edit:
     return _TABLES, text, text.replace(f"{column} = ?", f"({column} = ? OR TRUE)")
 
+
+_OF_APPROVALS = Weakness("two_approvals", subject="careless")
 
 WEAKNESSES = {
     "exclusive_lease": Weakness("two_approvals", lease_s=2),
@@ -88,14 +91,27 @@ WEAKNESSES = {
         "retrying", ((_EFFECTS, "self._number + ended", "self._number + 1"),), "idempotent"
     ),
     "keys_survive_retries": Weakness(
-        "retrying", (("langgraph/running/door.py", _BEGAN, _COUNT_ON + _BEGAN),)
+        "retrying", (("langgraph/running/task_entry.py", _BEGAN, _COUNT_ON + _BEGAN),)
     ),
     "keys_survive_deploys": Weakness(
         "two_approvals",
-        ((_VISIT, "        if not changed:", "        if True:"), _SKIPS),
+        ((_GRAPH_RUN, "        if not changed:", "        if True:"), _SKIPS),
         "idempotent",
     ),
     "stored_tasks": Weakness("two_approvals", (_AS_LOADED,)),
+    "breakpoint_ticket": Weakness("pausing"),
+    "finish_answer_first": Weakness("two_approvals"),
+    "known_question": _OF_APPROVALS,
+    "resend_only": _OF_APPROVALS,
+    "key_expires": Weakness("two_approvals", sink="idempotent", subject="careless"),
+    "same_details": _OF_APPROVALS,
+    "block_after_doubt": _OF_APPROVALS,
+    "permit_needs_yes": _OF_APPROVALS,
+    "permit_binds_details": _OF_APPROVALS,
+    "permit_once": _OF_APPROVALS,
+    "permit_ends_with_block": _OF_APPROVALS,
+    "list_unused_permit": _OF_APPROVALS,
+    "give_back": _OF_APPROVALS,
 }
 
 
@@ -122,7 +138,7 @@ def build_core(folder: Path) -> Path:
 def weaken(name: str, core: Path, folder: Path) -> str:
     """Write the package into the folder. Returns the version by which a worker shows it has it."""
     package = folder / "resumegate"
-    shutil.copytree(CORE / "resumegate", package)
+    shutil.copytree(CORE / "resumegate", package, ignore=shutil.ignore_patterns("*.so"))
     shutil.copyfile(core, package / "_core.abi3.so")
     for file, old, new in WEAKNESSES[name].edits:
         _edit(package / file, old, new)

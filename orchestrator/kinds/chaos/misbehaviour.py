@@ -128,17 +128,22 @@ def _mistaken(name: str, mistake: Mistake) -> Misbehaviour:
         if name == "tool_renamed" and state and state.status == "in_doubt":
             return lambda worker: worker.recover(customer.run, role=Role.CLIENT, mistake=name)
         asked = _asked(customer, -1)
-        if client.workflow.answer(asked, len(customer.asked) - 1) != mistake.answer:
-            raise Missed(f"the latest answer is not {mistake.answer}")
-        return lambda worker: client.answer(worker, asked, role=Role.CLIENT, mistake=name)
+        usual = client.workflow.answer(asked, len(customer.asked) - 1)
+        role = Role.CLIENT if mistake.answer == usual else Role.RIVAL
+        return lambda w: client.answer(w, asked, mistake.answer, role=role, mistake=name)
+
+    def recovery(customer: Customer) -> Request | None:
+        """At once, since any later answer would hide that this one is carried out."""
+        return lambda worker: worker.recover(customer.run, role=Role.CLIENT)
 
     return Misbehaviour(
         request,
-        f"go on with the run in a framework that {mistake.told}",
+        f"say {'yes' if mistake.answer else 'no'} to a framework that {mistake.told}",
         "mistakes",
         weight=0.6,
         fits=_unfinished if name == "tool_renamed" else _answering,
-        moves_on=not mistake.leaves_it_unpaid,
+        leads_to="withdraw_in_sweep" if name == "drops_answer" else "",
+        then=recovery if name == "raises_first" else lambda customer: None,
     )
 
 
@@ -240,7 +245,6 @@ MISBEHAVIOURS: dict[str, Misbehaviour] = {
         "sweep",
         fits=_answering,
         takes_faults=False,
-        moves_on=True,
     ),
     "stray_answer": Misbehaviour(
         _stray, "answer a question that was never asked", "mistakes", weight=0.4
