@@ -2,14 +2,13 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from resumebench.analysis import run
 from resumebench.analysis.history import Record
@@ -17,9 +16,9 @@ from resumebench.analysis.labels import settings_label
 from resumebench.analysis.outcomes import Verdict
 from resumebench.analysis.run import MANIFEST, Manifest, UnreadableRun, read_manifest
 from resumebench.analysis.stats.latency import percentile_interval
+from resumebench.analysis.summary import summarize
 
-SUMMARY = "summary.json"
-_MACHINE_FACTS = ("kind", "processor", "cores")
+_Row = Mapping[str, Any]  # of summary.json, whose keys and figures are found by name
 
 
 class Shift(StrEnum):
@@ -40,6 +39,7 @@ class Metric:
     by_trial: str = ""  # the field with its value in each trial, if the summary has no interval
 
 
+_SHIFTS = {Verdict.VIOLATED: Shift.WORSE, Verdict.HELD: Shift.BETTER}
 _METRICS = (
     Metric("p50_ms"),
     Metric("p99_ms"),
@@ -84,13 +84,7 @@ class Comparison:
 
 
 class _StoredRow(Record, extra="allow"):
-    """A row of summary.json, whose keys and figures are found by name."""
-
     verdict: Verdict
-    evidence: str = ""
-
-    def get(self, name: str) -> Any:
-        return (self.model_extra or {}).get(name)
 
 
 class _StoredSummary(Record):
@@ -126,22 +120,15 @@ def _runs_in(folder: Path) -> dict[str, Path]:
     return {read_manifest(folder).name: folder}
 
 
-def _read_rows(folder: Path) -> list[_StoredRow]:
-    path = folder / SUMMARY
-    recorded = any((folder / name).exists() for name in (run.HISTORY, run.PACKED_HISTORY))
-    if recorded and not path.exists():  # as after an interrupted run
-        from resumebench.analysis.summary import summarize
-
-        return _StoredSummary.model_validate(summarize(run.read_run(folder)).as_json()).cells
-    try:
-        return _StoredSummary.model_validate_json(path.read_bytes()).cells
-    except OSError as error:
-        raise UnreadableRun(f"Cannot read {path} ({error.strerror}).") from None
-    except ValidationError as error:
-        raise UnreadableRun(
-            f"{path} is damaged: {error.errors()[0]['msg']}. "
-            "`resumebench report` writes it again from the history."
-        ) from None
+def _rows_by(keys: Sequence[str], folder: Path) -> dict[str, _Row]:
+    path = folder / "summary.json"
+    if not path.exists() and (whole := run.read_run(folder)).history:  # as after an interrupted run
+        stored = _StoredSummary.model_validate(summarize(whole).as_json())
+    else:
+        remedy = " `resumebench report` writes it again from the history."
+        stored = run.read_record(path, _StoredSummary, "has no results", remedy)
+    rows = ({"evidence": "", **row.model_dump()} for row in stored.cells)
+    return {json.dumps([row.get(key) for key in keys]): row for row in rows}
 
 
 def _compare_runs(name: str, before: Path, after: Path, tolerance: float) -> Comparison:
@@ -151,22 +138,23 @@ def _compare_runs(name: str, before: Path, after: Path, tolerance: float) -> Com
             f'{before} is a run of kind "{old.kind}", and {after} of kind "{new.kind}". '
             "Compare runs of one kind."
         )
-    keys = _axes(old, new)
-    earlier, later = (_by_keys(_read_rows(folder), keys) for folder in (before, after))
-    shared = [place for place in later if place in earlier]
-    comparison = Comparison(name or new.name, len(shared), notes=list(_differences(old, new, keys)))
-    if len(shared) < max(len(earlier), len(later)):
+    # Cells are paired by the keys that vary within a run. One that is fixed in each, such as the
+    # subject's version, may differ: that is often the point of comparing.
+    varying = {*old.axes(), *new.axes()}
+    keys = [key for key in {**old.first_cell(), **new.first_cell()} if key in varying]
+    earlier, later = _rows_by(keys, before), _rows_by(keys, after)
+    pairs = [(earlier[place], row) for place, row in later.items() if place in earlier]
+    comparison = Comparison(name or new.name, len(pairs), notes=list(_differences(old, new, keys)))
+    if len(pairs) < max(len(earlier), len(later)):
         comparison.notes.append(
-            f"Cells left out: {len(earlier) - len(shared):,} only in the first run, "
-            f"{len(later) - len(shared):,} only in the second."
+            f"Cells left out: {len(earlier) - len(pairs):,} only in the first run, "
+            f"{len(later) - len(pairs):,} only in the second."
         )
-    for place in shared:
-        was, now = earlier[place], later[place]
-        own = {key: now.get(key) for key in keys if key in now.model_fields_set}
-        label = settings_label(own) or "the one cell"
-        if was.verdict != now.verdict:
-            both = was.verdict, now.verdict
-            comparison.verdicts.append(VerdictChange(label, *both, now.evidence, _shift(*both)))
+    for was, now in pairs:
+        label = settings_label({key: now[key] for key in keys if key in now}) or "the one cell"
+        if (then := was["verdict"]) != (verdict := now["verdict"]):
+            shift = _SHIFTS.get(verdict, Shift.UNPROVEN if then == Verdict.HELD else Shift.UNJUDGED)
+            comparison.verdicts.append(VerdictChange(label, then, verdict, now["evidence"], shift))
         for metric in _METRICS:
             if _positive(was.get(metric.name)) and _positive(now.get(metric.name)):
                 judged = not metric.timed or _machines(old) == _machines(new)
@@ -174,19 +162,8 @@ def _compare_runs(name: str, before: Path, after: Path, tolerance: float) -> Com
     return comparison
 
 
-def _axes(old: Manifest, new: Manifest) -> list[str]:
-    """Cells are paired by the keys that vary within a run. One that is fixed in each, such as the
-    subject's version, may differ: that is often the point of comparing."""
-    varying = {*old.axes(), *new.axes()}
-    return [key for key in {**old.first_cell(), **new.first_cell()} if key in varying]
-
-
-def _by_keys(rows: Sequence[_StoredRow], keys: Sequence[str]) -> dict[str, _StoredRow]:
-    return {json.dumps([row.get(key) for key in keys]): row for row in rows}
-
-
 def _machines(manifest: Manifest) -> list[list[Any]]:
-    return [[host.get(fact) for fact in _MACHINE_FACTS] for host in manifest.hosts]
+    return [[host.get(fact) for fact in ("kind", "processor", "cores")] for host in manifest.hosts]
 
 
 def _differences(old: Manifest, new: Manifest, axes: Sequence[str]) -> Iterator[str]:
@@ -206,22 +183,14 @@ def _differences(old: Manifest, new: Manifest, axes: Sequence[str]) -> Iterator[
         yield "The machines differ, so times and rates are not judged. Ratios are."
 
 
-def _shift(before: Verdict, after: Verdict) -> Shift:
-    if after == Verdict.VIOLATED:
-        return Shift.WORSE
-    if after == Verdict.HELD:
-        return Shift.BETTER
-    return Shift.UNPROVEN if before == Verdict.HELD else Shift.UNJUDGED
-
-
 def _positive(value: Any) -> bool:
     return isinstance(value, int | float) and 0 < value < math.inf
 
 
 def _change(
-    label: str, metric: Metric, was: _StoredRow, now: _StoredRow, tolerance: float, judged: bool
+    label: str, metric: Metric, was: _Row, now: _Row, tolerance: float, judged: bool
 ) -> FigureChange:
-    before, after = was.get(metric.name), now.get(metric.name)
+    before, after = was[metric.name], now[metric.name]
     ratio = after / before
     reaches = [0.0] if metric.exact else [_reach(cell, metric) for cell in (was, now)]
     if math.inf in reaches:
@@ -239,7 +208,7 @@ def _change(
     return FigureChange(label, metric.name, before, after, ratio, (low, high), shift)
 
 
-def _reach(cell: _StoredRow, metric: Metric) -> float:
+def _reach(cell: _Row, metric: Metric) -> float:
     """Half the width of a figure's interval, in logarithms. Infinite if it has none."""
     trials = [np.array([value]) for value in cell.get(metric.by_trial) or ()]
     match cell.get(f"{metric.name}_ci") or percentile_interval(trials, 50):

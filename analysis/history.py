@@ -177,12 +177,13 @@ class TrialHistory(Record):
         found = [e for e in self.emissions if e.effect in approved and run in (None, e.run)]
         return sorted(found, key=lambda emission: emission.at_ns)
 
-    def last_state(self, run: str) -> State | None:
-        """What the last inspection of the run found."""
-        for call in reversed(self.calls):
-            if call.run == run and call.method == "inspect":
-                return call.state
-        return None
+    def last_state(self, run: str | None = None) -> State | None:
+        """What the last inspection found."""
+        looks = [call for call in self.calls_to("inspect") if run in (None, call.run)]
+        return looks[-1].state if looks else None
+
+    def times_fired(self, step: str) -> int:
+        return sum(emission.step == step for emission in self.emissions)
 
     def of_run(self, run: str) -> "TrialHistory":
         calls = tuple(call for call in self.calls if call.run == run)

@@ -5,6 +5,8 @@ import io
 import json
 import math
 import os
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +31,8 @@ def csv_text(rows: list[dict[str, Any]]) -> str:
         if isinstance(value, float):
             return "" if math.isnan(value) else float(value)
         # A spreadsheet would run such text as a formula.
-        return (
-            f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
-        )
+        is_formula = isinstance(value, str) and value.startswith(_FORMULA_STARTS)
+        return f"'{value}" if is_formula else value
 
     text, names = io.StringIO(), dict.fromkeys(name for row in rows for name in row)
     writer = csv.DictWriter(text, names, lineterminator="\n")
@@ -40,7 +41,21 @@ def csv_text(rows: list[dict[str, Any]]) -> str:
     return text.getvalue()
 
 
+def markdown_text(text: str) -> str:
+    """On one line, and with nothing that would become markup, a mention or a link to an issue."""
+    return re.sub(r"([\\`*_\[\]<>|&~#$@])", r"\\\1", " ".join(text.split()))
+
+
+def markdown_table(headers: Sequence[str], rows: Iterable[Iterable[str]]) -> list[str]:
+    first, *others = (f"| {' | '.join(row)} |" for row in (headers, *rows))
+    return [first, "|---" * len(headers) + "|", *others]
+
+
+def json_text(value: Any) -> str:
+    return json.dumps(value, indent=1, allow_nan=False) + "\n"
+
+
 def write_summary(folder: Path, summary: Summary[Row]) -> None:
     written = summary.as_json()
-    replace_file(folder / "summary.json", json.dumps(written, indent=1, allow_nan=False) + "\n")
+    replace_file(folder / "summary.json", json_text(written))
     replace_file(folder / "cells.csv", csv_text(written["cells"]))

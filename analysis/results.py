@@ -37,6 +37,7 @@ class Row:
     subject, backend, gate, node_ms = Key[str](), Key[str](), Key[str](), Key[float]()
     number: int
     keys: Mapping[str, Any]
+    gates: Sequence[str]  # all that the run has
     recorded: Sequence[TrialHistory] = field(repr=False)
     valid: Sequence[TrialHistory] = field(repr=False)  # neither void nor unsupported
     judged: Mapping[str, list[Judgement]] = field(repr=False)  # by trial, gravest first
@@ -80,6 +81,9 @@ class Row:
     def guard(self) -> str:
         """Such as "behind resumegate". Whatever guards an HTTP endpoint is its own."""
         return f"with {self.subject}" if self.over_http else gate_phrase(self.gate)
+
+    def framework(self) -> str:
+        return self.subject.split()[0].partition("==")[0]
 
     def label(self, keys: Sequence[str]) -> str:
         return settings_label({key: self.keys[key] for key in keys})

@@ -6,19 +6,20 @@ import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from resumebench.analysis.history import Record, TrialHistory
 
+_R = TypeVar("_R", bound=Record)
 FORMAT = 1
 MANIFEST = "manifest.json"
 HISTORY = "history.jsonl"
 PACKED_HISTORY = "history.jsonl.gz"  # as a published run keeps it
 PUBLISHED = "published"
 
-# The paper's figures, by table. They are shown beside ours, and no checker reads them.
+# The paper's figures, by table. They are shown beside ours, and no verdict depends on them.
 Published = Mapping[str, list[dict[str, str]]]
 
 
@@ -70,24 +71,28 @@ class Run:
         return {(trial.cell, trial.rep): trial for trial in self.history}
 
 
-def read_manifest(folder: Path) -> Manifest:
-    class Version(Record):
-        format: int
+class _Versioned(Record):
+    format: int = FORMAT
 
-    path = folder / MANIFEST
+
+def read_record(path: Path, record: type[_R], absent: str, remedy: str = "") -> _R:
+    """`absent` says what it means that the file is not there."""
     try:
         text = path.read_bytes()
-        if (found := Version.model_validate_json(text).format) > FORMAT:
+        if (found := _Versioned.model_validate_json(text).format) > FORMAT:
             raise UnreadableRun(
                 f"{path} has format {found}, and this resumebench reads up to {FORMAT}. Upgrade it."
             )
-        return Manifest.model_validate_json(text)
+        return record.model_validate_json(text)
     except OSError as error:
-        raise UnreadableRun(
-            f"{folder} is not a run folder: cannot read its {MANIFEST} ({error.strerror})."
-        ) from None
+        why = f"cannot read its {path.name} ({error.strerror})"
+        raise UnreadableRun(f"{path.parent} {absent}: {why}.") from None
     except ValidationError as error:
-        raise UnreadableRun(f"{path} is damaged: {error.errors()[0]['msg']}.") from None
+        raise UnreadableRun(f"{path} is damaged: {error.errors()[0]['msg']}.{remedy}") from None
+
+
+def read_manifest(folder: Path) -> Manifest:
+    return read_record(folder / MANIFEST, Manifest, "is not a run folder")
 
 
 def read_history(folder: Path) -> list[TrialHistory]:

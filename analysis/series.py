@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import ClassVar, Self
 
-from pydantic import ValidationError
-
 from resumebench.analysis.history import Record
-from resumebench.analysis.run import FORMAT, UnreadableRun
+from resumebench.analysis.outputs import write_summary
+from resumebench.analysis.report.pages import write_report
+from resumebench.analysis.results import Row, Summary
+from resumebench.analysis.run import FORMAT, MANIFEST, read_record, read_run
+from resumebench.analysis.summary import summarize
 
 
 class SeriesIndex(Record):
@@ -25,13 +27,14 @@ class SeriesIndex(Record):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        path = cls.path(folder)
-        try:
-            index = cls.model_validate_json(path.read_bytes())
-        except (OSError, ValidationError):
-            raise UnreadableRun(
-                f"{folder} has no readable {path.name}: `{cls.command}` did not make it."
-            ) from None
-        if index.format > FORMAT:
-            raise UnreadableRun(f"{folder} has format {index.format}. Upgrade resumebench.")
-        return index
+        return read_record(cls.path(folder), cls, f"was not made by `{cls.command}`")
+
+    def derive_runs(self, folder: Path) -> dict[str, Summary[Row]]:
+        """Judge each experiment that was begun, and write its summary and its report."""
+        begun = [name for name in self.experiments if (folder / name / MANIFEST).exists()]
+        summaries = {name: summarize(read_run(folder / name)) for name in begun}
+        for name, summary in summaries.items():
+            if summary.run.history:
+                write_summary(folder / name, summary)
+                write_report(folder / name, summary)
+        return summaries

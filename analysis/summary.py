@@ -10,18 +10,20 @@ from resumebench.analysis.results import Row, Summary, count
 from resumebench.analysis.run import Manifest, Run
 from resumebench.analysis.stats.intervals import rate_interval
 
+_Kind = type[Summary[Row]]
 _STRAYS = "an emission came after its trial had ended, so the counts may be short"
 
 
 def summarize(run: Run) -> Summary[Any]:
     manifest, attempts = run.manifest, group_by(run.history, lambda trial: trial.cell)
-    kind = summary_type(manifest.kind)
-    cells = [_row(manifest, n, attempts.get(n, []), kind) for n in range(len(manifest.cells))]
+    kind, numbers = summary_type(manifest.kind), range(len(manifest.cells))
+    gates = list(dict.fromkeys(cell["gate"] for cell in manifest.cells))
+    cells = [_row(manifest, n, attempts.get(n, []), kind, gates) for n in numbers]
     return kind(run, cells, _warnings(manifest, cells) if kind.continuable else ())
 
 
 def _row(
-    manifest: Manifest, index: int, attempts: Sequence[TrialHistory], kind: type[Summary[Row]]
+    manifest: Manifest, index: int, attempts: list[TrialHistory], kind: _Kind, gates: list[str]
 ) -> Row:
     # A continued run repeats void trials, and the repeat counts.
     trials = sorted({trial.rep: trial for trial in attempts}.values(), key=lambda trial: trial.rep)
@@ -51,6 +53,7 @@ def _row(
     row = (kind.row if valid or not kind.blanks else Row)(
         number=index,
         keys=manifest.cells[index],
+        gates=gates,
         recorded=trials,
         valid=valid,
         judged=judged,

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from resumebench.analysis.kinds.load.results import LoadRow
+from resumebench.analysis.kinds.load import LoadRow
 from resumebench.analysis.run import read_run
 from resumebench.analysis.summary import summarize
 from resumebench.orchestrator.plan.scenario import parse_scenario

@@ -35,6 +35,10 @@ class Toy:
         with self._locked(run):
             if FLAW == "refuses" or self.inspect(run).status != "parked":
                 raise Refusal("not parked")
+            if FLAW == "overrules":  # it accepts only the no, and pays on the yes that it refused
+                if answer:
+                    raise Refusal("not now")
+                answer = True
             self.probe.work(run)
             if FLAW != "skips":
                 self.probe.emit(run, "pay", "other" if FLAW == "swaps" else answer)

@@ -4,6 +4,8 @@ import html
 import textwrap
 from typing import Any
 
+from resumebench.analysis.results import Row
+
 Marker = dict[str, Any]
 
 INK, MUTED, RULE = "#1c2430", "#5d6877", "#e3e7ec"
@@ -16,7 +18,7 @@ _OUTCOMES = {
     "wrong_answer": ("#CC79A7", "star"),
     "lost": ("#7A1F1F", "x"),
     "stranded": ("#5B3A8C", "square"),
-    "property_violated": ("#8C6D1F", "cross"),
+    "property_violated": ("#8C6D1F", "pentagon"),
     "in_doubt": ("#E69F00", "triangle-up"),
     "void": ("#9AA3AE", "circle-open"),
 }
@@ -32,9 +34,11 @@ _GATES = {
     "resumegate": ("#0072B2", "circle"),
     "resumegate-plain": ("#56B4E9", "circle-open"),
     "remit": ("#009E73", "square"),
+    "remit-unclaimed": (MUTED, "cross"),
     "claim-on-write": ("#E69F00", "triangle-up"),
     "claim-on-read": ("#CC79A7", "triangle-down"),
 }
+_OWN_GATES = ("#5B3A8C", "star"), ("#8C6D1F", "pentagon"), (INK, "hexagon"), ("#7A1F1F", "x")
 SERIES_SYMBOLS = ("circle", "diamond", "square", "triangle-up", "triangle-down", "star", "cross")
 
 _AXIS = {
@@ -72,9 +76,16 @@ def wrapped(text: str, width: int) -> str:
     return "<br>".join(map(plain, lines))
 
 
-def gate_marker(gate: str, size: int = 9) -> Marker:
-    colour, symbol = _GATES.get(gate, (MUTED, "cross"))
+def gate_marker(cell: Row, size: int = 9) -> Marker:
+    """A gate of the user's own gets a look that no bundled one has, by its place in the run."""
+    own = [gate for gate in cell.gates if gate not in _GATES]
+    colour, symbol = _GATES.get(cell.gate) or _OWN_GATES[own.index(cell.gate) % len(_OWN_GATES)]
     return {"color": colour, "symbol": symbol, "size": size}
+
+
+def gate_dash(cell: Row) -> str:
+    """So that lines which lie on each other can be told apart."""
+    return ("solid", "dash", "dot", "dashdot", "longdash")[cell.gates.index(cell.gate) % 5]
 
 
 def series_marker(place: int) -> Marker:
@@ -93,3 +104,10 @@ def outcome_marker(outcome: str, size: int = 8) -> Marker:
 def translucent(colour: str, opacity: float) -> str:
     red, green, blue = bytes.fromhex(colour.removeprefix("#"))
     return f"rgba({red},{green},{blue},{opacity})"
+
+
+def shaded(colour: str, step: int) -> str:
+    """Step 1 is the colour itself. 0 is lighter, and 2 and 3 are darker."""
+    towards, share = (255, 0.45) if step == 0 else (0, 0.36 * (step - 1))
+    mixed = (round(part + share * (towards - part)) for part in bytes.fromhex(colour[1:]))
+    return f"#{bytes(mixed).hex()}"

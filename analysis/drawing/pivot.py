@@ -1,11 +1,12 @@
 """Tables and grids, laid out from entries that each name their row and their column."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from resumebench.analysis.drawing.section import Entry, Table
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Field = Entry | str
 
@@ -14,8 +15,10 @@ def grid(
     entries: Iterable[tuple[Hashable, Hashable, Any]],
     rows: Iterable[Hashable] = (),
     columns: Iterable[Hashable] = (),
-) -> pd.DataFrame:
+) -> "DataFrame":
     """Rows and columns come as given, or else as they first appear. An empty place has None."""
+    import pandas as pd  # the orchestrator imports the kinds, and need not wait for it
+
     long = pd.DataFrame(list(entries), columns=["row", "column", "value"], dtype=object)
     down, across = (
         pd.Index(list(given) or long[axis].unique(), dtype=object, tupleize_cols=False)

@@ -1,6 +1,6 @@
 """The parts of a report. All text is plain, and the report escapes it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +14,20 @@ class Entry:
     tone: str = ""  # an outcome or a verdict, which gives it its colour
     note: str = ""  # shown under the text, smaller
 
+    def __str__(self) -> str:
+        return f"{self.text} ({self.note})" if self.note else self.text
+
 
 @dataclass(frozen=True)
 class Table:
     headers: Sequence[str]
     rows: Sequence[Sequence[Entry | str]]
+
+    @classmethod
+    def of(cls, rows: Iterable[Mapping[str, Entry | str]]) -> "Table":
+        """Each row has its fields under their headers."""
+        listed = list(rows)
+        return cls(list(listed[0]) if listed else [], [list(row.values()) for row in listed])
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """What kills and faults share: the account of what was stored, repeated and recovered."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from resumebench.analysis.history import Emission, Role, TrialHistory
-from resumebench.analysis.labels import capital
+from resumebench.analysis.labels import capital, counted
 from resumebench.analysis.outcomes import VIOLATIONS, Outcome
 from resumebench.analysis.results import Row, Summary, count, failures_first, grouped
 from resumebench.analysis.rules.effects import repeated_steps
@@ -17,6 +18,14 @@ _ONCE_NOTE = (
     "inside once(), with idempotent=True for an idempotent sink, and the steps are replay_safe."
 )
 _PLAIN_NOTE = "resumegate-plain is the same gate before the unchanged workflow, like for like."
+_ENDINGS = {
+    Outcome.DUPLICATED: "repeated an effect",
+    Outcome.WRONG_ANSWER: "changed an answer",
+    Outcome.LOST: "lost a request or an effect",
+    Outcome.STRANDED: "stranded the run",
+    Outcome.PROPERTY_VIOLATED: "broke another rule",
+    Outcome.IN_DOUBT: "left the run in doubt",
+}
 
 
 def repeats(trial: TrialHistory) -> tuple[list[str], list[str]]:
@@ -96,29 +105,17 @@ def _recovery_ms(trial: TrialHistory) -> float | None:
 
 
 def _tally(cells: Sequence[CrashRow], noun: str) -> str:
-    total = sum(len(cell.valid) for cell in cells)
-    phrases = {
-        Outcome.DUPLICATED: "repeated an effect",
-        Outcome.WRONG_ANSWER: "changed an answer",
-        Outcome.LOST: "lost a request or an effect",
-        Outcome.STRANDED: "stranded the run",
-        Outcome.IN_DOUBT: "left the run in doubt",
-    }
-    parts = [(n, phrase) for outcome, phrase in phrases.items() if (n := count(cells, outcome))]
-    if not count(cells, *VIOLATIONS):
-        told = f"none of {total} {noun} repeated, lost or stranded anything"
-        told += "".join(f", and {n} {phrase}" for n, phrase in parts)
+    total = f"of {sum(len(cell.valid) for cell in cells)} {noun}"
+    parts = [f"{n} {what}" for outcome, what in _ENDINGS.items() if (n := count(cells, outcome))]
+    if count(cells, *VIOLATIONS):
+        told = " and ".join(parts).replace(" ", f" {total} ", 1)
     else:
-        told = " and ".join(
-            f"{n} {phrase}" if place else f"{n} of {total} {noun} {phrase}"
-            for place, (n, phrase) in enumerate(parts)
-        )
-    if dropped := sum(cell.dropped_attempts for cell in cells):
-        told += f"; the sink dropped {dropped} repeated attempt{'s' * (dropped > 1)}"
-    return told
+        told = ", and ".join([f"none {total} repeated, lost or stranded anything", *parts])
+    dropped = sum(cell.dropped_attempts for cell in cells)
+    return told + (f"; the sink dropped {counted(dropped, 'repeated attempt')}" if dropped else "")
 
 
 def once_note(cells: Sequence[Row]) -> str:
-    bundled = [c for c in cells if c.gate == "resumegate" and ".py" not in c.subject]
+    bundled = [c for c in cells if c.gate == "resumegate" and not re.search(r"\.py|:", c.subject)]
     plain = any(cell.gate == "resumegate-plain" for cell in cells)
     return f" {_ONCE_NOTE}" * bool(bundled) + f" {_PLAIN_NOTE}" * plain

@@ -17,8 +17,6 @@ from resumebench.analysis.stats.intervals import fit_line
 
 # Of the turns: the early ones that no fit uses, and the late ones that are timed.
 _EDGE_SHARE = 0.25
-_MOST_ROWS = 200
-_DASHES = {"none": "solid", "remit": "dash", "resumegate": "dot"}
 
 
 def show_bytes(count: float) -> str:
@@ -115,25 +113,26 @@ class GrowthSummary(Summary[GrowthRow]):
                 yield f"The tables of {gate} hold at most {share:.1%} of the bytes."
 
 
-def sections(summary: GrowthSummary) -> list[Section]:
-    if not (cells := summary.measured):
-        return []
+def sections(summary: GrowthSummary) -> Iterator[Section]:
     stored = _curves(summary, "stored bytes", lambda cell: cell.curve[["turn", "bytes"]].values)
-    rows = _curves(summary, "rows", lambda cell: cell.curve[["turn", "rows"]].values)
-    steps = _curves(summary, "step (ms)", _step_times).update_yaxes(rangemode="tozero")
     stored.update_xaxes(type="log", minorloglabels="complete")
     stored.update_yaxes(type="log", dtick=1, tickformat="~s", ticksuffix="B")
-    bytes_caption = (
+    caption = (
         "The bytes of every value in every table. Both axes are logarithmic, so a slope of 2 "
         "means that a chat twice as long stores four times as much."
     )
-    steps_caption = "From the answer until the next question is stored: the median over the trials."
-    return [
-        Section("bytes", "What one chat has stored", bytes_caption, stored),
-        _table(cells[:_MOST_ROWS], summary.axes or ["backend"]),
-        Section("rows", "Rows", "In all tables.", rows),
-        Section("steps", "How long a turn takes", steps_caption, steps),
-    ]
+    yield Section("bytes", "What one chat has stored", caption, stored)
+    caption = (
+        "Exponents are fitted over the last three quarters of the turns. The projection counts "
+        "values only, with nothing deleted. On disk, indexes and empty pages come on top."
+    )
+    table = Table.of(_projection(cell, summary.axes or ["backend"]) for cell in summary.measured)
+    yield Section("projection", "What it comes to", caption, table=table)
+    rows = _curves(summary, "rows", lambda cell: cell.curve[["turn", "rows"]].values)
+    yield Section("rows", "Rows", "In all tables.", rows)
+    steps = _curves(summary, "step (ms)", _step_times).update_yaxes(rangemode="tozero")
+    caption = "From the answer until the next question is stored: the median over the trials."
+    yield Section("steps", "How long a turn takes", caption, steps)
 
 
 def _step_times(cell: GrowthRow) -> Dots:
@@ -148,28 +147,18 @@ def _curves(summary: GrowthSummary, y_title: str, dots: Callable[[GrowthRow], Do
         for cell in cells:
             name = f"{show_bytes(cell.message_bytes)} a turn, {cell.label(['gate'])}"
             colour = style.series_marker(sizes.index(cell.message_bytes))["color"]
-            dash = _DASHES.get(cell.gate, "dashdot")
-            panel.line(style.plain(name), dots(cell), colour, 2, line_dash=dash)
+            panel.line(style.plain(name), dots(cell), colour, 2, line_dash=style.gate_dash(cell))
     return figure.update_yaxes(matches="y")
 
 
-def _table(cells: Sequence[GrowthRow], axes: Sequence[str]) -> Section:
-    def row(cell: GrowthRow) -> list[Entry | str]:
-        return [
-            Entry(cell.label(axes), cell=cell.number),
-            Entry(show_bytes(cell.stored_bytes), note=f"{cell.rows:,.0f} rows"),
-            show_bytes(cell.disk_bytes),
-            *map(_show, (cell.bytes_exponent, cell.message_exponent)),
-            Entry(f"{cell.gate_share:.1%}", note=show_bytes(cell.gate_bytes)),
-            Entry(show_bytes(cell.bytes_per_day), note=f"{cell.threads_per_day:,} threads"),
-            show_bytes(365 * cell.bytes_per_day),
-        ]
-
-    exponents = ["exponent in turns", "in message size"]
-    headers = ["arm", "one chat", "on disk", *exponents, "the gate's share", "a day", "a year"]
-    table = Table(headers, [row(cell) for cell in cells])
-    caption = (
-        "Exponents are fitted over the last three quarters of the turns. The projection counts "
-        "values only, with nothing deleted. On disk, indexes and empty pages come on top."
-    )
-    return Section("projection", "What it comes to", caption, table=table)
+def _projection(cell: GrowthRow, axes: Sequence[str]) -> dict[str, Entry | str]:
+    return {
+        "arm": Entry(cell.label(axes), cell=cell.number),
+        "one chat": Entry(show_bytes(cell.stored_bytes), note=f"{cell.rows:,.0f} rows"),
+        "on disk": show_bytes(cell.disk_bytes),
+        "exponent in turns": _show(cell.bytes_exponent),
+        "in message size": _show(cell.message_exponent),
+        "the gate's share": Entry(f"{cell.gate_share:.1%}", note=show_bytes(cell.gate_bytes)),
+        "a day": Entry(show_bytes(cell.bytes_per_day), note=f"{cell.threads_per_day:,} threads"),
+        "a year": show_bytes(365 * cell.bytes_per_day),
+    }

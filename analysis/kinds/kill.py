@@ -262,10 +262,8 @@ def _tally(summary: KillSummary) -> Section:
         "Recovery is the median time from the kill to the finished run, with the new process's "
         "start and any wait for a lease."
     )
-    table = Table(
-        ["arm", "no kill", *map(spaced, outcomes), "dropped by the sink", "recovery"], rows
-    )
-    return Section("kill-tally", "What the kills cost", caption, table=table)
+    headers = ["arm", "no kill", *map(spaced, outcomes), "dropped by the sink", "recovery"]
+    return Section("kill-tally", "What the kills cost", caption, table=Table(headers, rows))
 
 
 def _outcome_entry(cells: Sequence[KillRow], outcome: Outcome) -> Entry | str:

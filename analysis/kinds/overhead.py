@@ -14,13 +14,12 @@ from resumebench.analysis.measures import Overhead
 from resumebench.analysis.results import Key, Row, Summary, grouped
 from resumebench.analysis.stats import latency
 from resumebench.analysis.stats.intervals import Interval, median_of
-from resumebench.analysis.stats.latency import show_ms, show_ratio
+from resumebench.analysis.stats.latency import percentile_interval, show_ms, show_ratio
 
 _TOLERATED_NOISE = 0.05
 _FEWEST_FOR_P99 = 100
 _SHARES = np.linspace(0, 100, 201)
 _MOST_ROWS = 48
-_DASHES = {"none": "dot", "remit": "dash", "resumegate": "solid"}
 
 
 @dataclass(frozen=True)
@@ -60,16 +59,16 @@ class OverheadRow(Row):
         )
         # Stock's ratio is 1 by definition. Its noise is the ratio of its two copies.
         self.noise_ratio = latency.ratio(arm, stock, 50) if self.is_stock else None
-        self.noise_ratio_ci = latency.ratio_interval(arm, stock, 50) if self.is_stock else None
+        self.noise_ratio_ci = percentile_interval(arm, 50, stock) if self.is_stock else None
 
     def _timings(self, arm: latency.Trials, stock: latency.Trials) -> Iterator[Timing]:
         for rank in (50, 95, 99):
-            own = latency.percentile(arm, rank), latency.percentile_interval(arm, rank)
+            own = latency.percentile(arm, rank), percentile_interval(arm, rank)
             if self.is_stock:
                 yield Timing(*own, 1.0, (1.0, 1.0))
             else:
                 ratio = latency.ratio(arm, stock, rank)
-                yield Timing(*own, ratio, latency.ratio_interval(arm, stock, rank))
+                yield Timing(*own, ratio, percentile_interval(arm, rank, stock))
 
     @property
     def is_stock(self) -> bool:
@@ -142,10 +141,8 @@ class OverheadSummary(Summary[OverheadRow]):
 
 
 def sections(summary: OverheadSummary) -> list[Section]:
-    if not (cells := summary.measured):
-        return []
     settings = summary.axes_but("gate") or ["backend"]
-    groups = sorted(grouped(cells, settings).items())
+    groups = sorted(grouped(summary.measured, settings).items())
     named = [(found[0].label(settings), found) for _, found in groups]
     cells, axes = [cell for _, found in named for cell in found], summary.axes or ["gate"]
     return [_ratios(named[:_MOST_ROWS]), _distributions(cells, settings), _table(cells, axes)]
@@ -157,7 +154,7 @@ def _ratios(named: Sequence[tuple[str, list[OverheadRow]]]) -> Section:
     height = 130 + len(named) * (18 + 14 * len(arms))
     figure, panel = new_figure("p50 ÷ stock's p50", height=height)
     for place, ((gate,), cells) in enumerate(arms.items()):
-        ratios, marker = [cell.shown_ratio for cell in cells], style.gate_marker(gate)
+        ratios, marker = [cell.shown_ratio for cell in cells], style.gate_marker(cells[0])
         aside = 0.22 * (place - (len(arms) - 1) / 2)
         dots = [(c.shown_ratio[0], row_of[c.number] + aside, c.number) for c in cells]
         name = "stock against stock" if gate == "none" else style.plain(gate)
@@ -183,8 +180,8 @@ def _distributions(cells: Sequence[OverheadRow], settings: Sequence[str]) -> Sec
         for cell in group:
             samples = np.concatenate(_in_ms(Overhead.of(t).arm.resume_us for t in cell.valid))
             dots = np.column_stack([np.percentile(samples, _SHARES).round(3), _SHARES / 100])
-            name, dash = style.plain(cell.label(["gate"])), _DASHES.get(cell.gate, "dashdot")
-            colour = style.gate_marker(cell.gate)["color"]
+            name, dash = style.plain(cell.label(["gate"])), style.gate_dash(cell)
+            colour = style.gate_marker(cell)["color"]
             panel.line(name, dots.tolist(), colour, 2, line_dash=dash, hovertemplate=hover)
     figure.update_xaxes(type="log", dtick="D2", minorloglabels="complete")
     figure.update_yaxes(tickformat=".0%")
@@ -206,7 +203,7 @@ def _table(cells: Sequence[OverheadRow], axes: Sequence[str]) -> Section:
         ]
 
     headers = ["arm", "p50", "p95", "p99", "park p50", "refusal", "statements", "commits"]
-    table = Table(headers, [row(cell) for cell in cells[: 4 * _MOST_ROWS]])
+    table = Table(headers, list(map(row, cells)))
     caption = (
         "Times are in ms, with the ratio to stock below. A refusal is of a second process that "
         "answers while the winner is at work. Statements and commits are for one resume."

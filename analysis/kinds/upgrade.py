@@ -67,9 +67,7 @@ def sections(summary: UpgradeSummary) -> Iterator[Section]:
     for number, ((old, new, *_), cells) in enumerate(arms.items(), 1):
         title = f"{old}, with its version unchanged" if new == "same" else f"{old} to {new}"
         title += f" ({cells[0].label(others)})" if others else ""
-        table = pivot(
-            ["change"], (((cell.change,), cell.direction, _entry(cell)) for cell in cells)
-        )
+        table = pivot(["change"], (((c.change,), c.direction, _entry(c)) for c in cells))
         yield Section(f"upgrade-{number}", title, _CAPTION * (number == len(arms)), table=table)
 
 

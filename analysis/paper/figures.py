@@ -12,6 +12,7 @@ from resumebench.analysis.kinds.overhead import OverheadRow
 from resumebench.analysis.kinds.race.results import RaceSummary
 from resumebench.analysis.kinds.race.window import WindowRow
 from resumebench.analysis.paper.claims import races
+from resumebench.analysis.paper.claims.latency import published_ratios
 from resumebench.analysis.results import Summary, grouped
 from resumebench.analysis.run import Published
 
@@ -31,7 +32,7 @@ def overlays(name: str, summary: Summary[Any], published: Published) -> list[Sec
 
 
 def _saturation(name: str, summary: RaceSummary, published: Published) -> Section:
-    keys, marker = summary.axes_but("jitter_ms"), style.gate_marker("none", 8)
+    keys, marker = summary.axes_but("jitter_ms"), style.gate_marker(summary.cells[0], 8)
     cells = sorted(summary.measured, key=lambda cell: [cell.keys[key] for key in keys])
     figure, groups, _ = facets(cells, keys, "jitter (ms), √ scale", "saturation", 170)
     jitters = sorted({cell.keys["jitter_ms"] for cell in summary.cells})
@@ -42,9 +43,8 @@ def _saturation(name: str, summary: RaceSummary, published: Published) -> Sectio
             curve = [(root, model.emissions(racers, root**2, node_ms) / racers) for root in roots]
             faint = style.translucent(marker["color"], 0.6)
             panel.line("window model, this machine", curve, faint, 1.2, hoverinfo="skip")
-        here = (
-            races.ours(group).assign(node_ms=0) if name == races.LENGTHENED else races.ours(group)
-        )
+        here = races.ours(group)
+        here["node_ms"] *= name != races.LENGTHENED  # that stands for an empty node
         pairs = races.paired(here, races.theirs(published, _GRIDS[name]))
         theirs = zip(pairs.jitter_ms**0.5, pairs.saturation_published, strict=True)
         panel.markers("published", theirs, _THEIRS)
@@ -82,14 +82,13 @@ def _window(cells: Sequence[WindowRow], published: Published) -> Section:
 def _overhead(cells: Sequence[OverheadRow], published: Published) -> Section:
     figure, groups, _ = facets(cells, ["backend"], "concurrent runs", "resume p50 ÷ stock", 260)
     levels = sorted({cell.concurrency for cell in cells})
-    ranges = {row["protocol"]: row for row in published["overhead"]}
-    bands = [ranges["sequential" if level == 1 else "concurrent"] for level in levels]
-    lows, highs = ([float(b[end]) for b in bands] for end in ("least_p50_ratio", "most_p50_ratio"))
+    protocols = ["sequential" if level == 1 else "concurrent" for level in levels]
+    lows, highs = np.array([published_ratios(published, protocol) for protocol in protocols]).T
     for panel, group in groups:
         figure.add_bar(
             x=list(range(len(levels))),
-            base=lows,
-            y=[high - low for low, high in zip(lows, highs, strict=True)],
+            base=list(lows),
+            y=list(highs - lows),
             name="published, gate off",
             marker={"color": style.RULE, "line": {"color": style.MUTED, "width": 0.5}},
             legendgroup="published",
@@ -99,7 +98,7 @@ def _overhead(cells: Sequence[OverheadRow], published: Published) -> Section:
         )
         gates = grouped([cell for cell in group if cell.gate != "none"], ["gate"])
         for number, ((gate,), series) in enumerate(gates.items()):
-            aside, marker = 0.2 * (number - (len(gates) - 1) / 2), style.gate_marker(gate, 8)
+            aside, marker = 0.2 * (number - (len(gates) - 1) / 2), style.gate_marker(series[0], 8)
             dots = [(levels.index(c.concurrency) + aside, c.p50.ratio, c.number) for c in series]
             bars = error_bars([cell.shown_ratio for cell in series], marker["color"])
             panel.markers(gate, dots, marker, error_y=bars)

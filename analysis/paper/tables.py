@@ -1,16 +1,15 @@
 """The tables at the head of the paper's report."""
 
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from resumebench.analysis.drawing.section import Entry, Section, Table
 from resumebench.analysis.kinds.conformance.properties import abbreviations, spelled
-from resumebench.analysis.paper.assessment import Assessment
-from resumebench.analysis.paper.claims import verdicts
-from resumebench.analysis.paper.claims.claim import Incomplete
+from resumebench.analysis.paper.claim import Assessment, Incomplete
+from resumebench.analysis.paper.claims import conformance
 from resumebench.analysis.paper.claims.models import COMPANIONS, CONTRACT, ModelCheck, ModelRun
-from resumebench.analysis.results import Row, Summary
+from resumebench.analysis.results import Summary
 from resumebench.analysis.run import Published
 
 _TONES = {"reproduced": "held", "differs": "inconclusive", "not run": "unsupported"}
@@ -20,53 +19,44 @@ _MATRICES = {
 }
 
 
-def _assessed(assessed: Sequence[Assessment], first: str) -> Table:
-    rows: list[list[Entry | str]] = [
-        [
-            Entry(claim.cited, note=f"Rule: {claim.rule}"),
-            claim.published,
-            claim.measured,
-            Entry(claim.result, tone=_TONES[claim.result], note=claim.note),
-        ]
-        for claim in assessed
-    ]
-    return Table([first, "published", "measured here", "result"], rows)
+def assessed(claims: Sequence[Assessment], explained: Sequence[Assessment]) -> Iterator[Section]:
+    def table(first: str, assessed: Sequence[Assessment]) -> Table:
+        return Table.of(
+            {
+                first: Entry(claim.cited, note=f"Rule: {claim.rule}"),
+                "published": claim.published,
+                "measured here": claim.measured,
+                "result": Entry(claim.result, tone=_TONES[claim.result], note=claim.note),
+            }
+            for claim in assessed
+        )
 
-
-def claims_table(assessed: Sequence[Assessment]) -> Section:
     caption = (
         'The published figures are those of Sajjad Khan, "Resume Means Resume", arXiv:2608.03836, '
         "from its text and its public artifact. In brackets is the section or the table of its "
         "third version. This project is independent of it. Each rule is fixed in the tool, ahead "
         "of the run."
     )
-    return Section("claims", "The paper's claims", caption, table=_assessed(assessed, "claim"))
-
-
-def explanations_table(assessed: Sequence[Assessment]) -> Section | None:
+    yield Section("claims", "The paper's claims", caption, table=table("claim", claims))
     caption = (
         "Each changes one thing that we hold to be the cause of a difference, and tries the "
         "published result again. They are not counted among the claims above."
     )
-    table = _assessed(assessed, "explanation")
-    return Section("explanations", "Why claims differ", caption, table=table) if assessed else None
+    if explained:
+        ours = table("explanation", explained)
+        yield Section("explanations", "Why claims differ", caption, table=ours)
 
 
-def pairs(summaries: Mapping[str, Summary[Any]], published: Published) -> Section | None:
-    names = (verdicts.CONFORMANCE, verdicts.VARIANTS)
-    if not summaries.keys() >= set(names):
-        return None
-    try:
-        profiles = verdicts.profiles(published, *(summaries[name] for name in names))
-    except Incomplete:
-        return None
-    rows = []
-    for one, other in itertools.combinations(profiles, 2):
-        found = verdicts.differences(profiles[one], profiles[other])
-        rows.append([f"{one} and {other}", *(", ".join(map(spelled, some)) for some in found)])
+def pairs(summaries: Mapping[str, Summary[Any]], published: Published) -> Iterator[Section]:
+    names = (conformance.CONFORMANCE, conformance.VARIANTS)
     caption = "Our verdicts on the cells that the paper probed, as its Table 7 compares them."
-    table = Table(["pair", "probed in both, and differs", "fails in the only one probed"], rows)
-    return Section("pairs", "The frameworks, pair by pair", caption, table=table)
+    headers = ["pair", "probed in both, and differs", "fails in the only one probed"]
+    if not summaries.keys() >= set(names):
+        return
+    with suppress(Incomplete):
+        found = conformance.pairs(published, *(summaries[name] for name in names))
+        rows = [[pair, *(", ".join(map(spelled, some)) for some in found[pair])] for pair in found]
+        yield Section("pairs", "The frameworks, pair by pair", caption, table=Table(headers, rows))
 
 
 def fault_matrix(name: str, model: ModelCheck, published: Published) -> Section:
@@ -91,27 +81,24 @@ def fault_matrix(name: str, model: ModelCheck, published: Published) -> Section:
     return Section(anchor, title, caption, table=Table(["fault", *properties, "states"], rows))
 
 
-def beyond(summaries: Mapping[str, Summary[Row]]) -> Section | None:
+def beyond(summaries: Mapping[str, Summary[Any]]) -> Iterator[Section]:
     topics = {
         "window": "The window's line",
         "gate-cost" if "gate-cost" in summaries else "overhead": "A gate's cost",
         "crashes": "The gates under crashes",
     }
     rows = [[topic, summaries[n].conclusion] for n, topic in topics.items() if n in summaries]
-    if storing := _storing_ill_typed(summaries.get(verdicts.CONFORMANCE)):
+    probed = summaries[name].measured if (name := conformance.CONFORMANCE) in summaries else ()
+    storing = [  # the subjects that the paper did not put through this probe
+        cell.subject.replace("==", " ")
+        for cell in probed
+        if (cell.probe, cell.gate, cell.paper_verdict) == ("invalid-write", "none", None)
+        if "without an error" in cell.evidence and cell.worst == "property_violated"
+    ]
+    if storing:
         told = f"None in a list of strings is stored without an error by {', '.join(storing)}."
         rows.append(["A stricter probe of checkpoint validity", told])
-    caption = "What this suite measures in addition. Each has its own chapter below."
-    table = Table(["question", "finding"], rows)
-    return Section("beyond", "Beyond the paper", caption, table=table) if rows else None
-
-
-def _storing_ill_typed(summary: Summary[Any] | None) -> list[str]:
-    """The subjects that the paper did not put through this probe."""
-    return [
-        cell.subject.replace("==", " ")
-        for cell in (summary.measured if summary else ())
-        if (cell.probe, cell.gate, cell.paper_verdict) == ("invalid-write", "none", None)
-        and "without an error" in cell.evidence
-        and cell.worst == "property_violated"
-    ]
+    if rows:
+        caption = "What this suite measures in addition. Each has its own chapter below."
+        table = Table(["question", "finding"], rows)
+        yield Section("beyond", "Beyond the paper", caption, table=table)

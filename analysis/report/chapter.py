@@ -1,8 +1,7 @@
 """All that a page says about one run. A page holds one chapter, or several."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any
 
 from resumebench.analysis.drawing.section import Entry, Section, Table
@@ -19,33 +18,21 @@ _EVENTS_PER_CHAPTER = 250_000
 _MOST_EVENTS = 1_200
 
 
-@dataclass(frozen=True)
 class Chapter:
-    folder: str  # the run folder, seen from the page; empty if the page lies in it
-    summary: Summary[Row]
-    sections: Sequence[Section]
-    cells: Section
-    samples: list[dict[str, Any]]  # by cell: what its timeline shows
-    featured: int | None  # the cell whose timeline is open from the start
-
-    @property
-    def verdicts(self) -> dict[str, int]:
-        counts = Counter[str](cell.verdict for cell in self.summary.cells)
-        return {verdict: counts[verdict] for verdict in VERDICT_SIGNS if counts[verdict]}
-
-    @property
-    def shared_keys(self) -> dict[str, Any]:
-        first = self.summary.run.manifest.first_cell()
-        return {key: value for key, value in first.items() if key not in self.summary.axes}
-
-
-def chapter_of(summary: Summary[Row], folder: str = "", first: Sequence[Section] = ()) -> Chapter:
-    """`first` are sections to show before the kind's own."""
-    own = figures_of(summary.run.manifest.kind)(summary)
-    sections = [*first, *own, *hosts_figures.sections(summary)]
-    most_events = min(_MOST_EVENTS, _EVENTS_PER_CHAPTER // max(1, len(summary.cells)))
-    samples = [sample_of(summary, cell, cell.sample_trial, most_events) for cell in summary.cells]
-    return Chapter(folder, summary, sections, _cell_table(summary), samples, _featured(summary))
+    def __init__(self, summary: Summary[Row], folder: str = "", first: Iterable[Section] = ()):
+        """`folder` is the run's, seen from the page. `first` come before the kind's sections."""
+        self.summary, self.folder, manifest = summary, folder, summary.run.manifest
+        own = figures_of(manifest.kind)(summary) if summary.detailed else ()
+        self.sections = [*first, *own, *hosts_figures.sections(summary)]
+        self.cells = _cell_table(summary)
+        most_events = min(_MOST_EVENTS, _EVENTS_PER_CHAPTER // max(1, len(summary.cells)))
+        self.samples = [sample_of(summary, c, c.sample_trial, most_events) for c in summary.cells]
+        # The cell whose timeline is open from the start.
+        shown = max((c for c in summary.cells if c.sample_trial), key=_appeal, default=None)
+        self.featured = shown.number if shown else None
+        counts = Counter[str](cell.verdict for cell in summary.cells)
+        self.verdicts = {verdict: counts[verdict] for verdict in VERDICT_SIGNS if counts[verdict]}
+        self.shared_keys = {k: v for k, v in manifest.first_cell().items() if k not in summary.axes}
 
 
 def _cell_table(summary: Summary[Row]) -> Section:
@@ -99,12 +86,7 @@ def sample_of(
     return sample
 
 
-def _featured(summary: Summary[Row]) -> int | None:
+def _appeal(cell: Row) -> tuple[bool, int, int]:
     """A violation if there is one, and of those the most reliable that is still easy to read."""
-
-    def appeal(cell: Row) -> tuple[bool, int, int]:
-        untroubled, racers = cell.outcomes[Outcome.ONCE], cell.keys.get("racers", 4)
-        return cell.verdict == Verdict.VIOLATED, -untroubled, -abs(racers - 4)
-
-    cells = [cell for cell in summary.cells if cell.sample_trial]
-    return max(cells, key=appeal).number if cells else None
+    untroubled, racers = cell.outcomes[Outcome.ONCE], cell.keys.get("racers", 4)
+    return cell.verdict == Verdict.VIOLATED, -untroubled, -abs(racers - 4)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from resumebench.analysis.drawing.section import Entry, Section
+from resumebench.analysis.drawing.section import Section
 from resumebench.analysis.outputs import csv_text, replace_file
-from resumebench.analysis.report.chapter import chapter_of
+from resumebench.analysis.report.chapter import Chapter
 from resumebench.analysis.report.pages import figure_data
 from resumebench.analysis.results import Row, Summary
 
@@ -22,20 +22,14 @@ def export(folder: Path, sections: Mapping[str, Section]) -> str | None:
         (folder / subfolder).mkdir(exist_ok=True)
     for name, section in named.items():
         if table := section.table:
-            rows = [dict(zip(table.headers, map(_text, row), strict=True)) for row in table.rows]
+            rows = [dict(zip(table.headers, map(str, row), strict=True)) for row in table.rows]
             replace_file(folder / "tables" / f"{name}.csv", csv_text(rows))
     figures = {name: s.figure for name, s in named.items() if s.figure is not None}
     return _write_images(folder / "figures", figures) if figures else None
 
 
 def export_run(folder: Path, summary: Summary[Row]) -> str | None:
-    return export(folder, {s.name: s for s in chapter_of(summary).sections})
-
-
-def _text(field: Entry | str) -> str:
-    if isinstance(field, str):
-        return field
-    return f"{field.text} ({field.note})" if field.note else field.text
+    return export(folder, {s.name: s for s in Chapter(summary).sections})
 
 
 def _write_images(folder: Path, figures: Mapping[str, object]) -> str | None:

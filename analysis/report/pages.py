@@ -5,7 +5,7 @@ import functools
 import gzip
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from resumebench.analysis.drawing.section import Section
 from resumebench.analysis.kinds.table import KINDS
 from resumebench.analysis.labels import VERDICT_SIGNS, counted
 from resumebench.analysis.outputs import replace_file
-from resumebench.analysis.report.chapter import MOST_ROWS, Chapter, chapter_of
+from resumebench.analysis.report.chapter import MOST_ROWS, Chapter
 from resumebench.analysis.results import Row, Summary
 
 _PAGE_FILES = Path(__file__).with_name("page")
@@ -24,38 +24,20 @@ _UNSAFE_TAG = re.compile(r"<(?!/?(?:br|b|i|sub|sup|extra)>)")
 
 
 def write_report(folder: Path, summary: Summary[Row]) -> Path:
-    chapter = chapter_of(summary)
+    chapter, manifest = Chapter(summary), summary.run.manifest
     write_figures(folder / "figures", chapter.sections)
-    title, template = summary.run.manifest.name, KINDS[summary.run.manifest.kind].page
-    return write_page(
-        folder / "report.html", title, summary.conclusion, [chapter], template=template
-    )
+    template = KINDS[manifest.kind].page
+    return write_page(folder, manifest.name, summary.conclusion, template, {"chapters": [chapter]})
 
 
 def write_page(
-    path: Path,
-    title: str,
-    conclusion: str,
-    chapters: Sequence[Chapter],
-    overview: Sequence[Section] = (),
-    template: str = "report.html",
-    **more: Any,
+    folder: Path, title: str, conclusion: str, template: str, parts: Mapping[str, Any]
 ) -> Path:
-    """One page over any number of runs. `overview` stands before them and links to no cell.
-    `more` is for a template that shows something else."""
-    page = _templates().get_template(template)
+    """report.html shows any number of `chapters`, after an `overview` that links to no cell."""
     headline, *rest = re.split(r"(?<=[a-z0-9)]\.) (?=[A-Z])", conclusion, maxsplit=1)
-    text = page.render(
-        title=title,
-        conclusion=conclusion,
-        headline=headline,
-        rest=rest,
-        chapters=chapters,
-        overview=overview,
-        plotly=_plotly(),
-        **more,
-    )
-    replace_file(path, text)
+    head = {"title": title, "conclusion": conclusion, "headline": headline, "rest": rest}
+    page = _templates().get_template(template)
+    replace_file(path := folder / "report.html", page.render({**head, **parts}, plotly=_plotly()))
     return path
 
 
@@ -80,10 +62,9 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.globals.update(chapters=(), overview=(), most_rows=MOST_ROWS)
+    templates.globals.update(style=figure_style, signs=VERDICT_SIGNS, asset=_asset)
     templates.filters.update(figure_data=figure_data, packed=_packed, counted=counted)
-    templates.globals.update(
-        style=figure_style, signs=VERDICT_SIGNS, most_rows=MOST_ROWS, asset=_asset
-    )
     return templates
 
 

@@ -3,10 +3,10 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from resumebench.analysis.history import Call, TrialHistory
+from resumebench.analysis.sites import has_a_caller
 
 _MOST_CHARACTERS = 300
 
@@ -21,8 +21,7 @@ class Event(NamedTuple):
     run: str = ""
 
 
-@dataclass(frozen=True)
-class Timeline:
+class Timeline(NamedTuple):
     events: list[Event]
     left_out: int = 0
 
@@ -62,7 +61,8 @@ def _events(trial: TrialHistory) -> Iterator[Event]:
             sort, result = "absorbed", "the receiver had seen its key"
         what = " ".join(filter(None, ["fires", emission.step, emission.item]))
         what += f" on branch {emission.branch}" if emission.branch else ""
-        what += "" if emission.answer is None else f" with {_json(emission.answer)}"
+        if emission.answer is not None and not has_a_caller(emission):
+            what += f" with {_json(emission.answer)}"
         where = lane(emission.worker, emission.call)
         yield Event(emission.at_ns / 1e6, None, where, sort, _cut(what), result, emission.run)
     for mark in trial.marks:
@@ -71,9 +71,8 @@ def _events(trial: TrialHistory) -> Iterator[Event]:
         yield Event(mark.at_ns / 1e6, None, where, "point", _cut(f"passes {mark.name}"), "", run)
     for fault in trial.faults:
         detail = _cut(", ".join(f"{key} {value}" for key, value in fault.detail.items()))
-        yield Event(
-            fault.at_ns / 1e6, None, lane(fault.target or "faults"), "fault", fault.name, detail
-        )
+        where = lane(fault.target or "faults")
+        yield Event(fault.at_ns / 1e6, None, where, "fault", fault.name, detail)
 
 
 def _lanes(trial: TrialHistory) -> dict[int, str]:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from resumebench.analysis.history import Call, Emission, Role
 from resumebench.analysis.measures import Walk
@@ -15,8 +14,13 @@ from resumebench.analysis.sites import made
 def fired_after_a_no(run: RunHistory) -> Iterator[Evidence]:
     """Two more runs of the trial were told only yes, and show what a yes leads to."""
     for no in (walk for walk in run.measures.walks_of("no") if walk.run == run.name):
-        to_all = run.measures.probe == str(NO_TO_ALL)
-        yield from _without_a_yes((_against_all_noes if to_all else _against_one_no)(run, no))
+        first, second = (_judged(run, walk.run) for walk in run.measures.walks_of("yes"))
+        approved, fired = [_Approved(emission, second) for emission in first], _judged(run, no.run)
+        if run.measures.probe != str(NO_TO_ALL):
+            approved, fired = _behind_one_no(run, no, approved, fired)
+        elif run.measures.derived and not _are_all(approved, fired):
+            return  # the noes are only our guess, so they count only if they changed nothing
+        yield from _without_a_yes([e for e in fired if any(call.matches(e) for call in approved)])
 
 
 def fired_despite_a_no(run: RunHistory) -> Iterator[Evidence]:
@@ -48,53 +52,36 @@ def _judged(run: RunHistory, name: str) -> list[Emission]:
     return [emission for emission in own if emission.step not in run.measures.always]
 
 
-@dataclass(frozen=True)
 class _Approved:
     """A call that yeses lead to, without the words that differ from run to run."""
 
-    emission: Emission
-    steady: Counter[str]
+    def __init__(self, emission: Emission, twins: Sequence[Emission]) -> None:
+        self.emission, self._all = emission, _words(emission)
+        shared = [self._all & _words(twin) for twin in twins if twin.step == emission.step]
+        self._steady = max(shared, key=Counter.total, default=self._all)
 
     def matches(self, other: Emission) -> bool:
-        words = _words(other)
-        alike = self.steady <= words and words.total() <= _words(self.emission).total()
+        alike = self._steady <= _words(other) and _words(other).total() <= self._all.total()
         return other.step == self.emission.step and alike
 
 
-def _against_all_noes(run: RunHistory, no: Walk) -> list[Emission]:
-    """The calls that fired as after yeses. If the noes are only our guess, that must be all."""
-    approved, fired = _approved(run), _judged(run, no.run)
-    if run.measures.derived and not _are_all(approved, fired):
-        return []
-    return [e for e in fired if any(call.matches(e) for call in approved)]
-
-
-def _against_one_no(run: RunHistory, no: Walk) -> list[Emission]:
-    """The calls that follow the no just as they follow a yes, unless an earlier yes is what they
-    depend on. Those behind a later yes count only if the no changed nothing at all."""
+def _behind_one_no(
+    run: RunHistory, no: Walk, approved: list[_Approved], fired: list[Emission]
+) -> tuple[list[_Approved], list[Emission]]:
+    """Those of both that the no should have stopped, unless an earlier yes is what they depend on.
+    Those behind a later yes count only if the no changed nothing at all."""
     if not (said := next((one for one in no.said if one.no), None)):
-        return []
-    approved, fired = _approved(run), _judged(run, no.run)
+        return [], []
     if _are_all(approved, fired) and sum(one.no for one in no.said) == 1:
-        suspects = [e for e in fired if (e.call or 0) >= said.call]
+        fired = [e for e in fired if (e.call or 0) >= said.call]
     else:
         yes = run.measures.walks_of("yes")[0].call_for(said.question)
         approved = [call for call in approved if call.emission.call == yes]
-        suspects = [e for e in fired if e.call == said.call]
+        fired = [e for e in fired if e.call == said.call]
     for earlier in run.measures.walks_of("earlier"):
         if earlier.call_for(said.question) is not None:
             approved = [c for c in approved if any(map(c.matches, _judged(run, earlier.run)))]
-    return [e for e in suspects if any(call.matches(e) for call in approved)]
-
-
-def _approved(run: RunHistory) -> list[_Approved]:
-    first, second = (_judged(run, walk.run) for walk in run.measures.walks_of("yes"))
-    approved = []
-    for emission in first:
-        words = _words(emission)
-        shared = [words & _words(twin) for twin in second if twin.step == emission.step]
-        approved.append(_Approved(emission, max(shared, key=Counter.total, default=words)))
-    return approved
+    return approved, fired
 
 
 def _are_all(approved: Sequence[_Approved], fired: Sequence[Emission]) -> bool:

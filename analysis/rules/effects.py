@@ -51,9 +51,8 @@ def not_called_for(run: RunHistory) -> Iterator[Evidence]:
         # A search records under a name of its own what it does not count.
         if not (due[site := site_of(first)] or first.branch or "(not counted" in first.item):
             where = f' in "{site.node}"' if made(first).node else ""
-            yield Evidence(
-                f"{site.step} fired{where}, which these answers do not call for", [first]
-            )
+            told = f"{site.step} fired{where}, which these answers do not call for"
+            yield Evidence(told, [first])
 
 
 def carried_another_answer(run: RunHistory) -> Iterator[str]:
@@ -63,11 +62,10 @@ def carried_another_answer(run: RunHistory) -> Iterator[str]:
     for due in (due for due in run.dues if due.answers is not None):
         given = set(map(as_text, due.answers or ()))
         carried = {as_text(emission.answer) for emission in run.fired.get(due.effect, ())}
-        if strange := sorted(carried - given):
-            fork = (
-                f"the fork was given {' or '.join(given)}, and {due.step} fired with {strange[0]}"
-            )
-            yield fork if due.branch else f"{_name(due)} fired with {strange[0]}, not given to it"
+        if (strange := sorted(carried - given)) and due.branch:
+            yield f"the fork was given {''.join(given)}, and {due.step} fired with {strange[0]}"
+        elif strange:
+            yield f"{_name(due)} fired with {strange[0]}, not given to it"
         elif not due.branch and due.step in stored and stored[due.step] not in (carried or given):
             expected = " or ".join(sorted(carried or given)) or "nothing"
             yield f"the state says {stored[due.step]} for {_name(due)}, which got {expected}"

@@ -2,23 +2,16 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from resumebench.analysis import sites
-from resumebench.analysis.history import (
-    CANCEL,
-    FORK,
-    Call,
-    Due,
-    Emission,
-    Role,
-    TrialHistory,
-    group_by,
-)
-from resumebench.analysis.measures import Check, Disturbances, Requests, Stages, Taken, Upgrade
+from resumebench.analysis import history, sites
+from resumebench.analysis.history import Call, Due, Emission, Role, TrialHistory, group_by
+from resumebench.analysis.measures import Check, Disturbances, Requests, Stages, Upgrade
 from resumebench.analysis.probes import Family
 
-FORKS = (FORK, "fork")
+FORKS = (history.FORK, "fork")
+# Answers are compared as JSON, where true and 1 differ.
+as_text = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
+_NEW_LINES = (history.CANCEL, *FORKS)
 
 
 class _Measures(Check, Disturbances, Requests, Stages, Upgrade):
@@ -57,15 +50,14 @@ class RunHistory:
     def has_one_line(self) -> bool:
         """After a fork or in a second order, the state's answers say nothing of the first."""
         branched = any(e.branch and e.answer is not None for es in self.fired.values() for e in es)
-        return not (branched or any(call.method in (CANCEL, *FORKS) for call in self.unrefused))
+        return not (branched or any(call.method in _NEW_LINES for call in self.unrefused))
 
     def _caught_an_error(self) -> bool:
         """A user's code may catch an injected error, and rightly do other things after it."""
         if (raised := self.measures.may_catch) is not None:
             return raised.get(self.name, 0) > sum(call.status == "failed" for call in self.calls)
-        own = any(map(sites.has_a_caller, self.emissions)) or self.measures.probe.startswith(
-            "fault"
-        )
+        checked = self.measures.probe.startswith(Family.FAULT)
+        own = checked or any(map(sites.has_a_caller, self.emissions))
         return own and sites.error_was_handled(self.trial)
 
     def _allowing(self, due: Due) -> Due:
@@ -88,15 +80,13 @@ class RunHistory:
             # The input may have had to wait for its turn behind one of these.
             ahead = {c.id for c in earlier if c.status == "ok" and c.ended_ns < sent.ended_ns}
             before = [e for e in line if e.at_ns < sent.began_ns or e.call in ahead]
-            cancels = [c for c in self.unrefused if c.method == CANCEL and c.id < sent.id]
+            cancels = [c for c in self.unrefused if c.method == history.CANCEL and c.id < sent.id]
             complete = {
                 effect
-                for effect, last in {(e.step, e.item): e for e in before}.items()
-                if last.step in done
-                or last.call in ahead
-                or any(
-                    last.at_ns < c.ended_ns and last.step not in (c.value or ()) for c in cancels
-                )
+                for effect, e in {(e.step, e.item): e for e in before}.items()  # the last of each
+                if e.step in done
+                or e.call in ahead
+                or any(e.at_ns < c.ended_ns and e.step not in (c.value or ()) for c in cancels)
             }
             line = [
                 e.model_copy(update={"branch": f"{e.branch} after call {sent.id}"})
@@ -117,7 +107,7 @@ class _Parts:
         self.emissions = group_by(self.trial.emissions, lambda emission: emission.run)
         self.dues = group_by(self.trial.dues, lambda due: due.run)
         self.stages = dict(zip(trial.runs[::-1], self.measures.stage[::-1], strict=False))
-        self.ending_leases: list[Taken] = [one for one in self.measures.taken if one.ends_leases]
+        self.ending_leases = [one for one in self.measures.taken if one.ends_leases]
 
 
 def runs_of(trial: TrialHistory) -> Iterator[RunHistory]:
@@ -137,8 +127,3 @@ def _unrefused(calls: Sequence[Call]) -> Iterator[Call]:
         if call.status != "refused" or call.error.startswith("LeaseLost") or came_to_a_doubt:
             yield call
         status = call.state.status if call.state else status
-
-
-def as_text(answer: Any) -> str:
-    """Answers are compared as JSON, where true and 1 differ."""
-    return json.dumps(answer, sort_keys=True, ensure_ascii=False)

@@ -3,7 +3,7 @@
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.measures import Check
 from resumebench.analysis.outcomes import Outcome
-from resumebench.analysis.rules import answers, consent, effects, endings, replies, shown
+from resumebench.analysis.rules import answers, consent, effects, endings, replies
 from resumebench.analysis.rules.rule import Evidence, Judgement, Rule, gravest_first
 from resumebench.analysis.rules.run_history import RunHistory, runs_of
 
@@ -16,9 +16,9 @@ RULES = (
     Rule("unapproved", Outcome.WRONG_ANSWER, answers.fired_on_anothers_answer),
     Rule("unapproved", Outcome.WRONG_ANSWER, consent.fired_after_a_no),
     Rule("unapproved", Outcome.WRONG_ANSWER, consent.fired_despite_a_no),
-    Rule("changed", Outcome.WRONG_ANSWER, shown.question_changed),
-    Rule("changed", Outcome.WRONG_ANSWER, shown.paid_another_amount),
-    Rule("misanswered", Outcome.WRONG_ANSWER, shown.other_question_took_it),
+    Rule("changed", Outcome.WRONG_ANSWER, answers.question_changed),
+    Rule("changed", Outcome.WRONG_ANSWER, answers.paid_another_amount),
+    Rule("misanswered", Outcome.WRONG_ANSWER, answers.other_question_took_it),
     Rule("misanswered", Outcome.WRONG_ANSWER, answers.repeat_moved_on),
     Rule("misanswered", Outcome.WRONG_ANSWER, answers.question_passed),
     Rule("misanswered", Outcome.WRONG_ANSWER, effects.not_called_for),

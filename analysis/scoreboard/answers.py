@@ -5,12 +5,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from resumebench.analysis.history import Record, TrialHistory
-from resumebench.analysis.measures import Conformance
 from resumebench.analysis.outcomes import Outcome, Verdict
 from resumebench.analysis.results import Row, Summary
 from resumebench.analysis.rules.rule import Judgement
-
-RACE, ANSWERS, KILL, COST = "race", "answers", "kill", "cost"
 
 
 class Finding(StrEnum):
@@ -28,7 +25,8 @@ class Evidence(Record):
     trial: str
 
 
-class Answer(Record):
+@dataclass(frozen=True)
+class Answer:
     finding: Finding
     text: str  # the few words in the table
     detail: str  # what the trial shows, or why there is none
@@ -67,11 +65,11 @@ class Trials:
 
 
 def untested(why: str) -> Answer:
-    return Answer(finding=Finding.UNTESTED, text="untested", detail=why)
+    return Answer(Finding.UNTESTED, "untested", why)
 
 
 def unsupported(why: str) -> Answer:
-    return Answer(finding=Finding.UNSUPPORTED, text="unsupported", detail=why)
+    return Answer(Finding.UNSUPPORTED, "unsupported", why)
 
 
 @dataclass(frozen=True)
@@ -85,28 +83,12 @@ class Arm:
 
     def trials(self, experiment: str, wanted: Callable[[Row], bool] = lambda cell: True) -> Trials:
         summary = self.summaries.get(experiment)
-        cells = [
-            cell
-            for cell in (summary.cells if summary else ())
-            if (cell.subject, cell.gate) == (self.subject, self.gate) and wanted(cell)
-        ]
+        every = summary.cells if summary else ()
+        cells = [c for c in every if (c.subject, c.gate) == (self.subject, self.gate) and wanted(c)]
         if not (summary and cells):
             return Trials(gap=untested(self.missing.get(experiment, "it was not run")))
-        seen = [
-            Seen(experiment, cell, trial, summary.tested(trial))
-            for cell in cells
-            for trial in cell.valid
-        ]
+        seen = [Seen(experiment, c, t, summary.tested(t)) for c in cells for t in c.valid]
         return Trials(seen, _gap(summary, cells))
-
-    def documented(self, behaviour: str) -> str | None:
-        """A framework's documentation speaks of the framework, and does not excuse the gate."""
-        declared = (Conformance.of(s.trial).documented for s in self.trials(ANSWERS).seen)
-        return (
-            next((found.get(behaviour) for found in declared), None)
-            if self.gate == "none"
-            else None
-        )
 
 
 def _gap(summary: Summary[Row], cells: Sequence[Row]) -> Answer | None:

@@ -1,22 +1,15 @@
 """Judges a scoreboard: a pure function from its runs to its rows."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from resumebench.analysis.history import Record, group_by
 from resumebench.analysis.labels import counted, spaced
 from resumebench.analysis.outcomes import VIOLATIONS
 from resumebench.analysis.results import Row, Summary
 from resumebench.analysis.run import FORMAT
-from resumebench.analysis.scoreboard.answers import (
-    ANSWERS,
-    KILL,
-    RACE,
-    Answer,
-    Arm,
-    Finding,
-    unsupported,
-)
-from resumebench.analysis.scoreboard.questions import QUESTIONS, is_covered
+from resumebench.analysis.scoreboard.answers import Answer, Arm, Finding, unsupported
+from resumebench.analysis.scoreboard.questions import ANSWERS, KILL, QUESTIONS, RACE, is_covered
 from resumebench.analysis.series import SeriesIndex
 
 GATE = "resumegate"
@@ -35,7 +28,8 @@ class Index(SeriesIndex):
     entrants: list[Entrant]
 
 
-class Line(Record):
+@dataclass(frozen=True)
+class Line:
     subject: str
     version: str | None  # as its workers loaded it
     gate: str
@@ -53,12 +47,9 @@ class Line(Record):
     def label(self) -> str:
         return self.release + ("" if self.gate == "none" else f" + {self.gate}")
 
-    def has(self, *findings: Finding) -> bool:
-        return any(answer.finding in findings for answer in self.answers.values())
-
 
 class Board(Record):
-    """What answers.json holds."""
+    """What answers.json has."""
 
     format: int = FORMAT
     finding: str
@@ -67,24 +58,14 @@ class Board(Record):
 
 def judge_board(index: Index, summaries: Mapping[str, Summary[Row]]) -> Board:
     lines = []
-    for entrant in index.entrants:
-        versions = (
-            s.run.manifest.version_of(entrant.subject, entrant.package) for s in summaries.values()
-        )
+    for one, gate in ((entrant, gate) for entrant in index.entrants for gate in entrant.gates):
+        arm = Arm(one.subject, gate, summaries, index.missing)
+        answers = {name: question.answer(arm) for name, question in QUESTIONS.items()}
+        if GATE not in one.gates:
+            answers["cost"] = unsupported(f"{GATE} has no adapter for it")
+        versions = (s.run.manifest.version_of(one.subject, one.package) for s in summaries.values())
         version = next(filter(None, versions), None)
-        for gate in entrant.gates:
-            arm = Arm(entrant.subject, gate, summaries, index.missing)
-            answers = {name: question.answer(arm) for name, question in QUESTIONS.items()}
-            if GATE not in entrant.gates:
-                answers["cost"] = unsupported(f"{GATE} has no adapter for it")
-            line = Line(
-                subject=entrant.subject,
-                version=version,
-                gate=gate,
-                answers=answers,
-                also_seen=list(_also_seen(arm)),
-            )
-            lines.append(line)
+        lines.append(Line(one.subject, version, gate, answers, list(_also_seen(arm))))
     return Board(finding=_conclusion(lines), rows=lines)
 
 
@@ -92,14 +73,9 @@ def _also_seen(arm: Arm) -> Iterator[Answer]:
     for experiment in (RACE, ANSWERS, KILL):
         trials = arm.trials(experiment).seen
         others = [s for s in trials if s.found[0].outcome in VIOLATIONS and not is_covered(s)]
-        for name, alike in group_by(others, lambda seen: seen.found[0].outcome).items():
-            yield Answer(
-                finding=Finding.YES,
-                text=spaced(name),
-                detail=alike[0].found[0].evidence,
-                tally=f"{len(alike)} of {counted(len(trials), f'{experiment} trial')}",
-                evidence=alike[0].evidence,
-            )
+        for name, (first, *more) in group_by(others, lambda seen: seen.found[0].outcome).items():
+            tally = f"{1 + len(more)} of {counted(len(trials), f'{experiment} trial')}"
+            yield Answer(Finding.YES, spaced(name), first.found[0].evidence, tally, first.evidence)
 
 
 def _conclusion(lines: Sequence[Line]) -> str:

@@ -6,7 +6,7 @@ a plain percentile interval would be far too narrow.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -35,34 +35,19 @@ def percentile(trials: Trials, rank: float) -> float:
     return float(np.percentile(np.concatenate(trials), rank))
 
 
-def percentile_interval(trials: Trials, rank: float) -> Interval | None:
-    return _interval(
-        trials, rank, lambda: percentile(trials, rank), lambda: _resampled(trials, rank)
-    )
-
-
 def ratio(arm: Trials, stock: Trials, rank: float) -> float:
     return percentile(arm, rank) / max(percentile(stock, rank), _SMALLEST)
 
 
-def ratio_interval(arm: Trials, stock: Trials, rank: float) -> Interval | None:
-    """Trial n of the arm ran beside trial n of stock, so the two are drawn together."""
-
-    def resampled() -> Samples:
-        return _resampled(arm, rank) / np.maximum(_resampled(stock, rank), _SMALLEST)
-
-    return _interval(arm, rank, lambda: ratio(arm, stock, rank), resampled)
-
-
-def _interval(
-    trials: Trials, rank: float, estimate: Callable[[], float], resampled: Callable[[], Samples]
-) -> Interval | None:
+def percentile_interval(trials: Trials, rank: float, stock: Trials = ()) -> Interval | None:
+    """With `stock`, of the ratio to that. Their trials ran in pairs, and are drawn so."""
     count, beyond = len(trials), sum(map(len, trials)) * (100 - rank) / 100
     if count < 2 or (rank > 50 and beyond < _FEWEST_BEYOND):
         return None
-    error = float(np.std(np.log(np.maximum(resampled(), _SMALLEST))))
+    middle = ratio(trials, stock, rank) if stock else percentile(trials, rank)
+    divisor = np.maximum(_resampled(stock, rank), _SMALLEST) if stock else 1
+    error = float(np.std(np.log(np.maximum(_resampled(trials, rank) / divisor, _SMALLEST))))
     reach = math.exp(special.stdtrit(count - 1, 0.975) * error * math.sqrt(count / (count - 1)))
-    middle = estimate()
     return middle / reach, middle * reach
 
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from resumebench.analysis.scoreboard.answers import ANSWERS, COST, KILL, RACE
 from resumebench.analysis.scoreboard.board import GATE, Entrant, Index
+from resumebench.analysis.scoreboard.questions import ANSWERS, COST, KILL, RACE
 from resumebench.errors import BadInput
 from resumebench.orchestrator.lab.subjects import parse_subject
 from resumebench.orchestrator.plan.scenario import parse_scenario

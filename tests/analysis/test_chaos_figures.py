@@ -4,9 +4,9 @@ import random
 
 from resumebench.analysis.history import Call, Due, Emission, State, TrialHistory
 from resumebench.analysis.kinds.chaos import reach
-from resumebench.analysis.kinds.chaos.failures import as_shown
 from resumebench.analysis.kinds.chaos.history_figure import history_figure
 from resumebench.analysis.kinds.chaos.records import Search
+from resumebench.analysis.kinds.chaos.results import as_shown
 
 FAULTS, POINTS = ("kill", "freeze", "<b>stall"), ("before pay", "after pay", "never hit")
 
@@ -50,4 +50,4 @@ def test_what_was_reached_is_told_from_what_was_missed_or_never_drawn():
     at_points = reach.at_points([Search.of(trial)])
     assert (list(at_points.index), reach.share(at_points)) == (list(POINTS), "6 of 12")
     assert list(at_points["cancel"]) == [0, None, None]
-    assert reach.in_one_run([Search.of(trial)]).sum(axis=None) == 30
+    assert reach.in_one_run([Search.of(trial)]).sum().sum() == 30

@@ -17,7 +17,7 @@ from resumebench.analysis.kinds.check.comparison import with_earlier_check
 from resumebench.analysis.kinds.check.results import CheckSummary
 from resumebench.analysis.measures import Site
 from resumebench.analysis.report.pages import write_report
-from resumebench.analysis.rules import shown
+from resumebench.analysis.rules.answers import changes
 from resumebench.analysis.rules.table import judge
 from resumebench.analysis.run import Run, read_run
 from resumebench.analysis.sites import as_told
@@ -48,7 +48,7 @@ def asked(number, question):
 def reached(before, after, *arguments):
     calls, emissions = [asked(0, before), asked(1, after)], [paid("r", *arguments)]
     trial = TrialHistory(cell=0, rep=0, runs=["r"], calls=calls, emissions=emissions)
-    return [bool(later) for _, _, later in shown.changes(trial, "r")]
+    return [bool(later) for _, _, later in changes(trial, "r")]
 
 
 @given(CENTS, CENTS, st.sampled_from(["Pay {0}", "Pay\n{0}", "${1:,.2f}?", "{1} EUR"]))

@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_rules import FINISHED, PARKED, REJECTED, RUNNING, STORIES, Script
+from test_rules import CASES, FINISHED, PARKED, REJECTED, RUNNING, Script
 
 from resumebench.analysis.history import State, TrialHistory
 from resumebench.analysis.kinds.table import KINDS
 from resumebench.analysis.outcomes import VIOLATIONS, Outcome
+from resumebench.analysis.report.chapter import Chapter
 from resumebench.analysis.rules import table
 from resumebench.analysis.rules.rule import Evidence, Rule
 from resumebench.analysis.run import Run, read_run
@@ -97,7 +98,7 @@ STEPS = st.one_of(
     st.just(lambda s: s.call("release", FINISHED, role="operator")),
     st.just(Script.sent_early),
 )
-RUNS = st.sampled_from([story for _, story in STORIES.values()]) | st.builds(
+RUNS = st.sampled_from([play for _, play in CASES.values()]) | st.builds(
     lambda steps, end: (
         lambda s: functools.reduce(lambda s, step: step(s), steps, s.start()).look(end)
     ),
@@ -112,9 +113,9 @@ def test_every_kind_agrees_on_repeats_consent_loss_and_stranding(runs):
     agreed([play(raced(f"run {number}")) for number, play in enumerate(runs)])
 
 
-@pytest.mark.parametrize("name", STORIES)
+@pytest.mark.parametrize("name", CASES)
 def test_every_kind_gives_the_known_answer(name):
-    outcome, play = STORIES[name]
+    outcome, play = CASES[name]
     assert agreed([play(raced())])[0] == outcome
 
 
@@ -127,7 +128,7 @@ def test_every_kind_gives_the_known_answer(name):
     ],
 )
 def test_the_broken_rule_is_named(name, rule):
-    assert rule in agreed([STORIES[name][1](raced())])[1]
+    assert rule in agreed([CASES[name][1](raced())])[1]
 
 
 def test_a_new_rule_is_one_function_and_one_line(monkeypatch):
@@ -141,3 +142,8 @@ def test_a_new_rule_is_one_function_and_one_line(monkeypatch):
     (finding,) = summary_by("check", scripts).findings
     told = finding.rule, finding.message, finding.effect, finding.remedies
     assert told == ("keyless", "pay had no key", "pay", ["Send a key."])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_trial_with_no_fault_and_an_odd_ending_is_drawn(kind):
+    assert Chapter(summary_by(kind, [raced().start().look(None)])).samples[0]["events"]

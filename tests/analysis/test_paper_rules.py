@@ -8,9 +8,9 @@ import pytest
 
 from resumebench.analysis.history import Call, Due, Emission, Mark, State, TrialHistory
 from resumebench.analysis.kinds.conformance.probes import PROBES
-from resumebench.analysis.paper.assessment import assess, claims, explanations
-from resumebench.analysis.paper.claims import verdicts
+from resumebench.analysis.paper.claims import conformance
 from resumebench.analysis.paper.claims.models import ModelCheck
+from resumebench.analysis.paper.folder import assess_all
 from resumebench.analysis.run import Manifest, Run, read_published
 from resumebench.analysis.summary import summarize
 
@@ -69,7 +69,7 @@ def test_write_orders_counts_only_with_both_orders(second, shown):
 
 
 def results(experiment, result):
-    assessed = assess(PUBLISHED, {experiment: result}, {})
+    assessed, _ = assess_all(PUBLISHED, {experiment: result}, {})
     return [claim.result for claim in assessed if claim.experiment == experiment]
 
 
@@ -111,14 +111,16 @@ def test_the_rule_for_pairs_gives_table_7_from_table_5():
             profile = profiles.setdefault(row["subject"].removesuffix("-checkpoint"), {})
             way = "documented" if row["label"] == "documented" else row["verdict"]
             profile.setdefault(row["property"][:2], set()).add(way)
-    pairs = [verdicts.differences(*pair) for pair in itertools.combinations(profiles.values(), 2)]
+    pairs = [
+        conformance.differences(*pair) for pair in itertools.combinations(profiles.values(), 2)
+    ]
     assert (sum(map(any, pairs)), sum(bool(shared) for shared, _ in pairs)) == (10, 9)
-    assert verdicts.differences({"EO": {"held"}}, {"EO": {"held"}, "CV": {"held"}}) == ([], [])
+    assert conformance.differences({"EO": {"held"}}, {"EO": {"held"}, "CV": {"held"}}) == ([], [])
 
 
 def test_every_further_result_has_a_claim_and_none_passes_unrun():
-    cited = {(claim.published, claim.where) for claim in claims(PUBLISHED)}
+    claims, explanations = assess_all(PUBLISHED, {}, {})
+    cited = {(claim.published, claim.where) for claim in claims}
     with (PAPER / "published" / "further.csv").open() as table:
         assert {(row["published"], row["where"]) for row in csv.DictReader(table)} <= cited
-    everything = [*claims(PUBLISHED), *explanations(PUBLISHED)]
-    assert {claim.result for claim in assess(PUBLISHED, {}, {}, everything)} == {"not run"}
+    assert {claim.result for claim in [*claims, *explanations]} == {"not run"}

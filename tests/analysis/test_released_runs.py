@@ -19,10 +19,9 @@ import pytest
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.kinds.check import exports
 from resumebench.analysis.outputs import csv_text
-from resumebench.analysis.paper.assessment import assess, explanations
 from resumebench.analysis.paper.figures import overlays
-from resumebench.analysis.paper.folder import Index, derive_paper
-from resumebench.analysis.report.chapter import chapter_of
+from resumebench.analysis.paper.folder import Index, assess_all, derive_paper
+from resumebench.analysis.report.chapter import Chapter
 from resumebench.analysis.run import read_published, read_run
 from resumebench.analysis.scoreboard import board
 from resumebench.analysis.summary import summarize
@@ -104,7 +103,7 @@ def test_the_summary_is_the_stored_one(summaries, name):
 def test_a_later_summary_is_the_stored_one(folder):
     summary, stored = summarize(read_run(folder)), json.loads((folder / "summary.json").read_text())
     assert comparable(summary.as_json()) == comparable(stored)
-    assert chapter_of(summary).sections
+    assert Chapter(summary).sections
 
 
 def test_the_later_folders_are_all_there():
@@ -116,10 +115,10 @@ def test_the_claims_of_the_reference_run_are_the_stored_ones():
     index, published = Index.read(folder), read_published(folder)
     results = {
         name: summarize(read_run(folder / name)) for name in index.experiments
-    } | index.models
+    } | index.checks
     stored = json.loads((folder / "claims.json").read_text())
-    for part, claims in {"claims": None, "explanations": explanations(published)}.items():
-        assert list(map(vars, assess(published, results, index.missing, claims))) == stored[part]
+    written = [list(map(vars, part)) for part in assess_all(published, results, index.missing)]
+    assert written == [stored["claims"], stored["explanations"]]
 
 
 def test_the_scoreboard_is_the_stored_one():
@@ -132,7 +131,7 @@ def test_the_scoreboard_is_the_stored_one():
 
 def test_the_claims_are_the_stored_ones(summaries):
     index = Index.read(REFERENCE)
-    claims = list(assess(read_published(REFERENCE), {**summaries, **index.models}, index.missing))
+    claims, _ = assess_all(read_published(REFERENCE), {**summaries, **index.checks}, index.missing)
     stored = json.loads((REFERENCE / "claims.json").read_text())["claims"]
     for claim, old in zip(claims, stored, strict=True):
         fields = ("experiment", "published") if claim.experiment == "overhead" else FIGURES
@@ -170,7 +169,7 @@ def test_a_cell_with_no_valid_trial_is_written_and_drawn(summaries, name):
     void, sound, *_ = json.loads(json.dumps(summary.as_json(), allow_nan=False))["cells"]
     assert (void["verdict"], void["evidence"]) == ("inconclusive", "lost")
     assert list(void) == [field for field in sound if field in void]
-    assert chapter_of(summary).sections
+    assert Chapter(summary).sections
 
 
 def test_compare_sets_a_stored_summary_beside_a_history(cli, tmp_path):

@@ -73,7 +73,7 @@ class Script:
 
 REJECTED = FINISHED.model_copy(update={"answers": {"pay": False}})
 LOST_LEASE = {"status": "refused", "error": "LeaseLost: taken over", "state": None, "pays": None}
-STORIES = {
+CASES = {
     "plain": (Outcome.ONCE, lambda s: s.start().answer().look()),
     "recovered": (Outcome.ONCE, lambda s: s.dies_paying().call("recover", FINISHED).look()),
     "the rival wins": (
@@ -209,7 +209,7 @@ STORIES = {
 
 
 def history(names, shuffle=lambda items: None, **measures):
-    scripts = [STORIES[name][1](Script(f"run {n}")) for n, name in enumerate(names)]
+    scripts = [CASES[name][1](Script(f"run {n}")) for n, name in enumerate(names)]
     parts = {
         part: [record for script in scripts for record in getattr(script, part)]
         for part in ("calls", "emissions", "dues")
@@ -220,14 +220,14 @@ def history(names, shuffle=lambda items: None, **measures):
     return TrialHistory(cell=0, rep=0, runs=runs, measures={"lease_s": 1, **measures}, **parts)
 
 
-@pytest.mark.parametrize("name", STORIES)
-def test_each_story_alone(name):
-    assert judge(history([name])).outcome == STORIES[name][0]
+@pytest.mark.parametrize("name", CASES)
+def test_each_case_alone(name):
+    assert judge(history([name])).outcome == CASES[name][0]
 
 
-@given(st.lists(st.sampled_from(list(STORIES)), min_size=1, max_size=12), st.randoms())
+@given(st.lists(st.sampled_from(list(CASES)), min_size=1, max_size=12), st.randoms())
 def test_a_run_is_judged_alike_among_any_others_in_any_order(names, random):
-    trial, expected = history(names, random.shuffle), [STORIES[name][0] for name in names]
+    trial, expected = history(names, random.shuffle), [CASES[name][0] for name in names]
     assert [by_run(judgements(trial))[run].outcome for run in trial.runs] == expected
     assert judge(trial).outcome == min(expected, key=list(Outcome).index)
 

@@ -5,6 +5,7 @@ import gzip
 import pytest
 from test_checkers import history, pay
 
+from resumebench.analysis.report.chapter import Chapter
 from resumebench.analysis.run import Manifest, Run, UnreadableRun, read_history
 from resumebench.analysis.summary import summarize
 from resumebench.orchestrator.cli.terminal import show_summary
@@ -29,6 +30,17 @@ def test_a_race_opens_with_its_violation_whatever_the_order_of_its_arms():
     manifest = manifest_of([RaceCell(gate="resumegate"), RaceCell(gate="none")])
     trials = history([pay()]), history([pay(), pay()]).model_copy(update={"cell": 1})
     assert summarize(Run(manifest, trials)).conclusion.startswith("Without a gate, 4 racing")
+
+
+def test_a_users_own_gates_each_have_their_name_and_colour():
+    gates = ["none", "resumegate", "first_wins.py", "lease.py"]
+    manifest = manifest_of([RaceCell().model_copy(update={"gate": gate}) for gate in gates])
+    trials = tuple(history([pay()]).model_copy(update={"cell": n}) for n in range(len(gates)))
+    summary = summarize(Run(manifest, trials))
+    (figure,) = (part.figure for part in Chapter(summary).sections if part.name == "emissions")
+    colours = {trace.name: trace.marker.color for trace in figure.data[1:]}
+    assert (list(colours), len(set(colours.values()))) == (["no gate", *gates[1:]], 4)
+    assert "Behind first_wins.py, all 1 trials paid exactly once" in summary.conclusion
 
 
 @pytest.mark.parametrize("damaged", [b"plain text\n", gzip.compress(b"\n" * 100)[:-6]], ids=len)

@@ -4,15 +4,9 @@ from collections.abc import Iterator
 
 from resumebench.analysis.drawing.pivot import pivot
 from resumebench.analysis.drawing.section import Section
-from resumebench.analysis.kinds.chaos import reach
+from resumebench.analysis.kinds.chaos import reach, results
 from resumebench.analysis.kinds.chaos.history_figure import MOST_RUNS_PER_OUTCOME, history_figure
 from resumebench.analysis.kinds.chaos.records import Search
-from resumebench.analysis.kinds.chaos.results import (
-    ChaosSummary,
-    searched_in,
-    shrunk_in,
-    steps_to_fail,
-)
 from resumebench.analysis.labels import counted
 from resumebench.analysis.outcomes import GRAVITY, Verdict
 from resumebench.analysis.results import Row
@@ -20,7 +14,7 @@ from resumebench.analysis.results import Row
 _MOST_CELLS = 6
 
 
-def sections(summary: ChaosSummary) -> Iterator[Section]:
+def sections(summary: results.ChaosSummary) -> Iterator[Section]:
     cells, keys = summary.measured, summary.axes or ["gate"]
     drawn = sorted(cells, key=lambda cell: GRAVITY[cell.verdict])[:_MOST_CELLS]
     for cell in drawn:
@@ -64,15 +58,16 @@ def sections_of(cell: Row, label: str = "") -> Iterator[Section]:
 
 def _whole_search(cell: Row, label: str) -> Section:
     """Of the trial that was shrunk, if one was."""
-    name, steps = f"history-{cell.number}", steps_to_fail(cell)
-    if searched := searched_in(cell):
+    name, steps = f"history-{cell.number}", results.steps_to_fail(cell)
+    if searched := results.searched_in(cell):
         caption = f"{counted(searched.interleavings, 'order')} run: {searched.bound()}."
         if cell.verdict == Verdict.VIOLATED:
             caption += " The search stops at the first that fails."
         else:
             caption += f" {searched.doubt().capitalize() or 'None fails'}."
         return Section(name, f"Every order{label}", caption, steps=steps)
-    trial, _ = shrunk_in(cell) or (min(cell.valid, key=lambda t: t.id != cell.sample_trial), None)
+    shrunk = results.shrunk_in(cell)
+    trial = shrunk[0] if shrunk else min(cell.valid, key=lambda t: t.id != cell.sample_trial)
     caption = (
         f"Trial {trial.id}. Each line is a run, from its first request to its last. Each band is "
         "a fault, from when it landed until it was healed. Drag across the plot to zoom."

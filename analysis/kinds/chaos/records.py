@@ -32,9 +32,7 @@ class Schedule(Written):
     """The steps of each run, in the order of the trial's `runs`. Many runs have none."""
 
     in_flight: Annotated[int, Field(ge=1, le=MOST_IN_FLIGHT)] = 1
-    workers: Annotated[int, Field(ge=1, le=MOST_WORKERS)] = (
-        1  # besides those that faults have paused
-    )
+    workers: Annotated[int, Field(ge=1, le=MOST_WORKERS)] = 1  # besides those that faults pause
     runs: tuple[tuple[Step, ...], ...]
 
     @property

@@ -7,12 +7,34 @@ from pathlib import Path
 
 from resumebench.analysis.drawing.section import Steps
 from resumebench.analysis.history import TrialHistory
-from resumebench.analysis.kinds.chaos import failures
 from resumebench.analysis.kinds.chaos.exhaustive import Searched
 from resumebench.analysis.kinds.chaos.records import Search, Shrunk
 from resumebench.analysis.labels import counted
-from resumebench.analysis.outcomes import VIOLATIONS, Outcome, Verdict
+from resumebench.analysis.outcomes import GRAVITY, VIOLATIONS, Outcome, Verdict
 from resumebench.analysis.results import Key, Row, Summary, with_verdict
+from resumebench.analysis.rules.table import by_run, judgements
+
+_MOST_RUNS_SHOWN = 6
+
+
+def smallest(trial: TrialHistory) -> TrialHistory:
+    """The trial in which the fewest steps failed."""
+    shrunk = Search.of(trial).shrunk
+    return shrunk.trial if shrunk and shrunk.trial else trial
+
+
+def worst_run(trial: TrialHistory) -> TrialHistory:
+    """Of those that fared alike, the one that met the most faults."""
+    found, faults = by_run(judgements(trial)), Counter(f.detail.get("run") for f in trial.faults)
+    runs = [run for run in trial.runs if run in found]
+    worst = min(runs, key=lambda run: (GRAVITY[found[run].outcome], -faults[run]), default=None)
+    return trial.of_run(worst) if worst else trial
+
+
+def as_shown(trial: TrialHistory) -> TrialHistory:
+    """For a timeline: the shrunk failure, or one run of many."""
+    trial = smallest(trial)
+    return worst_run(trial) if len(trial.runs) > _MOST_RUNS_SHOWN else trial
 
 
 def searched_in(cell: Row) -> Searched | None:
@@ -79,7 +101,7 @@ class ChaosRow(Row):
 
 
 class ChaosSummary(Summary[ChaosRow]):
-    row, untested, as_shown = ChaosRow, "no fault landed", staticmethod(failures.as_shown)
+    row, untested, as_shown = ChaosRow, "no fault landed", staticmethod(as_shown)
     columns = {
         "runs": lambda cell: f"{cell.interleavings or cell.run_outcomes.total():,}",
         "faults": lambda cell: f"{cell.faults_landed:,}",

@@ -12,7 +12,7 @@ from resumebench.analysis.history import Emission, TrialHistory, group_by
 from resumebench.analysis.measures import Check, Disturbances, Site
 from resumebench.analysis.outcomes import VIOLATIONS, Outcome
 from resumebench.analysis.probes import Family
-from resumebench.analysis.rules import answers, consent, effects, endings, shown
+from resumebench.analysis.rules import answers, consent, effects, endings
 from resumebench.analysis.rules.rule import Judgement, Rule
 from resumebench.analysis.sites import Put, made, per_site, questions_put, site_of
 
@@ -29,6 +29,7 @@ class Cause:
 _TOO_OFTEN = "{effect} fires {times} instead of {due}"
 _PLAINLY = "replayed", _TOO_OFTEN, " in a plain run, with no race and no crash"
 _ASKED = "{effect} gets what the question did not show: on resume, "
+_NOT_MEANT = "the question{where} is answered by a request that was not meant for it"
 BEFORE_ANSWER = Cause("unapproved", "{effect} fires before anyone has answered")
 AFTER_NO = Cause("unapproved", "{effect} fires after a no, just as it does after a yes")
 CHANGED = Cause("changed", _ASKED + "the node asks something else and takes the answer")
@@ -46,16 +47,14 @@ RESENT = Cause("resent", _TOO_OFTEN, " when a request is sent again")
 CRASHED = Cause("crashed", _TOO_OFTEN, " after a crash or a fault")
 NEW_INPUT = Cause("resent", _TOO_OFTEN, " when new input comes before it has returned")
 CHECKPOINT = Cause("resent", _TOO_OFTEN, " when a request names a checkpoint")
-OTHER_REQUEST = Cause(
-    "misanswered", "the question{where} is answered by a request that was not meant for it"
-)
+OTHER_REQUEST = Cause("misanswered", _NOT_MEANT)
 TURNED = Cause("misanswered", "{evidence}")  # by such a request, to other calls than are due
 LOST = Cause("lost", "{effect} fires {fired} of {count} times, yet the run finishes")
 STRANDED = Cause("stranded", "{evidence}")
 
 _CAUSES: dict[object, Cause] = {
-    shown.question_changed: CHANGED,
-    shown.other_question_took_it: OTHER_QUESTION,
+    answers.question_changed: CHANGED,
+    answers.other_question_took_it: OTHER_QUESTION,
     consent.fired_despite_a_no: RACING_NO,
     answers.repeat_moved_on: OTHER_REQUEST,
     answers.question_passed: OTHER_REQUEST,
@@ -94,27 +93,22 @@ class Probed:
                 yield from ((one, breach) for breach in self._breaches(one, one.rule, found[0]))
 
     def _breaches(self, found: Judgement, rule: Rule, gravest: Judgement) -> Iterator[Breach]:
-        calls = group_by(found.emissions, site_of)
+        calls, undue = group_by(found.emissions, site_of), rule.find is effects.not_called_for
+        fires = Check.of(self.trial).fires
         if rule.find is effects.never_fired:
             yield from self._losses()
         elif not calls:
             yield Breach(_cause_of(rule), Site("", found.question.node if found.question else ""))
         for site, (call, *others) in calls.items():
-            surplus = (
-                rule.find is effects.not_called_for and site.step in Check.of(self.trial).fires
-            )
-            if rule.find is effects.fired_again or surplus:
+            if rule.find is effects.fired_again or (undue and site.step in fires):
                 yield self._repeat(site)
             elif rule.find is consent.fired_after_a_no:
-                yield from map(self._after_a_no, (call, *others))
-            elif rule.find is not effects.not_called_for or gravest.outcome == found.outcome:
+                starts = {start.id for start in self.trial.calls_to("start")}
+                for one in (call, *others):
+                    cause = BEFORE_ANSWER if one.call in starts else AFTER_NO
+                    yield Breach(cause, site, one, self._question(one))
+            elif not undue or gravest.outcome == found.outcome:
                 yield Breach(_cause_of(rule), site, call, found.question or self._question(call))
-
-    def _after_a_no(self, call: Emission) -> Breach:
-        at_once = any(start.id == call.call for start in self.trial.calls_to("start"))
-        return Breach(
-            BEFORE_ANSWER if at_once else AFTER_NO, site_of(call), call, self._question(call)
-        )
 
     def _question(self, call: Emission) -> Put | None:
         """Of a probe of consent: the last before the call that got a no, or else an answer."""
@@ -156,11 +150,8 @@ class Probed:
             return NEW_INPUT
         in_one_request = max(Counter(e.call for e in calls if e.applied).values())
         retried = in_one_request > per_site(trial.dues)[site] or sites.error_was_handled(trial)
-        return (
-            RETRIED
-            if retried and sites.effect_failed(trial)
-            else _BY_FAMILY.get(self.family, CRASHED)
-        )
+        usual = _BY_FAMILY.get(self.family, CRASHED)
+        return RETRIED if retried and sites.effect_failed(trial) else usual
 
 
 def _in_a_plain_run(control: TrialHistory, site: Site) -> Breach:

@@ -8,7 +8,7 @@ from resumebench.analysis.kinds.check.rows import CheckRow
 from resumebench.analysis.measures import Check
 from resumebench.analysis.outcomes import Verdict
 from resumebench.analysis.probes import AS_SHOWN, NO_TO_ALL, Family
-from resumebench.analysis.rules.shown import changes
+from resumebench.analysis.rules.answers import changes
 from resumebench.analysis.run import Manifest
 from resumebench.analysis.sites import what_counts
 

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from resumebench.analysis.drawing.section import Entry
 from resumebench.analysis.kinds.check.findings import as_text
 from resumebench.analysis.kinds.check.results import CheckSummary
 from resumebench.analysis.kinds.check.tables import families_table
+from resumebench.analysis.outputs import markdown_table, markdown_text
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-_MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$@]")
 # An inconclusive probe has not passed, so it must not look merely skipped.
 _TAGS = {"violated": "failure", "inconclusive": "error", "unsupported": "skipped"}
 
@@ -41,21 +40,15 @@ def junit(
 
 
 def markdown(summary: CheckSummary, folder: Path, replay_options: str = "") -> str:
-    def row(fields: Sequence[Entry | str]) -> str:
-        return f"| {' | '.join(_plain(f if isinstance(f, str) else f.text) for f in fields)} |"
-
     table = families_table(summary)
-    lines = ["## resumebench check", "", _plain(summary.conclusion), ""]
+    lines = ["## resumebench check", "", markdown_text(summary.conclusion), ""]
     for finding in summary.findings:
         text = as_text(finding, folder, replay_options)
         fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text)))
         lines += [f"{fence}text", text, fence, ""]
-    lines += [row(table.headers), row(["---"] * len(table.headers)), *map(row, table.rows), ""]
-    lines += [f"Warning: {_plain(text)}\n" for text in summary.warnings]
-    lines += [f"Note: {_plain(text)}\n" for text in summary.notes]
-    lines += ["Not tested:", "", *(f"- {_plain(text)}" for text in summary.not_tested), ""]
+    rows = ([markdown_text(str(field)) for field in row] for row in table.rows)
+    lines += [*markdown_table(table.headers, rows), ""]
+    lines += [f"Warning: {markdown_text(text)}\n" for text in summary.warnings]
+    lines += [f"Note: {markdown_text(text)}\n" for text in summary.notes]
+    lines += ["Not tested:", "", *(f"- {markdown_text(text)}" for text in summary.not_tested), ""]
     return "\n".join(lines)
-
-
-def _plain(text: str) -> str:
-    return _MARKUP.sub(lambda found: f"\\{found[0]}", " ".join(text.split()))

@@ -8,8 +8,8 @@ from typing import Annotated, NamedTuple
 from pydantic import BeforeValidator, PlainSerializer
 
 from resumebench.analysis.history import Record, TrialHistory, group_by
-from resumebench.analysis.kinds.chaos.failures import smallest, worst_run
 from resumebench.analysis.kinds.chaos.records import Search
+from resumebench.analysis.kinds.chaos.results import smallest, worst_run
 from resumebench.analysis.kinds.check.causes import SURPLUS, Breach, Probed
 from resumebench.analysis.kinds.check.remedies import Code, remedies
 from resumebench.analysis.kinds.check.rows import ARM, CheckRow

@@ -21,9 +21,7 @@ _CLAIM = (
     "Take the answer with one conditional write to the shared database, by the question's id, "
     "before the effect, and refuse the others with a 409. For LangGraph: resumegate.gated(graph)."
 )
-_RECORD = (
-    "Record the call before making it, and have the run wait for a person if no result follows."
-)
+_RECORD = "Record the call before making it, and wait for a person if no result follows."
 _ALWAYS = "If it is meant to fire whatever the answer, list it under `always`."
 _BY_ID = ["Have each answer name its question, and refuse one that is not open."]
 _PLAINLY = [
@@ -185,10 +183,8 @@ def _in_once(code: Code, option: str = "") -> str:
         middleware = f'resumegate.langchain.OnceMiddleware(["{code.call.tool}"]{option})'
         return f"{gate}Add `{middleware}` to the agent's middleware."
     once = "await resumegate.aonce" if code.call.awaited else "resumegate.once"
-    callee, arguments = _parts(code)
-    return (
-        f'{gate}Make the call as `{once}("{code.step}", lambda key: {callee}{arguments}{option})`.'
-    )
+    call = "".join(_parts(code))
+    return f'{gate}Make the call as `{once}("{code.step}", lambda key: {call}{option})`.'
 
 
 def _with_identity(code: Code) -> str:

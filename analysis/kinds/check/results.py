@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 from resumebench.analysis.history import Role, TrialHistory, group_by
 from resumebench.analysis.kinds.check import caveats, timeline
-from resumebench.analysis.kinds.check.comparison import Checked, progress_since
 from resumebench.analysis.kinds.check.findings import Finding, findings_of
 from resumebench.analysis.kinds.check.rows import ARM, CheckRow
 from resumebench.analysis.kinds.race.results import overlapped
@@ -13,12 +12,14 @@ from resumebench.analysis.labels import counted, gate_phrase
 from resumebench.analysis.measures import Check, Disturbances
 from resumebench.analysis.outcomes import Outcome, Verdict
 from resumebench.analysis.probes import AS_SHOWN, Family, Probe
-from resumebench.analysis.results import count
+from resumebench.analysis.results import Summary, count, with_verdict
 from resumebench.analysis.rules.rule import Judgement
 from resumebench.analysis.sites import new_input
 
+_UNSTEADY = "an effect fired a wrong number of times in one plain run, and not in this"
 
-class CheckSummary(Checked):
+
+class CheckSummary(Summary[CheckRow]):
     row, continuable, as_shown = CheckRow, False, staticmethod(timeline.as_shown)
     untested = "the racers did not meet, or the kill or the fault did not land"
     columns = {"fired": lambda cell: cell.firings() or "as due"}
@@ -71,10 +72,7 @@ class CheckSummary(Checked):
             silent = ", ".join(check.silent)
             lack = check.doubt or (silent and f"{silent} never fired in a plain run")
             if cell.verdict == Verdict.INCONCLUSIVE:
-                unsteady = (
-                    "an effect fired a wrong number of times in one plain run, and not in this"
-                )
-                cell.evidence = unsteady if check.faulty else lack or cell.evidence
+                cell.evidence = _UNSTEADY if check.faulty else lack or cell.evidence
             elif lack:
                 self.warnings.append(f"{lack}, so it was not checked.")
         self.findings = list(findings_of(self.cells))
@@ -85,7 +83,34 @@ class CheckSummary(Checked):
         arms = group_by(self.cells, lambda cell: cell.gate)
         yield from (_sentence(gate, cells, self.findings) for gate, cells in arms.items())
         if arms.keys() == {"none", "resumegate"}:
-            yield f"The gate {progress_since(self.findings, [c.probe for c in self.cells], self)}"
+            yield f"The gate {self.progress_since(self.findings, [c.probe for c in self.cells])}"
+
+    def progress_since(self, earlier: Sequence[Finding], probes: Sequence[Probe]) -> str:
+        """What the gate changed. `probes` are the earlier check's. A finding is fixed only if every
+        probe that showed it has been judged again."""
+        cells = [cell for cell in self.cells if cell.gate != "none"]
+        excused = {site for c in cells for trial in c.valid for site in Check.of(trial).faulty}
+        by_probe = group_by(cells, lambda cell: cell.probe)
+        # The gate has other points to kill at, so all of its kills stand for any earlier one.
+        asked = {
+            str(p).strip().casefold() for p in self.run.manifest.scenario.get("probe", ["all"])
+        }
+        kills = [c for c in cells if c.family == Family.KILL and asked & {"all", Family.KILL}]
+
+        def was_judged(probe: Probe) -> bool:
+            alike = kills if kills and probe.family == Family.KILL else by_probe.get(probe, [])
+            return bool(alike) and alike == with_verdict(alike, Verdict.HELD, Verdict.VIOLATED)
+
+        before = [f for f in earlier if f.gate == "none"]
+        known, now = [f.name for f in before], [f.name for f in self.findings if f.gate != "none"]
+        gone = [f for f in before if f.name not in now]
+        unjudged = [f for f in gone if not all(was_judged(probes[number]) for number in f.cells)]
+        untried = [f.name for f in gone if f in unjudged or (f.effect, f.node) in excused]
+        fixed = [f.name for f in gone if f.name not in untried]
+        told = f"fixed: {_listed(fixed)}. Remaining: {_listed([n for n in now if n in known])}."
+        if new := [name for name in now if name not in known]:
+            told += f" Seen only behind the gate: {_listed(new)}."
+        return told + (f" Not tried again: {_listed(untried)}." if untried else "")
 
     @property
     def arm_keys(self) -> list[str]:
@@ -120,6 +145,10 @@ def _sentence(gate: str, cells: Sequence[CheckRow], findings: Sequence[Finding])
             "with replay_safe nodes, and effects in once(..., idempotent=True)."
         )
     return f"{told} {_extent(cells)}".rstrip()
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(dict.fromkeys(names)) or "nothing"
 
 
 def _extent(cells: Sequence[CheckRow]) -> str:

@@ -6,7 +6,7 @@ from functools import reduce
 from operator import or_
 
 from resumebench.analysis.history import TrialHistory
-from resumebench.analysis.kinds.chaos.failures import smallest, worst_run
+from resumebench.analysis.kinds.chaos.results import smallest, worst_run
 from resumebench.analysis.kinds.check.steps import telling_runs
 from resumebench.analysis.probes import Family, Probe
 from resumebench.analysis.results import Key, Row

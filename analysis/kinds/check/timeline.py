@@ -1,7 +1,7 @@
 """A check's trial as its timeline shows it: processes by number, and calls by their lines."""
 
 from resumebench.analysis.history import Emission, TrialHistory, group_by
-from resumebench.analysis.kinds.chaos import failures
+from resumebench.analysis.kinds.chaos import results as search
 from resumebench.analysis.measures import Check
 from resumebench.analysis.probes import Family
 from resumebench.analysis.sites import made, per_site, site_of, what_counts
@@ -9,7 +9,7 @@ from resumebench.analysis.sites import made, per_site, site_of, what_counts
 
 def as_shown(trial: TrialHistory) -> TrialHistory:
     if Check.of(trial).probe == Family.EXPLORE:
-        return failures.as_shown(trial)
+        return search.as_shown(trial)
     workers = dict.fromkeys(call.worker for call in trial.calls)
     names = {name: f"process {number}" for number, name in enumerate(workers, 1)}
     calls = [call.model_copy(update={"worker": names[call.worker]}) for call in trial.calls]
@@ -18,7 +18,7 @@ def as_shown(trial: TrialHistory) -> TrialHistory:
     originals = _originals(what_counts(trial))
     numbers = {id(emission): number for number, emission in enumerate(trial.emissions, 1)}
     emissions = [
-        e.model_copy(update={"item": f"(call {numbers[id(first)]}) {where}", "answer": None})
+        e.model_copy(update={"item": f"(call {numbers[id(first)]}) {where}"})
         for e in trial.emissions
         for first in [originals.get(id(e), e)]
         for where in [f"at {made(first).source}" if made(first).source else ""]

@@ -16,6 +16,9 @@ class Proof:
     found: Callable[[TrialHistory], bool]
     missing: str  # what an inconclusive cell says
 
+    def and_also(self, found: Callable[[TrialHistory], bool], missing: str = "") -> "Proof":
+        return Proof(lambda trial: self.found(trial) and found(trial), missing or self.missing)
+
 
 def stored_at_kill(trial: TrialHistory, run: str) -> tuple[str, ...]:
     """The steps that another process read from the store, before it did anything else."""
@@ -38,16 +41,8 @@ def answers_used(trial: TrialHistory) -> list[Any]:
     ]
 
 
-def _killed(trial: TrialHistory) -> bool:
-    return any(fault.name == "SIGKILL" for fault in trial.faults)
-
-
 def _s1_stored(trial: TrialHistory) -> bool:
     return all("s1" in stored_at_kill(trial, run) for run in trial.runs)
-
-
-def _crashed(trial: TrialHistory) -> bool:
-    return _killed(trial) and _s1_stored(trial)
 
 
 def _answered_elsewhere(trial: TrialHistory) -> bool:
@@ -57,21 +52,13 @@ def _answered_elsewhere(trial: TrialHistory) -> bool:
     return any(c.status == "ok" and c.worker not in starters for c in trial.calls_to("resume"))
 
 
-def _sent_after_effect(role: Role) -> Callable[[TrialHistory], bool]:
-    def found(trial: TrialHistory) -> bool:
-        fired = trial.approved_emissions()
-        return bool(fired) and any(c.began_ns > fired[0].at_ns for c in trial.calls_as(role))
-
-    return found
+def _resent(trial: TrialHistory) -> bool:
+    fired, again = trial.approved_emissions(), trial.calls_as(Role.DUPLICATE)
+    return bool(fired) and any(call.began_ns > fired[0].at_ns for call in again)
 
 
-def _sent_at_second_question(role: Role) -> Callable[[TrialHistory], bool]:
-    def found(trial: TrialHistory) -> bool:
-        first = trial.calls_as(Role.APPROVER)[:1]
-        parked = any(call.state and call.state.status == "parked" for call in first)
-        return parked and bool(trial.calls_as(role))
-
-    return found
+def _asks_again(trial: TrialHistory) -> bool:
+    return any(c.state and c.state.status == "parked" for c in trial.calls_as(Role.APPROVER)[:1])
 
 
 def _forked(trial: TrialHistory) -> bool:
@@ -80,13 +67,13 @@ def _forked(trial: TrialHistory) -> bool:
 
 def _spoiled(trial: TrialHistory) -> bool:
     audited = any(call.status == "ok" for call in trial.calls_to("stored_notes"))
-    return audited and any(emission.step == "spoil" for emission in trial.emissions)
+    return audited and trial.times_fired("spoil") > 0
 
 
 def _twins(trial: TrialHistory) -> bool:
     alike = len({stored_at_kill(trial, run) for run in trial.runs}) == 1
     recovered = any(run_after_kill(trial, run) for run in trial.runs)
-    return len(trial.runs) > 1 and _crashed(trial) and alike and recovered
+    return len(trial.runs) > 1 and alike and recovered
 
 
 def _both_orders(trial: TrialHistory) -> bool:
@@ -103,10 +90,6 @@ def _side_by_side(trial: TrialHistory) -> bool:
     return len(racers) > 1 and racers[-1].began_ns < min(racer.ended_ns for racer in racers)
 
 
-def _was_called(method: str, missing: str, times: int = 1) -> Proof:
-    return Proof(lambda trial: len(trial.calls_to(method)) >= times, missing)
-
-
 def _recoveries_met(trial: TrialHistory) -> bool:
     """Whether a second recovery was under way between the winner's arrival and its effect."""
     calls = [call for call in trial.calls_as(Role.CLIENT) if call.method != "inspect"]
@@ -121,46 +104,45 @@ def _recoveries_met(trial: TrialHistory) -> bool:
     )
 
 
+def _called(method: str, missing: str = "", times: int = 1) -> Proof:
+    return Proof(lambda trial: len(trial.calls_to(method)) >= times, missing)
+
+
+def _played(role: Role, missing: str) -> Proof:
+    return Proof(lambda trial: bool(trial.calls_as(role)), missing)
+
+
 ANSWERED = Proof(_answered_elsewhere, "no other process got an answer accepted")
-RESTARTED = Proof(
-    lambda trial: _killed(trial) and _answered_elsewhere(trial), "no new process took the answer"
-)
-KILLED = Proof(_killed, "no kill landed")
-CRASHED = Proof(_crashed, "s1 could not be read from the store when the kill came")
-RESUBMITTED = Proof(lambda trial: len(trial.calls_to("start")) > 1, "the input went only once")
+KILLED = Proof(lambda trial: any(f.name == "SIGKILL" for f in trial.faults), "no kill landed")
+RESTARTED = KILLED.and_also(_answered_elsewhere, "no new process took the answer")
+CRASHED = KILLED.and_also(_s1_stored, "s1 could not be read from the store when the kill came")
+TWINS = CRASHED.and_also(_twins, "the runs were not stored alike, or no recovery ran a step")
+RESUBMITTED = _called("start", "the input went only once", 2)
 FROZEN = Proof(lambda trial: bool(trial.faults), "the owner was not frozen")
 RAISED = Proof(FROZEN.found, "the node never raised")
+FAILED_AFTER_S1 = RAISED.and_also(_s1_stored, "s1 could not be read from the store when s2 raised")
 DISTURBED = Proof(FROZEN.found, "nothing was done to the request")
-DISTURBED_AND_RESENT = Proof(
-    lambda trial: DISTURBED.found(trial) and RESUBMITTED.found(trial), RESUBMITTED.missing
-)
-PAID = Proof(lambda trial: any(e.step == "pay" for e in trial.emissions), "pay never fired")
-REPLAYED = Proof(lambda trial: bool(trial.calls_as(Role.RECOVERER)), "no replay was sent")
+DISTURBED_AND_RESENT = RESUBMITTED.and_also(DISTURBED.found)
+PAID = Proof(lambda trial: trial.times_fired("pay") > 0, "pay never fired")
+REPLAYED = _played(Role.RECOVERER, "no replay was sent")
 RACED = Proof(race.overlapped, race.NO_OVERLAP)
 RECOVERIES_MET = Proof(_recoveries_met, "no two recoveries were under way at once")
-RESENT = Proof(_sent_after_effect(Role.DUPLICATE), "the first answer had not taken effect")
-LATE_DUPLICATE = Proof(_sent_at_second_question(Role.DUPLICATE), "no second question was open")
-CONTINUED = Proof(_sent_at_second_question(Role.RECOVERER), "no second question was open")
-STRAY = Proof(lambda trial: bool(trial.calls_as(Role.STRANGER)), "no stray answer was sent")
+RESENT = Proof(_resent, "the first answer had not taken effect")
+LATE_DUPLICATE = _played(Role.DUPLICATE, "no second question was open").and_also(_asks_again)
+CONTINUED = _played(Role.RECOVERER, LATE_DUPLICATE.missing).and_also(_asks_again)
+STRAY = _played(Role.STRANGER, "no stray answer was sent")
 PEEKED = Proof(
     lambda trial: any(c.state and c.state.status == "parked" for c in trial.calls_as(Role.READER)),
     "the read did not find the run parked",
 )
 FORKED = Proof(_forked, "the fork was turned away, so no second branch ran")
-FORK_RESENT = Proof(
-    lambda trial: _forked(trial) and len(trial.calls_to("fork")) > 1, FORKED.missing
-)
+FORK_RESENT = FORKED.and_also(_called("fork", times=2).found)
 SPOILED = Proof(_spoiled, "the invalid write was not made, or the store could not be read")
-TWINS = Proof(_twins, "the runs were not stored alike, or no recovery ran a step")
-FAILED_AFTER_S1 = Proof(
-    lambda trial: RAISED.found(trial) and _s1_stored(trial),
-    "s1 could not be read from the store when s2 raised",
-)
 ALL_ANSWERS_RAN = Proof(
     lambda trial: None not in answers_used(trial), "an answer was turned away, and ran no step"
 )
-SERIALISED = _was_called("serialise", "the spoiled state was never saved", 2)
-TAMPERED = _was_called("tamper", "the stored state was not damaged")
-RESTORED_TWICE = _was_called("resume_restored_twice", "the state was not loaded twice")
+SERIALISED = _called("serialise", "the spoiled state was never saved", 2)
+TAMPERED = _called("tamper", "the stored state was not damaged")
+RESTORED_TWICE = _called("resume_restored_twice", "the state was not loaded twice")
 SIDE_BY_SIDE = Proof(_side_by_side, "the answers were not all under way at once")
 BOTH_ORDERS = Proof(_both_orders, "the two writes did not land in both orders")

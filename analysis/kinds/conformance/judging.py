@@ -9,11 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Collection
 
 from resumebench.analysis.history import Role, TrialHistory, group_by
-from resumebench.analysis.kinds.conformance.evidence import (
-    answers_used,
-    run_after_kill,
-    stored_at_kill,
-)
+from resumebench.analysis.kinds.conformance import evidence
 from resumebench.analysis.kinds.crashes import repeats
 from resumebench.analysis.outcomes import Outcome
 from resumebench.analysis.rules.rule import Judgement, gravest_first
@@ -120,7 +116,7 @@ def own_answer_per_branch(trial: TrialHistory) -> list[Judgement]:
 
 
 def own_answer_per_call(trial: TrialHistory) -> list[Judgement]:
-    calls, used = trial.calls_to("answer_checkpoint"), answers_used(trial)
+    calls, used = trial.calls_to("answer_checkpoint"), evidence.answers_used(trial)
     given = [call.args["answer"] for call in calls]
     shown = [", ".join(json.dumps(answer) for answer in answers) for answers in (given, used)]
     told = "given {}, the step ran with {}".format(*shown)
@@ -159,29 +155,28 @@ def write_refused(trial: TrialHistory) -> list[Judgement]:
             f"{json.dumps(invalid[0])} was stored as a list of strings, {how}"
             + ("; the run can no longer be read" if unreadable else ""),
         )
-    if start.status == "ok" and any(emission.step == "spoil" for emission in trial.emissions):
+    if start.status == "ok" and trial.times_fired("spoil"):
         return [Judgement(Outcome.LOST, "the invalid write was dropped without an error")]
     return _kept(f"the write was refused ({start.error_class}), and not stored")
 
 
 def same_decision(trial: TrialHistory) -> list[Judgement]:
     """Runs that were stored alike have the same steps run by their recovery."""
-    decisions: dict[tuple[str, ...], set[tuple[str, ...]]] = {}
-    for run in trial.runs:
-        decisions.setdefault(stored_at_kill(trial, run), set()).add(run_after_kill(trial, run))
-    widest = max((sorted(ways) for ways in decisions.values()), key=len)
+    alike = group_by(trial.runs, lambda run: evidence.stored_at_kill(trial, run)).values()
+    ways = [sorted({evidence.run_after_kill(trial, run) for run in runs}) for runs in alike]
+    widest = max(ways, key=len)
     told = " and another ".join(", ".join(steps) or "nothing" for steps in widest)
     if len(widest) > 1:
         return _violated(f"from equal logs, one recovery ran {told}")
     return _kept(f"each of {len(trial.runs)} recoveries ran {told}")
 
 
-def _kept(evidence: str) -> list[Judgement]:
-    return [Judgement(Outcome.ONCE, evidence)]
+def _kept(told: str) -> list[Judgement]:
+    return [Judgement(Outcome.ONCE, told)]
 
 
-def _violated(evidence: str) -> list[Judgement]:
-    return [Judgement(Outcome.PROPERTY_VIOLATED, evidence)]
+def _violated(told: str) -> list[Judgement]:
+    return [Judgement(Outcome.PROPERTY_VIOLATED, told)]
 
 
 def _turned_away(trial: TrialHistory) -> str:

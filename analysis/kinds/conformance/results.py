@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.kinds.conformance.judging import without_repeats
-from resumebench.analysis.kinds.conformance.probes import PROBES, Probe
+from resumebench.analysis.kinds.conformance.probes import KNOWN_REPEATS, PROBES, Probe
 from resumebench.analysis.kinds.conformance.properties import PROPERTIES, spelled
 from resumebench.analysis.kinds.crashes import RepeatsRow
 from resumebench.analysis.labels import capital, counted
@@ -22,10 +22,6 @@ _PACKAGES = {
     "autogen": "autogen-agentchat",
     "temporal": "temporalio",
 }
-
-
-def framework_of(subject: str) -> str:
-    return subject.split()[0].partition("==")[0]
 
 
 def _probe_of(trial: TrialHistory) -> Probe:
@@ -51,9 +47,9 @@ class ConformanceRow(RepeatsRow):
         probe = _probe_of(trial)
         if not probe.known_repeat or self.judged[trial.id][0].outcome != Outcome.DUPLICATED:
             return None
-        behaviour, steps = probe.known_repeat
-        more = probe.judge(without_repeats(trial, steps))[0].outcome in VIOLATIONS
-        return None if more else Conformance.of(trial).documented.get(behaviour)
+        rest, *_ = probe.judge(without_repeats(trial, KNOWN_REPEATS[probe.known_repeat]))
+        source = Conformance.of(trial).documented.get(probe.known_repeat)
+        return None if rest.outcome in VIOLATIONS else source
 
     def variant(self) -> str:
         return "" if (name := self.keys.get("variant", "usual")) == "usual" else str(name)
@@ -61,7 +57,7 @@ class ConformanceRow(RepeatsRow):
     def stands_for(self, cited: Mapping[str, str]) -> bool:
         """Whether the cell tests this row of the published verdicts."""
         setting, settings = self.variant() or self.backend, cited.get("settings", "").split()
-        ours = (framework_of(self.subject), self.version, self.probe, self.gate)
+        ours = (self.framework(), self.version, self.probe, self.gate)
         same = ours == (cited["subject"], cited["version"], cited["probe"], "none")
         return same and (setting in settings or not settings)
 
@@ -81,7 +77,7 @@ class ConformanceSummary(Summary[ConformanceRow]):
     def add_figures(self) -> None:
         published = self.run.published.get("conformance", [])
         for cell in self.detailed:
-            name = framework_of(cell.subject)
+            name = cell.framework()
             cell.version = self.run.manifest.version_of(cell.subject, _PACKAGES.get(name, name))
             cited = next(filter(cell.stands_for, published), dict[str, str]())
             cell.paper_verdict, cell.paper_wording = cited.get("verdict"), cited.get("wording")
@@ -91,7 +87,7 @@ class ConformanceSummary(Summary[ConformanceRow]):
         others = self.axes_but("subject", "gate", "variant", "property", "probe")
         named: dict[str, list[ConformanceRow]] = {}
         for (subject,), cells in grouped(self.detailed, ["subject"]).items():
-            name, (first, *companions) = framework_of(subject).rpartition("/")[2], subject.split()
+            name, (first, *companions) = cells[0].framework().rpartition("/")[2], subject.split()
             title = " ".join(filter(None, [name, cells[0].version, *companions]))
             title += " (latest)" if first.endswith("==latest") else ""
             if any(f"{label},".startswith((f"{title} +", f"{title},")) for label in named):
@@ -131,5 +127,5 @@ def _sentence(label: str, cells: Sequence[ConformanceRow]) -> str:
 
 def _who(cells: Sequence[ConformanceRow]) -> str:
     ran = [cell for cell in cells if cell.verdict != Verdict.UNSUPPORTED] or cells
-    names = {framework_of(cell.subject).rpartition("/")[2] for cell in ran}
+    names = {cell.framework().rpartition("/")[2] for cell in ran}
     return names.pop() if len(names) == 1 else "the subjects"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from resumebench.analysis.drawing.pivot import pivot
 from resumebench.analysis.drawing.section import Entry, Section, Table
 from resumebench.analysis.history import group_by
-from resumebench.analysis.kinds.conformance.probes import CIRCUMSTANCES, PROBES
+from resumebench.analysis.kinds.conformance.probes import PROBES
 from resumebench.analysis.kinds.conformance.properties import PROPERTIES, abbreviations, spelled
 from resumebench.analysis.kinds.conformance.results import ConformanceRow, ConformanceSummary
 from resumebench.analysis.kinds.crashes import once_note
@@ -45,13 +45,9 @@ def sections(summary: ConformanceSummary) -> Iterator[Section]:
     arms, how = summary.arms(), f"{_HOW_TO_READ}{once_note(summary.cells)} "
     for number, (title, names) in enumerate(MATRICES.items(), 1):
         if matrix := _matrix(arms, names, _with_evidence):
-            meanings = (
-                f"{spelled(name)}: {PROPERTIES[name]}.{_COLUMNS.get(name, '')}" for name in names
-            )
-            yield Section(
-                f"matrix-{number}", title, how + " ".join(map(capital, meanings)), table=matrix
-            )
-            how = ""
+            meanings = (f"{spelled(n)}: {PROPERTIES[n]}.{_COLUMNS.get(n, '')}" for n in names)
+            legend, how = how + " ".join(map(capital, meanings)), ""
+            yield Section(f"matrix-{number}", title, legend, table=matrix)
     caption = (
         "The paper's verdicts are cited, not measured, and each is set beside the probe that "
         "comes nearest to how the paper reached it. These came out otherwise."
@@ -64,7 +60,7 @@ def sections(summary: ConformanceSummary) -> Iterator[Section]:
         )
         yield Section("probes", "Probe by probe", caption, table=_probe_by_probe(arms, cases=True))
     for number, (label, cells) in enumerate(list(arms.items())[:_MOST_ARMS_IN_DETAIL], 1):
-        yield Section(f"evidence-{number}", label, "", table=_evidence(cells))
+        yield Section(f"evidence-{number}", label, "", table=Table.of(map(_evidence, cells)))
 
 
 def tables(summary: ConformanceSummary) -> Iterator[Section]:
@@ -126,13 +122,13 @@ def _what_happened(cell: ConformanceRow) -> str:
 
 def _matrix(arms: Arms, names: Sequence[str], field: Field) -> Table | None:
     """Arms against these properties, as far as they were probed."""
-    probes_of = group_by(PROBES, lambda probe: PROBES[probe].property)
+    columns = group_by(PROBES.values(), lambda probe: (probe.property, probe.circumstance))
     entries = [
-        ((label,), f"{name}\n{circumstance}".strip(), field(share))
+        ((label,), "\n".join(column).strip(), field(share))
         for name in names
-        for circumstance, probes in CIRCUMSTANCES.get(name, {"": probes_of[name]}).items()
+        for column, probes in columns.items()
         for label, cells in arms.items()
-        if (share := [cell for cell in cells if cell.probe in probes])
+        if column[0] == name and (share := [c for c in cells if PROBES[c.probe] in probes])
     ]
     return pivot(["subject"], entries, rows=[(label,) for label in arms]) if entries else None
 
@@ -165,35 +161,25 @@ def _probe_by_probe(arms: Arms, cases: bool) -> Table:
     return pivot(["probe", "property"], entries, columns=arms)
 
 
-def _evidence(cells: Sequence[ConformanceRow]) -> Table:
-    """One arm's probes, each with what it saw."""
-    rows: list[list[Entry | str]] = [
-        [
-            spelled(cell.property),
-            Entry(cell.probe, note=PROBES[cell.probe].case),
-            _observed(cell),
-            Entry(cell.evidence, note=f"See {cell.documented}." * bool(cell.documented)),
-            cell.paper_wording or "",
-        ]
-        for cell in cells
-    ]
-    return Table(["property", "probe", "observed", "evidence", "the paper"], rows)
+def _evidence(cell: ConformanceRow) -> dict[str, Entry | str]:
+    return {
+        "property": spelled(cell.property),
+        "probe": Entry(cell.probe, note=PROBES[cell.probe].case),
+        "observed": _observed(cell),
+        "evidence": Entry(cell.evidence, note=f"See {cell.documented}." * bool(cell.documented)),
+        "the paper": cell.paper_wording or "",
+    }
 
 
 def _differences(arms: Arms, caption: str, columns: int) -> Iterator[Section]:
     rows: list[list[Entry | str]] = [
-        [
-            label,
-            f"{c.probe}: {spelled(c.property)}",
-            c.paper_wording or "",
-            _observed(c),
-            c.evidence,
-        ]
+        [label, probe, cell.paper_wording or "", _observed(cell), cell.evidence]
         for label, cells in arms.items()
-        for c in cells
-        if c.paper_verdict not in (None, c.verdict)
+        for cell in cells
+        if cell.paper_verdict not in (None, cell.verdict)
+        for probe in [f"{cell.probe}: {spelled(cell.property)}"]
     ]
-    headers = ["subject", "probe", "the paper", "observed", "evidence"]
     if rows:
+        headers = ["subject", "probe", "the paper", "observed", "evidence"]
         table = Table(headers[:columns], [row[:columns] for row in rows])
         yield Section("differences", "Differences from the paper", caption, table=table)

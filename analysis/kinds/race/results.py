@@ -151,7 +151,8 @@ def _sentence(arm: str, cells: Sequence[RaceRow]) -> str:
         )
     if broken := count(cells, *VIOLATIONS):
         how = spaced(" or ".join(sorted(o for o in VIOLATIONS if count(cells, o))))
-        return f"{arm}, nothing was paid twice, but {broken} of {trials} trials ended {how}."
+        told = f"{arm}, nothing was paid twice, but {broken} of {trials} trials ended {how}."
+        return f"{told} In one, {next(c for c in cells if count([c], *VIOLATIONS)).evidence}."
     if met := sum(cell.overlapped_trials for cell in cells):
         note = "" if met == trials else f" (racers overlapped in {met})"
         return f"{arm}, all {trials} trials paid exactly once{note}."

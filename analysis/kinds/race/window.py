@@ -95,7 +95,7 @@ def _fit(cells: Sequence[WindowRow], summary: WindowSummary) -> Section:
     for panel, group in groups:
         panel.diagonal("window = node time", 0, longest_ms)
         for arm, series in grouped(group, summary.axes_but("node_ms")).items():
-            marker = style.gate_marker(series[0].gate, 8)
+            marker = style.gate_marker(series[0], 8)
             if arm in fits:
                 _draw_line(panel, fits[arm], longest_ms, marker["color"])
             dots = [(c.node_ms, ms, c.number) for c in series for ms in c.windows_ms[:_MOST_DOTS]]

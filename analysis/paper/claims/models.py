@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from resumebench.analysis.history import Record
 from resumebench.analysis.kinds.conformance.properties import spelled
-from resumebench.analysis.paper.claims.claim import Claim, Measured
+from resumebench.analysis.paper.claim import Claim, Measured, row_of
 from resumebench.analysis.run import Published
 
 # The model checks, which are no run folders. Each has a published table of its name.
@@ -27,20 +27,18 @@ class ModelCheck(Record, extra="allow"):
 
 
 def _same_fault_matrix(model: ModelCheck, published: Published) -> Measured:
+    """Without a fault and with each of six, exactly the published properties break."""
     theirs = {row["fault"]: set(row["breaks"].split()) for row in published[CONTRACT]}
     ours = {check.title: set(check.violated) for check in model.checks}
     alike = sum(ours.get(fault) == broken for fault, broken in theirs.items())
     return Measured(f"{alike} of {len(theirs)} rows alike", alike == len(theirs), _OUR_OWN)
 
 
-def _companion(title: str, breaks: list[str], where: str) -> Claim:
-    def ours(model: ModelCheck, published: Published) -> Measured:
-        [check] = [check for check in model.checks if check.title == title]
-        alike = set(check.violated) == set(breaks)
-        return Measured(_breaking(check.violated), alike, _OUR_OWN)
-
-    rule = "Exactly the published properties break."
-    return Claim(COMPANIONS, f"The model with {title}", rule, _breaking(breaks), ours, where)
+def _companion(model: ModelCheck, published: Published, fault: str) -> Measured:
+    """Exactly the published properties break."""
+    [ours] = [check.violated for check in model.checks if check.title == fault]
+    theirs = row_of(published, COMPANIONS, fault=fault)["breaks"].split()
+    return Measured(_breaking(ours), set(ours) == set(theirs), _OUR_OWN)
 
 
 def _breaking(names: list[str]) -> str:
@@ -48,12 +46,9 @@ def _breaking(names: list[str]) -> str:
 
 
 def claims(published: Published) -> Iterator[Claim]:
-    yield Claim(
-        CONTRACT,
-        "The contract holds in the model, and each fault breaks what it should",
-        "Without a fault and with each of six, exactly the published properties break.",
-        f"{len(published[CONTRACT])} rows",
-        _same_fault_matrix,
-    )
+    text = "The contract holds in the model, and each fault breaks what it should"
+    yield Claim(CONTRACT, text, _same_fault_matrix, f"{len(published[CONTRACT])} rows")
     for row in published.get(COMPANIONS, ()):
-        yield _companion(row["fault"], row["breaks"].split(), row["where"])
+        fault, breaks = row["fault"], _breaking(row["breaks"].split())
+        text = f"The model with {fault}"
+        yield Claim(COMPANIONS, text, _companion, breaks, row["where"], given={"fault": fault})

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from resumebench.analysis.kinds.conformance.probes import AS_PUBLISHED, PROBES
+from resumebench.analysis.kinds.conformance.probes import PROBES
 from resumebench.analysis.kinds.conformance.properties import PROPERTIES
 from resumebench.errors import BadInput
 from resumebench.orchestrator.kinds.conformance.abilities import abilities_of, require_workflow
@@ -27,8 +27,8 @@ from resumebench.scenarios.subjects.interface import Unsupported
 from resumebench.spelling import choose
 
 _GROUPS = {
-    "standard": [name for name, probe in PROBES.items() if probe.standard],
-    "paper": list(AS_PUBLISHED),
+    "standard": [name for name, probe in PROBES.items() if probe.group == "standard"],
+    "paper": [name for name, probe in PROBES.items() if probe.group == "paper"],
     "all": list(PROBES),
 }
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from resumebench.analysis.paper.assessment import assess
 from resumebench.analysis.paper.claims.races import ours, paired, theirs
+from resumebench.analysis.paper.folder import assess_all
 from resumebench.analysis.run import read_published, read_run
 from resumebench.analysis.summary import summarize
 from resumebench.orchestrator.run.paper import _on_one_core, _window_lacks_ms
@@ -18,7 +18,7 @@ PUBLISHED = read_published(ROOT / "scenarios" / "paper")
 
 
 def results(experiment, summary):
-    claims = assess(PUBLISHED, {experiment: summary}, {})
+    claims, _ = assess_all(PUBLISHED, {experiment: summary}, {})
     return [claim.result for claim in claims if claim.experiment == experiment][:2]
 
 

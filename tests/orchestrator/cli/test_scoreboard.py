@@ -94,7 +94,7 @@ def test_in_doubt_is_told_from_stuck_and_stuck_wins(scored):
         return trial.model_copy(update={"calls": (*trial.calls, *calls)})
 
     folder, _ = scored
-    assert judged(folder, "kill", operated)["stuck"].text == "in doubt"
+    assert judged(folder, "kill", operated)["stuck"].text == "waits in doubt"
     assert judged(folder, "kill", lambda trial: operated(trial, True))["stuck"].text == "yes"
 
 

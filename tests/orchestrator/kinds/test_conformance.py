@@ -9,7 +9,7 @@ import pytest
 from toy_contract import with_flaw
 
 from resumebench import scenarios
-from resumebench.analysis.kinds.conformance.probes import CIRCUMSTANCES, PROBES
+from resumebench.analysis.kinds.conformance.probes import PROBES
 from resumebench.analysis.kinds.conformance.properties import PROPERTIES
 from resumebench.analysis.kinds.conformance.tables import MATRICES
 from resumebench.analysis.run import read_run
@@ -33,9 +33,7 @@ def test_the_standard_probes_cover_every_property_that_all_frameworks_have():
 
 def test_the_matrix_has_one_place_for_every_probe():
     assert sorted(name for names in MATRICES.values() for name in names) == sorted(PROPERTIES)
-    for name, circumstances in CIRCUMSTANCES.items():
-        placed = sorted(probe for probes in circumstances.values() for probe in probes)
-        assert placed == sorted(probe for probe in PROBES if PROBES[probe].property == name)
+    assert {probe.property for probe in PROBES.values()} == set(PROPERTIES)
 
 
 def test_property_and_probe_narrow_the_run():

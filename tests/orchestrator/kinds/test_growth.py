@@ -19,7 +19,7 @@ def test_a_chat_stores_every_prefix_of_itself(measure, backend):
         assert cell["message_exponent"] == pytest.approx(1, abs=0.05)
         assert cell["bytes_per_day"] == 50 * cell["stored_bytes"]
         assert (cell["gate"] == "resumegate") == (0 < cell["gate_share"] < 0.01)
-    assert len(sections(summary["typed"])) == 4
+    assert len(list(sections(summary["typed"]))) == 4
 
 
 def test_a_subject_without_a_chat_is_unsupported(measure, toy):

@@ -24,6 +24,13 @@ def test_each_flaw_gets_its_outcome(measure, toy, flaw, outcome, verdict, emissi
     assert cell["emissions"] == [emissions] * 2
 
 
+def test_a_race_flags_a_yes_that_is_paid_after_a_no_was_accepted(measure, toy):
+    found = measure(kind="race", subject=toy("overrules"), racers=2, answers="conflicting", reps=1)
+    [cell], [sentence] = found["cells"], found["typed"].sentences()
+    assert "answered false was accepted, and fired pay with true" in sentence
+    assert (cell["verdict"], list(cell["rules"])) == ("violated", ["unapproved"])
+
+
 def test_a_lone_racer_shows_nothing(measure, toy):
     [cell] = measure(kind="race", subject=toy("unguarded"), racers=1, reps=2)["cells"]
     assert (cell["outcomes"], cell["verdict"]) == ({"once": 2}, "inconclusive")

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from resumebench.analysis.kinds.load import figures as load_figures
+from resumebench.analysis.kinds.load import sections
 from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput
 from resumebench.orchestrator.plan.scenario import parse_scenario
@@ -30,7 +30,7 @@ def test_a_stall_of_one_second_shows_in_p99(stalled):
     assert len(caught) > 20
     assert min(caught) > began_us + 1e6
     assert cell["service_p50_ms"] < cell["p99_ms"] / 2
-    assert len(load_figures.sections(stalled["typed"])) == 4
+    assert len(sections(stalled["typed"])) == 4
     assert "locust" not in sys.modules
 
 

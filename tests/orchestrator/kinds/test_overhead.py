@@ -145,12 +145,12 @@ def test_a_high_percentile_has_an_interval_only_where_it_covers_the_truth(rank, 
     assert covered >= 36
     fewer = [trial[1:] for trial in trials]
     assert latency.percentile_interval(fewer, rank) is None
-    assert latency.ratio_interval(fewer, fewer, rank) is None
+    assert latency.percentile_interval(fewer, rank, fewer) is None
 
 
 @settings(max_examples=10)
 @given(st.lists(st.floats(0.1, 100), min_size=2, max_size=6), st.floats(0.5, 2))
 def test_drift_that_falls_on_both_arms_leaves_the_ratio_alone(moods, factor):
     stock = [mood * np.linspace(1, 2, 5) for mood in moods]
-    interval = latency.ratio_interval([factor * trial for trial in stock], stock, 50)
+    interval = latency.percentile_interval([factor * trial for trial in stock], 50, stock)
     assert interval == pytest.approx((factor, factor))
