@@ -57,6 +57,13 @@ class Disturbances(Measures):
     may_catch: dict[str, int] | None = None  # by run, the errors raised in code that may catch them
 
     @property
+    def meant_a_fault(self) -> bool:
+        """Until every trial had a schedule, those with a fault had a list in its place."""
+        if not isinstance(self.schedule, dict):
+            return self.schedule is not None
+        return any("fault" in step for steps in self.schedule["runs"] for step in steps)
+
+    @property
     def landed(self) -> list[Taken]:
         return [taken for taken in self.taken if not taken.missed]
 
@@ -108,6 +115,7 @@ class Check(Measures):
 
 class Requests(Measures):
     requests: list[tuple[int, str, str]] | None = None  # those sent by HTTP: when, run, curl
+    exits: int = 0  # of replicas that nobody had killed
     unanswered_questions: dict[str, int] = {}  # by finished run
 
 

@@ -37,6 +37,7 @@ class Manifest(Record):
     unsupported: dict[int, str] = {}  # cells that cannot run as labelled, and why
     failed: dict[int, str] = {}  # cells whose subject could not be set up, and why
     strays: list[str] = []  # emissions that came when no trial was there to count them
+    files: dict[str, str] = {}  # the SHA-256 of each file of the user's that is a program
     created: str = ""
     tool: dict[str, str] = {}
     hosts: list[dict[str, Any]] = []

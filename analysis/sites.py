@@ -5,10 +5,10 @@ site: a site that is due three calls may make three, and a fourth is a repeat.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from resumebench.analysis.history import Call, Due, Emission, Record, Role, TrialHistory
+from resumebench.analysis.history import Call, Due, Emission, Record, Role, TrialHistory, group_by
 from resumebench.analysis.measures import Check, Site
 from resumebench.analysis.points import Point
 from resumebench.analysis.probes import Family
@@ -125,6 +125,15 @@ def named_after_dues(emissions: Iterable[Emission], due: Mapping[Site, int]) -> 
             emission = emission.model_copy(update={"item": item})
         named.append(emission)
     return named
+
+
+def named_for_good(emissions: Sequence[Emission], dues: Iterable[Due]) -> list[Emission]:
+    """As a history of many runs keeps them. The item that the worker gave stays in the answer."""
+    due, named = group_by(dues, lambda due: due.run), {}
+    for run, own in group_by(filter(has_a_caller, emissions), lambda e: e.run).items():
+        for raw, new in zip(own, named_after_dues(own, per_site(due.get(run, ()))), strict=True):
+            named[id(raw)] = new.model_copy(update={"answer": {**raw.answer, "item": raw.item}})
+    return [named.get(id(emission), emission) for emission in emissions]
 
 
 def effect_failed(trial: TrialHistory) -> bool:

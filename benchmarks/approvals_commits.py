@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from statistics import median
 
 from resumebench.hosts.transports.local import LocalHost
-from resumebench.orchestrator.kinds.race import RaceCell
 from resumebench.orchestrator.lab.lab import open_passing_lab
 from resumebench.scenarios.cost.statements import Counter, PostgresCounter, SqliteCounter
 from resumegate import Approvals
@@ -48,7 +47,7 @@ def measure(name: str, counter: Counter, store: str) -> Iterator[bool]:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, open_passing_lab([LocalHost()]) as lab:
-        url = lab.new_store(RaceCell(backend="postgres")).store.address(lab.fleet.connections[0])
+        url = lab.new_store("postgres").store.address(lab.fleet.connections[0])
         met = [*measure("sqlite", SqliteCounter(), f"{folder}/approvals.db")]
         met += measure("postgres", PostgresCounter(url), url)
     sys.exit(not all(met))

@@ -17,10 +17,10 @@ from resumebench.hosts.fleet import Listed
 from resumebench.hosts.hosts_file import Container
 from resumebench.hosts.transports.docker_engine import OWNER_LABEL, open_engine
 from resumebench.hosts.transports.local import LocalHost
+from resumebench.orchestrator.kinds.kind import run_trial
 from resumebench.orchestrator.kinds.race import RaceCell, race
 from resumebench.orchestrator.lab import Lab
 from resumebench.orchestrator.lab.lab import open_lab
-from resumebench.orchestrator.lab.run_trial import run_trial
 
 ROUNDS = 100
 CELL = RaceCell(backend="postgres", racers=2)

@@ -12,9 +12,9 @@ from resumebench.analysis.kinds.kill import lateness_ms
 from resumebench.analysis.rules.table import judge
 from resumebench.hosts.fleet import read_hosts
 from resumebench.orchestrator.kinds.kill import KillCell, kill
+from resumebench.orchestrator.kinds.kind import run_trial
 from resumebench.orchestrator.lab import Lab
 from resumebench.orchestrator.lab.lab import open_lab
-from resumebench.orchestrator.lab.run_trial import run_trial
 
 ROUNDS, WARM_PER_ROUND, TIMED_KILLS, REPEATS = 5, 20, 100, 50
 

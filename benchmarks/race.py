@@ -11,9 +11,9 @@ from statistics import median
 
 from resumebench.analysis.run import read_history
 from resumebench.hosts.transports.local import LocalHost
+from resumebench.orchestrator.kinds.kind import run_trial
 from resumebench.orchestrator.kinds.race import RaceCell, race
 from resumebench.orchestrator.lab.lab import open_lab
-from resumebench.orchestrator.lab.run_trial import run_trial
 from resumebench.orchestrator.plan.scenario import load_scenario
 from resumebench.orchestrator.run.folder import open_run_folder
 from resumebench.orchestrator.run.runner import manifest_of

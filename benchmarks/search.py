@@ -28,9 +28,9 @@ from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.kinds.chaos.cell import ChaosCell
 from resumebench.orchestrator.kinds.chaos.search import random_search
 from resumebench.orchestrator.kinds.chaos.shrinking import refine
+from resumebench.orchestrator.kinds.kind import run_trial
 from resumebench.orchestrator.lab import Lab
 from resumebench.orchestrator.lab.lab import open_passing_lab
-from resumebench.orchestrator.lab.run_trial import run_trial
 
 TOY = Path(__file__).parents[1] / "tests" / "toy_recovering.py"
 FLAWS = ("second_crash", "late_rival", "torn_release")
@@ -84,7 +84,7 @@ def measure(name: str, options: argparse.Namespace, core: Path, folder: Path) ->
     os.environ["PYTHONPATH"] = str(folder)  # local workers inherit it
     cell, finds = ChaosCell.model_validate(keys), []
     with open_passing_lab([LocalHost()]) as lab:
-        cell.workflow_in(lab).discover(lab, cell)
+        cell.workflow_in(lab).discover(lab, cell.arm())
         loaded = {versions.get("resumegate") for versions in lab.templates.packages.values()}
         assert not version or loaded == {version}, f"the workers have the gate {loaded}"
         for seed in range(options.first, options.first + options.seeds):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from resumebench.hosts.connection import Connection, connect
+from resumebench.hosts.host import Host
 from resumebench.hosts.remote.install import provision, pythons
 from resumebench.hosts.transports.local import LocalHost
 
@@ -23,7 +24,11 @@ class Environment:
     overlay: tuple[str, ...] = ()
     # A tool's own, made even where the user named an interpreter for subjects.
     apart: bool = False
+    python: str | None = None  # for a local host whose user named none
     last_minor: int | None = None  # of the newest Python 3 that these packages run on
+
+    def named_for(self, host: Host) -> str | None:
+        return host.python or (self.python if host.kind == "local" else None)
 
 
 class NoFittingPython(Exception):
@@ -45,8 +50,8 @@ class _KeepsEnvironments(Protocol):
 
 def interpreter(connection: Connection, environment: Environment) -> Interpreter:
     host = connection.host
-    if host.python and not environment.apart:
-        python = host.python
+    if (named := environment.named_for(host)) and not environment.apart:
+        python = named
     elif other := _other_python(connection, environment):
         python = f"{_provision(connection, other, 'venv', environment.requirements)}/bin/python"
     elif not environment.requirements or (environment.installed and host.kind == "local"):

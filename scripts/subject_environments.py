@@ -9,7 +9,7 @@ from resumebench.errors import BadInput, InstrumentError
 from resumebench.hosts.connection import connect
 from resumebench.hosts.environments import Environment, NoFittingPython, interpreter
 from resumebench.hosts.transports.local import LocalHost
-from resumebench.orchestrator.lab.subjects import parse_subject
+from resumebench.orchestrator.programs.table import program_named
 from resumebench.scenarios.subjects.catalog import GATES, SUBJECTS
 
 _AT_ONCE = 3
@@ -17,7 +17,7 @@ _AT_ONCE = 3
 
 def main() -> None:
     wanted = {
-        dataclasses.replace(parse_subject(name).environment, overlay=GATES[gate]): name
+        dataclasses.replace(program_named(name).environment, overlay=GATES[gate]): name
         for name, entry in SUBJECTS.items()
         for gate in entry.gates
     }

@@ -26,7 +26,7 @@ from resumebench.hosts.remote.agent import owner
 from resumebench.hosts.remote.install.provision import cache_folder
 from resumebench.hosts.transports.docker_engine import OWNER_LABEL, open_engine, remove_container
 from resumebench.hosts.transports.docker_images import LOCAL_BASE
-from resumebench.orchestrator.lab.subjects import parse_subject
+from resumebench.orchestrator.programs.table import program_named
 
 ROOT = Path(__file__).parents[1]
 SECOND_CLOCK_AHEAD_S = 5
@@ -93,7 +93,7 @@ def docker_hosts(docker_engine, tmp_path_factory):
     hosts = [Container("docker-1"), Container("docker-2")]
     logs = tmp_path_factory.mktemp("logs")
     with one_at_a_time(), open_fleet(hosts[:1], logs, lambda text: None) as fleet:
-        interpreter(fleet.connections[0], parse_subject("langgraph").environment)
+        interpreter(fleet.connections[0], program_named("langgraph").environment)
     return hosts
 
 

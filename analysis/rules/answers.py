@@ -12,7 +12,7 @@ def fired_on_anothers_answer(run: RunHistory) -> Iterator[Evidence]:
     """A caller who is not refused believes that what its request did was on its own answer."""
     if run.measures.requests is not None:
         return  # a receiver sees no answer, so a yes is recorded for each request that it gets
-    approved = {due.effect for due in run.dues if due.answers is not None}
+    approved = {due.effect for due in run.dues if due.answers}
     fired = [emission for emission in run.emissions if emission.effect in approved]
     for call in (call for call in run.answers if call.status == "ok"):
         own = [e for e in fired if e.call == call.id and call.began_ns <= e.at_ns <= call.ended_ns]

@@ -60,7 +60,7 @@ def carried_another_answer(run: RunHistory) -> Iterator[str]:
     """The effect or the last state has an answer that was not given, or the two disagree."""
     answers = run.state.answers if run.state and run.has_one_line else {}
     stored = {step: as_text(answer) for step, answer in answers.items()}
-    for due in (due for due in run.dues if due.answers is not None):
+    for due in (due for due in run.dues if due.answers):
         given = set(map(as_text, due.answers or ()))
         carried = {as_text(emission.answer) for emission in run.fired.get(due.effect, ())}
         if strange := sorted(carried - given):

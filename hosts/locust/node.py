@@ -22,7 +22,6 @@ from locust import runners
 from locust.env import Environment
 
 from resumebench.hosts.locust.orders import Sender
-from resumebench.hosts.locust.service_orders import ServiceSender
 from resumebench.hosts.remote.wire import Channel
 
 _ASSEMBLY_S = 120
@@ -31,20 +30,19 @@ _MISSED_HEARTBEATS = 120
 
 
 def _environment(number: int, plans: Any) -> Any:
-    class Customer(locust.User):
+    class Planned(locust.User):
         def on_start(self) -> None:
             self.environment.runner.send_message("hello", {"number": number})
 
         @locust.task
         def send_plan(self) -> None:
             try:
-                plan = plans.get()
-                report = (ServiceSender if "customer" in plan else Sender)(self, plan).send()
+                report = Sender(self, plans.get()).send()
             except Exception:
                 report = {"failure": traceback.format_exc()}
             self.environment.runner.send_message("report", {"number": number, **report})
 
-    return Environment(user_classes=[Customer])
+    return Environment(user_classes=[Planned])
 
 
 def _lead(runner: Any, generators: int, orchestrator: Channel) -> None:

@@ -1,13 +1,14 @@
 """Sends one plan of orders, open-loop: each goes at its instant, whatever became of the last.
 
-An order parks a run and then approves it. Only a Locust process imports this.
+An order starts a run and answers each question. Only a Locust process imports this.
 """
 
 import itertools
+import pkgutil
 import time
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 import gevent
@@ -17,8 +18,9 @@ from locust.contrib.fasthttp import FastHttpSession
 
 from resumebench.hosts.remote.wire import Message
 
-LONGEST_ERROR = 200
+_LONGEST_ERROR = 200
 _KINDS_OF_ERROR = 20
+_COLUMNS = ("stage", "late_us", "answered_us", "approval_us", "service_us", "answered", "notes")
 
 
 @dataclass
@@ -31,19 +33,21 @@ class Order:
     queued: bool = False  # it had to wait for one of the orders in flight to end
     answered_us: int | None = None
     approval_us: int | None = None  # the approval's request alone, as the client saw it
-    service_us: int = 0  # spent inside the subject, parking and resuming
+    service_us: int = 0  # spent inside the program, as far as it says
+    # For whoever goes on with the run:
+    answered: list[str] = field(default_factory=list)  # questions
+    notes: dict[str, Any] = field(default_factory=dict)
 
 
-class Sender:
+class _Refused(Exception):
+    reply_status = "refused"
+
+
+class _WorkersClient:
+    """Of the HTTP service that scenarios/cost/service.py puts around a program in workers."""
+
     def __init__(self, user: Any, plan: Message) -> None:
-        self._start_ns, self._end_us = plan["start_ns"], plan["end_us"]
-        self._orders = [Order(*order) for order in plan["orders"]]
-        self._in_flight = Pool(plan["in_flight"])
-        self._greenlets = Group()
-        self._errors: Counter[str] = Counter()
-        self._refusals = self._sent_twice = 0
-        self._turns = itertools.count()
-        patience_s = self._end_us / 1e6 + 60  # the plan's end comes first
+        limit_s = plan["end_us"] / 1e6 + 60  # the plan's end comes first
         self._sessions = [
             FastHttpSession(
                 f"http://{address}:{port}",
@@ -51,11 +55,45 @@ class Sender:
                 user,
                 concurrency=2 * plan["in_flight"],
                 max_retries=0,
-                connection_timeout=patience_s,
-                network_timeout=patience_s,
+                connection_timeout=limit_s,
+                network_timeout=limit_s,
             )
             for address, port in plan["services"]
         ]
+
+    def call(self, method: str, turn: int, run: str, arguments: Any, notes: Any) -> Any:
+        """Like a load balancer, pass over a worker that does not listen. Nothing that may have
+        arrived is sent again."""
+        for step in range(count := len(self._sessions)):
+            session = self._sessions[(turn + step) % count]
+            response = session.post(f"/orders/{run}/{method}", name=method, json=list(arguments))
+            if not isinstance(getattr(response, "error", None), ConnectionRefusedError):
+                break
+        if response.status_code == 200:
+            return SimpleNamespace(**response.json())
+        if not response.status_code:
+            raise ConnectionError(f"no reply ({type(response.error).__name__})")
+        raise (_Refused if response.status_code == 409 else RuntimeError)(response.json()["error"])
+
+    def close(self) -> None:
+        for session in self._sessions:
+            session.client.close()
+
+
+class Sender:
+    def __init__(self, user: Any, plan: Message) -> None:
+        self._start_ns, self._end_us = plan["start_ns"], plan["end_us"]
+        self._answers, self._linger_s = plan["answers"], plan.get("linger_s", 0)
+        self._orders = [Order(*order) for order in plan["orders"]]
+        self._in_flight = Pool(plan["in_flight"])
+        self._greenlets = Group()
+        self._errors: Counter[str] = Counter()
+        self._refusals = self._sent_twice = 0
+        self._turns = itertools.count()
+        maker, arguments = plan.get("client", ("", ()))
+        self._client = (
+            pkgutil.resolve_name(maker)(*arguments) if maker else _WorkersClient(user, plan)
+        )
 
     def send(self) -> Message:
         """Returns once every order is over or the time is up, with what became of each."""
@@ -63,26 +101,24 @@ class Sender:
         began_s, cpu_s = time.monotonic(), time.process_time()
         due = Queue()
         self._greenlets.spawn(self._keep_time, due)
-        self._feeder = self._greenlets.spawn(self._feed, due)
-        self._feeder.join(max(0, self._end_us - self._now_us()) / 1e6)
+        feeder = self._greenlets.spawn(self._feed, due)
+        feeder.join(max(0, self._end_us - self._now_us()) / 1e6)
         cpu_share = (time.process_time() - cpu_s) / (time.monotonic() - began_s)
-        columns = ("stage", "late_us", "answered_us", "approval_us", "service_us")
         report = {
-            "orders": {name: [getattr(order, name) for order in self._orders] for name in columns},
+            "orders": {name: [getattr(order, name) for order in self._orders] for name in _COLUMNS},
             "queued": sum(order.queued for order in self._orders),
             "sent_twice": self._sent_twice,
             "refusals": self._refusals,
             "errors": dict(self._errors.most_common(_KINDS_OF_ERROR)),
             "cpu_share": cpu_share,
         }
-        self._stop()
-        return report
-
-    def _stop(self) -> None:
+        if self._linger_s:  # or whoever tidies up would repeat what is under way
+            feeder.kill()
+            self._in_flight.join(self._linger_s)
         # All at once, so that no order moves on from the stage just reported.
         gevent.killall([*self._greenlets, *self._in_flight])
-        for session in self._sessions:
-            session.client.close()
+        self._client.close()
+        return report
 
     def _keep_time(self, due: Any) -> None:
         for order in self._orders:
@@ -99,48 +135,41 @@ class Sender:
 
     def _place(self, order: Order) -> None:
         order.stage, turn = "sent", next(self._turns)
-        parked = self._post(turn, f"/orders/{order.run}", "park", {})
-        if not parked:
+        if not (state := self._call(order, "start", turn)):
             return
-        if not parked["questions"]:
-            self._errors[f"the run did not park: it is {parked['status']}"] += 1
+        if not state.questions:
+            self._errors[f"the run did not park: it is {state.status}"] += 1
             return
-        order.stage, order.service_us = "parked", parked["service_us"]
-        answer = {"question": parked["questions"][0], "answer": True}
-        # The approval goes to another worker than the one that parked, and its twin to a third.
-        turns = [turn + 1, turn + 2] if order.twice else [turn + 1]
+        order.stage = "parked"
         self._sent_twice += order.twice
-        gevent.joinall([self._greenlets.spawn(self._approve, order, n, answer) for n in turns])
+        for answer in self._answers:
+            order.answered.append(question := state.questions[0])
+            # Each answer goes to the next worker, and its twin to the one after that.
+            turn += 1
+            twin = order.twice and self._greenlets.spawn(
+                self._call, order, "answer", turn + 1, question, answer
+            )
+            replies = [self._call(order, "answer", turn, question, answer), twin and twin.get()]
+            state = next((reply for reply in replies if reply and reply.questions), None)
+            if order.stage == "answered" or not state:
+                return
 
-    def _approve(self, order: Order, turn: int, answer: Message) -> None:
+    def _call(self, order: Order, method: str, turn: int, *arguments: Any) -> Any:
         sent_us = self._now_us()
-        reply = self._post(turn, f"/orders/{order.run}/answer", "approve", answer)
-        if reply and order.stage != "answered":
-            order.stage, order.answered_us = "answered", self._now_us()
-            order.approval_us = order.answered_us - sent_us
-            order.service_us += reply["service_us"]
-
-    def _post(self, turn: int, path: str, name: str, body: Message) -> Message | None:
-        """Like a load balancer, pass over a worker that does not listen. Nothing that may have
-        arrived is sent again."""
-        for session in self._from(turn):
-            response = session.post(path, name=name, json=body)
-            if not isinstance(getattr(response, "error", None), ConnectionRefusedError):
-                break
-        if response.status_code == 200:
-            reply: Message = response.json()
-            return reply
-        if response.status_code == 409:
-            self._refusals += 1
-        elif response.status_code:
-            self._errors[response.json()["error"][:LONGEST_ERROR]] += 1
-        else:
-            self._errors[f"no reply ({type(response.error).__name__})"] += 1
-        return None
-
-    def _from(self, turn: int) -> Iterator[Any]:
-        count = len(self._sessions)
-        return (self._sessions[(turn + step) % count] for step in range(count))
+        try:
+            state = self._client.call(method, turn, order.run, arguments, order.notes)
+        except Exception as error:
+            if method == "answer" and getattr(error, "reply_status", "") == "refused":
+                self._refusals += 1
+            else:
+                self._errors[str(error).replace(order.run, "RUN")[:_LONGEST_ERROR]] += 1
+            return None
+        if order.stage != "answered":
+            took_us = (now_us := self._now_us()) - sent_us
+            order.service_us += getattr(state, "service_us", took_us)
+            if method == "answer" and state.status == "finished":
+                order.stage, order.answered_us, order.approval_us = "answered", now_us, took_us
+        return state
 
     def _now_us(self) -> int:
         return int(time.monotonic_ns() - self._start_ns) // 1000

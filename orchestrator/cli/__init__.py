@@ -60,6 +60,8 @@ def run(
         from resumebench.orchestrator.run.runner import Settings, run_scenario
 
         loaded = load_scenario(scenario, sets or [])
+        for warning in {cell.program.warning for cell in loaded.cells} - {""}:
+            command.complain(warning)
         listed = read_hosts(hosts or bundled_hosts(scenario), python)
         settings = Settings(out, listed, dsn, continuing, serial, allow_host or ())
         with terminal.progress() as watcher:

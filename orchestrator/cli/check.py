@@ -11,11 +11,6 @@ from resumebench.orchestrator.run.exit_status import exit_status
 if TYPE_CHECKING:
     from resumebench.orchestrator.run.runner import Result
 
-_WARNING = "The effects are replaced. All other code of the workflow runs for real, many times."
-_FOR_A_SERVICE = (
-    "The service runs for real, many times. Only what it sends to the receiver is safe."
-)
-
 
 def _option(name: str, metavar: str, help_text: str) -> Any:
     return typer.Option(name, metavar=metavar, help=help_text, show_default=False)
@@ -113,13 +108,10 @@ def check(
     """
     with command.explained_errors():
         from resumebench.orchestrator.cli import terminal
-        from resumebench.orchestrator.lab.subjects import names_a_service
-        from resumebench.orchestrator.plan.check_options import (
-            Options,
-            settings_of,
-            with_kept,
-        )
+        from resumebench.orchestrator.programs.options import Options
+        from resumebench.orchestrator.programs.table import sort_of
         from resumebench.orchestrator.run.check import replay_options, run_check
+        from resumebench.orchestrator.settings import settings_of
 
         given = Options(
             target=target,
@@ -147,8 +139,8 @@ def check(
             raises=raises or (),
             explore=explore,
         )
-        options = with_kept(given)
-        command.complain(_FOR_A_SERVICE if names_a_service(options.target) else _WARNING)
+        options = sort_of(target).complete(given)
+        command.complain(sort_of(options.target).warning)
         with terminal.progress() as watcher:
             result = run_check(options, out, dsn, watcher)
         if as_json:

@@ -59,12 +59,12 @@ def _self_test() -> str:
     from resumebench.analysis.outcomes import Outcome
     from resumebench.analysis.rules.table import judge
     from resumebench.hosts.transports.local import LocalHost
+    from resumebench.orchestrator.kinds.kind import run_trial
     from resumebench.orchestrator.kinds.race import RaceCell, race
     from resumebench.orchestrator.lab.lab import open_passing_lab
-    from resumebench.orchestrator.lab.run_trial import run_trial
 
     with open_passing_lab([LocalHost()]) as lab:
-        found = judge(run_trial(lab, race, RaceCell(racers=1)).history)
+        found = judge(run_trial(lab, race, RaceCell.model_validate({"racers": 1})).history)
     if found.outcome != Outcome.ONCE:
         raise RuntimeError(found.evidence)
     return "a real run parked, was approved and paid once"

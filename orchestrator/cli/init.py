@@ -26,7 +26,7 @@ def init(
 ) -> None:
     """Find your graph, run it once offline, and write its check's options to pyproject.toml."""
     with command.explained_errors():
-        from resumebench.orchestrator.plan.check_options import Options
+        from resumebench.orchestrator.programs.options import Options
         from resumebench.orchestrator.run.init import init as run_init
 
         command.complain(_WARNING)

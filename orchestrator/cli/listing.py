@@ -11,9 +11,9 @@ def list_names() -> None:
         from resumebench.analysis.drawing.section import Table
         from resumebench.orchestrator.cli.printing import print_table, say
         from resumebench.orchestrator.kinds.table import KINDS, kind_named
-        from resumebench.orchestrator.lab.cell import Cell
-        from resumebench.orchestrator.lab.subjects import known_subjects
         from resumebench.orchestrator.plan.scenario import bundled
+        from resumebench.orchestrator.programs.cell import Cell
+        from resumebench.orchestrator.programs.frameworks import known_subjects
 
         scenarios = []
         for name, path in bundled().items():
@@ -27,7 +27,7 @@ def list_names() -> None:
             kinds.append([name, about, ", ".join(own)])
         print()
         print_table(Table(["kind", "what it does", "keys of its own"], kinds))
-        say(f"Every kind takes reps, seed, {', '.join(Cell.model_fields)}.\n")
+        say(f"Every kind takes reps, seed, {', '.join(Cell.known_keys())}.\n")
         subjects = [
             [name, entry.about, ", ".join(entry.backends), ", ".join(entry.gates)]
             for name, entry in known_subjects().items()

@@ -40,9 +40,9 @@ def replay(
         from resumebench.analysis.run import read_run
         from resumebench.hosts.fleet import read_hosts
         from resumebench.orchestrator.cli.printing import say
+        from resumebench.orchestrator.kinds.kind import run_trial
         from resumebench.orchestrator.kinds.table import kind_named
         from resumebench.orchestrator.lab.lab import open_passing_lab
-        from resumebench.orchestrator.lab.run_trial import run_trial
         from resumebench.orchestrator.plan.scenario import parse_scenario
         from resumebench.orchestrator.run.folder import judging
 
@@ -74,17 +74,17 @@ def _replay_case(path: Path, tries: int, fleet: "Sequence[Listed]", dsn: str | N
     from resumebench.analysis.rules.table import judge
     from resumebench.orchestrator.cli.printing import say
     from resumebench.orchestrator.kinds.chaos.case import check_steps, read_case
-    from resumebench.orchestrator.kinds.chaos.cell import SearchKeys
-    from resumebench.orchestrator.kinds.chaos.sentences import sentences
+    from resumebench.orchestrator.kinds.chaos.cell import ChaosCell
     from resumebench.orchestrator.kinds.chaos.shrinking import attempt
     from resumebench.orchestrator.lab.lab import open_passing_lab
     from resumebench.orchestrator.plan.scenario import parse_scenario
+    from resumebench.orchestrator.schedules.sentences import sentences
 
     case = read_case(path)
     cell, *others = parse_scenario(case.scenario, path.stem, str(path)).cells
-    if others or not isinstance(cell, SearchKeys):
+    if others or not isinstance(cell, ChaosCell):
         raise BadInput(f'{path}: "scenario" must be one cell of a search.')
-    check_steps(case, cell, path)
+    check_steps(case, path)
     if lack := cell.unsupported():
         raise BadInput(f"{path}: {lack}.")
     for number, sentence in enumerate(sentences(case.schedule), 1):
@@ -99,7 +99,7 @@ def _replay_case(path: Path, tries: int, fleet: "Sequence[Listed]", dsn: str | N
             if again.failure:
                 raise InstrumentError(again.history.void)
             if not rep:
-                _show("Replayed", cell.kind, again.history)
+                _show("Replayed", "chaos", again.history)
             alike += judge(again.history).outcome == case.outcome
     say(f"The file's outcome, {case.outcome}, came about in {alike} of {tries}.", "bold")
 

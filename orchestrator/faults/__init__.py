@@ -1,1 +1,1 @@
-"""Faults, and the schedules that combine them."""
+"""Faults. Each acts, proves that it landed, and heals. `table` lists them."""

@@ -58,21 +58,19 @@ class _Jump(Fault):
 class JumpHostClock(_Jump):
     """Of every worker on the owner's host. SQLite has no other clock."""
 
+    needs = ("workers",)
+
     def prepare(self, site: Site) -> None:
         crew = site.crew
-        if crew.cell.is_service():
-            raise Unsupported("a service's replicas are not started under libfaketime")
-        if not crew.changes.get("fake_clock"):
+        if not crew.arm.fake_clock:
             crew.lab.once("libfaketime on every host", lambda: _require_everywhere(site))
-            crew.changes = {**crew.changes, "fake_clock": True}
+            crew.arm = replace(crew.arm, fake_clock=True)
             crew.retire_all()  # any that are open are on the true clock
 
     @contextmanager
     def strike(self, aim: Aim) -> Iterator[None]:
-        connections = aim.site.crew.lab.fleet.connections
-        host = aim.site.host % len(connections)
-        name = connections[host].host.name
-        with _host_clock(aim.site, host) as found, self._in_force(aim, *found, name):
+        name = aim.site.crew.lab.fleet.connections[aim.site.host].host.name
+        with _host_clock(aim.site, aim.site.host) as found, self._in_force(aim, *found, name):
             yield
 
 
@@ -96,7 +94,7 @@ def _host_clock(site: Site, host: int) -> Iterator[tuple[FakeClock, Witness]]:
 
 @dataclass(frozen=True)
 class JumpStoreClock(_Jump):
-    needs = "clock"
+    needs = ("clock",)
 
     def prepare(self, site: Site) -> None:
         backend, server = own_postgres(site)

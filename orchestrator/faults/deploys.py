@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from pydantic import ValidationInfo
 
 from resumebench.orchestrator.faults.fault import Aim, Fault, Site
-from resumebench.orchestrator.lab import Cell, Crew
-from resumebench.orchestrator.lab.lab import SharedStore
-from resumebench.orchestrator.lab.subjects import parse_subject
-from resumebench.scenarios.subjects.catalog import SUBJECTS
-from resumebench.scenarios.subjects.interface import EDITIONS, STEPS_BEFORE_QUESTION, Unsupported
+from resumebench.orchestrator.lab import Arm, SharedStore
+from resumebench.orchestrator.programs.abilities import lack
+from resumebench.orchestrator.programs.table import program_named
+from resumebench.scenarios.subjects.interface import EDITIONS, Unsupported
 
 SAME = "same"
 
@@ -19,14 +19,14 @@ SAME = "same"
 def other_release(typed: str, info: ValidationInfo) -> str:
     """A bare version, or "latest", is one of the cell's own subject."""
     typed = typed.strip()
-    if typed.lower() == SAME or "subject" not in info.data:
+    if typed.lower() == SAME:
         return SAME
-    old = parse_subject(info.data["subject"])
+    old = info.data["program"]
     if typed.lower() == "latest" or (typed[:1].isdigit() and ".py" not in typed):
         if old.file:
             raise ValueError(f'"{typed}" is no version of a file. Give the new subject in full.')
         typed = f"{old.text.split()[0].partition('==')[0]}=={typed}"
-    if (new := parse_subject(typed)).entry.module != old.entry.module:
+    if (new := program_named(typed)).entry.module != old.entry.module:
         raise ValueError(f"{new.text} is another framework than {old.text}.")
     return new.text
 
@@ -36,6 +36,7 @@ class Terminate(Fault):
     """SIGTERM, and SIGKILL if the target has not ended in time. Healing waits for its end."""
 
     grace_s: float = 1
+    needs: ClassVar[tuple[str, ...]] = ("kills",)
 
     @contextmanager
     def strike(self, aim: Aim) -> Iterator[None]:
@@ -55,43 +56,37 @@ class Deploy(Terminate):
     opens from then on runs the new code, beside the old ones. At the end those are retired too."""
 
     to: str = EDITIONS[0]  # an edition of the bundled workflow, or a subject
+    needs = ("workflows",)
 
     def prepare(self, site: Site) -> None:
-        crew, cell = site.crew, site.crew.cell
-        if self.to in EDITIONS and not _has_editions(cell):
-            raise Unsupported(
-                "only LangGraph's bundled graph has changed editions. "
-                "Kind fault takes a release as deploy_to"
-            )
+        crew = site.crew
         if self.to not in EDITIONS:
             crew.use_own_store()  # its migrations must not reach other trials
 
             def install() -> None:
-                store = crew.lab.new_store(cell)
-                crew.lab.dismiss(crew.worker("installer", store=store, subject=self.to))
+                crew.dismiss(
+                    crew.worker("installer", arm=new, store=crew.lab.new_store(new.backend))
+                )
 
-            crew.lab.once(("installed", self.to, cell.backend, cell.gate), install)
+            new = self._deployed(crew.arm)
+            crew.lab.once(("installed", self.to, new.backend, new.gate), install)
+        elif reason := lack(crew.arm, ["editions"]):
+            raise Unsupported(f"{reason}. Kind fault takes a release as deploy_to")
 
     @contextmanager
     def strike(self, aim: Aim) -> Iterator[None]:
         crew = aim.site.crew
-        new = {"options": {"edition": self.to}} if self.to in EDITIONS else {"subject": self.to}
-        if is_new := any(crew.changes.get(key) != value for key, value in new.items()):
-            if "subject" in new:
-                self._migrate(crew)
-            crew.changes = {**crew.changes, **new}
-        old = crew.enlisted() if is_new else []
+        before, crew.arm = crew.arm, self._deployed(crew.arm)
+        if self.to not in EDITIONS:
+            as_if_empty = SharedStore(crew.store.store)
+            crew.dismiss(crew.worker("installer", store=as_if_empty))
+        old = crew.enlisted() if crew.arm != before else []
         with super().strike(replace(aim, detail={**aim.detail, "to": self.to})):
             yield
         for worker in old:
             worker.retire()
 
-    def _migrate(self, crew: Crew) -> None:
-        as_if_empty = SharedStore(crew.store.store)
-        crew.lab.dismiss(crew.worker("installer", store=as_if_empty, subject=self.to))
-
-
-def _has_editions(cell: Cell) -> bool:
-    bundled = cell.module() is None and parse_subject(cell.subject).entry == SUBJECTS["langgraph"]
-    options = cell.options()
-    return bundled and options["workflow"] in STEPS_BEFORE_QUESTION and "api" not in options
+    def _deployed(self, arm: Arm) -> Arm:
+        if self.to in EDITIONS:
+            return arm.told(edition=self.to)
+        return replace(arm, program=program_named(self.to))

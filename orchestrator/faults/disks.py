@@ -12,8 +12,7 @@ from resumebench.hosts.backends.small_disk import SmallDisk
 from resumebench.hosts.remote.faults import small_disk
 from resumebench.orchestrator.faults.fault import Aim, Fault, Site
 from resumebench.orchestrator.faults.stores import own_postgres
-from resumebench.orchestrator.lab import Crew, Missed
-from resumebench.orchestrator.lab.lab import SharedStore
+from resumebench.orchestrator.lab import Crew, Missed, SharedStore
 from resumebench.scenarios.subjects.interface import Unsupported
 
 _NOT_FULL = "the disk still had room"
@@ -27,16 +26,14 @@ class _FileOnSmallDisk(FileStore):
 class FillDisk(Fault):
     """Its `prepare` moves the trial to another store, and so must come before any other."""
 
-    needs, alone, moves_store = "disk", True, True
+    needs, alone, moves_store = ("disk",), True, True
 
     def prepare(self, site: Site) -> None:
         crew = site.crew
-        if crew.cell.is_service():
-            raise Unsupported("a service chooses for itself where its store is")
         if small_disk.holds(crew.store.store.address(crew.lab.fleet.connections[0])):
             return
         try:
-            if crew.cell.backend == "postgres":
+            if crew.arm.backend == "postgres":
                 crew.use_own_store(SharedStore(new_store_on_small_disk(own_postgres(site)[0])))
             else:
                 crew.use_own_store(SharedStore(_new_file(crew)))
@@ -49,7 +46,7 @@ class FillDisk(Fault):
         store = aim.site.crew.store.store
         with _sqlite(aim, store) if isinstance(store, _FileOnSmallDisk) else _postgres(aim):
             yield
-        aim.site.crew.trial.fault("space freed", aim.site.crew.cell.backend)
+        aim.site.crew.trial.fault("space freed", aim.site.crew.arm.backend)
 
 
 def _new_file(crew: Crew) -> _FileOnSmallDisk:

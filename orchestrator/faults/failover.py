@@ -17,7 +17,7 @@ class Failover(Fault):
     over. Commits in between are acknowledged and lost, or, if `synchronous`, never acknowledged."""
 
     synchronous: bool = True
-    needs, alone = "replica", True
+    needs, alone = ("replica",), True
 
     def prepare(self, site: Site) -> None:
         own_postgres(site)

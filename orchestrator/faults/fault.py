@@ -2,48 +2,65 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from resumebench.hosts.backends import Ability
-from resumebench.hosts.backends.pgbouncer import Bouncer
-from resumebench.orchestrator.faults.targets import Target
-from resumebench.orchestrator.lab import Crew, Missed, Worker
-from resumebench.orchestrator.lab.calls import Hold
-from resumebench.orchestrator.lab.lab import SharedStore
-
-_SABOTEUR = "resumebench.hosts.remote.faults.saboteur"
+from resumebench.hosts.remote.faults import saboteur
+from resumebench.orchestrator.lab import Crew, Missed, Pause, SharedStore, Worker
+from resumebench.orchestrator.lab.targets import Target
 
 
 class Site:
-    """Where a trial's faults land: the owner's host, its way to the store, and where it stands."""
+    """Where a fault lands: a worker, its host, its way to the store, and the point where it stands.
+    The worker opens at its first use, once faults have been prepared."""
 
-    def __init__(self, crew: Crew) -> None:
-        self.crew = crew
-        self.host = crew.trial.rep % len(crew.lab.fleet.connections)
+    def __init__(self, crew: Crew, host: int, role: str = "", fresh: bool = False) -> None:
+        self.crew, self.host = crew, host % crew.hosts
+        self.options: dict[str, Any] = {}  # for this worker alone
         self.address: str | None = None  # through a relay or a pool
-        self.pool: Bouncer | None = None
-        self.hold: Hold | None = None
-        self.held_back: list[Hold] = []  # the other points, where a write order is forced
+        self.pause: Pause | None = None
+        self._role, self._fresh = role, fresh
+        self._worker: Worker | None = None
+        self._saboteur: Worker | None = None
 
-    @cached_property
+    @property
+    def worker(self) -> Worker:
+        if not self._worker:
+            how = {"arm": self.crew.arm.told(**self.options), "address": self.address}
+            self._worker = self.crew.worker(self._role, self.host, fresh=self._fresh, **how)
+        return self._worker
+
+    @property
     def saboteur(self) -> Worker:
-        """A process on the owner's host, which holds relays and locks. Its end undoes them."""
-        return self.new_saboteur(self.host)
+        """A process on the worker's host, which holds relays and locks. Its end undoes them."""
+        self._saboteur = self._saboteur or self.new_saboteur(self.host)
+        return self._saboteur
 
-    def new_saboteur(self, host: int, **changes: Any) -> Worker:
+    def new_saboteur(self, host: int, fake_clock: bool = False) -> Worker:
+        arm = replace(self.crew.arm, module=saboteur.__name__)
+        arm = replace(arm, fake_clock=arm.fake_clock or fake_clock)
         store = SharedStore(self.crew.store.store)  # it makes no tables, so it is not their first
-        saboteur = self.crew.worker("saboteur", host, module=_SABOTEUR, store=store, **changes)
-        saboteur.retire()
-        return saboteur
+        worker = self.crew.worker("saboteur", host, arm=arm, store=store)
+        worker.retire()
+        return worker
+
+    @property
+    def is_open(self) -> bool:
+        return self._worker is not None
+
+    def opened(self) -> list[Worker]:
+        return [worker for worker in (self._worker, self._saboteur) if worker]
+
+    def close(self) -> None:
+        for worker in self.opened():
+            self.crew.dismiss(worker)
 
     def release(self, fail: bool | str = False) -> None:
-        if hold := self.hold:
-            self.hold = None
-            hold.release(fail=fail)
-            while self.held_back:
-                self.held_back.pop().waive()
+        if pause := self.pause:
+            self.pause = None
+            pause.release(fail=fail)
+            assert pause.call
+            pause.call.waive_all()  # the other points, where a write order was forced
 
 
 @dataclass(frozen=True)
@@ -68,7 +85,7 @@ class Aim:
 
 @dataclass(frozen=True)
 class Fault:
-    needs: ClassVar[Ability | None] = None  # of the backend
+    needs: ClassVar[tuple[str, ...]] = ()  # abilities of the program and its store
     alone: ClassVar[bool] = False  # it would hit other trials too
     slow: ClassVar[bool] = False  # its trial mostly waits
     moves_store: ClassVar[bool] = False  # so it is prepared before the others

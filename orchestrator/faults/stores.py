@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 from resumebench.hosts.backends import Crashable, Relayable
-from resumebench.hosts.backends.pgbouncer import find_pgbouncer, open_bouncer
+from resumebench.hosts.backends.pgbouncer import Bouncer, find_pgbouncer, open_bouncer
 from resumebench.hosts.backends.postgres import Postgres
 from resumebench.hosts.backends.postgres_server import ThrowawayServer
 from resumebench.orchestrator.faults.fault import Aim, Fault, Site
@@ -33,10 +33,10 @@ def lose_connections(crew: Crew) -> None:
 class LinkFault(Fault):
     """The owner's connections go through one relay on its own host, which such faults share."""
 
-    needs = "relay"
+    needs: ClassVar[tuple[str, ...]] = ("relay",)
 
     def prepare(self, site: Site) -> None:
-        if site.address is None and not site.crew.cell.is_service():  # that has relays already
+        if site.address is None and "workers" in site.crew.arm.abilities:  # replicas have relays
             store, relay = cast(Relayable, site.crew.store.store), site.saboteur
             host, port = store.server(relay.process.connection)
             port = relay.call("relay", host=host, port=port).value()
@@ -54,7 +54,8 @@ class LoseReply(LinkFault):
     """The next commit lands, and its connection closes in place of the reply."""
 
     def prepare(self, site: Site) -> None:
-        if cast(Relayable, site.crew.store.store).is_encrypted():
+        store = cast(Relayable, site.crew.store.store)
+        if "workers" in site.crew.arm.abilities and store.is_encrypted():
             raise Unsupported("a commit cannot be seen through TLS: add sslmode=disable to --dsn")
         super().prepare(site)
 
@@ -69,7 +70,7 @@ class LoseReply(LinkFault):
 class Partition(LinkFault):
     """The owner runs on without its database, whose packets wait until the link is healed."""
 
-    slow = True
+    needs, slow = ("relay", "workers"), True
 
     @contextmanager
     def strike(self, aim: Aim) -> Iterator[None]:
@@ -84,7 +85,7 @@ class Partition(LinkFault):
 @dataclass(frozen=True)
 class Delay(LinkFault):
     round_trip_ms: float = 20
-    slow = True
+    needs, slow = ("relay", "workers"), True
 
     @contextmanager
     def strike(self, aim: Aim) -> Iterator[None]:
@@ -98,7 +99,7 @@ class Delay(LinkFault):
 
 
 class CrashStore(Fault):
-    needs, alone = "crash", True
+    needs, alone = ("crash",), True
 
     def prepare(self, site: Site) -> None:
         if not cast(Crashable, site.crew.store.store).is_ours():
@@ -109,12 +110,12 @@ class CrashStore(Fault):
         crew = aim.site.crew
         lose_connections(crew)
         with cast(Crashable, crew.store.store).crashed():
-            aim.landed(on=crew.cell.backend)
+            aim.landed(on=crew.arm.backend)
             yield
 
 
 class LockStore(Fault):
-    needs, slow = "lock", True
+    needs, slow = ("lock",), True
 
     def prepare(self, site: Site) -> None:
         site.crew.use_own_store()
@@ -133,26 +134,29 @@ class LockStore(Fault):
 class Pool(Fault):
     """Owners go through PgBouncer in transaction mode, and so share a server connection."""
 
-    needs = "pool"
+    needs = ("pool",)
 
     def prepare(self, site: Site) -> None:
-        if (program := find_pgbouncer()) is None:
-            raise Unsupported("needs pgbouncer (on Debian: apt install pgbouncer)")
-        crew, fleet = site.crew, site.crew.lab.fleet
-        if not crew.store.has_tables:
-            crew.worker("installer")
-        site.pool = crew.scope.enter_context(
-            open_bouncer(program, fleet, cast(Any, crew.store.store))
-        )
-        site.address = site.pool.address(fleet.connections[site.host])
+        site.address = _bouncer(site.crew).address(site.crew.lab.fleet.connections[site.host])
 
     @contextmanager
     def strike(self, aim: Aim) -> Iterator[None]:
-        began_ns, pool = time.monotonic_ns(), aim.site.pool
+        began_ns = time.monotonic_ns()
         yield
-        aim.landed(
-            pool and pool.bytes_received(), "nothing went through PgBouncer", "postgres", began_ns
-        )
+        received = _bouncer(aim.site.crew).bytes_received()
+        aim.landed(received, "nothing went through PgBouncer", "postgres", began_ns)
+
+
+def _bouncer(crew: Crew) -> Bouncer:
+    def start() -> Bouncer:
+        if (program := find_pgbouncer()) is None:
+            raise Unsupported("needs pgbouncer (on Debian: apt install pgbouncer)")
+        if not crew.store.has_tables:
+            crew.worker("installer")
+        schema = cast(Any, crew.store.store)
+        return crew.scope.enter_context(open_bouncer(program, crew.lab.fleet, schema))
+
+    return crew.lab.once(("PgBouncer", crew), start)
 
 
 def _ask(aim: Aim, method: str, **args: Any) -> Any:

@@ -1,71 +1,69 @@
 """Kind `fault`: one fault of a worker, a database or a link, then recovery by a new worker."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Annotated
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, ValidationInfo
 
 from resumebench.analysis.kinds.fault import CONTROL
-from resumebench.orchestrator.faults.deploys import SAME, Deploy, other_release
-from resumebench.orchestrator.faults.driver import follow
-from resumebench.orchestrator.faults.named import (
+from resumebench.analysis.measures import Disturbances
+from resumebench.analysis.schedule import Schedule
+from resumebench.orchestrator.faults.deploys import SAME, other_release
+from resumebench.orchestrator.kinds.kind import Kind, settled
+from resumebench.orchestrator.lab import Crew, Lab, Trial
+from resumebench.orchestrator.programs.cell import BundledKeys
+from resumebench.orchestrator.schedules.interpreter import follow
+from resumebench.orchestrator.schedules.named import (
     EVERY_FAULT,
-    FAULTS,
+    NAMED_FAULTS,
     ONLY_BY_NAME,
     FaultKeys,
-    backends_for,
+    lack_for,
 )
-from resumebench.orchestrator.faults.schedule import Step, Strike
-from resumebench.orchestrator.kinds.kind import Kind
-from resumebench.orchestrator.lab import Crew, Lab, Trial
-from resumebench.orchestrator.workflow.bundled import BundledKeys
 from resumebench.scenarios.subjects.interface import EDITIONS
 
 
 def _deploy_to(typed: str, info: ValidationInfo) -> str:
-    if typed.strip().lower() in EDITIONS or "subject" not in info.data:
+    if typed.strip().lower() in EDITIONS:
         return typed.strip().lower()
     try:
         release = other_release(typed, info)
     except ValueError as error:
         raise ValueError(f"{error} The changed workflows are {' and '.join(EDITIONS)}.") from None
-    return info.data["subject"] if release == SAME else release
+    return info.data["program"].text if release == SAME else release
 
 
 class FaultCell(FaultKeys, BundledKeys):
     deploy_to: Annotated[str, AfterValidator(_deploy_to)] = EDITIONS[0]
 
-    def _as_chosen(self, step: Step) -> Step:
-        if isinstance(step, Strike) and isinstance(step.fault, Deploy):
-            return Strike(replace(step.fault, to=self.deploy_to))
-        return super()._as_chosen(step)
+    def settings(self) -> Mapping[str, Mapping[str, Any]]:
+        return {**super().settings(), "deploy": {"to": self.deploy_to}}
 
     def unsupported(self) -> str | None:
         if self.workflow == "tasks":
             return "faults are aimed at the approved step, which this workflow lacks"
-        if self.backend not in (backends := backends_for(self.fault)):
-            return f"{self.fault} needs the backend {' or '.join(backends)}"
+        if reason := lack_for(self.arm(), NAMED_FAULTS.get(self.fault, ())):
+            return f"{self.fault} {reason[3:]}" if reason.startswith("it ") else reason
         return super().unsupported()
 
 
 def fault(cell: FaultCell, crew: Crew, trial: Trial) -> None:
     if cell.fault == CONTROL:
-        trial.measures["control"] = True
-    follow(cell.schedule(), crew, cell.bundled(), cell.fault)
+        trial.note(Disturbances(control=True))
+    follow(Schedule.of(*cell.steps_for(crew)), crew, cell.workflow_in(crew.lab), cell.fault)
 
 
 def expand(cells: Sequence[FaultCell], lab: Lab) -> list[FaultCell]:
-    """Replace "all" by the faults that fit the backend, and give each arm its control."""
+    """Replace "all" by the faults that fit, and give each arm its control."""
     expanded = [
-        cell.model_copy(update={"fault": name})
-        for cell in cells
-        for name in FAULTS
+        cell.changed({"fault": name})
+        for cell in settled(cells, lab)
+        for name, steps in NAMED_FAULTS.items()
         if name in (CONTROL, cell.fault)
         or (
             cell.fault == EVERY_FAULT
             and name not in ONLY_BY_NAME
-            and cell.backend in backends_for(name)
+            and not lack_for(cell.arm(), steps)
         )
     ]
     return list(dict.fromkeys(expanded))

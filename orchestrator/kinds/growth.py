@@ -5,12 +5,12 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from resumebench.analysis.history import Due
+from resumebench.analysis.measures import Growth
 from resumebench.orchestrator.kinds.kind import Kind
 from resumebench.orchestrator.kinds.overhead import SQL_BACKENDS, STOPWATCH
-from resumebench.orchestrator.lab import Cell, Crew, Trial
-from resumebench.orchestrator.lab.cell import Seconds
-from resumebench.orchestrator.lab.subjects import parse_subject
-from resumebench.orchestrator.workflow.bundled import APPROVE
+from resumebench.orchestrator.lab import Crew, Trial
+from resumebench.orchestrator.programs.bundled import APPROVE
+from resumebench.orchestrator.programs.cell import Cell, Seconds
 from resumebench.scenarios.subjects.interface import APPROVED_STEP
 
 _MOST_BYTES = 2_000_000_000
@@ -37,15 +37,11 @@ class GrowthCell(Cell):
         return STOPWATCH
 
     def options(self) -> dict[str, Any]:
-        chat = {"turns": self.turns, "message_bytes": self.message_bytes}
-        return {
-            **super().options(),
-            **chat,
-            "subject_module": parse_subject(self.subject).entry.chat,
-        }
+        chat = self.model_dump(include={"turns", "message_bytes"})
+        return {**super().options(), **chat, "subject_module": self.program.entry.chat}
 
     def unsupported(self) -> str | None:
-        if not parse_subject(self.subject).entry.chat:
+        if not self.program.entry.chat:
             return f"no chat workflow is written for {self.subject}"
         if self.backend not in SQL_BACKENDS:
             return "growth weighs tables, so it needs sqlite or postgres"
@@ -60,10 +56,9 @@ def growth(cell: GrowthCell, crew: Crew, trial: Trial) -> None:
     worker, run = crew.worker("client"), trial.new_run()
     # Evenly spaced on the logarithmic axis along which the exponent is fitted.
     weighed_turns = {round(cell.turns ** (n / _WEIGHINGS)) for n in range(_WEIGHINGS + 1)}
-    trial.measures["empty"] = worker.call("weigh").value()
-    questions = [worker.start(run).question()]
+    empty, questions = worker.call("weigh").value(), worker.start(run).state().questions
     step_us: list[int] = []
-    weighings = []
+    weighings: list[Any] = []
     for turn in range(1, cell.turns + 1):
         trial.expect(Due(run=run, step=APPROVED_STEP, item=str(turn), answers=(APPROVE,)))
         step = worker.call("time_resumes", runs=[run], questions=questions, answer=APPROVE).value()
@@ -74,7 +69,7 @@ def growth(cell: GrowthCell, crew: Crew, trial: Trial) -> None:
         if turn in weighed_turns:
             weighings.append({"turn": turn, **worker.call("weigh").value()})
     worker.inspect(run).wait()
-    trial.measures |= {"step_us": step_us, "weighings": weighings}
+    trial.note(Growth(empty=empty, step_us=step_us, weighings=weighings))
     # Their records would only repeat the measures.
     trial.calls[:] = [call for call in trial.calls if call.run]
 

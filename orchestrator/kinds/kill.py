@@ -6,19 +6,16 @@ import random
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from resumebench.analysis.history import Role
 from resumebench.analysis.kinds.kill import CONTROL, RANDOM, TIMED
+from resumebench.analysis.schedule import END, MOST_RACERS, REPLIED, Schedule, Step, WriteOrder
 from resumebench.errors import BadInput, HostLost, InstrumentError
-from resumebench.orchestrator.faults.driver import follow
-from resumebench.orchestrator.faults.schedule import Recover, RunTo, Schedule, Send, Strike
-from resumebench.orchestrator.faults.workers import Kill
-from resumebench.orchestrator.kinds.kind import Kind
+from resumebench.orchestrator.kinds.kind import Kind, settled
 from resumebench.orchestrator.lab import Crew, Lab, Trial
-from resumebench.orchestrator.lab.cell import MOST_RACERS, Milliseconds, Number
-from resumebench.orchestrator.workflow.bundled import CrashCell
-from resumebench.orchestrator.workflow.interface import WorkflowMap
+from resumebench.orchestrator.programs.cell import BundledKeys, CrashKeys, Milliseconds, Number
+from resumebench.orchestrator.schedules.interpreter import follow
+from resumebench.orchestrator.workflow.interface import Place, WorkflowMap
 from resumebench.scenarios.subjects.interface import Unsupported
 from resumebench.spelling import canonical, unknown
 
@@ -29,7 +26,9 @@ _USUAL_OFFSETS = 30
 _MOST_OFFSETS = 2000
 
 
-class KillCell(CrashCell):
+class KillCell(CrashKeys, BundledKeys):
+    needs = ("kills",)
+
     recovery: Literal["continue", "resubmit"] = "continue"
     recoverers: Annotated[int, Field(ge=1, le=MOST_RACERS)] = 1
     always_recover: bool = False  # make the recovery call even on a run that is found finished
@@ -38,9 +37,8 @@ class KillCell(CrashCell):
     order: Literal["all", "in_turn", "behind", "ahead"] = "all"
     at_ms: Milliseconds | None = None
 
-    @model_validator(mode="before")
     @classmethod
-    def _timed_if_a_time_is_given(cls, keys: dict[str, Any]) -> dict[str, Any]:
+    def with_defaults(cls, keys: dict[str, Any]) -> dict[str, Any]:
         point = keys.get("point", EVERY_POINT)
         if isinstance(point, str):
             point = canonical(point, _WORDS) or point.strip()
@@ -55,35 +53,40 @@ class KillCell(CrashCell):
     def at(self, point: str, order: str = "in_turn", at_ms: float | None = None) -> Self:
         return self.model_copy(update={"point": point, "order": order, "at_ms": at_ms})
 
-    def span_ms(self, lab: Lab) -> float:
-        return _OVERSHOOT * self.bundled().discover(lab, self).span_ms + self.node_ms
+    def span_ms(self, found: WorkflowMap) -> float:
+        return _OVERSHOOT * found.span_ms + self.node_ms
+
+
+def kill_at(place: Place, order: WriteOrder | None = None) -> Step:
+    return Step(request=place.request, at=place.point or REPLIED, order=order, fault="kill")
 
 
 def kill(cell: KillCell, crew: Crew, trial: Trial) -> None:
     """One worker takes the run as far as the kill. Workers that are born after it do the rest."""
-    steps: Schedule = (Send(),)
+    workflow, steps = cell.workflow_in(crew.lab), [Step(request=END)]
     if cell.point in (TIMED, RANDOM):
-        at_ms = cell.at_ms
-        if cell.point == RANDOM or at_ms is None:
-            at_ms = random.Random(f"{trial.seed} {trial.rep}").random() * cell.span_ms(crew.lab)
-        steps = (Strike(Kill(), at_ms), Send())
+        if (at_ms := cell.at_ms) is None or cell.point == RANDOM:
+            share = random.Random(f"{trial.seed} {trial.rep}").random()
+            at_ms = share * cell.span_ms(workflow.discover(crew.lab, crew.arm))
+        steps = [Step(fault="kill", at_ms=at_ms)]
     elif cell.point != CONTROL:
-        steps = (
-            RunTo(cell.point, "in_turn" if cell.order == "all" else cell.order),
-            Strike(Kill()),
-        )
-    resubmit = cell.recovery == "resubmit"
-    recover = Recover(Role.RECOVERER, cell.recoverers, resubmit, cell.always_recover)
-    follow((*steps, recover), crew, cell.bundled())
+        if not (place := workflow.discover(crew.lab, crew.arm).places.get(cell.point)):
+            raise Unsupported(f'this arm has no point "{cell.point}"')
+        steps = [kill_at(place, "in_turn" if cell.order == "all" else cell.order)]
+    if cell.recovery == "resubmit":
+        steps.append(Step(send="input_again"))
+    elif cell.always_recover:
+        steps.append(Step(send="recovery_at_the_end"))
+    follow(Schedule.of(*steps, workers=cell.recoverers), crew, workflow)
 
 
 def expand(cells: Sequence[KillCell], lab: Lab) -> list[KillCell]:
     """Replace "all" and "timed" by what the dry runs find, and give each arm its control."""
     maps: dict[KillCell, WorkflowMap] = {}
-    for cell in cells:
+    for cell in (cells := settled(cells, lab)):
         try:
             if cell.point != CONTROL and not cell.unsupported():
-                maps[cell] = cell.bundled().discover(lab, cell)
+                maps[cell] = cell.workflow_in(lab).discover(lab, cell.arm_in(lab))
         except HostLost:
             raise
         except (Unsupported, InstrumentError):
@@ -95,15 +98,15 @@ def expand(cells: Sequence[KillCell], lab: Lab) -> list[KillCell]:
         if cell in maps:
             if (point := canonical(cell.point, known)) is None:
                 raise BadInput(unknown("point", cell.point, known))
-            expanded += _kills(cell, point, maps[cell], lab)
+            expanded += _kills(cell, point, maps[cell])
         elif cell.point != CONTROL and not (cell.point == EVERY_POINT and cell.unsupported()):
             expanded.append(cell)
     return list(dict.fromkeys(expanded))
 
 
-def _kills(cell: KillCell, point: str, found: WorkflowMap, lab: Lab) -> list[KillCell]:
+def _kills(cell: KillCell, point: str, found: WorkflowMap) -> list[KillCell]:
     if point == TIMED:
-        offsets = _sweep(cell.span_ms(lab), cell.step_ms) if cell.at_ms is None else [cell.at_ms]
+        offsets = _sweep(cell.span_ms(found), cell.step_ms) if cell.at_ms is None else [cell.at_ms]
         return [cell.at(TIMED, at_ms=at_ms) for at_ms in offsets]
     kills = []
     for name in found.places if point == EVERY_POINT else [point]:

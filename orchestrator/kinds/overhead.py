@@ -6,21 +6,21 @@ machine is doing falls on both. With `gate = "none"` that is stock against stock
 
 import math
 import random
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from resumebench.analysis.history import Role
+from resumebench.analysis.measures import Overhead, Timed
+from resumebench.analysis.schedule import Moment
 from resumebench.orchestrator.kinds.kind import Kind
-from resumebench.orchestrator.lab import Cell, Crew, Trial, Worker
-from resumebench.orchestrator.lab.cell import Milliseconds, Seconds
-from resumebench.orchestrator.lab.lab import SharedStore
-from resumebench.orchestrator.lab.subjects import parse_subject
-from resumebench.orchestrator.workflow.bundled import APPROVAL, APPROVE
+from resumebench.orchestrator.lab import Crew, Pause, Trial, Worker
+from resumebench.orchestrator.programs.cell import Milliseconds, SaverKeys, Seconds
 from resumebench.orchestrator.workflow.client import Client
-from resumebench.scenarios.subjects.interface import APPROVED_STEP, Unsupported
+from resumebench.orchestrator.workflow.interface import Workflow
+from resumebench.scenarios.subjects.interface import Unsupported
 
 STOPWATCH = "resumebench.scenarios.cost.stopwatch"
 SQL_BACKENDS = ("sqlite", "postgres")
@@ -29,25 +29,25 @@ _WARMING_WAVES = 8  # for a new worker: first imports, prepared statements, copi
 _COUNTED_RESUMES = 5
 _LOSERS = 3
 _REFUSE_NOBODY = ("none", "remit-unclaimed")  # a loser would only pay again
-_LOSER_PATIENCE_S = 2
+_LOSER_WAIT_S = 2
 _FILL_S = 1800
 _RUN_MS = 15  # a rough figure, used only to plan
 
 
-class OverheadCell(Cell):
+class OverheadCell(SaverKeys):
+    needs = ("workers", "own stores")
+
     lease_s: Seconds = 30  # as deployed: nothing is killed here
     concurrency: Annotated[int, Field(ge=1, le=512)] = 1
     runs: Annotated[int, Field(ge=1, le=10_000)] = 20
     stored_runs: Annotated[int, Field(ge=0, le=1_000_000)] = 0
-    saver: Literal["sync", "async"] = "sync"
     delay_ms: Milliseconds = 0
 
     def module(self) -> str:
         return STOPWATCH
 
     def options(self) -> dict[str, Any]:
-        held = parse_subject(self.subject).entry.module
-        return {**super().options(), "saver": self.saver, "subject_module": held}
+        return {**super().options(), "subject_module": self.program.entry.module}
 
     def unsupported(self) -> str | None:
         if self.stored_runs and self.backend not in SQL_BACKENDS:
@@ -61,116 +61,121 @@ class OverheadCell(Cell):
         return 2 * self.waves() * (self.concurrency * _RUN_MS + self.node_ms)
 
 
-@dataclass
-class Arm:
-    """One process parks and another resumes, so that nothing is remembered in between."""
+class Side:
+    """One process parks and another resumes, so that nothing is remembered in between. The resume
+    that is timed is the first that an effect follows."""
 
-    store: SharedStore
-    parker: Worker
-    resumer: Worker
-    park_us: list[list[int]] = field(default_factory=list)  # by wave
-    resume_us: list[list[int]] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    runs: list[str] = field(default_factory=list)
+    def __init__(self, cell: OverheadCell, crew: Crew, workflow: Workflow, name: str, gate: str):
+        self.crew, self.workflow = crew, workflow
+        self.arm = workflow.timed(replace(crew.arm, gate=gate))
+        self.store = self.arm.store_in(crew.lab, name, cell.stored_runs)
+        self.parker, self.resumer = (
+            crew.worker(f"{name} {part}", arm=self.arm.told(part=part), store=self.store)
+            for part in ("parker", "resumer")
+        )
+        self.park_us: list[list[int]] = []  # by wave
+        self.resume_us: list[list[int]] = []
+        self.errors: list[str] = []
+        self.clients: list[Client] = []
+        number = workflow.approved_request()
+        *self._earlier, self.answer = workflow.answers[:number]
+        self._later = workflow.answers[number:]
 
-    def new_run(self, trial: Trial) -> str:
-        self.runs.append(run := trial.new_run())
-        trial.expect(*APPROVAL.dues(run))
-        return run
-
-    def park(self, trial: Trial, count: int) -> dict[str, Any]:
-        runs = [self.new_run(trial) for _ in range(count)]
+    def park(self, count: int) -> dict[str, Any]:
+        self.clients += (clients := [Client.begin(self.crew, self.workflow) for _ in range(count)])
+        runs = [client.run for client in clients]
         timed = self.parker.call("time_starts", runs=runs).value()
+        self.park_us.append(timed["us"])
+        for answer in self._earlier:
+            timed = self._answer(self.parker, runs, timed["questions"], answer)
         if None in timed["questions"]:
             why = next(iter(timed["errors"]), "it asked no question")
             raise self.parker.process.failure(f"could not park a run: {why}")
-        self.park_us.append(timed["us"])
         return {"runs": runs, "questions": timed["questions"]}
 
     def resume(self, parked: dict[str, Any]) -> None:
-        timed = self.resumer.call("time_resumes", **parked, answer=APPROVE).value()
+        timed = self._answer(self.resumer, **parked, answer=self.answer)
         self.resume_us.append(timed["us"])
         self.errors += timed["errors"]
+        for answer in self._later if not timed["errors"] else ():
+            timed = self._answer(self.parker, parked["runs"], timed["questions"], answer)
+
+    def park_one(self) -> dict[str, Any]:
+        """The arguments of its resume. It is no part of any wave."""
+        self.clients.append(client := Client.begin(self.crew, self.workflow))
+        question = client.park(self.parker, len(self._earlier) + 1).questions[0]
+        return {"run": client.run, "question": question, "answer": self.answer}
+
+    def readings(self, waves: int) -> Timed:
+        park_us, resume_us = self.park_us[-waves:], self.resume_us[-waves:]
+        return Timed(park_us=park_us, resume_us=resume_us, failed_resumes=len(self.errors))
+
+    def _answer(self, worker: Worker, runs: list[str], questions: list[str], answer: Any) -> Any:
+        return worker.call("time_resumes", runs=runs, questions=questions, answer=answer).value()
 
 
 def overhead(cell: OverheadCell, crew: Crew, trial: Trial) -> None:
-    arm, stock = _open_arm(cell, crew, "arm", cell.gate), _open_arm(cell, crew, "stock", "none")
+    workflow = cell.workflow_in(crew.lab)
+    if workflow.fit(replace(crew.arm, gate="none")).gate != "none":
+        raise Unsupported("the program gates itself, so it has no stock arm. Name it ungated")
+    if cell.concurrency > 1 and workflow.why_not_at_once:
+        raise Unsupported(workflow.why_not_at_once)
+    arm, stock = (
+        Side(cell, crew, workflow, "arm", cell.gate),
+        Side(cell, crew, workflow, "stock", "none"),
+    )
     arm.resumer.node_ms += cell.delay_ms
     for side in (arm, stock):
         if cell.stored_runs:
-            crew.lab.once(("filled", side.store), partial(_fill, cell, trial, side))
-        _warm(cell, trial, side)
+            crew.lab.once(("filled", side.store), partial(_fill, cell, side))
+        for _ in range(1 if side.parker.warmed and side.resumer.warmed else _WARMING_WAVES):
+            side.resume(side.park(min(cell.concurrency, 2)))
+        side.parker.warmed = side.resumer.warmed = True
     turns = random.Random(f"{trial.seed} {trial.rep}").sample([arm, stock], 2)
     for _ in range(cell.waves()):
-        parked = [side.park(trial, cell.concurrency) for side in turns]
+        parked = [side.park(cell.concurrency) for side in turns]
         for side, wave in zip(turns, parked, strict=True):
             side.resume(wave)
         turns.reverse()
-    for name, side in (("arm", arm), ("stock", stock)):
-        trial.measures[name] = {
-            "park_us": side.park_us[-cell.waves() :],
-            "resume_us": side.resume_us[-cell.waves() :],
-            "failed_resumes": len(side.errors),
-        }
-    if cell.gate not in _REFUSE_NOBODY:
-        for _ in range(_LOSERS):
-            _lose_a_race(trial, arm)
-    if trial.rep == 0 and cell.backend in SQL_BACKENDS:
-        trial.measures["counts"] = _count(crew, trial, arm)
+    for _ in range(0 if cell.gate in _REFUSE_NOBODY else _LOSERS):
+        _lose_a_race(arm)
+    counts = _count(arm) if trial.rep == 0 and cell.backend in SQL_BACKENDS else []
+    trial.note(
+        Overhead(arm=arm.readings(cell.waves()), stock=stock.readings(cell.waves()), counts=counts)
+    )
     for side in (arm, stock):
-        for run in side.runs:
-            Client(crew, APPROVAL, run).finish([side.parker])
+        for client in side.clients:
+            client.finish(side.parker)
     # Its record would repeat the samples, and the run ids that every other record has.
     trial.calls[:] = [c for c in trial.calls if "runs" not in c.args or c.value["errors"]]
 
 
-def _open_arm(cell: OverheadCell, crew: Crew, side: str, gate: str) -> Arm:
-    store = crew.lab.store_of(cell, gate, side, cell.stored_runs)
-    parker, resumer = (
-        crew.worker(f"{side} {part}", store=store, gate=gate, options={"part": part})
-        for part in ("parker", "resumer")
-    )
-    return Arm(store, parker, resumer)
-
-
-def _fill(cell: OverheadCell, trial: Trial, side: Arm) -> None:
+def _fill(cell: OverheadCell, side: Side) -> None:
     """Bring a new store up to `stored_runs`, with copies of one finished run."""
-    side.resume(side.park(trial, 1))
-    copying = side.parker.call("copy_run", source=side.runs[-1], copies=cell.stored_runs)
+    side.resume(side.park(1))
+    copying = side.parker.call("copy_run", source=side.clients[-1].run, copies=cell.stored_runs)
     if side.parker.inspect(copying.value(_FILL_S)).state().status != "finished":
         raise Unsupported("the subject does not take a copy of its rows for a finished run")
 
 
-def _warm(cell: OverheadCell, trial: Trial, side: Arm) -> None:
-    for _ in range(1 if side.parker.warmed and side.resumer.warmed else _WARMING_WAVES):
-        side.resume(side.park(trial, min(cell.concurrency, 2)))
-    side.parker.warmed = side.resumer.warmed = True
-
-
-def _lose_a_race(trial: Trial, arm: Arm) -> None:
+def _lose_a_race(side: Side) -> None:
     """Answer from a second process while the winner stands just before its effect."""
-    run = arm.new_run(trial)
-    question = arm.parker.start(run).question()
-    hold = arm.resumer.hold(f"before {APPROVED_STEP}")
-    winner = arm.resumer.resume(run, question, APPROVE, role="winner")
-    hold.reached()
-    loser = arm.parker.resume(run, question, APPROVE, role=Role.LOSER)
-    loser.ends_within(_LOSER_PATIENCE_S)  # a gate may make it wait for the winner
-    hold.release()
+    resume, pause = side.park_one(), Pause(str(side.workflow.place_of(Moment.BEFORE).point))
+    winner = side.resumer.call("resume", **resume, role="winner", pauses=[pause])
+    pause.reached()
+    loser = side.parker.call("resume", **resume, role=Role.LOSER)
+    loser.ends_within(_LOSER_WAIT_S)  # a gate may make it wait for the winner
+    pause.release()
     winner.wait()
     loser.wait()
 
 
-def _count(crew: Crew, trial: Trial, arm: Arm) -> list[dict[str, int]]:
-    counter = crew.worker("counter", store=arm.store, options={"counting": True})
+def _count(side: Side) -> list[Any]:
+    counter = side.crew.worker("counter", arm=side.arm.told(counting=True), store=side.store)
     counter.retire()
-    counts = []
-    for _ in range(_COUNTED_RESUMES):
-        run = arm.new_run(trial)
-        question = arm.parker.start(run).question()
-        counting = counter.call("count_resume", run=run, question=question, answer=APPROVE)
-        counts.append(counting.value())
-    return counts
+    return [
+        counter.call("count_resume", **side.park_one()).value() for _ in range(_COUNTED_RESUMES)
+    ]
 
 
 KIND = Kind(OverheadCell, overhead)

@@ -1,21 +1,17 @@
 """Kind `race`: several racers answer one parked question at about the same instant."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from resumebench.analysis.history import Role
+from resumebench.analysis.measures import Check
+from resumebench.analysis.schedule import MOST_RACERS, Racer, Schedule, Step
 from resumebench.analysis.stats.window_model import offsets_ms
 from resumebench.orchestrator.kinds.kind import Kind
-from resumebench.orchestrator.kinds.measured_service import MeasuredService, TakesAService
-from resumebench.orchestrator.lab import Crew, Trial, Worker
-from resumebench.orchestrator.lab.cell import MOST_RACERS, Milliseconds
-from resumebench.orchestrator.lab.subjects import parse_subject
-from resumebench.orchestrator.workflow import answers
-from resumebench.orchestrator.workflow.bundled import APPROVE, REJECT, Bundled
-from resumebench.orchestrator.workflow.client import Client
-from resumebench.scenarios.subjects.interface import APPROVED_STEP
+from resumebench.orchestrator.lab import Crew, Trial
+from resumebench.orchestrator.programs.bundled import CONTESTED
+from resumebench.orchestrator.programs.cell import Milliseconds, SaverKeys
+from resumebench.orchestrator.schedules.interpreter import follow
 
 # With a shorter node the window is mostly processor time, which neighbouring trials would stretch.
 _STEADY_NODE_MS = 50
@@ -23,27 +19,19 @@ _STEADY_JITTER_MS = 1000  # racers this far apart seldom meet, however the windo
 _RESUME_MS = 4  # a rough figure, used only to plan
 
 
-class RaceCell(TakesAService):
-    not_for_a_service = ("answers", "racers_as", "answer_by", "saver")
-
+class RaceCell(SaverKeys):
     jitter_ms: Milliseconds = 0
     racers: Annotated[int, Field(ge=1, le=MOST_RACERS)] = 4
     answers: Literal["same", "conflicting"] = "same"
     racers_as: Literal["processes", "threads"] = "processes"
     answer_by: Literal["thread", "ticket"] = "thread"
-    saver: Literal["sync", "async"] = "sync"
-
-    def options(self) -> dict[str, Any]:
-        return {**super().options(), "saver": self.saver}
 
     def unsupported(self) -> str | None:
-        if self.answer_by == "ticket" and not parse_subject(self.subject).entry.question_ids:
+        if self.answer_by == "ticket" and not self.program.entry.question_ids:
             return f"an answer to {self.subject} cannot name its question"
         return super().unsupported()
 
     def asleep_ms(self) -> float:
-        if self.is_service():
-            return 0  # its trials share the replicas, and so never run side by side
         steady = self.node_ms >= _STEADY_NODE_MS or self.jitter_ms >= _STEADY_JITTER_MS
         return self.node_ms + self.jitter_ms / 2 if steady else 0
 
@@ -54,29 +42,16 @@ class RaceCell(TakesAService):
 
 def race(cell: RaceCell, crew: Crew, trial: Trial) -> None:
     """Park one run, then have every racer answer it at its own offset."""
-    parker = crew.worker("parker")
-    if cell.racers_as == "threads":
-        workers = [crew.worker(Role.RACER)] * cell.racers
-    else:
-        workers = crew.workers(Role.RACER, cell.racers)
-    conflicting = cell.answers == "conflicting"
-    given = [REJECT if conflicting and n % 2 else APPROVE for n in range(cell.racers)]
+    contested = cell.answers == "conflicting" and cell.racers > 1
+    workflow = CONTESTED if contested else cell.workflow_in(crew.lab)
     offsets = offsets_ms(trial.seed, trial.rep, cell.racers, cell.jitter_ms)
-    racers = list(map(answers.Racer, workers, given, offsets))
-    if cell.is_service():
-        MeasuredService.of(crew).race(parker, racers)
-    else:
-        race_new_run(crew, parker, racers, cell.answer_by == "ticket")
-
-
-def race_new_run(
-    crew: Crew, parker: Worker, racers: Sequence[answers.Racer], by_ticket: bool = False
-) -> str:
-    """One race over a new run of the approval workflow, whose id it returns."""
-    given = list(dict.fromkeys(racer.answer for racer in racers))
-    client = Client.begin(crew, Bundled(answered={APPROVED_STEP: given}))
-    answers.race(client, parker, client.park(parker), racers, by_ticket=by_ticket)
-    return client.run
+    racers = tuple(
+        Racer(after_ms=ms, opposes=contested and n % 2 == 1) for n, ms in enumerate(offsets)
+    )
+    threads, bare = cell.racers_as == "threads", cell.answer_by == "thread"
+    step = Step(request=workflow.approved_request(), racers=racers, threads=threads, bare=bare)
+    trial.note(Check(questions=workflow.counted_questions))
+    follow(Schedule.of(step, finish="in place"), crew, workflow)
 
 
 KIND = Kind(RaceCell, race)

@@ -11,13 +11,13 @@ KINDS = {
     "window": ("window", "the widest gap at which two answers both fire"),
     "kill": ("kill", "a SIGKILL at a named point or a timed offset, then recovery"),
     "fault": ("fault", "frozen workers, and database and network faults"),
-    "chaos": ("any_search", "faults together over many runs, searched and shrunk"),
+    "chaos": ("chaos.kind", "faults together over many runs, searched and shrunk"),
     "overhead": ("overhead", "what a gate adds to latency"),
     "load": ("load.protocol", "an approval service under open-loop load"),
     "growth": ("growth", "stored bytes and step latency as a run grows"),
     "upgrade": ("upgrade", "park under one version, resume under another"),
     "conformance": ("conformance.cell", "probes of the resume contract"),
-    "check": ("check.probes", "probes of a workflow of the user's own"),
+    "check": ("check.kind", "probes of a workflow of the user's own"),
 }
 
 

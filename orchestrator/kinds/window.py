@@ -2,13 +2,14 @@
 still emit. One trial is one whole search."""
 
 from resumebench.analysis.history import Role
+from resumebench.analysis.measures import Check
+from resumebench.analysis.schedule import Racer, Schedule, Step
 from resumebench.orchestrator.kinds.kind import Kind
-from resumebench.orchestrator.kinds.measured_service import MeasuredService, TakesAService
-from resumebench.orchestrator.kinds.race import race_new_run
 from resumebench.orchestrator.lab import Crew, Trial
-from resumebench.orchestrator.workflow.answers import Racer
-from resumebench.orchestrator.workflow.bundled import APPROVE
-from resumebench.scenarios.subjects.interface import APPROVED_STEP
+from resumebench.orchestrator.programs.cell import Cell
+from resumebench.orchestrator.schedules.dedicated import Dedicated
+from resumebench.orchestrator.schedules.interpreter import Interpreter
+from resumebench.orchestrator.workflow.client import Client
 
 _RESOLUTION_MS = 0.25
 _FIRST_STRIDE_MS = 2.0
@@ -16,24 +17,25 @@ _MOST_RACES = 24
 _TRIES_AT_NO_GAP = 3
 
 
-class WindowCell(TakesAService):
+class WindowCell(Cell):
     def busy_ms(self) -> float:
         return 8 * (self.node_ms + 15)
 
 
 def window(cell: WindowCell, crew: Crew, trial: Trial) -> None:
-    parker, (first, second) = crew.worker("parker"), crew.workers(Role.RACER, 2)
-    service = MeasuredService.of(crew) if cell.is_service() else None
+    workflow = cell.workflow_in(crew.lab)
+    trial.note(Check(questions=workflow.counted_questions))
+
+    def staggered(gap_ms: float) -> list[Step]:
+        racers = (Racer(), Racer(after_ms=gap_ms))
+        return [Step(request=workflow.approved_request(), racers=racers, bare=True)]
+
+    pool = Dedicated(crew, Schedule.of(finish="in place"), staggered(0))  # for all of its races
 
     def both_emit(gap_ms: float) -> bool:
-        racers = [Racer(first, APPROVE), Racer(second, APPROVE, gap_ms)]
-        if service:
-            run = service.race(parker, racers)
-            return [(e.step, e.item) for e in trial.emissions if e.run == run].count(
-                service.approved
-            ) > 1
-        run = race_new_run(crew, parker, racers)
-        return trial.fired(run).count(APPROVED_STEP) > 1
+        Interpreter(client := Client.begin(crew, workflow), pool).follow(staggered(gap_ms))
+        crew.settle()  # a queue may have a racer's answer still
+        return len(trial.so_far(client.run).approved_emissions()) > 1
 
     if not any(both_emit(0) for _ in range(_TRIES_AT_NO_GAP)):
         return

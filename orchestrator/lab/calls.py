@@ -1,39 +1,48 @@
-"""A call on a worker that has not been answered yet, and a hold that stops one at a point."""
+"""A call on a worker that has not been answered yet, and a pause that stops one at a point."""
 
 import threading
 import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from pydantic import ValidationError
 
 from resumebench.analysis.history import Call, State
-from resumebench.errors import CallFailed, InstrumentError, WorkerDied, WorkerHung
+from resumebench.errors import CallFailed, WorkerDied, WorkerHung
+from resumebench.hosts.connection import Process
 from resumebench.hosts.remote.wire import Message
-from resumebench.orchestrator.lab.trial import Missed
+from resumebench.orchestrator.lab.trial import Missed, Trial
 from resumebench.scenarios.subjects.interface import Unsupported
 from resumebench.secrets import redact
-
-if TYPE_CHECKING:
-    from resumebench.orchestrator.lab.worker import Worker
 
 _STATE_METHODS = frozenset({"start", "resume", "recover", "inspect", "release"})
 
 
+class Callee(Protocol):
+    """What a call needs of its worker."""
+
+    name: str
+    process: Process
+    timeout_s: float
+    retired: bool
+
+    def await_rest(self) -> None: ...
+
+
 class Pending:
     def __init__(
-        self, worker: "Worker", asked: dict[str, Any], at_ns: int | None, recorded: bool = True
+        self, worker: Callee, asked: dict[str, Any], at_ns: int | None, trial: Trial | None
     ) -> None:
         self.worker = worker
         self.id: int = asked["id"]
+        self.method: str = asked["method"]
         self.began_ns = at_ns or time.monotonic_ns()  # until the worker says when it really did
-        self.holds: dict[str, Hold] = {}
+        self.pauses: dict[str, Pause] = {}
         self.points: set[str] = set()  # those that it has come to, if it is traced
-        self.stepwise = False  # it stops at points that have no hold yet
         self._waived = False
         self._asked = asked
         self._due_ns = at_ns
-        self._trial = worker.trial if recorded else None
+        self._trial = trial
         self._record: Call | None = None
         self._broken: str | None = None
         self._raised = ("", "")  # the class and the message of the subject's error
@@ -44,13 +53,9 @@ class Pending:
         return self._record is not None
 
     @property
-    def method(self) -> str:
-        return str(self._asked["method"])
-
-    @property
-    def stands(self) -> bool:
-        """Whether it has come to a hold, and has not been let go."""
-        return any(hold.ack is not None and not hold.released for hold in self.holds.values())
+    def paused_at(self) -> "Pause | None":
+        """The pause that it has come to, if it has not been let go."""
+        return next((pause for pause in list(self.pauses.values()) if pause.stands), None)
 
     def wait(self, timeout_s: float | None = None) -> Call:
         """The call's record. Raises if the worker hung, died unasked or lacks the ability."""
@@ -79,18 +84,11 @@ class Pending:
         state: State = self.value()
         return state
 
-    def question(self) -> str:
-        """The question that a run has to be parked at."""
-        state = self.state()
-        if not state.questions:
-            raise InstrumentError(f"the workflow did not park at a question: it is {state.status}")
-        return state.questions[0]
-
     def until(self, happened: Callable[[], bool], timeout_s: float | None = None) -> None:
         timeout_s = timeout_s or self.worker.timeout_s
         if not self.within(happened, timeout_s):
             raise self.worker.process.failure(
-                f"hangs: no answer to {self._asked['method']} after {timeout_s:g} s "
+                f"hangs: no answer to {self.method} after {timeout_s:g} s "
                 "(the key timeout_s sets this limit)",
                 WorkerHung,
             )
@@ -113,25 +111,23 @@ class Pending:
             self.worker.await_rest()
         return happened()
 
-    def take_step(self, point: str, pid: int, ack: int) -> None:
-        hold = Hold(point)
-        hold.call, hold.pid, hold.ack = self, pid, ack
+    def came_to(self, point: str, pid: int | None, ack: int | None) -> None:
+        """With an `ack` the worker waits there, which a stepwise call does without a pause."""
         with self._changed:
-            self.holds[point] = hold
-            if self._waived:
-                hold.waive()
+            if ack is not None:
+                pause = self.pauses.setdefault(point, Pause(point))
+                pause.call, pause.pid, pause.ack = self, pid, ack
+                if pause.waived or self._waived:
+                    pause.waive()
+            self.points.add(point)
+            self._changed.notify_all()
 
-    def waive_steps(self) -> None:
-        """Let a stepwise call pass the points where it stands, and all that are to come."""
+    def waive_all(self) -> None:
+        """Let it pass the points where it stands, and all that are to come."""
         with self._changed:
             self._waived = True
-            for hold in self.holds.values():
-                if not hold.waived:
-                    hold.waive()
-
-    def notify(self) -> None:
-        with self._changed:
-            self._changed.notify_all()
+            for pause in self.pauses.values():
+                pause.waive()
 
     def answered(self, reply: Message) -> None:
         clock = self.worker.process.connection.clock
@@ -145,12 +141,12 @@ class Pending:
             return
         try:
             value = reply["value"]
-            if self._asked["method"] in _STATE_METHODS or _is_state(value):
+            if self.method in _STATE_METHODS or _is_state(value):
                 self.end("ok", ended_ns, state=State.model_validate(value))
             else:
                 self.end("ok", ended_ns, value=value)
         except ValidationError:
-            self._broken = f"returned {value!r:.200} from {self._asked['method']}, not a State"
+            self._broken = f"returned {value!r:.200} from {self.method}, not a State"
             self.end("failed", ended_ns, error=self._broken)
 
     def end(self, status: Any, ended_ns: int, **result: Any) -> None:
@@ -166,35 +162,36 @@ class Pending:
         )
         if self._trial:
             self._trial.calls.append(record)
-        self._record = record
-        self.notify()
+        with self._changed:
+            self._record = record
+            self._changed.notify_all()
 
 
-class Hold:
-    """Stops the thread that passes a point, until it is released or its worker is killed."""
+class Pause:
+    """Stops the thread that passes a point, until it is released or its worker is killed. A second
+    passing is named "POINT #2"."""
 
-    def __init__(self, point: str, settle: bool = False, expected: bool = False) -> None:
+    def __init__(self, point: str, *, settle: bool = False, expected: bool = False) -> None:
         self.point = point
-        self.settle = settle
-        self.expected = expected
+        self.settle = settle  # first the worker's other threads do all that they can
+        self.expected = expected  # the call waits for the point, even if its reply has come
         self.waived = self.released = False
         self.pid: int | None = None  # the worker's, on its host
         self.call: Pending | None = None
         self.ack: int | None = None
 
-    def reached(self, timeout_s: float | None = None) -> None:
-        """Wait for the worker to stand at the point. Raises Missed if its call ends first."""
-        if not self.stands(timeout_s):
-            raise Missed(f'the worker never passed "{self.point}"')
+    @property
+    def stands(self) -> bool:
+        return self.ack is not None and not self.released
 
-    def stands(self, timeout_s: float | None = None) -> bool:
-        """Wait for the worker to stand at the point, or for its call to end. Says which."""
+    def reached(self) -> None:
+        """Wait for the worker to stand at the point. Raises Missed if its call ends first."""
         call = self.call
-        assert call, "a hold applies to the worker's next call"
-        call.until(lambda: self.ack is not None or call.done, timeout_s)
-        if self.ack is None:
+        assert call
+        call.until(lambda: self.stands or call.done)
+        if not self.stands:
             call.wait()
-        return self.ack is not None
+            raise Missed(f'the worker never passed "{self.point}"')
 
     def release(self, *, fail: bool | str = False) -> None:
         """Let the worker go on; with `fail`, by raising an error there. A text says which."""
@@ -205,7 +202,7 @@ class Hold:
     def waive(self) -> None:
         """Let the worker pass, whether it stands at the point or has yet to come to it."""
         self.waived = True
-        if self.ack is not None:
+        if self.stands:
             self.release()
 
 

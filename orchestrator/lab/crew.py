@@ -3,66 +3,123 @@
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, TypeVar
 
-from resumebench.orchestrator.lab.cell import Cell
-from resumebench.orchestrator.lab.lab import Lab, Recipe, SharedStore
-from resumebench.orchestrator.lab.trial import Trial
+from resumebench.analysis.history import TrialHistory
+from resumebench.errors import InstrumentError
+from resumebench.hosts.connection import Connection
+from resumebench.orchestrator.lab.lab import Installable, Lab, Recipe, SharedStore
+from resumebench.orchestrator.lab.targets import Target, Workers
+from resumebench.orchestrator.lab.trial import Missed, Trial
 from resumebench.orchestrator.lab.worker import Worker
 
 _LEAD_NS = 250_000
 _LEAD_PER_CALL_NS = 120_000
 _OPENERS_PER_HOST = 4
 
+T = TypeVar("T")
+
+
+class Runnable(Installable, Hashable, Protocol):
+    def crew(self, lab: Lab, arm: "Arm", trial: Trial) -> "Crew": ...
+
+
+@dataclass(frozen=True)
+class Arm:
+    """What the workers of a trial run, and how."""
+
+    program: Runnable
+    backend: str
+    gate: str
+    options: Mapping[str, Any] = field(hash=False)  # what the program's `open` is told
+    module: str | None = None  # that workers open, instead of the program's own
+    isolation: str = "warm"
+    lease_s: float = 1
+    timeout_s: float = 30
+    node_ms: float = 0
+    abilities: frozenset[str] = frozenset()  # of the program and its store
+    own_store: bool = False  # each trial has an empty one, and workers that serve no other
+    idempotent: bool = False  # the sink drops an effect whose key it has seen
+    fake_clock: bool = False  # the time of day is one that a fault can shift
+
+    def told(self, **options: Any) -> "Arm":
+        return replace(self, options={**self.options, **options})
+
+    def store_in(self, lab: Lab, *apart: Hashable) -> SharedStore:
+        """Each arm has its own, because versions and gates differ in their tables."""
+        key = ("store", self.program, self.backend, self.gate, *apart)
+        return lab.once(key, lambda: lab.new_store(self.backend))
+
+    def recipe(
+        self, connection: Connection, store: SharedStore, address: str | None = None
+    ) -> Recipe:
+        opened = (self.program, self.module, self.backend, self.gate, self.options, store, address)
+        return Recipe(connection, *opened, self.isolation == "cold", self.fake_clock)
+
 
 class Crew:
-    def __init__(self, lab: Lab, cell: Cell, trial: Trial) -> None:
-        self.lab = lab
+    def __init__(self, lab: Lab, arm: Arm, trial: Trial) -> None:
+        self.lab, self.trial = lab, trial
+        self.arm = arm  # a fault may change it for the workers that open from then on
+        trial.idempotent = arm.idempotent
         self.scope = contextlib.ExitStack()  # for what must be undone when the trial ends
-        self.cell = cell
-        self.trial = trial
-        self.options: Mapping[str, Any] = {}  # for every worker, over those of the cell
-        self.changes: Mapping[str, Any] = {}  # likewise, to its recipe
         self.overrun_s = 0.0  # by which a lease may last longer, since a clock has jumped back
-        self._own_store = lab.new_store(cell) if cell.needs_own_store() else None
+        self._own_store = lab.new_store(arm.backend) if arm.own_store else None
         self._workers: dict[Worker, Recipe | None] = {}  # with its recipe, if it may be used again
+        self._only: Worker | None = None
         self._counts: Counter[str] = Counter()
 
     @property
     def store(self) -> SharedStore:
-        return self._own_store or self.lab.store_of(self.cell)
+        return self._own_store or self.arm.store_in(self.lab)
+
+    @property
+    def hosts(self) -> int:
+        """How many places its workers are dealt to."""
+        return len(self.lab.fleet.connections)
 
     def use_own_store(self, store: SharedStore | None = None) -> None:
         """Give this trial an empty store that no other touches. Call it before any worker opens."""
-        self._own_store = store or self._own_store or self.lab.new_store(self.cell)
+        self._own_store = store or self._own_store or self.lab.new_store(self.arm.backend)
+
+    def use_one_process(self) -> None:
+        """One worker plays every role, since no other could reach a store in its memory."""
+        self._only = self.worker("process")
 
     def worker(self, role: str, host: int = 0, **how: Any) -> Worker:
-        return self.workers(role, 1, first_host=host, **how)[0]
+        return self.workers(role, 1, host, **how)[0]
 
     def workers(
-        self, role: str, count: int, first_host: int = 0, *, fresh: bool = False, **changes: Any
+        self,
+        role: str,
+        count: int,
+        first_host: int = 0,
+        *,
+        fresh: bool = False,
+        arm: Arm | None = None,
+        store: SharedStore | None = None,
+        address: str | None = None,
     ) -> list[Worker]:
-        """Workers dealt to the hosts in turn. A fresh one has served no earlier trial.
-        `changes` are those of `Lab.recipe`."""
-        cell, lab = self.cell, self.lab
-        changes = {"store": self.store, "options": self.options, **self.changes, **changes}
-        changes["options"] = {**changes["options"], **self.changes.get("options", {})}
-        hosts = range(first_host, first_host + min(count, len(lab.fleet.connections)))
-        per_host = [lab.recipe(cell, host, **changes) for host in hosts]
-        recipes = [per_host[n % len(per_host)] for n in range(count)]
-        warm = cell.isolation == "warm"
+        """Workers dealt to the hosts in turn. A fresh one has served no earlier trial."""
+        if self._only:
+            return [self._only.in_role(role) for _ in range(count)]
+        lab, arm, store = self.lab, arm or self.arm, store or self.store
+        per_host = [arm.recipe(connection, store, address) for connection in lab.fleet.connections]
+        recipes = [per_host[(first_host + n) % len(per_host)] for n in range(count)]
+        warm = arm.isolation == "warm"
         found = [lab.take_idle(recipe) if warm and not fresh else None for recipe in recipes]
-        reusable = warm and not self._own_store and "address" not in changes
+        reusable = warm and not (self._own_store or address)
 
         def take(place: int) -> Worker:
-            worker = found[place] or lab.open_worker(recipes[place], cell.timeout_s)
+            worker = found[place] or lab.open_worker(recipes[place], arm.timeout_s)
             self._workers[worker] = recipes[place] if reusable else None
             return worker
 
         if found.count(None) > 1:
-            with ThreadPoolExecutor(_OPENERS_PER_HOST * len(lab.fleet.connections)) as openers:
+            with ThreadPoolExecutor(_OPENERS_PER_HOST * len(per_host)) as openers:
                 workers = list(openers.map(take, range(count)))
         else:
             workers = list(map(take, range(count)))
@@ -72,13 +129,16 @@ class Crew:
 
     def _name(self, worker: Worker, role: str) -> None:
         self._counts[role] += 1
-        cell, name = self.cell, f"{role} {self._counts[role]}"
-        worker.assign(self.trial, name, cell.node_ms, cell.timeout_s + cell.node_ms / 1000)
+        arm, name = self.arm, f"{role} {self._counts[role]}"
+        worker.assign(self.trial, name, arm.node_ms, arm.timeout_s + arm.node_ms / 1000)
 
-    def retire_on(self, host: str) -> None:
-        for worker in self._workers:
-            if worker.host == host:
-                worker.retire()
+    def target(self, worker: Worker) -> Target:
+        """What a fault has to hit, in order to hit the work that was sent to this worker."""
+        return Workers(worker)
+
+    def dismiss(self, worker: Worker) -> None:
+        worker.retire()
+        self.lab.dismiss(worker)
 
     def enlisted(self) -> list[Worker]:
         return list(self._workers)
@@ -92,9 +152,15 @@ class Crew:
         trip_ns = max(worker.process.connection.clock.round_trip_ns for worker in self._workers)
         return time.monotonic_ns() + trip_ns + _LEAD_NS + calls * _LEAD_PER_CALL_NS
 
-    def control_failed_reads(self) -> None:
-        """An unreadable run counts against the subject only if its reader can read at all. If
-        the store or the adapter is broken instead, this raises."""
+    def await_own_recovery(self, has_had_a_lease: bool = False) -> None:
+        """After a fault, give a program that runs by itself the time to recover. Workers do not."""
+
+    def settle(self) -> None:
+        """Wait for the effects that come after their replies. A worker's never do."""
+
+    def conclude(self) -> None:
+        """Ends a sound trial. An unreadable run counts against the subject only if its reader can
+        read at all. If the store or the adapter is broken instead, this raises."""
         last = {call.run: call for call in self.trial.calls if call.method == "inspect"}
         readers = {call.worker for call in last.values() if call.status == "failed"}
         for worker in self._workers:
@@ -117,11 +183,29 @@ class Crew:
 
 
 @contextlib.contextmanager
-def open_crew(lab: Lab, cell: Cell, trial: Trial, kind: type[Crew] = Crew) -> Iterator[Crew]:
-    crew, sound = kind(lab, cell, trial), False
+def open_crew(lab: Lab, arm: Arm, trial: Trial) -> Iterator[Crew]:
+    crew, sound = arm.program.crew(lab, arm, trial), False
     try:
-        yield crew
-        crew.control_failed_reads()
+        try:
+            yield crew
+        finally:
+            lab.fleet.raise_if_unsound()
+        crew.conclude()
         sound = True
     finally:
         crew.close(sound)
+
+
+def dry_run(lab: Lab, arm: Arm, protocol: Callable[[Crew], T]) -> tuple[TrialHistory, T]:
+    """A trial that belongs to no run folder, and what its protocol returned. Later trials depend
+    on it, so it raises where another would be void."""
+    trial = Trial(0, 0, 0, lab.ledger)
+    trial.names_calls = False
+    try:
+        with open_crew(lab, arm, trial) as crew:
+            found = protocol(crew)
+    except Missed as miss:
+        raise InstrumentError(str(miss)) from None
+    finally:
+        history = trial.close()
+    return history, found

@@ -1,23 +1,19 @@
 """What a run's trials share: hosts, backends, stores, warm workers and the ledger."""
 
 import contextlib
-import json
 import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 from resumebench.errors import HostLost, InstrumentError
 from resumebench.hosts.backends import Backend, Store, open_backend
-from resumebench.hosts.backends.files import FileStore
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.fleet import Fleet, Listed, Progress, open_fleet
-from resumebench.orchestrator.lab.cell import Cell
-from resumebench.orchestrator.lab.subjects import parse_subject
-from resumebench.orchestrator.lab.templates import Templates
+from resumebench.orchestrator.lab.templates import Installed, Templates
 from resumebench.orchestrator.lab.trial import Ledger
 from resumebench.orchestrator.lab.worker import Worker
 from resumebench.scenarios.subjects.interface import Unsupported
@@ -36,20 +32,26 @@ class SharedStore:
     opening: threading.Lock = field(default_factory=threading.Lock)
 
 
+class Installable(Protocol):
+    """What a lab needs of a program."""
+
+    def install(self, lab: "Lab", connection: Connection, backend: str, gate: str) -> Installed: ...
+
+
 @dataclass(frozen=True)
 class Recipe:
     """How a worker is opened. Workers of one recipe can stand in for each other."""
 
     connection: Connection
-    subject: str
-    module: str
+    program: Installable
+    module: str | None  # instead of the program's own
     backend: str
     gate: str
-    options: str  # JSON, so that a recipe can be a key
+    options: Mapping[str, Any] = field(hash=False)
     store: SharedStore
-    address: str | None = None  # instead of the store's own, to go through a proxy
-    cold: bool = False
-    fake_clock: bool = False  # its time of day is one that a fault can shift
+    address: str | None  # instead of the store's own, to go through a proxy
+    cold: bool
+    fake_clock: bool
 
 
 class Lab:
@@ -60,11 +62,10 @@ class Lab:
         self.dsn = dsn
         self.allow_hosts: Sequence[str] = ()  # beyond loopback, for the client of a service
         self.ledger = Ledger()
-        self.templates = Templates(progress)
+        self.templates = Templates()
         self.backends: dict[str, Backend] = {}
         self.progress = progress
         self.scope = scope  # for what must last as long as the run
-        self._stores: dict[Hashable, SharedStore] = {}
         self._made: dict[Hashable, object] = {}
         self._making: defaultdict[Hashable, threading.Lock] = defaultdict(threading.Lock)
         self._idle: dict[Worker, Recipe] = {}  # least recently used first
@@ -98,46 +99,8 @@ class Lab:
             raise made
         return cast(T, made)
 
-    def store_of(self, cell: Cell, gate: str | None = None, *apart: Hashable) -> SharedStore:
-        """Each arm has its own, because versions and gates differ in their tables."""
-        arm = (cell.subject, cell.backend, gate or cell.gate, *apart)
-        with self._lock:
-            if arm not in self._stores:
-                self._stores[arm] = self.new_store(cell)
-            return self._stores[arm]
-
-    def new_store(self, cell: Cell) -> SharedStore:
-        if cell.measures_a_service():
-            return SharedStore(FileStore(""))  # its deployment makes what it needs
-        return SharedStore(self.backend(cell.backend).new_store())
-
-    def recipe(
-        self,
-        cell: Cell,
-        host: int,
-        *,
-        store: SharedStore | None = None,
-        subject: str | None = None,
-        module: str | None = None,
-        gate: str | None = None,
-        options: Mapping[str, Any] | None = None,
-        address: str | None = None,
-        fake_clock: bool = False,
-    ) -> Recipe:
-        """The recipe that the cell calls for, but for what is given. Hosts are counted round."""
-        subject = subject or cell.subject
-        return Recipe(
-            connection=self.fleet.connections[host % len(self.fleet.connections)],
-            subject=subject,
-            module=module or cell.module() or parse_subject(subject).entry.module,
-            backend=cell.backend,
-            gate=gate or cell.gate,
-            options=json.dumps({**cell.options(), **(options or {})}, sort_keys=True),
-            store=store or self.store_of(cell),
-            address=address,
-            cold=cell.isolation == "cold",
-            fake_clock=fake_clock,
-        )
+    def new_store(self, backend: str) -> SharedStore:
+        return SharedStore(self.backend(backend).new_store())
 
     def take_idle(self, recipe: Recipe) -> Worker | None:
         with self._lock:
@@ -182,12 +145,12 @@ class Lab:
             self.dismiss(worker)
 
     def _open(self, recipe: Recipe, timeout_s: float) -> Worker:
-        connection, subject = recipe.connection, parse_subject(recipe.subject)
+        connection = recipe.connection
         with self._lock:
             address = recipe.address or recipe.store.store.address(connection)
-        process = self.templates.new_process(
-            connection, subject, recipe.module, recipe.gate, recipe.cold, recipe.fake_clock
-        )
+        program = recipe.program.install(self, connection, recipe.backend, recipe.gate)
+        module = recipe.module or program.module
+        process = self.templates.new_process(program, module, recipe.cold, recipe.fake_clock)
         self._workers.add(worker := Worker(process, self.ledger))
 
         def open_subject(first: bool) -> None:
@@ -198,7 +161,7 @@ class Lab:
                 gate=recipe.gate,
                 first=first,
                 name=f"{connection.host.name} {process.name}",
-                options=json.loads(recipe.options),
+                options=dict(recipe.options),
             )
             worker.methods = frozenset(opening.value(max(timeout_s, 10)))
 

@@ -4,7 +4,6 @@ import itertools
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from resumebench.analysis.history import (
@@ -16,6 +15,8 @@ from resumebench.analysis.history import (
     TrialHistory,
     trial_id,
 )
+from resumebench.analysis.measures import Measures
+from resumebench.analysis.sites import named_for_good
 from resumebench.hosts.connection import Process
 
 _R = TypeVar("_R", Call, Emission, Due)
@@ -72,7 +73,7 @@ class _ByRun(Generic[_R]):
 
 
 class Trial:
-    def __init__(self, cell: int, rep: int, seed: int, ledger: Ledger, idempotent: bool) -> None:
+    def __init__(self, cell: int, rep: int, seed: int, ledger: Ledger) -> None:
         self.id = trial_id(cell, rep)
         self.cell = cell
         self.rep = rep
@@ -82,16 +83,15 @@ class Trial:
         self.emissions: list[Emission] = []
         self.marks: list[Mark] = []
         self.faults: list[Fault] = []
-        self.measures: dict[str, Any] = {}
-        # Given an emission's fields and whether it is applied, those that are to be recorded.
-        self.rename: Callable[[dict[str, Any], bool], dict[str, Any]] = lambda fields, _: fields
+        self.names_calls = True  # of a user's code: after the dues that they fulfil or repeat
+        self.idempotent = False  # whether the sink drops an effect whose key it has seen
         self.keys_by_run = False  # whether the sink takes each run's keys for new ones
+        self._measures: dict[str, Any] = {}
         self._ledger = ledger
-        self._idempotent = idempotent
         self._runs: list[str] = []
         self._dues: list[Due] = []
         self.calls_of, self.emissions_of = _ByRun(self.calls), _ByRun(self.emissions)
-        self.dues_of = _ByRun(self._dues)
+        self._dues_of = _ByRun(self._dues)
         self._keys: set[tuple[str, str]] = set()
         self._tallies: Counter[tuple[str, str]] = Counter()
         self._lock = threading.Lock()
@@ -103,6 +103,9 @@ class Trial:
 
     def expect(self, *dues: Due) -> None:
         self._dues += dues
+
+    def note(self, readings: Measures) -> None:
+        self._measures |= readings.as_json()
 
     def fault(
         self,
@@ -127,10 +130,9 @@ class Trial:
         key = fields.get("key")
         key = None if key is None else (fields["run"] if self.keys_by_run else "", key)
         with self._lock:
-            applied = not (self._idempotent and key in self._keys)
+            applied = not (self.idempotent and key in self._keys)
             if key is not None:
                 self._keys.add(key)
-            fields = self.rename(fields, applied)
             self.emissions.append(Emission(at_ns=at_ns - self.began_ns, applied=applied, **fields))
 
     def tally(self, run: str, name: str) -> int:
@@ -139,23 +141,32 @@ class Trial:
             self._tallies[run, name] += 1
             return self._tallies[run, name] - 1
 
-    def fired(self, run: str) -> list[str]:
-        """The steps of a run that have emitted so far, once per emission."""
-        return [emission.step for emission in self.emissions_of(run)]
+    def so_far(self, run: str) -> TrialHistory:
+        """The history of one run, without its marks and faults."""
+        return self._history([run], self.calls_of(run), self.emissions_of(run), self._dues_of(run))
 
     def close(self, **ending: Any) -> TrialHistory:
         for run in self._runs:
             del self._ledger.open_runs[run]
+        ending |= {"marks": self.marks, "faults": self.faults}
+        ending["duration_ns"] = time.monotonic_ns() - self.began_ns
+        return self._history(self._runs, self.calls, self.emissions, self._dues, **ending)
+
+    def _history(
+        self,
+        runs: list[str],
+        calls: list[Call],
+        emissions: list[Emission],
+        dues: list[Due],
+        **more: Any,
+    ) -> TrialHistory:
         return TrialHistory(
             cell=self.cell,
             rep=self.rep,
-            runs=tuple(self._runs),
-            dues=tuple(self._dues),
-            calls=tuple(sorted(self.calls, key=lambda call: call.id)),
-            emissions=tuple(self.emissions),
-            marks=tuple(self.marks),
-            faults=tuple(self.faults),
-            measures=self.measures,
-            duration_ns=time.monotonic_ns() - self.began_ns,
-            **ending,
+            runs=tuple(runs),
+            dues=tuple(dues),
+            calls=tuple(sorted(calls, key=lambda call: call.id)),
+            emissions=tuple(named_for_good(emissions, dues) if self.names_calls else emissions),
+            measures=self._measures,
+            **more,
         )

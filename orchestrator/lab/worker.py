@@ -3,13 +3,14 @@
 import copy
 import itertools
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from resumebench.analysis.history import Mark
 from resumebench.hosts.connection import Process
 from resumebench.hosts.remote.wire import Message
 from resumebench.hosts.remote.worker.stepping import REST
-from resumebench.orchestrator.lab.calls import Hold, Pending
+from resumebench.orchestrator.lab.calls import Pause, Pending
 from resumebench.orchestrator.lab.trial import Ledger, Trial
 
 _NOTICE_S = 0.3
@@ -28,8 +29,6 @@ class Worker:
         self.retired = False
         self.warmed = False  # by waves that are not timed, where a kind runs those
         self._ledger = ledger
-        self._holds: list[Hold] = []
-        self._steps: str | None = None
         self.assign(None)
         if listens:
             process.on_event = self.receive
@@ -48,7 +47,7 @@ class Worker:
     def in_role(self, role: str) -> "Worker":
         """A second handle on the same process, whose calls are recorded in another role."""
         twin = copy.copy(self)
-        twin.role, twin._holds = role, []
+        twin.role = role
         return twin
 
     def start(self, run: str, **how: Any) -> Pending:
@@ -64,60 +63,35 @@ class Worker:
         return self.call("inspect", run=run, **how)
 
     def call(
-        self, method: str, *, at_ns: int | None = None, role: str | None = None, **args: Any
+        self,
+        method: str,
+        *,
+        at_ns: int | None = None,
+        role: str | None = None,
+        pauses: Sequence[Pause] = (),
+        stepwise: str | None = None,
+        **args: Any,
     ) -> Pending:
-        """Send a call, to begin at once or at an instant of the orchestrator's clock."""
-        asked: dict[str, Any] = {
-            "id": next(_call_ids),
-            "worker": self.name,
-            "host": self.host,
-            "method": method,
-            "role": role or self.role,
-            "run": args.get("run", ""),
-            "args": {name: value for name, value in args.items() if name != "run"},
-        }
-        pending = self.pending[asked["id"]] = Pending(self, asked, at_ns)
+        """Send a call, to begin at once or at an instant of the orchestrator's clock. It stops at
+        its `pauses`, and at every point that begins with `stepwise`."""
+        given = {name: value for name, value in args.items() if name != "run"}
+        asked = {"role": role or self.role, "run": args.get("run", ""), "args": given}
+        pending = self._open(method, asked, at_ns, self.trial)
         if self.trial:
             self.sent.add(pending.id)
-        holds, self._holds = self._holds, []
-        for hold in holds:
-            hold.call, pending.holds[hold.point] = pending, hold
         script: dict[str, Any] = {"node_ms": self.node_ms, "trace": self.traced}
-        if holds:
-            script["holds"] = list(pending.holds)
-            script["settling"] = [hold.point for hold in holds if hold.settle]
-            script["expected"] = [hold.point for hold in holds if hold.expected]
-        if self._steps is not None:
-            script["steps"], pending.stepwise, self._steps = self._steps, True, None
-        message = {"call": pending.id, "method": method, "args": args, "script": script}
-        if at_ns:
-            message["at_ns"] = self.process.connection.clock.to_host(at_ns)
-        self.process.send(message)
-        if self.process.ended:
-            self.abandon_calls("died", self.process.how_it_ended())
-        return pending
-
-    def hold(self, point: str, *, settle: bool = False, expected: bool = False) -> Hold:
-        """Have the next call stop at `point`. A second passing is named "POINT #2". With `settle`,
-        the point counts as reached once the worker's other threads have done all they can. The
-        call waits for a point that is `expected`, even if its reply has come."""
-        self.traced = True
-        self._holds.append(hold := Hold(point, settle, expected))
-        return hold
-
-    def hold_every(self, beginning: str = "") -> None:
-        """Have the next call stop at every point that begins so. Each joins its `holds`."""
-        self.traced, self._steps = True, beginning
+        if pauses or stepwise is not None:
+            for pause in pauses:
+                pause.call, pending.pauses[pause.point] = pending, pause
+            script |= {"trace": True, "pauses": list(pending.pauses), "steps": stepwise}
+            script["settling"] = [pause.point for pause in pauses if pause.settle]
+            script["expected"] = [pause.point for pause in pauses if pause.expected]
+        timing = {"at_ns": self.process.connection.clock.to_host(at_ns)} if at_ns else {}
+        return self._send(pending, args=args, script=script, **timing)
 
     def rest(self, at_most_s: float) -> Pending:
         """Ends once no thread of the worker is at work. It is no part of the history."""
-        asked = {"id": next(_call_ids), "worker": self.name, "host": self.host, "method": REST}
-        pending = Pending(self, asked, None, recorded=False)
-        self.pending[pending.id] = pending
-        self.process.send({"call": pending.id, "method": REST, "args": {"at_most_s": at_most_s}})
-        if self.process.ended:
-            self.abandon_calls("died", self.process.how_it_ended())
-        return pending
+        return self._send(self._open(REST, {}, None, None), args={"at_most_s": at_most_s})
 
     def await_rest(self) -> None:
         self.rest(_LONGEST_WORK_S).ends_within(_LONGEST_WORK_S + 1)
@@ -165,6 +139,19 @@ class Worker:
             case "exit":
                 self.abandon_calls("died", self.process.how_it_ended())
 
+    def _open(
+        self, method: str, asked: dict[str, Any], at_ns: int | None, trial: Trial | None
+    ) -> Pending:
+        asked |= {"id": next(_call_ids), "worker": self.name, "host": self.host, "method": method}
+        pending = self.pending[asked["id"]] = Pending(self, asked, at_ns, trial)
+        return pending
+
+    def _send(self, pending: Pending, **message: Any) -> Pending:
+        self.process.send({"call": pending.id, "method": pending.method, **message})
+        if self.process.ended:
+            self.abandon_calls("died", self.process.how_it_ended())
+        return pending
+
     def _take_emission(self, event: Message, at_ns: int) -> None:
         fields = event["emission"]
         names = {name: str(fields[name]) for name in ("run", "branch", "step", "item")}
@@ -181,14 +168,7 @@ class Worker:
             trial.marks.append(
                 Mark(name=event["name"], worker=self.name, call=event["call"], at_ns=since_ns)
             )
-        if pending and pending.stepwise and "ack" in event:
-            pending.take_step(event["name"], event["pid"], event["ack"])
-        elif pending and (hold := pending.holds.get(event["name"])):
-            hold.pid, hold.ack = event["pid"], event["ack"]
-            if hold.waived:
-                hold.release()
+        if pending:
+            pending.came_to(event["name"], event.get("pid"), event.get("ack"))
         elif "ack" in event:  # its call is over, so nobody will release it
             self.process.send({"ack": event["ack"]})
-        if pending:
-            pending.points.add(event["name"])
-            pending.notify()

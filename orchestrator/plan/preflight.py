@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from resumebench.errors import HostLost, InstrumentError
-from resumebench.orchestrator.lab import Cell, Lab
+from resumebench.orchestrator.lab import Lab
 from resumebench.orchestrator.lab.lab import Recipe
+from resumebench.orchestrator.programs.cell import Cell
 from resumebench.scenarios.subjects.interface import Unsupported
 
 Problem = InstrumentError | Unsupported
@@ -39,13 +40,13 @@ def preflight(cells: Sequence[Cell], lab: Lab) -> Unrunnable:
 
 def _problem(cell: Cell, lab: Lab, tried: dict[object, Problem | None]) -> Problem | None:
     """`tried` remembers backends and recipes, so that no failure is waited for twice."""
-    if cell.sets_itself_up():
-        return None
+    if "workers" not in (arm := cell.arm_in(lab)).abilities:
+        return None  # its plain runs have shown that it works
     at_fault: object = cell.backend
     if at_fault not in tried:
         try:
-            hosts = range(len(lab.fleet.connections))
-            at_fault = recipes = tuple(lab.recipe(cell, host) for host in hosts)
+            store = arm.store_in(lab)
+            at_fault = recipes = tuple(arm.recipe(host, store) for host in lab.fleet.connections)
             if recipes not in tried:
                 _open_each(recipes, lab, cell.timeout_s)
                 tried[recipes] = None

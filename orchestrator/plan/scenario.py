@@ -3,20 +3,19 @@
 import itertools
 import json
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import tomllib
 from pydantic import ValidationError
 
 from resumebench import scenarios
 from resumebench.errors import BadInput
 from resumebench.orchestrator.kinds.table import KINDS, kind_named
-from resumebench.orchestrator.lab import Cell
-from resumebench.orchestrator.lab.subjects import names_a_service
-from resumebench.orchestrator.plan.fitting import fitted
+from resumebench.orchestrator.programs.cell import Cell
+from resumebench.orchestrator.settings import explain, settings_of
 from resumebench.spelling import canonical, choose, unknown
 from resumebench.toml_file import read_toml
 
@@ -35,7 +34,7 @@ class Scenario:
 
     def values(self) -> dict[str, list[Any]]:
         """Every key with the values that it takes, defaults filled in."""
-        rows = [cell.model_dump(mode="json") for cell in self.cells]
+        rows = [cell.as_keys() for cell in self.cells]
         distinct = {key: {json.dumps(row[key]): row[key] for row in rows} for key in rows[0]}
         return {key: list(values.values()) for key, values in distinct.items()}
 
@@ -59,10 +58,11 @@ def load_scenario(reference: str, settings: Sequence[str] = ()) -> Scenario:
     table = _lower_keys(read_toml(path), str(path))
     for key in table.keys() & {"subject", "target"}:
         table[key] = [_beside(path, named) for named in _as_list(table[key])]
-    overrides = dict(map(parse_setting, settings))
+    overrides = settings_of(settings)
     source = path.name if path in bundled().values() else str(path)
     scenario = parse_scenario({**table, **overrides}, path.stem, source, overrides)
-    return fitted(scenario, overrides) if path in bundled().values() else scenario
+    names_one = overrides.keys() & {"subject", "target"}
+    return _fitted(scenario, overrides) if names_one and path in bundled().values() else scenario
 
 
 def parse_scenario(
@@ -89,10 +89,10 @@ def parse_scenario(
     reps = whole_number("reps", kind.default_reps, 1, MOST_TRIALS)
     seed = whole_number("seed", 0, 0, 2**63 - 1)
     axes = {key: _as_list(value) for key, value in table.items() if key not in _SINGLE_KEYS}
-    cell = kind.cell_for(table)
+    cell = kind.cell
     for key, values in axes.items():
-        if key not in cell.model_fields:
-            raise wrong(key, unknown("key", key, [*_SINGLE_KEYS, *cell.model_fields]))
+        if key not in [*cell.known_keys(), "described"]:
+            raise wrong(key, unknown("key", key, [*_SINGLE_KEYS, *cell.known_keys()]))
         if not values:
             raise wrong(key, f'"{key}" is an empty list. Give it a value, or leave it out.')
     size = math.prod(map(len, axes.values()))
@@ -105,18 +105,9 @@ def parse_scenario(
         cells = [cell(**dict(zip(axes, point, strict=True))) for point in points]
     except ValidationError as error:
         raise wrong(*explain(error)) from None
+    if len({cell.keeps_description and bool(cell.program.description) for cell in cells}) > 1:
+        raise wrong("subject", f"kind {kind_name} takes your own programs or others, and not both.")
     return Scenario(name, kind_name, reps, seed, tuple(dict.fromkeys(cells)))
-
-
-def explain(error: ValidationError) -> tuple[str, str]:
-    first = error.errors()[0]
-    key = str(first["loc"][0]) if first["loc"] else ""
-    if first["type"] == "value_error":
-        return key, (f'key "{key}": ' if key else "") + str(first["ctx"]["error"])
-    if first["type"] == "missing":
-        return key, f'"{key}" is missing.'
-    rule = first["msg"].replace("Input should", "must").replace("a valid ", "of type ")
-    return key, f'"{key}" {rule}, not {json.dumps(first["input"], default=str)[:60]}.'
 
 
 def _find(reference: str) -> Path:
@@ -147,27 +138,21 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _beside(scenario: Path, subject: Any) -> Any:
-    """A subject file is looked for beside the scenario first."""
-    if isinstance(subject, str) and names_a_service(subject):
-        return str(file) if (file := scenario.parent / subject).is_file() else subject
-    if isinstance(subject, str) and ".py" in subject:
-        head, suffix, tail = subject.partition(".py")
-        if (file := scenario.parent / (head + suffix)).is_file():
-            return f"{file}{tail}"
-    return subject
+    """A user's file is looked for beside the scenario first."""
+    named = isinstance(subject, str) and re.fullmatch(r"(.+?\.(?:py|toml|json))([: ].*)?", subject)
+    return (
+        f"{file}{named[2] or ''}"
+        if named and (file := scenario.parent / named[1]).is_file()
+        else subject
+    )
 
 
-def parse_setting(text: str) -> tuple[str, Any]:
-    key, equals, values = text.partition("=")
-    if not equals or not key.strip():
-        raise BadInput(f'--set "{text}": write KEY=VALUE, or KEY=V1,V2 for several.')
-    listed = values.strip().removeprefix("[").removesuffix("]") if "==" not in values else values
-    parsed = [_scalar(value.strip()) for value in listed.split(",") if value.strip()]
-    return key.strip().lower(), parsed[0] if len(parsed) == 1 else parsed
+def _fitted(scenario: Scenario, chosen: Collection[str]) -> Scenario:
+    """A bundled scenario is written for LangGraph. A gate, backend or option that the user's
+    subject lacks gives way to the usual one. What they have `chosen` stays, and is unsupported."""
 
+    def fit(cell: Cell) -> Cell:
+        usual = cell.program.usual(dict(cell))
+        return cell.changed({key: value for key, value in usual.items() if key not in chosen})
 
-def _scalar(text: str) -> Any:
-    try:
-        return tomllib.loads(f"value = {text}")["value"]
-    except (ValueError, RecursionError):
-        return text
+    return replace(scenario, cells=tuple(dict.fromkeys(map(fit, scenario.cells))))

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
-from resumebench.orchestrator.lab import Cell
-from resumebench.orchestrator.lab.run_trial import TrialResult
+from resumebench.orchestrator.kinds.kind import TrialResult
+from resumebench.orchestrator.programs.cell import Cell
 
 _SLEEPER_MS = 200
 _MOST_LANES = 16
@@ -41,14 +41,17 @@ def sleeps(cell: Cell) -> bool:
 
 
 def by_company(slots: Sequence[Slot]) -> tuple[list[Slot], list[Slot], list[Slot]]:
-    """Those that run alone, `overlapping`, and `side_by_side`."""
-    untimed = [slot for slot in slots if slot.cell.may_overlap()]
-    timed = [slot for slot in slots if not slot.cell.may_overlap()]
-    return (
-        [slot for slot in timed if not sleeps(slot.cell)],
-        untimed,
-        [slot for slot in timed if sleeps(slot.cell)],
-    )
+    """Those that run alone, `overlapping`, and `side_by_side`. Trials that share a user's replicas
+    or database have no company."""
+    alone, untimed, sleepers = list[Slot](), list[Slot](), list[Slot]()
+    cells = {slot.index: slot.cell for slot in slots}
+    apart = {index for index, cell in cells.items() if "own stores" in cell.arm().abilities}
+    for slot in slots:
+        if slot.index in apart and slot.cell.may_overlap():
+            untimed.append(slot)
+        else:
+            (sleepers if slot.index in apart and sleeps(slot.cell) else alone).append(slot)
+    return alone, untimed, sleepers
 
 
 def overlapping(

@@ -17,12 +17,9 @@ from resumebench.analysis.kinds.check.results import CheckSummary
 from resumebench.analysis.outputs import replace_file
 from resumebench.errors import BadInput
 from resumebench.hosts.fleet import read_hosts
-from resumebench.orchestrator.plan.check_options import (
-    Options,
-    project_python,
-    scenario_of,
-    with_kept,
-)
+from resumebench.orchestrator.plan.check import scenario_of
+from resumebench.orchestrator.programs.options import Options
+from resumebench.orchestrator.programs.table import sort_of
 from resumebench.orchestrator.run.exit_status import exit_status
 from resumebench.orchestrator.run.runner import Result, Settings, Watcher, run_scenario
 
@@ -122,7 +119,7 @@ def check(
         explore=_duration(explore),
     )
     folder = Path(out or tempfile.mkdtemp(prefix="resumebench-check-"))
-    result = run_check(options := with_kept(options), folder, dsn)
+    result = run_check(options := sort_of(target).complete(options), folder, dsn)
     status = int(exit_status(result, strict=True))
     summary = result.summary.as_json()
     return Checked(result.folder, summary, status, result.failures, replay_options(options))
@@ -130,7 +127,7 @@ def check(
 
 def replay_options(options: Options) -> str:
     """What `resumebench replay` needs in order to run a probe where the check did."""
-    place = {"--python": project_python(options), "--hosts": options.hosts}
+    place = {"--python": options.python, "--hosts": options.hosts}
     return "".join(f" {flag} {shlex.quote(value)}" for flag, value in place.items() if value)
 
 
@@ -157,7 +154,7 @@ def run_check(
     options: Options, out: Path | None, dsn: str | None, watcher: Watcher | None = None
 ) -> Result:
     scenario = scenario_of(options)
-    hosts = read_hosts(Path(options.hosts) if options.hosts else None, project_python(options))
+    hosts = read_hosts(Path(options.hosts) if options.hosts else None, options.python)
     if out and out.is_dir() and any(out.iterdir()):
         raise BadInput(f"{out} already exists, and is never overwritten. Choose another --out.")
     result = run_scenario(scenario, Settings(out, hosts, dsn), watcher)

@@ -146,9 +146,12 @@ def _difference(found: Manifest, wanted: Manifest) -> str | None:
         single = {"kind": manifest.kind, "reps": manifest.reps, "seed": manifest.seed}
         return {**single, **manifest.scenario}
 
-    # A key that the run lacks was added by a later release.
+    # A key that only one of them has was added or dropped by a later release.
     asked = keys(wanted)
     for key, value in keys(found).items():
-        if asked.get(key) != value:
-            return f'its "{key}" is {json.dumps(value)}, not {json.dumps(asked.get(key))}'
-    return None
+        if asked.get(key, value) != value:
+            return f'its "{key}" is {json.dumps(value)}, not {json.dumps(asked[key])}'
+    changed = (
+        name for name, digest in found.files.items() if wanted.files.get(name, digest) != digest
+    )
+    return next((f"{name} has changed since it began" for name in changed), None)

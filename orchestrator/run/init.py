@@ -10,11 +10,12 @@ import tomllib
 
 from resumebench.errors import BadInput
 from resumebench.hosts.fleet import read_hosts
-from resumebench.orchestrator.kinds.check.cell import CheckCell
-from resumebench.orchestrator.kinds.check.survey import REASONS, Surveyed, survey
 from resumebench.orchestrator.lab.lab import open_passing_lab
-from resumebench.orchestrator.plan.check_options import Options, project_python, scenario_of
-from resumebench.orchestrator.plan.finding_graphs import graphs_in
+from resumebench.orchestrator.plan.check import scenario_of
+from resumebench.orchestrator.programs.description import Description
+from resumebench.orchestrator.programs.graph.finding import graphs_in
+from resumebench.orchestrator.programs.graph.survey import REASONS, Surveyed, survey
+from resumebench.orchestrator.programs.options import Options
 from resumebench.secrets import redact
 from resumebench.toml_file import read_toml
 
@@ -36,10 +37,11 @@ def init(options: Options) -> Initialised:
         raise BadInput("No graph was found here. Name it, as in: resumebench init app.py:graph")
     options = replace(options, target=targets[0], offline=True)
     (cell,) = scenario_of(replace(options, model=options.model or '["Done."]')).cells
-    assert isinstance(cell, CheckCell)
-    with open_passing_lab(read_hosts(None, project_python(options))) as lab:
-        answers = json.loads(cell.answers) if options.answer else []
-        found = survey(lab, cell, bool(options.input), answers, improvise=not options.model)
+    described = cell.program.description
+    assert described
+    with open_passing_lab(read_hosts(None, options.python)) as lab:
+        answers = described.answers if options.answer else []
+        found = survey(lab, cell.arm(), bool(options.input), answers, improvise=not options.model)
     others = [f"Other graphs here: {', '.join(targets[1:9])}."] if targets[1:] else []
     if not found.questions:
         how = f"failed before its first question.\n{found.failure}" if found.failure else "ended."
@@ -49,12 +51,12 @@ def init(options: Options) -> Initialised:
         head = f"{options.target} asked nothing on the input {json.dumps(found.input)[:300]}: it"
         said = [f"Its model said: {_script(found)}"] if found.script else []
         raise BadInput(redact("\n".join([f"{head} {how}", *found.notes(), *said, advice, *others])))
-    table = "\n".join(["[tool.resumebench]", *_lines(options, cell, found), ""])
+    table = "\n".join(["[tool.resumebench]", *_lines(options, described, found), ""])
     _append(table)
-    return Initialised(table, [*_left_out(cell), *_advice(options, found), *others])
+    return Initialised(table, [*_left_out(described), *_advice(options, found), *others])
 
 
-def _lines(options: Options, cell: CheckCell, found: Surveyed) -> Iterator[str]:
+def _lines(options: Options, described: Description, found: Surveyed) -> Iterator[str]:
     yield f"target = {_text(options.target)}"
     yield "offline = true"
     if options.python:
@@ -62,9 +64,10 @@ def _lines(options: Options, cell: CheckCell, found: Surveyed) -> Iterator[str]:
     if options.input.startswith("@"):
         yield f"input = {_text(options.input)}"
     else:
-        yield f"input = {_json(json.loads(cell.input) if options.input else found.input)}"
-    public = json.loads(cell.env)
-    if env := [setting for setting in options.env if public[setting.partition("=")[0]] is not None]:
+        yield f"input = {_json(described.input if options.input else found.input)}"
+    if env := [
+        setting for setting in options.env if described.env[setting.partition("=")[0]] is not None
+    ]:
         yield f"env = [{', '.join(map(_text, env))}]"
     if options.model:
         yield f"model = {_text(options.model)}"
@@ -84,8 +87,8 @@ def _lines(options: Options, cell: CheckCell, found: Surveyed) -> Iterator[str]:
     yield "]"
 
 
-def _left_out(cell: CheckCell) -> Iterator[str]:
-    if secrets := json.loads(cell.secret_env):
+def _left_out(described: Description) -> Iterator[str]:
+    if secrets := described.secret_env:
         yield f"Not written, as it may be secret: {', '.join(secrets)}. Export it, or give --env."
 
 

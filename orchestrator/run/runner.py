@@ -1,7 +1,9 @@
 """Runs a scenario into a run folder: set up, try each arm, run the trials, derive."""
 
+import hashlib
 import importlib.metadata
 import itertools
+import os
 import platform
 from collections import Counter
 from collections.abc import Sequence
@@ -20,14 +22,14 @@ from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput, HostLost
 from resumebench.hosts.fleet import Listed
 from resumebench.hosts.transports.local import LocalHost
+from resumebench.orchestrator.kinds.kind import TrialResult, run_trial
 from resumebench.orchestrator.kinds.table import kind_named
-from resumebench.orchestrator.lab.cell import Cell
 from resumebench.orchestrator.lab.lab import Lab, open_lab
-from resumebench.orchestrator.lab.run_trial import TrialResult, run_trial
 from resumebench.orchestrator.plan import slots as schedule
 from resumebench.orchestrator.plan.preflight import preflight
 from resumebench.orchestrator.plan.scenario import Scenario
 from resumebench.orchestrator.plan.slots import Slot
+from resumebench.orchestrator.programs.cell import Cell
 from resumebench.orchestrator.run.folder import (
     RunFolder,
     choose_folder,
@@ -93,10 +95,6 @@ def record(
     scenario: Scenario, settings: Settings, watcher: Watcher
 ) -> tuple[Path, tuple[str, ...]]:
     """Run the trials that the folder lacks. Returns it, and how the instrument failed."""
-    if scenario.kind == "chaos":
-        from resumebench.orchestrator.plan.own_search import with_users_options
-
-        scenario = with_users_options(scenario)
     if settings.dsn and any(cell.backend == "postgres" for cell in scenario.cells):
         from resumebench.hosts.backends.postgres import parse_dsn
 
@@ -118,18 +116,23 @@ def record(
             _note_setting(lab, folder)
         if strays := folder.manifest.strays:
             failures.append(f"{strays[0]} fired when no trial was under way to count it.")
-            if cells[0].is_service():
+            if "workers" not in cells[0].arm().abilities:
                 failures[-1] += " The service acts later than `recover_s` allows for. Raise that."
     return path, tuple(dict.fromkeys([*folder.manifest.failed.values(), *failures]))
 
 
 def manifest_of(scenario: Scenario) -> Manifest:
+    files = {cell.program.file for cell in scenario.cells}
     return Manifest(
         name=scenario.name,
         kind=scenario.kind,
         reps=scenario.reps,
         seed=scenario.seed,
         scenario=scenario.values(),
+        files={
+            os.path.relpath(f): hashlib.sha256(f.read_bytes()).hexdigest()
+            for f in sorted(filter(None, files))
+        },
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         tool={
             "resumebench": importlib.metadata.version("resumebench"),
@@ -143,11 +146,11 @@ def _prepare(scenario: Scenario, lab: Lab, folder: RunFolder) -> list[Cell]:
     kind = kind_named(scenario.kind)
     if folder.manifest.cells:
         with judging(folder.path):
-            cells = [kind.cell_for(keys)(**keys) for keys in folder.manifest.cells]
+            cells = [kind.cell(**keys) for keys in folder.manifest.cells]
             summarize(read_run(folder.path))  # so that damage is found before more is added
     else:
         cells = list(kind.expand(scenario.cells, lab))
-        folder.amend(cells=[cell.model_dump(mode="json") for cell in cells])
+        folder.amend(cells=[cell.as_keys() for cell in cells])
     unrunnable = preflight(cells, lab)
     folder.amend(unsupported=unrunnable.unsupported, failed=unrunnable.failed)
     _note_setting(lab, folder)

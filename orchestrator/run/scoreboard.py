@@ -8,8 +8,8 @@ from typing import Any
 from resumebench.analysis.scoreboard.answers import ANSWERS, COST, KILL, RACE
 from resumebench.analysis.scoreboard.board import GATE, Entrant, Index
 from resumebench.errors import BadInput
-from resumebench.orchestrator.lab.subjects import parse_subject
 from resumebench.orchestrator.plan.scenario import parse_scenario
+from resumebench.orchestrator.programs.table import program_named
 from resumebench.orchestrator.run.runner import Settings, Watcher, record
 from resumebench.orchestrator.run.series import Series, Watch
 from resumebench.scenarios.subjects.catalog import SUBJECTS
@@ -70,11 +70,13 @@ def score(out: Path, subjects: Sequence[str], continuing: bool, watch: Watch) ->
 
 def _entrants(subjects: Sequence[str]) -> list[Entrant]:
     try:
-        specs = [parse_subject(text.strip()) for typed in subjects for text in typed.split(",")]
+        specs = [program_named(text.strip()) for typed in subjects for text in typed.split(",")]
     except ValueError as error:
         raise BadInput(str(error)) from None
-    if service := next((spec.text for spec in specs if spec.service), None):
-        raise BadInput(f"{service} is a service. `resumebench check` asks these questions of one.")
+    if own := next((spec for spec in specs if spec.description), None):
+        raise BadInput(
+            f"{own} is {own.entry.about}. `resumebench check` asks these questions of one."
+        )
     return [
         Entrant(
             subject=spec.text,

@@ -1,17 +1,16 @@
 """Which points of one request have been passed when the kill lands. Pure.
 
 A framework writes in the background, so standing at a point does not say what is stored. A cut
-does: it lists the points passed, and the worker is held at all the others.
+does: it lists the points passed, and the worker is paused at all the others.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
-from typing import Literal
 
 from resumebench.analysis.points import Point
+from resumebench.analysis.schedule import WriteOrder
 
-WriteOrder = Literal["in_turn", "behind", "ahead"]
 ORDERS: tuple[WriteOrder, ...] = ("in_turn", "behind", "ahead")
 
 

@@ -6,14 +6,13 @@ Arguments may be secret, and leave the worker only as digests.
 """
 
 import asyncio
-import contextlib
 import inspect
 import sys
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from resumebench.scenarios.check import requests
 from resumebench.scenarios.check.callers import caller, code_at, digest, running_task
 from resumebench.scenarios.check.lost_replies import error_of
 from resumebench.scenarios.check.project import Project
@@ -22,36 +21,18 @@ from resumebench.scenarios.check.returns import Returns
 from resumebench.scenarios.check.words import text_of, words_of
 from resumebench.scenarios.subjects.interface import Probe
 
-# Whether the operator knows a call to have been made, given its step, item and node.
-Known = Callable[[str, str, str], bool]
-
 
 class Recorder:
-    def __init__(self, project: Project, probe: Probe, returns: Returns, key: str):
-        self._project = project
-        self._probe = probe
-        self.returns = returns
-        self._key = key
-        self.raises = ""  # MODULE:CLASS, in place of an injected error
-        self._run: str | None = None
-        self._known: Known | None = None
-        self._calls: Counter[tuple[str, str, int]] = Counter()
-        self._attempts: list[object] = []  # kept, so that no id is used twice
+    def __init__(self, project: Project, probe: Probe, options: Mapping[str, Any]):
+        self._project, self._probe, self._key = project, probe, options["key"]
+        self.returns = Returns(project, options)
+        self._raises = options.get("raises", "")  # MODULE:CLASS, in place of an injected error
+        self._lean = options.get("lean")  # calls are being timed, so their callers are not traced
         self._lock = threading.Lock()
-
-    @contextlib.contextmanager
-    def request(self, run: str, known: Known | None = None) -> Iterator[None]:
-        """A call from a thread that outlives the request still counts for its run."""
-        self._run, self._known = run, known
-        self._calls.clear()
-        try:
-            yield
-        finally:
-            self._known = None
 
     @property
     def run(self) -> str:
-        return self._run or ""
+        return request.run if (request := requests.current()) else ""
 
     def received(self, route: str, key: Any, arguments: Mapping[str, Any], source: str) -> None:
         """A request has come to the receiver. Call this in the context of its sender."""
@@ -90,36 +71,29 @@ class Recorder:
 
     def _firing(self, step: str, key: Any, given: Any, about: dict[str, Any]) -> Callable[[], None]:
         """Reads the caller's stack and context now. What it returns may run on any thread."""
-        if (run := self._run) is None:
+        if (request := requests.current()) is None:
             return lambda: None  # at import, which is part of no run
         arguments = digest(text_of(given))
         node, task, attempt = running_task()
         once = _once_key()
         task = once or task or arguments
         with self._lock:
-            self._attempts.append(attempt)
-            self._calls[step, task, id(attempt)] += 1
-            item = f"{task} #{self._calls[step, task, id(attempt)]}"
-        if self._known and self._known(step, item, node):
+            item = f"{task} #{request.count((step, task), attempt)}"
+        if request.known and request.known(step, item, node):
             return lambda: None
-        where = {
-            **about,
-            **caller(self._project),
-            "node": node,
-            "arguments": arguments,
-            "words": words_of(given, self._project.salt),
-            "once": bool(once),
-        }
+        where = {**about, "node": node, "arguments": arguments, "once": bool(once)}
+        if not self._lean:
+            where |= {**caller(self._project), "words": words_of(given, self._project.salt)}
         sink_key = None if key is None else f"{step} {digest(str(key))}"
 
         def fire() -> None:
-            self._probe.work(run)
+            self._probe.work(request.run)
             try:
-                return self._probe.emit(run, step, where, item=item, key=sink_key)
+                return self._probe.emit(request.run, step, where, item=item, key=sink_key)
             except RuntimeError:
-                if not self.raises:
+                if not self._raises:
                     raise
-            raise error_of(self._project, self.raises)
+            raise error_of(self._project, self._raises)
 
         return fire
 

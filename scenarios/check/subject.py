@@ -15,10 +15,10 @@ from langgraph.types import Command
 
 import resumebench
 from resumebench.scenarios.check import target
-from resumebench.scenarios.check.around.memory import SharedMemory
-from resumebench.scenarios.check.around.surroundings import Surroundings
-from resumebench.scenarios.check.asking import Asking
+from resumebench.scenarios.check.asking import watch_interrupts
 from resumebench.scenarios.check.callers import digest
+from resumebench.scenarios.check.environment.memory import SharedMemory
+from resumebench.scenarios.check.environment.surroundings import Surroundings
 from resumebench.scenarios.check.lost_replies import errors_to_try
 from resumebench.scenarios.check.project import (
     Project,
@@ -27,33 +27,33 @@ from resumebench.scenarios.check.project import (
     users_traceback,
 )
 from resumebench.scenarios.check.questions import Question, Stored
-from resumebench.scenarios.check.recorder import Known, Recorder
+from resumebench.scenarios.check.recorder import Recorder
 from resumebench.scenarios.check.replacement import replace_effects
-from resumebench.scenarios.check.returns import Returns
+from resumebench.scenarios.check.requests import Known, Request, serving
 from resumebench.scenarios.subjects.interface import Probe, Setup, State
 from resumebench.scenarios.subjects.langgraph import gate as langgraph_gate
 from resumebench.scenarios.subjects.langgraph import savers
 from resumebench.scenarios.subjects.langgraph.adapter import LangGraph
-from resumebench.scenarios.subjects.langgraph.manners import CAN_DRAIN
 
 THREAD_ID = "{thread_id}"
 _BREAKPOINT = "breakpoint "
 
 
-class OwnWorkflow(LangGraph):
-    def __init__(self, project: Project, setup: Setup, probe: Probe, around: Surroundings) -> None:
+class OwnGraph(LangGraph):
+    def __init__(
+        self, project: Project, setup: Setup, probe: Probe, surroundings: Surroundings
+    ) -> None:
         options = setup.options
         self._project = project
-        self._recorder = Recorder(project, probe, Returns(project, options), options["key"])
-        self._around = around
-        around.open(setup, probe, project, self._recorder)
-        self._recorder.raises = options.get("raises", "")
-        self._asking = Asking(project)
+        self._recorder, self._surroundings = Recorder(project, probe, options), surroundings
+        surroundings.open(setup, probe, project, self._recorder)
+        if not options.get("lean"):
+            watch_interrupts(project)
         self._own_gate: Any = None  # the settings that the user gave `gated`
-        self._heard: set[str] = set()  # the interrupts and breakpoints of the last reply
+        self._heard: dict[str, set[str]] = {}  # by run: what its last reply stopped at
         self._error = ""
         resumebench._record = self._recorder.marker
-        around.late_imports.begin()
+        surroundings.late_imports.begin()
         began_s = time.monotonic()
         async_effect = replace_effects(project, options["effects"], self._recorder.stand_in)
         self._target = target.find(project, options["name"])
@@ -70,10 +70,10 @@ class OwnWorkflow(LangGraph):
         own = self._own_saver
         saver = {"name": type(own).__name__, "in_memory": type(own) is InMemorySaver}
         found = {"saver": own and saver, "import_s": self._import_s}
-        return self._around.seen(self._project) | found
+        return self._surroundings.seen(self._project) | found
 
-    def can_try(self, raises: Sequence[str]) -> dict[str, Any]:
-        return {"errors": errors_to_try(self._project, raises), "drain": CAN_DRAIN}
+    def errors_to_try(self, raises: Sequence[str]) -> list[str]:
+        return errors_to_try(self._project, raises)
 
     def last_error(self) -> str:
         return self._error
@@ -126,26 +126,28 @@ class OwnWorkflow(LangGraph):
         return self._request(run, "retry", known=known)
 
     def inspect(self, run: str) -> State:
-        return self._read(run, replying=False)
+        return self._read(run, self._heard.get(run, set()), replying=False)
 
     def _request(self, run: str, method: str, *request: Any, known: Known | None = None) -> State:
         how = dict(self._how)
         if (context := self._filled("context", run)) is not None:
             how["context"] = context
-        self._heard = set()
-        self._asking.begin_request()
+        self._heard.pop(run, None)
         try:
-            with self._recorder.request(run, known):
+            with serving(Request(run, known)) as served:
                 output = self._call(method, *request, self._config(run), **how)
         except Exception as error:
             self._error = users_traceback(error)
             raise
-        if isinstance(output, dict):
-            self._heard = {interrupt.id for interrupt in output.get("__interrupt__", ())}
-        state = self._read(run, replying=True)
-        return replace(state, detail={**state.detail, "put": self._asking.put})
+        asked = (
+            [one.id for one in output.get("__interrupt__", ())] if isinstance(output, dict) else []
+        )
+        if self._setup.options.get("lean"):  # a read of the store would be timed too
+            return State("parked" if asked else "finished", asked)
+        state = self._read(run, set(asked), replying=True)
+        return replace(state, detail={**state.detail, "put": served.put})
 
-    def _read(self, run: str, replying: bool) -> State:
+    def _read(self, run: str, heard: set[str], replying: bool) -> State:
         config = self._config(run)
         if self._setup.gate == "resumegate":
             return _gated_state(self._call("status", config))
@@ -155,11 +157,12 @@ class OwnWorkflow(LangGraph):
         if not snapshot.tasks:
             return State("finished")
         thread = {"configurable": {"thread_id": config["configurable"]["thread_id"]}}
-        questions = Stored(self._checkpoints(thread)).questions(snapshot, self._heard)
+        questions = Stored(self._checkpoints(thread)).questions(snapshot, heard)
+        self._heard[run] = heard
         # The store does not tell a breakpoint from a crash. A call that returned there does.
         pause = _BREAKPOINT + _deepest_checkpoint(snapshot)
-        if not questions and (pause in self._heard or (replying and not self._heard)):
-            self._heard.add(pause)
+        if not questions and (pause in heard or (replying and not heard)):
+            heard.add(pause)
             node = snapshot.tasks[0].name
             questions = [Question(pause, node, f"{node}@{snapshot.metadata.get('step')}", "")]
         return _parked(questions) if questions else State("running")
@@ -197,10 +200,9 @@ class OwnWorkflow(LangGraph):
         return saver
 
     def _gate_options(self) -> dict[str, Any]:
-        options = {
-            "lease_s": self._setup.options["lease_s"],
-            **langgraph_gate.hooks(self._probe, on_a_loop=self._loop is not None),
-        }
+        options = {"lease_s": self._setup.options["lease_s"]}
+        if self._setup.options.get("crashes"):
+            options |= langgraph_gate.hooks(self._probe, on_a_loop=self._loop is not None)
         if self._own_gate:
             options["replay_safe"] = self._own_gate["replay_safe"]
         return options
@@ -212,7 +214,7 @@ class OwnWorkflow(LangGraph):
         return f"{run}-{self._project.nonce}"
 
     def _filled(self, option: str, run: str) -> Any:
-        text = self._around.filled(self._setup.options[option])
+        text = self._surroundings.filled(json.dumps(self._setup.options[option]))
         return json.loads(text.replace(THREAD_ID, self._thread_id(run)))
 
 

@@ -14,13 +14,13 @@ from typing import Any
 from langchain_core.tools import StructuredTool
 
 from resumebench.scenarios.check.project import is_users, users_traceback
-from resumebench.scenarios.check.subject import OwnWorkflow
+from resumebench.scenarios.check.subject import OwnGraph
 from resumebench.scenarios.receiver.improviser import example_of
 
 _MOST_QUESTIONS = 20
 
 
-class Survey(OwnWorkflow):
+class Survey(OwnGraph):
     """A tool that does not itself ask is skipped after an answer, or if its call is made up."""
 
     def survey(self, run: str, has_input: bool, answers: Sequence[Any]) -> dict[str, Any]:
@@ -51,7 +51,7 @@ class Survey(OwnWorkflow):
             "input": given,
             "questions": self._questions,
             "candidates": list(self._candidates()),
-            "script": self._around.script,
+            "script": self._surroundings.script,
             "failure": failure,
             **self.seen(),
         }
@@ -95,7 +95,9 @@ class Survey(OwnWorkflow):
 
     def _skipping(self, method: Callable[..., Any]) -> Callable[..., Any]:
         def skips(tool: Any) -> bool:
-            if not (self._questions or (self._setup.options["improvise"] and self._around.script)):
+            if not (
+                self._questions or (self._setup.options["improvise"] and self._surroundings.script)
+            ):
                 return False
             function = inspect.unwrap(tool.func or tool.coroutine)
             if not (code := getattr(function, "__code__", None)):

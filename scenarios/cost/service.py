@@ -1,7 +1,7 @@
 """One worker process of an HTTP approval service, around any subject.
 
-    POST /orders/RUN                                       parks a new run
-    POST /orders/RUN/answer  {"question": ID, "answer": V}  resumes it
+    POST /orders/RUN/start   []                  parks a new run
+    POST /orders/RUN/answer  [QUESTION, ANSWER]  resumes it
 
 A reply is 200 with the run's status and questions, 409 for a refusal, or 500. Each also says how
 long the subject took.
@@ -86,11 +86,10 @@ class Handler(BaseHTTPRequestHandler):
         state: State
         try:
             match self.path.split("/"):
-                case ["", "orders", run]:
+                case ["", "orders", run, "start"]:
                     state = self.server.subject.start(run)
                 case ["", "orders", run, "answer"]:
-                    given = json.loads(body)
-                    state = self.server.subject.resume(run, given["question"], given["answer"])
+                    state = self.server.subject.resume(run, *json.loads(body))
                 case _:
                     return HTTPStatus.NOT_FOUND, {"error": "no such path"}
         except Refusal as refusal:

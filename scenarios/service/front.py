@@ -92,11 +92,11 @@ class Front:
         """The service is at rest when these and their descendants are."""
         self._probe.stepping.processes = processes
 
-    def expect(self, runs: list[str], hold_ms: float) -> dict[str, list[str]]:
+    def expect(self, runs: list[str], node_ms: float) -> dict[str, list[str]]:
         """Runs that a load generator will make. Says under which names, and where."""
         known = [self._traffic.run(run) for run in runs]
         for run in known:
-            run.hold_s = hold_ms / 1000
+            run.hold_s = node_ms / 1000
         return {"names": [run.name for run in known], "urls": self._urls}
 
     def learn(self, notes: dict[str, dict[str, Any]]) -> None:

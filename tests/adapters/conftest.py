@@ -8,7 +8,7 @@ import resumegate
 from resumebench.hosts.connection import connect
 from resumebench.hosts.environments import interpreter
 from resumebench.hosts.transports.local import LocalHost
-from resumebench.orchestrator.lab.subjects import parse_subject
+from resumebench.orchestrator.programs.table import program_named
 from resumebench.scenarios.subjects.catalog import NO_TELEMETRY
 
 
@@ -20,7 +20,7 @@ def run_in(tmp_path):
     (gate / "resumegate").symlink_to(Path(resumegate.__file__).parent)
 
     def run(subject, *arguments):
-        spec = parse_subject(subject)
+        spec = program_named(subject)
         with connect(LocalHost(), tmp_path) as connection:
             python = interpreter(connection, spec.environment).python
         own = {

@@ -23,8 +23,9 @@ from resumebench.analysis.run import Run, read_run
 from resumebench.analysis.sites import as_told
 from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput
-from resumebench.orchestrator.kinds.check.consent import no_for
-from resumebench.orchestrator.plan.check_options import Options, scenario_of, with_kept
+from resumebench.orchestrator.plan.check import scenario_of
+from resumebench.orchestrator.programs.options import Options, with_kept
+from resumebench.orchestrator.programs.own_workflow import no_for
 from resumebench.scenarios.check.callers import code_at
 from resumebench.scenarios.check.words import words_of
 

@@ -19,7 +19,8 @@ from resumebench.analysis.run import Manifest, Run
 from resumebench.analysis.sites import calls_per_site, dues_of
 from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput
-from resumebench.orchestrator.plan.check_options import Options, scenario_of, with_kept
+from resumebench.orchestrator.plan.check import scenario_of
+from resumebench.orchestrator.programs.options import Options, with_kept
 
 SITE = Site("charge", "pay")
 WHO = {"run": "r", "worker": "w", "host": "h"}

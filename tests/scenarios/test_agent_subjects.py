@@ -4,14 +4,14 @@ import pytest
 
 from resumebench.analysis.kinds.table import summary_type
 from resumebench.analysis.rules.table import judge
+from resumebench.analysis.schedule import Moment, Schedule, Step
 from resumebench.hosts.transports.local import LocalHost
-from resumebench.orchestrator.faults.driver import follow
-from resumebench.orchestrator.faults.schedule import Recover, StopAt, Strike
-from resumebench.orchestrator.faults.workers import Kill
+from resumebench.orchestrator.kinds.kind import run_trial
 from resumebench.orchestrator.kinds.table import kind_named
+from resumebench.orchestrator.lab import Pause
 from resumebench.orchestrator.lab.lab import open_lab
-from resumebench.orchestrator.lab.run_trial import run_trial
-from resumebench.orchestrator.workflow.bundled import APPROVAL
+from resumebench.orchestrator.programs.bundled import APPROVAL
+from resumebench.orchestrator.schedules.interpreter import follow
 from resumebench.orchestrator.workflow.client import Client
 from resumebench.scenarios.subjects.agents.script import DONE, Script
 from resumebench.scenarios.subjects.catalog import SUBJECTS
@@ -44,18 +44,18 @@ def second_answer_at(point):
     def protocol(cell, crew, trial):
         client, (first, second) = Client.begin(crew, APPROVAL), crew.workers("racer", 2)
         asked = client.park(first)
-        hold, waiting = first.hold(point), client.answer(first, asked)
-        hold.reached()
+        waiting = client.answer(first, asked, pauses=[pause := Pause(point)])
+        pause.reached()
         client.answer(second, asked).wait()
-        hold.release()
+        pause.release()
         waiting.wait()
-        client.finish([second])
+        client.finish(second)
 
     return protocol
 
 
 def kill_after_paying(cell, crew, trial):
-    follow((StopAt("after"), Strike(Kill()), Recover()), crew, APPROVAL)
+    follow(Schedule.of(Step(at=Moment.AFTER, fault="kill")), crew, APPROVAL)
 
 
 @pytest.mark.parametrize("subject", AGENTS)

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from resumebench.orchestrator.plan.surroundings import script_of
+from resumebench.orchestrator.programs.description import script_of
 from resumebench.scenarios.receiver.messages import Reply, Request
 from resumebench.scenarios.receiver.model import ScriptedModel
 from resumebench.scenarios.receiver.server import Receiver

@@ -6,16 +6,16 @@ import pytest
 
 from resumebench.analysis.kinds.table import summary_type
 from resumebench.analysis.rules.table import judge
+from resumebench.analysis.schedule import Moment, Schedule, Step
 from resumebench.hosts.backends.temporal import find_program
 from resumebench.hosts.remote.install.provision import cache_folder
 from resumebench.hosts.transports.local import LocalHost
-from resumebench.orchestrator.faults.driver import follow
-from resumebench.orchestrator.faults.schedule import Recover, StopAt, Strike
-from resumebench.orchestrator.faults.workers import Kill
+from resumebench.orchestrator.kinds.kind import run_trial
 from resumebench.orchestrator.kinds.table import kind_named
+from resumebench.orchestrator.lab import Pause
 from resumebench.orchestrator.lab.lab import open_lab
-from resumebench.orchestrator.lab.run_trial import run_trial
-from resumebench.orchestrator.workflow.bundled import APPROVAL
+from resumebench.orchestrator.programs.bundled import APPROVAL
+from resumebench.orchestrator.schedules.interpreter import follow
 from resumebench.scenarios.subjects.catalog import SUBJECTS
 
 # The agents have a file of their own.
@@ -124,7 +124,7 @@ def test_behind_the_gate_a_race_and_a_kill_after_paying_pay_once(trial, subject)
     assert outcome("race", trial("race", subject, racers=2, node_ms=1000, **gated)) == "once"
 
     def killed(cell, crew, trial):
-        follow((StopAt("after"), Strike(Kill()), Recover()), crew, APPROVAL)
+        follow(Schedule.of(Step(at=Moment.AFTER, fault="kill")), crew, APPROVAL)
 
     for sink, expected in {"plain": "in_doubt", "idempotent": "once"}.items():
         history = trial("kill", subject, killed, workflow="approval", sink=sink, **gated)
@@ -138,11 +138,11 @@ def test_pydantic_graph_turns_away_racers_while_one_is_paying(lab):
     def race(cell, crew, trial):
         parker, winner, *others = crew.workers("racer", 4)
         run = trial.new_run()
-        parker.start(run).question()
-        hold, paying = winner.hold("before pay"), winner.resume(run, None, True)
-        hold.reached()
+        parker.start(run).state()
+        paying = winner.resume(run, None, True, pauses=[pause := Pause("before pay")])
+        pause.reached()
         assert [other.resume(run, None, True).wait().status for other in others] == ["refused"] * 2
-        hold.release()
+        pause.release()
         paying.value()
         parker.inspect(run).wait()
 

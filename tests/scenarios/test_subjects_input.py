@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from resumebench.errors import BadInput, InstrumentError
-from resumebench.orchestrator.lab.subjects import parse_subject
 from resumebench.orchestrator.plan.scenario import load_scenario
+from resumebench.orchestrator.programs.table import program_named
 from resumebench.scenarios.subjects.catalog import SUBJECTS, Entry
 
 EXAMPLE = str(Path(__file__).parents[2] / "examples" / "own_subject.py")
@@ -133,4 +133,4 @@ def test_an_interrupted_install_leaves_nothing_half_made(tmp_path):
 
 def test_a_catalogued_subject_needs_no_package(monkeypatch):
     monkeypatch.setitem(SUBJECTS, "packageless", Entry("on the standard library", "some.module"))
-    assert parse_subject("packageless").environment.requirements == ()
+    assert program_named("packageless").environment.requirements == ()

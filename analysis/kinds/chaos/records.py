@@ -1,45 +1,10 @@
 """What a search keeps under a trial's `measures`: its schedule, and what that was shrunk to."""
 
-from typing import Annotated, Any
-
-from pydantic import Field
-
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.kinds.chaos.exhaustive import Searched
 from resumebench.analysis.measures import Disturbances, Written
 from resumebench.analysis.outcomes import Outcome
-
-MOST_IN_FLIGHT = 256
-MOST_WORKERS = 64
-
-_Count = Annotated[int, Field(ge=0, le=1000)]
-
-
-class Step(Written):
-    """One request for a run, and a fault that lands while the request stands at a point."""
-
-    request: _Count = 0  # first the run is taken as far as this one: 0 is the input, 1 an answer
-    after_lease: bool = False  # and the lease of a worker that a fault has hit runs out
-    send: str = ""  # how the client misbehaves; by default it sends what the run needs next
-    host: _Count = 0
-    at: str = ""
-    fault: str = ""
-    settings: dict[str, Any] = {}  # of the fault
-    lasts: _Count = 0  # how many of the run's later steps it stays in force for
-
-
-class Schedule(Written):
-    """The steps of each run, in the order of the trial's `runs`. Many runs have none."""
-
-    in_flight: Annotated[int, Field(ge=1, le=MOST_IN_FLIGHT)] = 1
-    workers: Annotated[int, Field(ge=1, le=MOST_WORKERS)] = (
-        1  # besides those that faults have paused
-    )
-    runs: tuple[tuple[Step, ...], ...]
-
-    @property
-    def steps(self) -> int:
-        return sum(map(len, self.runs))
+from resumebench.analysis.schedule import Schedule
 
 
 class Shrunk(Written):

@@ -41,7 +41,7 @@ class CheckSummary(Checked):
             case Family.CONSENT:
                 return bool(trial.calls_as(Role.LOSER))
             case Family.CLIENT:
-                return bool(trial.faults) or Disturbances.of(trial).schedule is None
+                return bool(trial.faults) or not Disturbances.of(trial).meant_a_fault
             case Family.RACE:
                 # The winner is paused until the others have ended, so one that was turned away
                 # met it, even if the clocks of two hosts cannot show that.

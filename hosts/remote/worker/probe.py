@@ -48,10 +48,10 @@ class Script:
     call: int | None = None
     node_ms: float = 0
     trace: bool = False
-    holds: list[str] = field(default_factory=list)
-    settling: list[str] = field(default_factory=list)  # holds that let other threads run on first
-    expected: list[str] = field(default_factory=list)  # holds that it has yet to come to, and will
-    steps: str | None = None  # every point that begins with this is held too
+    pauses: list[str] = field(default_factory=list)
+    settling: list[str] = field(default_factory=list)  # pauses that let other threads run on first
+    expected: list[str] = field(default_factory=list)  # pauses that it has yet to come to, and will
+    steps: str | None = None  # every point that begins with this is a pause too
     passed: Counter[str] = field(default_factory=Counter)
     inside: Counter[int] = field(default_factory=Counter)  # operations under way, by thread
 
@@ -134,7 +134,9 @@ class Probe:
         if name in script.settling:
             self._settle(script)
         mark = {"event": "point", "call": script.call, "name": name, "at_ns": time.monotonic_ns()}
-        if name not in script.holds and (script.steps is None or not name.startswith(script.steps)):
+        if name not in script.pauses and (
+            script.steps is None or not name.startswith(script.steps)
+        ):
             self._channel.send(mark)
         elif how := self._ask({**mark, "pid": os.getpid()}).get("fail"):
             raise _AS_A_CLIENT_SEES_IT.get(how, InjectedFault)(name, how)

@@ -24,19 +24,15 @@ from resumebench.hosts.remote.wire import Channel, Message
 from resumebench.hosts.remote.worker import serving
 
 
-def _import(name: str) -> ModuleType:
-    module = importlib.import_module(name)
-    if hasattr(module, "preload"):
-        module.preload()
-    return module
-
-
-def _load(setup: Message) -> ModuleType:
+def _load(setup: Message) -> list[ModuleType]:
+    """The module that workers open, and then the subject's if it wraps that."""
     sys.path.extend(setup["paths"])
-    module = _import(setup["module"])
-    if getattr(module, "WRAPS_SUBJECT", False):
-        _import(setup["subject"])
-    return module
+    modules = [importlib.import_module(setup["module"])]
+    if getattr(modules[0], "WRAPS_SUBJECT", False):
+        modules.append(importlib.import_module(setup["subject"]))
+    if hasattr(modules[-1], "preload"):
+        modules[-1].preload(**setup["settings"] if modules[-1].__name__ == setup["subject"] else {})
+    return modules
 
 
 def _versions() -> dict[str, str]:
@@ -63,7 +59,7 @@ def _become_worker(module: ModuleType, channel: int, output: int) -> NoReturn:
         os._exit(1)
 
 
-def _fork_on_request(agent: Channel, module: ModuleType) -> None:
+def _fork_on_request(agent: Channel, modules: list[ModuleType]) -> None:
     wake_read, wake_write = os.pipe()
     os.set_blocking(wake_write, False)
     signal.set_wakeup_fd(wake_write, warn_on_full_buffer=False)
@@ -75,12 +71,12 @@ def _fork_on_request(agent: Channel, module: ModuleType) -> None:
             request, descriptors, _, _ = socket.recv_fds(agent.socket, 1, 2)
             if not request:
                 return
-            if hasattr(module, "before_fork"):
-                module.before_fork()
+            if hasattr(modules[-1], "before_fork"):
+                modules[-1].before_fork()
             gc.freeze()  # or each worker's collector would touch, and so copy, every shared page
             if (pid := os.fork()) == 0:
                 agent.socket.close()
-                _become_worker(module, *descriptors)
+                _become_worker(modules[0], *descriptors)
             workers.add(pid)
             agent.send({"event": "forked", "pid": pid})
             for descriptor in descriptors:
@@ -102,7 +98,7 @@ def main() -> None:
     if not setup["cold"]:
         gc.disable()  # imports leave little garbage, and looking for it takes a sixth of their time
     try:
-        module = _load(setup)
+        modules = _load(setup)
     except BaseException as error:
         lack = shortage.behind(error)
         failed = {"event": "ready", "error": serving.describe_error(error)}
@@ -111,8 +107,8 @@ def main() -> None:
     agent.send({"event": "ready", "versions": {} if setup["cold"] else _versions()})
     try:
         if setup["cold"]:
-            serving.serve(agent, module)
+            serving.serve(agent, modules[0])
         else:
-            _fork_on_request(agent, module)
+            _fork_on_request(agent, modules)
     finally:
         os.killpg(0, signal.SIGKILL)

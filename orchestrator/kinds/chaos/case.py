@@ -6,17 +6,17 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from resumebench.analysis.kinds.chaos.records import Schedule
 from resumebench.analysis.outcomes import Outcome
+from resumebench.analysis.schedule import Schedule
 from resumebench.errors import BadInput
-from resumebench.orchestrator.kinds.chaos.cell import SearchKeys
-from resumebench.orchestrator.kinds.chaos.misbehaviour import MISBEHAVIOURS
-from resumebench.orchestrator.kinds.chaos.table import FAULTS
+from resumebench.orchestrator.faults.table import FAULTS
+from resumebench.orchestrator.kinds.chaos.cell import DRAWN, ChaosCell
+from resumebench.orchestrator.schedules.sends import SENDS
 from resumebench.spelling import unknown
 
 _MOST_BYTES = 50_000_000
 # They say how a schedule was come by, and change nothing in how it is followed.
-_OF_THE_SEARCH = {
+_OF_THE_SEARCH = (
     "runs",
     "duration_s",
     "faults",
@@ -24,7 +24,7 @@ _OF_THE_SEARCH = {
     "total_runs",
     "faulty_share",
     "shrink_s",
-}
+)
 
 
 class Case(BaseModel):
@@ -35,8 +35,10 @@ class Case(BaseModel):
     schedule: Schedule
 
     @classmethod
-    def of(cls, cell: SearchKeys, outcome: Outcome, schedule: Schedule) -> "Case":
-        keys = {"kind": cell.kind, **cell.model_dump(mode="json", exclude=_OF_THE_SEARCH)}
+    def of(cls, cell: ChaosCell, outcome: Outcome, schedule: Schedule) -> "Case":
+        keys = {"kind": "chaos"} | {
+            k: v for k, v in cell.as_keys().items() if k not in _OF_THE_SEARCH
+        }
         return cls(scenario=keys, outcome=outcome, schedule=schedule)
 
     def as_text(self) -> str:
@@ -59,17 +61,19 @@ def read_case(path: Path) -> Case:
     return case
 
 
-def check_steps(case: Case, cell: SearchKeys, path: Path) -> None:
+def check_steps(case: Case, path: Path) -> None:
     for step in (step for run in case.schedule.runs for step in run):
-        if step.send and step.send not in MISBEHAVIOURS:
-            raise BadInput(f"{path}: {unknown('misbehaviour', step.send, MISBEHAVIOURS)}")
+        if step.send and not (step.send in SENDS and step.send in DRAWN):
+            raise BadInput(
+                f"{path}: {unknown('misbehaviour', step.send, [n for n in DRAWN if n in SENDS])}"
+            )
         if step.fault and step.fault not in FAULTS:
             raise BadInput(f"{path}: {unknown('fault', step.fault, FAULTS)}")
         if bool(step.fault) != bool(step.at):
             raise BadInput(f'{path}: a step needs both "fault" and "at", or neither.')
-        if step.fault and step.send and not MISBEHAVIOURS[step.send].takes_faults:
+        if step.fault and step.send and not SENDS[step.send].takes_faults:
             raise BadInput(f"{path}: {step.send} cannot share a step with a fault.")
-        wanted = FAULTS[step.fault].example_settings(cell) if step.fault else {}
+        wanted = FAULTS[step.fault].example_settings() if step.fault else {}
         if _shape(step.settings) != _shape(wanted):
             like = json.dumps(wanted)
             raise BadInput(f'{path}: the "settings" of {step.fault or step.send} are like {like}.')

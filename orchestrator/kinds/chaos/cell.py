@@ -1,45 +1,39 @@
 """The keys of a search."""
 
-from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from resumebench.analysis.history import State
-from resumebench.analysis.kinds.chaos.records import MOST_IN_FLIGHT, MOST_WORKERS
-from resumebench.orchestrator.faults.named import EVERY_FAULT
-from resumebench.orchestrator.kinds.chaos.misbehaviour import MISBEHAVIOURS
-from resumebench.orchestrator.kinds.chaos.table import FAULTS
-from resumebench.orchestrator.lab import Crew, Lab
-from resumebench.orchestrator.lab.cell import Number, Seconds
-from resumebench.orchestrator.workflow.bundled import (
-    APPROVAL,
-    APPROVE,
-    REJECT,
-    Bundled,
-    BundledKeys,
-    CrashKeys,
-)
-from resumebench.orchestrator.workflow.interface import Workflow
-from resumebench.scenarios.subjects.interface import APPROVED_STEP, STEPS_BEFORE_QUESTION
+from resumebench.analysis.schedule import MOST_IN_FLIGHT, MOST_WORKERS
+from resumebench.orchestrator.faults.table import FAULTS
+from resumebench.orchestrator.programs.cell import BundledKeys, CrashKeys, Number, Seconds
+from resumebench.orchestrator.schedules.named import EVERY_FAULT
+from resumebench.orchestrator.schedules.sends import SENDS
 from resumebench.spelling import choose
 
+DRAWN = [name for name, listed in (FAULTS | SENDS).items() if listed.weight]
+# What the stored search of a user's program has of a check's keys.
+_OF_A_CHECK = {"probe": "all", "fault": "all", "racers": 2, "delay_ms": 20, "explore_s": 0}
 _NO_FAULT = "none"
 _IN_EVERY_ORDER = ("kill", "freeze")
 _EXHAUSTIVE_S = 1800
 
 
 def _faults(typed: str) -> str:
-    known = [EVERY_FAULT, _NO_FAULT, *FAULTS, *MISBEHAVIOURS]
+    known = [EVERY_FAULT, _NO_FAULT, *DRAWN]
     names = [choose("fault", name.strip(), known) for name in typed.split("+")]
     return "+".join(dict.fromkeys(names))
 
 
-class SearchKeys(CrashKeys):
-    """For any workflow that is searched."""
+class ChaosCell(CrashKeys, BundledKeys):
+    keeps_description = True
 
-    kind: ClassVar[str] = "chaos"  # under which `replay` finds this class again
-
+    # All but the first three are LangGraph's alone.
+    workflow: Literal[
+        "approval", "pipeline", "tasks", "two_approvals", "unmarked", "catching", "retrying"
+    ] = "approval"  # type: ignore[assignment]
+    saver: Literal["auto", "sync", "async"] = "auto"
+    answer_by: Literal["thread", "ticket"] = "thread"  # with "ticket" no late answer is sent
     search: Literal["random", "exhaustive"] = "random"
     runs: Annotated[int, Field(ge=1, le=MOST_IN_FLIGHT)] = 20  # in flight at once
     duration_s: Seconds = 10  # after which no run begins
@@ -49,9 +43,18 @@ class SearchKeys(CrashKeys):
     faulty_share: Annotated[Number, Field(gt=0, le=1)] = 1  # of the runs, at most
     shrink_s: Annotated[Number, Field(ge=0, le=3600)] = 60
 
-    @model_validator(mode="before")
     @classmethod
-    def _time_for_every_order(cls, keys: dict[str, Any]) -> dict[str, Any]:
+    def known_keys(cls) -> list[str]:
+        return [*super().known_keys(), *_OF_A_CHECK]
+
+    @classmethod
+    def with_defaults(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        for key, default in _OF_A_CHECK.items():
+            if keys.pop(key, default) != default:
+                raise ValueError(f'"{key}" is for a check. A search has "faults".')
+        # A service's relays tell runs apart only by which one is under way.
+        if keys["program"].description and keys.setdefault("runs", 1) != 1:
+            raise ValueError('a program of your own is searched with "runs" = 1.')
         exhaustive = str(keys.get("search")).strip().lower() == "exhaustive"
         return {"duration_s": _EXHAUSTIVE_S, **keys} if exhaustive else keys
 
@@ -72,46 +75,10 @@ class SearchKeys(CrashKeys):
         named = self.faults.split("+")
         return [name for name in _IN_EVERY_ORDER if name in named or EVERY_FAULT in named]
 
-    def workflow_in(self, lab: Lab) -> Workflow:
-        raise NotImplementedError
-
-    def prepare(self, crew: Crew) -> None:
-        """Called in each trial, before any run begins."""
-
-    def lack_for(self, fault: str) -> str:
-        """Why the workflow cannot be judged under this fault or misbehaviour, if it cannot."""
-        return ""
-
     def options(self) -> dict[str, Any]:
         """No fault cuts the power, and all runs would queue behind each one's fsync."""
-        return {**super().options(), "unsynced": True}
-
-    def needs_own_store(self) -> bool:
-        return not self.is_service() and self.search == "random"
+        saver = self.model_dump(include={"saver"}, exclude_defaults=True)
+        return {**super().options(), **saver, "unsynced": True}
 
     def busy_ms(self) -> float:
         return 1000 * self.duration_s
-
-
-@dataclass(frozen=True)
-class _TwoApprovals(Bundled):
-    """The answers differ, so that one which reaches the other question shows."""
-
-    def answer(self, state: State, number: int) -> bool:
-        return REJECT if APPROVED_STEP in state.answers else APPROVE
-
-
-class ChaosCell(SearchKeys, BundledKeys):
-    # All but the first three are LangGraph's alone.
-    workflow: Literal[
-        "approval", "pipeline", "tasks", "two_approvals", "unmarked", "catching", "retrying"
-    ] = "approval"  # type: ignore[assignment]
-
-    def bundled(self) -> Bundled:
-        if self.workflow == "two_approvals":
-            return _TwoApprovals(answered={APPROVED_STEP: [APPROVE], "ship": [REJECT]})
-        usual = self.workflow == "tasks" or self.workflow in STEPS_BEFORE_QUESTION
-        return super().bundled() if usual else APPROVAL
-
-    def workflow_in(self, lab: Lab) -> Workflow:
-        return self.bundled()

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from random import Random
 from typing import TypeVar
 
-from resumebench.analysis.kinds.chaos.records import Step
 from resumebench.analysis.points import Point
-from resumebench.orchestrator.kinds.chaos.cell import SearchKeys
-from resumebench.orchestrator.kinds.chaos.misbehaviour import MISBEHAVIOURS
-from resumebench.orchestrator.kinds.chaos.table import FAULTS, Drawn
+from resumebench.analysis.schedule import Step
+from resumebench.orchestrator.faults.table import FAULTS, Listed
+from resumebench.orchestrator.kinds.chaos.cell import ChaosCell
+from resumebench.orchestrator.schedules.sends import SENDS
 from resumebench.scenarios.subjects.interface import RECOVERY_BEGUN
 
 _T = TypeVar("_T")
@@ -41,7 +41,7 @@ class Ground:
     asked_for: Collection[str] = ()  # by name, and so not to be rare
 
 
-def draw_runs(seed: str, cell: SearchKeys, ground: Ground) -> Iterator[tuple[Step, ...]]:
+def draw_runs(seed: str, cell: ChaosCell, ground: Ground) -> Iterator[tuple[Step, ...]]:
     draw = Random(seed)
     while True:
         mix, share = _mix(draw, ground), cell.faulty_share * draw.uniform(0.6, 1)
@@ -52,7 +52,7 @@ def draw_runs(seed: str, cell: SearchKeys, ground: Ground) -> Iterator[tuple[Ste
 
 
 def _mix(draw: Random, ground: Ground) -> dict[str, float]:
-    usual = {name: (FAULTS.get(name) or MISBEHAVIOURS[name]).weight for name in ground.names}
+    usual = {name: (FAULTS.get(name) or SENDS[name]).weight for name in ground.names}
     usual |= {name: max(usual[name], _ASKED_FOR) for name in ground.asked_for}
     sure = {_pick(draw, usual), *ground.asked_for}
     on = [name for name in usual if draw.random() < _SHARE_ON or name in sure]
@@ -64,11 +64,11 @@ def _pick(draw: Random, weights: Mapping[_T, float]) -> _T:
 
 
 def _steps(
-    draw: Random, cell: SearchKeys, ground: Ground, mix: dict[str, float]
+    draw: Random, cell: ChaosCell, ground: Ground, mix: dict[str, float]
 ) -> tuple[Step, ...]:
     faults = {name: weight for name, weight in mix.items() if name in FAULTS}
-    others = {name: weight for name, weight in mix.items() if name in MISBEHAVIOURS}
-    refused = {name: weight for name, weight in others.items() if not MISBEHAVIOURS[name].moves_on}
+    others = {name: weight for name, weight in mix.items() if name in SENDS}
+    refused = {name: weight for name, weight in others.items() if not SENDS[name].moves_on}
     last = len(ground.points) - 1
     # An answer is where the money is, so it gets more of the steps than the input does.
     request = draw.choices(range(last + 1), [1] + [3] * last)[0]
@@ -113,7 +113,7 @@ def _overtaken(draw: Random, request: int, ground: Ground) -> tuple[Step, ...]:
     )
 
 
-def _point(draw: Random, drawn: Drawn, ground: Ground, request: int, cut_at: str) -> str:
+def _point(draw: Random, drawn: Listed, ground: Ground, request: int, cut_at: str) -> str:
     points = ground.points[request]
     likelier: dict[str, float] = dict.fromkeys(points[:1], _AT_THE_FIRST) if drawn.stands else {}
     likelier[RECOVERY_BEGUN] = _IN_A_BULK_RECOVERY if cut_at else 1
@@ -129,14 +129,14 @@ def _point(draw: Random, drawn: Drawn, ground: Ground, request: int, cut_at: str
 
 def _fault(
     draw: Random,
-    cell: SearchKeys,
+    cell: ChaosCell,
     name: str,
     others: Collection[str],
     request: int,
     at: str,
     hosts: int,
 ) -> Step:
-    carriers = [other for other in others if MISBEHAVIOURS[other].takes_faults]
+    carriers = [other for other in others if SENDS[other].takes_faults]
     send = draw.choice(carriers) if carriers and request and draw.random() < 0.1 else ""
     return Step(
         request=request,
@@ -145,7 +145,7 @@ def _fault(
         host=draw.randrange(hosts),
         at=at,
         fault=name,
-        settings=FAULTS[name].settings(draw, cell),
+        settings=FAULTS[name].settings(draw, cell.lease_s),
         lasts=draw.choice(_LASTS) if FAULTS[name].lasts else 0,
     )
 
@@ -156,11 +156,11 @@ def _misbehaviours(
     """Many in a row. One that is refused costs little and leaves the run as the fault did, so
     those go first."""
     end, waits = len(ground.points), draw.random() < 0.8
-    fitting = [name for name in weights if MISBEHAVIOURS[name].fits(request, request == end)]
+    fitting = [name for name in weights if SENDS[name].fits(request, request == end)]
     row = [name for name in fitting if draw.random() < _SHARE_IN_A_ROW * weights[name]]
     draw.shuffle(row)
-    for name in sorted(row or fitting[:1], key=lambda name: MISBEHAVIOURS[name].moves_on):
-        sequel = MISBEHAVIOURS[name].leads_to
+    for name in sorted(row or fitting[:1], key=lambda name: SENDS[name].moves_on):
+        sequel = SENDS[name].leads_to
         for send in [name, sequel] if sequel in ground.names and draw.random() < 0.7 else [name]:
             host = draw.randrange(ground.hosts)
             yield Step(request=request, after_lease=waits, send=send, host=host)

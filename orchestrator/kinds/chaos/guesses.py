@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from resumebench.analysis.history import TrialHistory, group_by
-from resumebench.analysis.kinds.chaos.records import Schedule, Step, schedule_of
+from resumebench.analysis.kinds.chaos.records import schedule_of
 from resumebench.analysis.measures import Disturbances, Taken
 from resumebench.analysis.outcomes import Outcome
 from resumebench.analysis.rules.table import judgements
-from resumebench.orchestrator.kinds.chaos.misbehaviour import MISBEHAVIOURS
+from resumebench.analysis.schedule import Schedule, Step
+from resumebench.orchestrator.faults.table import FAULTS
 from resumebench.orchestrator.kinds.chaos.reductions import Steps, with_runs, without
-from resumebench.orchestrator.kinds.chaos.table import FAULTS
+from resumebench.orchestrator.schedules.sends import SENDS
 
 _MOST_SUSPECTS = 3
 
@@ -31,7 +32,7 @@ def guesses(trial: TrialHistory, outcome: Outcome) -> Iterator[Schedule]:
         if own:
             yield Schedule(runs=(steps[run],))
         for other in _meanwhile(failed[run], taken):
-            if other.name in MISBEHAVIOURS and MISBEHAVIOURS[other.name].reaches_every_run:
+            if other.name in SENDS and SENDS[other.name].reaches_every_run:
                 yield Schedule(runs=(_as_its_own(other, failed[run], steps[run], accepted),))
     near = {suspects[0], *(one.run for one in _meanwhile(failed[suspects[0]], taken))}
     runs = [run for run in trial.runs if run in near]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import Any
 
-from resumebench.analysis.kinds.chaos.records import Schedule, Step
+from resumebench.analysis.schedule import Schedule, Step
 
 Steps = tuple[Step, ...]
 

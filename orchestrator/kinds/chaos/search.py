@@ -1,4 +1,4 @@
-"""The random search, and the following of a schedule: many runs at once, then all is healed."""
+"""The random search, and the following of a schedule whose runs share their workers."""
 
 import itertools
 import threading
@@ -7,110 +7,100 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import TypeVar
 
-from resumebench.analysis.history import Role, TrialHistory
-from resumebench.analysis.kinds.chaos.records import Schedule, Step
+from resumebench.analysis.history import Role
+from resumebench.analysis.kinds.chaos.records import Search
 from resumebench.analysis.outcomes import VIOLATIONS, Outcome
 from resumebench.analysis.rules.table import judge
-from resumebench.hosts.backends import BACKENDS
+from resumebench.analysis.schedule import Schedule, Step
 from resumebench.orchestrator.faults.fault import Site
-from resumebench.orchestrator.faults.named import EVERY_FAULT
-from resumebench.orchestrator.kinds.chaos.cell import SearchKeys
+from resumebench.orchestrator.faults.table import FAULTS
+from resumebench.orchestrator.kinds.chaos.cell import DRAWN, ChaosCell
 from resumebench.orchestrator.kinds.chaos.drawing import Ground, draw_runs
-from resumebench.orchestrator.kinds.chaos.misbehaviour import MISBEHAVIOURS
-from resumebench.orchestrator.kinds.chaos.seats import Seat
-from resumebench.orchestrator.kinds.chaos.stage import Stage
-from resumebench.orchestrator.kinds.chaos.story import Story
-from resumebench.orchestrator.kinds.chaos.table import FAULTS
 from resumebench.orchestrator.lab import Crew, Trial
+from resumebench.orchestrator.programs.abilities import lack
+from resumebench.orchestrator.schedules.interpreter import Interpreter
+from resumebench.orchestrator.schedules.named import EVERY_FAULT
+from resumebench.orchestrator.schedules.sends import SENDS
+from resumebench.orchestrator.schedules.shared import Shared
 from resumebench.orchestrator.workflow.client import Client
-from resumebench.orchestrator.workflow.interface import Workflow
 from resumebench.scenarios.subjects.interface import RECOVERY_BEGUN, Unsupported
 
 _T = TypeVar("_T")
 _PROGRESS_S = 15
 
 
-def random_search(cell: SearchKeys, crew: Crew, trial: Trial) -> None:
-    workflow = cell.workflow_in(crew.lab)
-    points = [request.points for request in workflow.discover(crew.lab, cell).requests]
-    cell.prepare(crew)
-    stage = Stage(crew, cell.workers)
-    if "recovers_in_bulk" in stage.methods:  # no dry run passes that point
+def random_search(cell: ChaosCell, crew: Crew, trial: Trial) -> None:
+    workflow, chosen = cell.workflow_in(crew.lab), cell.faults.split("+")
+    points = [request.points for request in workflow.discover(crew.lab, crew.arm).requests]
+    named = [name for name in chosen if name != EVERY_FAULT]
+    every = [name for name in DRAWN if name in SENDS or FAULTS[name].in_all is not None]
+    others = [name for name in every if name not in named and EVERY_FAULT in chosen]
+    pool = _prepare(cell, crew, cell.workers, named, others)
+    if "recovers_in_bulk" in pool.any_worker().methods:  # no dry run passes that point
         points = [(RECOVERY_BEGUN, *of_request) for of_request in points]
-    effects = {due.step for due in workflow.dues("")}
-    named = [name for name in cell.faults.split("+") if name != EVERY_FAULT]
-    every = [*(name for name, drawn in FAULTS.items() if drawn.in_all), *MISBEHAVIOURS]
-    others = [name for name in every if name not in named and EVERY_FAULT in cell.faults.split("+")]
-    ground = Ground(_prepare(cell, stage, named, others), points, effects, stage.seats.hosts, named)
-    trial.measures["asked_for"] = named
-    trial.measures["points"] = list(dict.fromkeys(itertools.chain(*points)))
+    fitting = [name for name in [*named, *others] if name not in pool.left_out]
+    ground = Ground(fitting, points, {due.step for due in workflow.dues("")}, crew.hosts, named)
+    trial.note(Search(asked_for=named, points=list(dict.fromkeys(itertools.chain(*points)))))
     drawn = draw_runs(f"{trial.seed} {trial.rep}", cell, ground)
     until_s = time.monotonic() + cell.duration_s
     runs = itertools.takewhile(lambda _: time.monotonic() < until_s, drawn)
     crew.lab.progress(f"searching for {cell.duration_s:g} s, or until a run fails")
-    _follow(cell, stage, workflow, itertools.islice(runs, cell.total_runs), cell.runs, cell.workers)
+    _follow(cell, pool, itertools.islice(runs, cell.total_runs), cell.runs, cell.workers)
 
 
-def follow(schedule: Schedule, cell: SearchKeys, crew: Crew) -> None:
-    workflow = cell.workflow_in(crew.lab)
-    cell.prepare(crew)
-    stage = Stage(crew, schedule.workers)
+def follow_together(schedule: Schedule, cell: ChaosCell, crew: Crew) -> None:
     names = {name for run in schedule.runs for s in run for name in (s.fault, s.send) if name}
-    _prepare(cell, stage, sorted(names))
-    _follow(cell, stage, workflow, schedule.runs, schedule.in_flight, schedule.workers)
+    pool = _prepare(cell, crew, schedule.workers, sorted(names))
+    _follow(cell, pool, schedule.runs, schedule.in_flight, schedule.workers)
 
 
 def _prepare(
-    cell: SearchKeys, stage: Stage, named: Sequence[str], others: Sequence[str] = ()
-) -> list[str]:
-    """Those that fit, which each of the `named` has to."""
+    cell: ChaosCell, crew: Crew, workers: int, named: Sequence[str], others: Sequence[str] = ()
+) -> Shared:
+    """Each of the `named` has to fit. Of the others, those that do not are left out."""
 
     def turn(name: str) -> tuple[bool, bool]:
-        return name not in FAULTS, not (name in FAULTS and FAULTS[name].example(cell).moves_store)
+        """Faults come before any worker opens, and first those that move the store."""
+        return name in SENDS, name in SENDS or not FAULTS[name].example().moves_store
 
-    names = [*named, *others]
-    for name in sorted(names, key=turn):
-        if lack := _lack(name, cell, stage):
+    crew.use_own_store()
+    crew.trial.keys_by_run = True  # every run has the same input, and so may have the same key
+    pool = Shared(crew, workers)
+    for name in sorted([*named, *others], key=turn):
+        if reason := _lack(name, cell, pool, name in named):
             if name in named:
-                raise Unsupported(f"{name}: {lack}")
-            stage.left_out[name] = lack
-    stage.learn_methods()
-    return [name for name in names if name not in stage.left_out]
+                raise Unsupported(f"{name}: {reason}")
+            pool.left_out[name] = reason
+    return pool
 
 
-def _lack(name: str, cell: SearchKeys, stage: Stage) -> str:
-    if unfit := cell.lack_for(name):
-        return unfit
-    if name in MISBEHAVIOURS:
-        needs = MISBEHAVIOURS[name].needs
-        offered = needs in ("start", "resume") or needs in stage.learn_methods()
-        return "" if offered else "the subject, in this workflow, has no call for it"
-    drawn = FAULTS[name]
-    fault = drawn.example(cell)
-    if fault.needs and fault.needs not in BACKENDS[cell.backend][1]:
-        backends = [backend for backend, (_, has) in BACKENDS.items() if fault.needs in has]
-        return f"it needs the backend {' or '.join(backends)}"
-    if not drawn.fits(cell):
-        return "it does not fit this subject"
-    scratch = Seat(Site(stage.crew), "", {})
+def _lack(name: str, cell: ChaosCell, pool: Shared, is_named: bool) -> str:
+    arm = pool.crew.arm
+    if name == "late_answer" and cell.answer_by == "ticket":
+        return "every answer names its question"
+    if send := SENDS.get(name):
+        offered = send.method == "resume" or send.method in pool.any_worker().methods
+        return (
+            lack(arm, send.needs)
+            if offered
+            else "the subject, in this workflow, has no call for it"
+        )
+    fault, scratch = FAULTS[name].example(), Site(pool.crew, 0)
+    if reason := lack(arm, [*fault.needs, *(() if is_named else FAULTS[name].in_all or ())]):
+        return reason
     try:
-        stage.seats.prepare(fault, scratch.site)
-    except Unsupported as lack:
-        return str(lack)
+        fault.prepare(scratch)
+    except Unsupported as lacking:
+        return str(lacking)
     finally:
         scratch.close()
     return ""
 
 
 def _follow(
-    cell: SearchKeys,
-    stage: Stage,
-    workflow: Workflow,
-    runs: Iterable[tuple[Step, ...]],
-    in_flight: int,
-    workers: int,
+    cell: ChaosCell, pool: Shared, runs: Iterable[tuple[Step, ...]], in_flight: int, workers: int
 ) -> None:
-    crew, trial = stage.crew, stage.crew.trial
+    crew, trial, workflow = pool.crew, pool.crew.trial, cell.workflow_in(pool.crew.lab)
     begun: list[tuple[Client, tuple[Step, ...]]] = []
     room = threading.Semaphore(in_flight)
 
@@ -120,7 +110,7 @@ def _follow(
     def begin() -> Iterator[tuple[Client, tuple[Step, ...]]]:
         said_s = time.monotonic()
         for steps in runs:
-            if stage.stopping.is_set():
+            if pool.stopping.is_set():
                 return
             if time.monotonic() > said_s + _PROGRESS_S:
                 said_s = time.monotonic()
@@ -133,61 +123,61 @@ def _follow(
     def play(run: tuple[Client, tuple[Step, ...]]) -> None:
         client, steps = run
         try:
-            if not Story(stage, client).play(steps) or _has_failed(cell, stage, client):
-                trial.measures.setdefault("stopped_at", client.run)
-                stage.stopping.set()
+            failed = not Interpreter(client, pool).follow(steps) or _has_failed(pool, client)
+            if failed and not pool.stopping.is_set():
+                pool.stopping.set()
+                trial.note(Search(stopped_at=client.run))
         finally:
             room.release(places(steps))
 
     try:
-        _in_lanes(stage, in_flight, play, begin())
+        _in_lanes(pool, in_flight, play, begin())
     finally:
-        drawn = tuple(steps for _, steps in begun)
-        schedule = Schedule(in_flight=in_flight, workers=workers, runs=drawn)
-        trial.measures |= {"schedule": schedule.as_json(), "left_out": stage.left_out}
+        schedule = Schedule(in_flight=in_flight, workers=workers, runs=tuple(s for _, s in begun))
+        trial.note(pool.readings())
+        trial.note(Search(schedule=schedule.as_json()))
     # New workers, so that what a fault has left of a connection is not held against the run.
     last = itertools.cycle(crew.workers(Role.CLIENT, min(workers, 1 + len(begun) // 100), 1))
     ends = ((client, next(last)) for client, _ in begun)
-    _in_lanes(stage, in_flight, lambda end: end[0].finish([end[1]]), ends)
+    _in_lanes(pool, in_flight, lambda end: end[0].finish(end[1]), ends)
+    if trial.faults:
+        crew.await_own_recovery()
 
 
-def _has_failed(cell: SearchKeys, stage: Stage, client: Client) -> bool:
-    trial, run = stage.crew.trial, client.run
-    disturbed = any(call.method == "inspect" for call in trial.calls_of(run))
-    if not disturbed and len(trial.emissions_of(run)) == len(trial.dues_of(run)):
+def _has_failed(pool: Shared, client: Client) -> bool:
+    run = pool.crew.trial.so_far(client.run)
+    if not run.calls_to("inspect") and len(run.emissions) == len(run.dues):
         return False  # it is read at the end, and most of a soak's runs are like it
-    look = stage.seats.shared().send(lambda worker: worker.inspect(run, role=Role.CLIENT))
-    if not look.ends_within(stage.patience_s):
-        return False
-    measures = {**trial.measures, "taken": list(stage.ending_leases)}
-    calls, emissions = trial.calls_of(run), trial.emissions_of(run)
-    own = {"runs": [run], "calls": calls, "emissions": emissions, "dues": trial.dues_of(run)}
-    found = judge(TrialHistory.model_validate({"cell": 0, "rep": 0, "measures": measures, **own}))
-    # A read that another run's fault has hit says nothing of this one.
-    return found.outcome in VIOLATIONS - {Outcome.STRANDED}
+    if not client.state(read=True):
+        return False  # a read that another run's fault has hit says nothing of this one
+    run = pool.crew.trial.so_far(client.run)
+    measures = run.measures | pool.readings(whole=False).as_json()
+    return judge(run.model_copy(update={"measures": measures})).outcome in VIOLATIONS - {
+        Outcome.STRANDED
+    }
 
 
-def _in_lanes(stage: Stage, lanes: int, work: Callable[[_T], None], items: Iterator[_T]) -> None:
+def _in_lanes(pool: Shared, lanes: int, work: Callable[[_T], None], items: Iterator[_T]) -> None:
     """On an error or Ctrl-C, each lane heals what it has in force before this raises."""
     lock = threading.Lock()
 
     def lane() -> None:
-        while not stage.aborted.is_set():
+        while not pool.aborted.is_set():
             with lock:
                 item = next(items, None)
             if item is None:
                 return
             work(item)
 
-    pool = ThreadPoolExecutor(lanes)
-    futures = [pool.submit(lane) for _ in range(lanes)]
+    threads = ThreadPoolExecutor(lanes)
+    futures = [threads.submit(lane) for _ in range(lanes)]
     try:
         for future in wait(futures, return_when=FIRST_EXCEPTION).done:
             future.result()
     except BaseException:
-        stage.stopping.set()
-        stage.aborted.set()
-        wait(futures, stage.patience_s)
+        pool.stopping.set()
+        pool.aborted.set()
+        wait(futures, pool.longest_wait_s)
         raise
     finally:
-        pool.shutdown(wait=False)
+        threads.shutdown(wait=False)

@@ -6,21 +6,22 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from resumebench.analysis.history import TrialHistory
-from resumebench.analysis.kinds.chaos.records import Schedule, Shrunk, schedule_of
+from resumebench.analysis.kinds.chaos.records import Shrunk, schedule_of
 from resumebench.analysis.labels import counted
 from resumebench.analysis.outcomes import VIOLATIONS
 from resumebench.analysis.outputs import replace_file
 from resumebench.analysis.rules.rule import Judgement
 from resumebench.analysis.rules.table import judge
+from resumebench.analysis.schedule import Schedule
 from resumebench.errors import HostLost
 from resumebench.orchestrator.kinds.chaos.case import Case
-from resumebench.orchestrator.kinds.chaos.cell import SearchKeys
+from resumebench.orchestrator.kinds.chaos.cell import ChaosCell
 from resumebench.orchestrator.kinds.chaos.guesses import guesses
 from resumebench.orchestrator.kinds.chaos.reductions import smaller
-from resumebench.orchestrator.kinds.chaos.search import follow
-from resumebench.orchestrator.kinds.chaos.sentences import sentences
+from resumebench.orchestrator.kinds.chaos.search import follow_together
+from resumebench.orchestrator.kinds.kind import TrialResult, run_trial
 from resumebench.orchestrator.lab import Lab
-from resumebench.orchestrator.lab.run_trial import TrialResult, run_trial
+from resumebench.orchestrator.schedules.sentences import sentences
 
 _HITS, _TRIES = 2, 3  # a smaller schedule is taken if it fails in that many of that many tries
 _LAST_TRIES = 10  # of the smallest, to say how often it fails
@@ -28,11 +29,13 @@ _SHARE_FOR_SHRINKING = 0.75  # of the time; the rest is for those
 _INTERRUPTED = "shrinking was interrupted"
 
 
-def attempt(lab: Lab, cell: SearchKeys, schedule: Schedule, rep: int = 0) -> TrialResult:
-    return run_trial(lab, lambda cell, crew, _: follow(schedule, cell, crew), cell, rep=rep)
+def attempt(lab: Lab, cell: ChaosCell, schedule: Schedule, rep: int = 0) -> TrialResult:
+    return run_trial(
+        lab, lambda cell, crew, _: follow_together(schedule, cell, crew), cell, rep=rep
+    )
 
 
-def refine(cell: SearchKeys, trial: TrialHistory, lab: Lab, folder: Path) -> Iterator[TrialHistory]:
+def refine(cell: ChaosCell, trial: TrialHistory, lab: Lab, folder: Path) -> Iterator[TrialHistory]:
     """The trial with ever smaller schedules, each of which is in the folder by then."""
     if cell.search != "random" or not trial.runs:
         return
@@ -50,7 +53,7 @@ def refine(cell: SearchKeys, trial: TrialHistory, lab: Lab, folder: Path) -> Ite
 
 
 class _Shrinker:
-    def __init__(self, lab: Lab, cell: SearchKeys, trial: TrialHistory, found: Judgement) -> None:
+    def __init__(self, lab: Lab, cell: ChaosCell, trial: TrialHistory, found: Judgement) -> None:
         self._lab, self._cell, self._trial, self._found = lab, cell, trial, found
         self._began_s = time.monotonic()
         self._best = schedule_of(trial)

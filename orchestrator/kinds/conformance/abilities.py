@@ -1,14 +1,14 @@
 """Asks a subject what it can do, beyond the five calls."""
 
-from resumebench.orchestrator.lab import Cell, Crew, Lab, Trial
+from resumebench.orchestrator.lab import Crew
 from resumebench.scenarios.subjects.abilities import WORKFLOWS, Abilities
 from resumebench.scenarios.subjects.interface import Unsupported
 
 
-def abilities_of(lab: Lab, cell: Cell, trial: Trial) -> tuple[Abilities, frozenset[str]]:
+def abilities_of(asking: Crew) -> tuple[Abilities, frozenset[str]]:
     """What the subject declares, and its methods. Asked in a crew of its own, so that the worker
     stays warm whatever becomes of the trial."""
-    crew = Crew(lab, cell, trial)
+    crew = Crew(asking.lab, asking.arm, asking.trial)
     try:
         worker = crew.worker("declarer")
         worker.assign(None)  # the question is no part of the history

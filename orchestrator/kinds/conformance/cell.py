@@ -7,6 +7,7 @@ from pydantic import AfterValidator
 
 from resumebench.analysis.kinds.conformance.probes import AS_PUBLISHED, PROBES
 from resumebench.analysis.kinds.conformance.properties import PROPERTIES
+from resumebench.analysis.measures import Conformance
 from resumebench.errors import BadInput
 from resumebench.orchestrator.kinds.conformance.abilities import abilities_of, require_workflow
 from resumebench.orchestrator.kinds.conformance.protocols import PROTOCOLS, Protocol
@@ -14,13 +15,12 @@ from resumebench.orchestrator.kinds.conformance.variants import (
     MEMORY,
     USUAL,
     VARIANTS,
-    OneProcess,
     runs_on,
 )
 from resumebench.orchestrator.kinds.kind import Kind
-from resumebench.orchestrator.lab import Cell, Crew, Lab, Trial
-from resumebench.orchestrator.lab.crew import open_crew
-from resumebench.orchestrator.lab.subjects import parse_subject
+from resumebench.orchestrator.lab import Crew, Lab, Trial
+from resumebench.orchestrator.programs.cell import Cell
+from resumebench.orchestrator.programs.table import program_named
 from resumebench.scenarios.subjects.abilities import Abilities
 from resumebench.scenarios.subjects.catalog import SUBJECTS
 from resumebench.scenarios.subjects.interface import Unsupported
@@ -46,10 +46,12 @@ def _variant(typed: str) -> str:
 
 
 def _gated_subject(typed: str) -> str:
-    return "any" if typed.lower() == "any" else parse_subject(typed).text
+    return "any" if typed.lower() == "any" else program_named(typed).text
 
 
 class ConformanceCell(Cell):
+    needs = ("workflows",)
+
     property: Annotated[str, AfterValidator(_property)] = "all"
     probe: Annotated[str, AfterValidator(_probe)] = "standard"
     # Keeps a sweep of versions from multiplying by the gates.
@@ -65,7 +67,7 @@ class ConformanceCell(Cell):
 
     def unsupported(self) -> str | None:
         if variant := VARIANTS.get(self.variant):
-            if parse_subject(self.subject).entry is not SUBJECTS[variant.subject]:
+            if self.program.entry is not SUBJECTS[variant.subject]:
                 return f"the variant {self.variant} is one of {variant.subject}"
             if self.gate != "none":
                 return f"the variant {self.variant} runs without a gate"
@@ -112,22 +114,14 @@ def expand(cells: Sequence[ConformanceCell], lab: Lab) -> list[ConformanceCell]:
 def probe(cell: ConformanceCell, crew: Crew, trial: Trial) -> None:
     """Ask the subject what it can do, and put it through the cell's probe if that is enough."""
     protocol = PROTOCOLS[cell.probe]
-    trial.measures["probe"] = cell.probe
-    abilities, methods = abilities_of(crew.lab, cell, trial)
-    trial.measures["documented"] = dict(abilities.documented)
+    trial.note(Conformance(probe=cell.probe, one_process=cell.variant == MEMORY))
+    abilities, methods = abilities_of(crew)
+    trial.note(Conformance(probe=cell.probe, documented=dict(abilities.documented)))
     _require(protocol, abilities, methods)
-    crew.options = {"workflow": protocol.workflow, **protocol.options}
+    crew.arm = crew.arm.told(workflow=protocol.workflow, **protocol.options)
     if cell.variant == MEMORY:
-        _in_one_process(protocol, crew)
-    else:
-        protocol.run(crew)
-
-
-def _in_one_process(protocol: Protocol, crew: Crew) -> None:
-    crew.trial.measures["one_process"] = True
-    with open_crew(crew.lab, crew.cell, crew.trial, OneProcess) as alone:
-        alone.options = crew.options
-        protocol.run(alone)
+        crew.use_one_process()
+    protocol.run(crew)
 
 
 def _require(protocol: Protocol, abilities: Abilities, methods: frozenset[str]) -> None:

@@ -5,25 +5,26 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from resumebench.analysis.history import Due, Role
+from resumebench.analysis.history import Due, Role, State
 from resumebench.analysis.kinds.kill import CONTROL
+from resumebench.analysis.schedule import Racer, Schedule, Step
 from resumebench.errors import InstrumentError
-from resumebench.orchestrator.faults.clients import client_schedules
-from resumebench.orchestrator.faults.driver import follow
 from resumebench.orchestrator.kinds import fault, kill
 from resumebench.orchestrator.kinds.conformance import published
 from resumebench.orchestrator.kinds.kind import Kind
-from resumebench.orchestrator.kinds.race import race_new_run
-from resumebench.orchestrator.lab import Cell, Crew, Worker
-from resumebench.orchestrator.lab.calls import gather
+from resumebench.orchestrator.lab import Crew, Worker, gather
 from resumebench.orchestrator.lab.crew import open_crew
-from resumebench.orchestrator.workflow.answers import (
-    Racer,
-    repeat,
-    replay_in_subgraph,
-    with_checkpoint_id,
+from resumebench.orchestrator.programs.bundled import (
+    APPROVAL,
+    APPROVE,
+    CONTESTED,
+    REJECT,
+    TWO_ANSWERS,
+    Bundled,
 )
-from resumebench.orchestrator.workflow.bundled import APPROVAL, APPROVE, REJECT, Bundled
+from resumebench.orchestrator.programs.cell import Cell
+from resumebench.orchestrator.schedules.interpreter import follow
+from resumebench.orchestrator.schedules.named import CLIENTS
 from resumebench.orchestrator.workflow.client import Client
 
 RACE_NODE_MS = 250  # long enough for racers to meet on a busy machine
@@ -33,14 +34,11 @@ _FORK = "fork"
 _MOST_ASKINGS = 4
 _NESTED = Bundled(("s1", "s2"))
 _PREAMBLE = Bundled(("s1", "ask"))
-_TWO_QUESTIONS = Bundled(answered={"pay": [APPROVE], "ship": [REJECT]})
+_TWO_QUESTIONS = Bundled(answered=TWO_ANSWERS)
 
 
-def _racers(crew: Crew, count: int) -> list[Worker]:
-    racers = crew.workers(Role.RACER, count)
-    for racer in racers:
-        racer.node_ms = max(racer.node_ms, RACE_NODE_MS)
-    return racers
+def _slow(crew: Crew) -> None:
+    crew.arm = replace(crew.arm, node_ms=max(crew.arm.node_ms, RACE_NODE_MS))
 
 
 def answer_elsewhere(crew: Crew, workflow: Bundled = APPROVAL, read_first: bool = False) -> None:
@@ -51,33 +49,38 @@ def answer_elsewhere(crew: Crew, workflow: Bundled = APPROVAL, read_first: bool 
     if reader:
         reader.call("peek" if "peek" in reader.methods else "inspect", run=client.run).wait()
     client.answer(approver, asked).wait()
-    client.finish([approver])
-
-
-def _holding(model: type[Cell], module: str) -> type[Cell]:
-    """The cells of another kind, whose workers hold a variant of the subject."""
-    return type(model.__name__, (model,), {"module": lambda cell: module, "__module__": __name__})
+    client.finish(approver)
 
 
 def as_kind(kind: Kind[Any], crew: Crew, runs: int = 1, **keys: Any) -> None:
-    """Another kind's protocol within this trial, on this cell's arm."""
-    model = _holding(kind.cell, module) if (module := crew.cell.module()) else kind.cell
-    cell = model(**{**crew.cell.model_dump(include=set(Cell.model_fields)), **keys})
+    """Another kind's protocol within this trial, on this trial's arm."""
+    common = {key: getattr(crew.arm, key) for key in Cell.model_fields if key != "subject"}
+    cell = kind.cell(**common | keys)
     for _ in range(runs):
-        with open_crew(crew.lab, cell, crew.trial) as theirs:
+        with open_crew(crew.lab, replace(cell.arm(), module=crew.arm.module), crew.trial) as theirs:
             kind.protocol(cell, theirs, crew.trial)
 
 
-def race(crew: Crew, answers: tuple[bool, ...] = (APPROVE,) * 4, threads: bool = False) -> None:
-    workers = _racers(crew, 1) * len(answers) if threads else _racers(crew, len(answers))
-    race_new_run(crew, crew.worker("parker"), list(map(Racer, workers, answers)))
+def race(crew: Crew, racers: int = 4, contested: bool = False, threads: bool = False) -> None:
+    _slow(crew)
+    each = tuple(Racer(opposes=contested and n > 0) for n in range(racers))
+    step = Step(request=1, racers=each, threads=threads, bare=True)
+    follow(Schedule.of(step, finish="in place"), crew, CONTESTED if contested else APPROVAL)
+
+
+def _answer_twice(client: Client, asked: State, approver: Worker, again: Any = ...) -> State | None:
+    """The second answer follows the first one's reply, which is returned."""
+    repeater = client.crew.worker(Role.DUPLICATE, 1)
+    if reply := client.answer(approver, asked).wait().state:
+        client.answer(repeater, asked, again).wait()
+    return reply
 
 
 def answer_again(crew: Crew, second: bool) -> None:
     client = Client.begin(crew, APPROVAL)
     asked, approver = client.park(crew.worker("parker")), crew.worker(Role.APPROVER)
-    repeat(client, asked, approver, crew.worker(Role.DUPLICATE, 1), second)
-    client.finish([approver])
+    _answer_twice(client, asked, approver, second)
+    client.finish(approver)
 
 
 def unknown_id(crew: Crew) -> None:
@@ -86,21 +89,23 @@ def unknown_id(crew: Crew) -> None:
     # The process that sent the stray answer goes on, so that nothing else is put to the test.
     stranger = crew.worker(Role.STRANGER, 1)
     stranger.resume(client.run, _NO_SUCH_QUESTION, REJECT).wait()
-    client.finish([stranger])
+    client.finish(stranger)
 
 
 def two_questions(crew: Crew, between: str = "", by_id: bool = True) -> None:
     """Approve the first question, perhaps do something stale, and reject the second."""
     client = Client.begin(crew, _TWO_QUESTIONS)
     asked, approver = client.park(crew.worker("parker")), crew.worker(Role.APPROVER)
+    client.by_ticket = by_id
     if between == "duplicate":
-        second = repeat(client, asked, approver, crew.worker(Role.DUPLICATE, 1), by_ticket=by_id)
+        second = _answer_twice(client, asked, approver)
     else:
-        second = client.answer(approver, asked, by_ticket=by_id).wait().state
+        second = client.answer(approver, asked).wait().state
+    client.by_ticket = True
     if between == "recover":
         crew.worker(Role.RECOVERER, 1).recover(client.run).wait()
     client.workflow = replace(_TWO_QUESTIONS, rejected=second.questions if second else ())
-    client.finish([crew.worker(Role.CLIENT, 1)])
+    client.finish(crew.worker(Role.CLIENT, 1))
 
 
 def parallel_questions(crew: Crew) -> None:
@@ -108,14 +113,15 @@ def parallel_questions(crew: Crew) -> None:
     questions = (parker := crew.worker("parker")).start(client.run).state().questions
     if len(questions) != 2:
         raise InstrumentError(f"the workflow parked at {len(questions)} questions, not at two")
-    racers = _racers(crew, 2)
+    _slow(crew)
+    racers = crew.workers(Role.RACER, 2)
     release_ns = crew.next_instant(2)
     gather(
         racer.resume(client.run, question, answer, at_ns=release_ns)
         for racer, question, answer in zip(racers, questions, (APPROVE, REJECT), strict=True)
     )
     client.workflow = replace(_TWO_QUESTIONS, rejected=questions[1:])
-    client.finish([parker])
+    client.finish(parker)
 
 
 def fork(crew: Crew, resent: bool = False) -> None:
@@ -124,7 +130,7 @@ def fork(crew: Crew, resent: bool = False) -> None:
     asked = client.park(parker)
     bookmark = parker.call("bookmark", run=client.run).value()
     if resent:
-        repeat(client, asked, crew.worker(Role.APPROVER), crew.worker(Role.DUPLICATE, 1))
+        _answer_twice(client, asked, crew.worker(Role.APPROVER))
     else:
         client.answer(crew.worker(Role.APPROVER), asked).wait()
     for host in range(1 + resent):
@@ -145,26 +151,14 @@ def reject(crew: Crew) -> None:
     asked, approver = client.park(crew.worker("parker")), crew.worker(Role.APPROVER, 1)
     client.workflow = Bundled(rejected=asked.questions)
     client.answer(approver, asked).wait()
-    client.finish([approver])
+    client.finish(approver)
 
 
 def changing_question(crew: Crew) -> None:
     """One process does it all, since the subject remembers there what it has proposed."""
     client, worker = Client.begin(crew, Bundled(("s1", "pay"), {})), crew.worker(Role.OWNER)
     list(client.walk(worker, _MOST_ASKINGS))
-    client.finish([worker])
-
-
-def as_client(name: str, crew: Crew) -> None:
-    follow(client_schedules(is_async=True)[name], crew, APPROVAL)
-
-
-def name_checkpoint(crew: Crew) -> None:
-    with_checkpoint_id(Client.begin(crew, _NESTED))
-
-
-def replay_inside(crew: Crew) -> None:
-    replay_in_subgraph(Client.begin(crew, _NESTED), 0)
+    client.finish(worker)
 
 
 @dataclass(frozen=True)
@@ -187,7 +181,14 @@ def _fault(name: str) -> Protocol:
 
 
 def _client(name: str, **options: str) -> Protocol:
-    return Protocol(partial(as_client, name), options=options, outwaits_lease="after" in name)
+    run = partial(follow, Schedule.of(*CLIENTS[name]), workflow=APPROVAL, name=name)
+    return Protocol(run, options=options, outwaits_lease="after" in name)
+
+
+def _nested(step: Step) -> Protocol:
+    return Protocol(
+        partial(follow, Schedule.of(step), workflow=_NESTED), "nested_steps", options=_STYLES
+    )
 
 
 def _checkpoints(answers: Sequence[Any], workflow: str = "approval", count: int = 1) -> Protocol:
@@ -200,7 +201,7 @@ def _raising(resubmit: bool) -> Protocol:
     return Protocol(run, "pipeline", outwaits_lease=True)
 
 
-_MANNERS = {"manner": ""}  # a protocol sets it for the workers that need it
+_STYLES = {"manner": ""}  # a protocol sets it for the workers that need it
 _TASKS = {"api": "functional", "durability": "sync"}  # as in the paper's own SIGKILL probes
 _IDS = ("question_ids",)
 _duplicate = partial(two_questions, between="duplicate")
@@ -223,7 +224,7 @@ PROTOCOLS = {
     "fork-nested": Protocol(fork, "nested", ("fork",)),
     "invalid-write": Protocol(invalid_write, "invalid_write"),
     "second-answer": Protocol(partial(answer_again, second=REJECT)),
-    "conflicting-answers": Protocol(partial(race, answers=(APPROVE, REJECT))),
+    "conflicting-answers": Protocol(partial(race, racers=2, contested=True)),
     "late-duplicate": Protocol(_duplicate, "two_questions", _IDS),
     "late-duplicate-bare": Protocol(partial(_duplicate, by_id=False), "two_questions"),
     "late-duplicate-one-step": Protocol(_duplicate, "two_in_one_step", _IDS),
@@ -233,7 +234,7 @@ PROTOCOLS = {
     "unknown-id": Protocol(unknown_id, needs=_IDS),
     "duplicate": Protocol(partial(answer_again, second=APPROVE)),
     "race": Protocol(race),
-    "race-threads": Protocol(partial(race, answers=(APPROVE,) * 8, threads=True)),
+    "race-threads": Protocol(partial(race, racers=8, threads=True)),
     "race-async": Protocol(race, options={"saver": "async"}),
     "race-pool": Protocol(race, options={"pool_size": 2}),
     "race-breakpoint": Protocol(race, "breakpoint"),
@@ -250,12 +251,12 @@ PROTOCOLS = {
     "changed-question": Protocol(changing_question, "changing_question"),
     "input-after-crash": _client("input after a crash"),
     "input-while-running": _client("input while running"),
-    "input-after-cancel": _client("input after a cancel", saver="async", **_MANNERS),
-    "cancel-in-effect": _client("cancel", saver="async", **_MANNERS),
-    "stream-dropped": _client("dropped stream", saver="async", **_MANNERS),
-    "drain": _client("drain", **_MANNERS),
-    "answer-with-checkpoint": Protocol(name_checkpoint, "nested_steps", options=_MANNERS),
-    "replay-in-subgraph": Protocol(replay_inside, "nested_steps", options=_MANNERS),
+    "input-after-cancel": _client("input after a cancel", saver="async", **_STYLES),
+    "cancel-in-effect": _client("cancel", saver="async", **_STYLES),
+    "stream-dropped": _client("dropped stream", saver="async", **_STYLES),
+    "drain": _client("drain", **_STYLES),
+    "answer-with-checkpoint": _nested(*CLIENTS["checkpoint_id"]),
+    "replay-in-subgraph": _nested(Step(request=1, host=1, send="replay_in_subgraph")),
     "error-prefix": _raising(resubmit=False),
     "error-resubmit": _raising(resubmit=True),
     "fork-same-checkpoint": _checkpoints((APPROVE, REJECT)),

@@ -1,15 +1,20 @@
 """The protocols that the paper's text describes, where they differ from our own. They record."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from resumebench.analysis.history import Role
-from resumebench.orchestrator.faults.driver import follow
-from resumebench.orchestrator.faults.schedule import Recover, StopAt, Strike
-from resumebench.orchestrator.faults.workers import Raise
-from resumebench.orchestrator.lab import Crew
-from resumebench.orchestrator.lab.calls import gather
-from resumebench.orchestrator.workflow.bundled import APPROVAL, APPROVE, REJECT, Bundled
+from resumebench.analysis.schedule import Schedule, Step
+from resumebench.orchestrator.lab import Crew, Pause, gather
+from resumebench.orchestrator.programs.bundled import (
+    APPROVAL,
+    APPROVE,
+    REJECT,
+    TWO_ANSWERS,
+    Bundled,
+)
+from resumebench.orchestrator.schedules.interpreter import follow
 from resumebench.orchestrator.workflow.client import Client
 
 _PIPELINE = Bundled(("s1", "s2"))
@@ -18,32 +23,31 @@ _WORKERS = 4
 
 
 def raise_in_second_step(crew: Crew, resubmit: bool = False) -> None:
-    crew.options = {**crew.options, "crashes": True}
-    recover = Recover(Role.RECOVERER, resubmit=resubmit)
-    follow((StopAt("before", effect="s2"), Strike(Raise()), recover), crew, _PIPELINE)
+    crew.arm = crew.arm.told(crashes=True)
+    steps = [Step(at="before s2", fault="raise"), *[Step(send="input_again")] * resubmit]
+    follow(Schedule.of(*steps), crew, _PIPELINE)
 
 
 def write_orders(crew: Crew) -> None:
     """Two runs fail in s2. One stored s1's writes before its checkpoint, and the other after."""
-    crew.options = {**crew.options, "crashes": True}
+    crew.arm = crew.arm.told(crashes=True)
     for first, second in (_WRITES_OF_S1, _WRITES_OF_S1[::-1]):
         client, owner = Client.begin(crew, _PIPELINE), crew.worker(Role.OWNER)
         points = (f"after {first}", f"before {second}", f"after {second}", "before s2")
-        holds = [owner.hold(point) for point in points]
-        request = owner.start(client.run)
-        for hold in holds:
-            hold.reached()
-            hold.release(fail=hold is holds[-1])
+        request = owner.start(client.run, pauses=(pauses := list(map(Pause, points))))
+        for pause in pauses:
+            pause.reached()
+            pause.release(fail=pause is pauses[-1])
         request.wait()
-        crew.trial.fault("Raise", owner.name, point=points[-1])
-        client.finish([crew.worker(Role.RECOVERER, 1)], first_look=Role.WITNESS)
+        crew.trial.fault("raise", owner.name, point=points[-1])
+        client.finish(crew.worker(Role.RECOVERER, 1), first_look=Role.WITNESS)
 
 
 def answer_checkpoints(crew: Crew, answers: Sequence[Any], checkpoints: int = 1) -> None:
     """Each answer names a checkpoint, and the checkpoints take turns. The second is where the
     first answer leaves the run."""
     run, parker, forker = crew.trial.new_run(), crew.worker("parker"), crew.worker(Role.FORKER, 1)
-    parker.start(run).question()
+    parker.start(run).value()
     bookmarks = []
     for number, answer in enumerate(answers):
         if number < checkpoints:
@@ -71,15 +75,14 @@ def restore_twice(crew: Crew) -> None:
     client.park(crew.worker("parker"))
     approver = crew.worker(Role.APPROVER, 1)
     approver.call("resume_restored_twice", run=client.run, answer=APPROVE).wait()
-    client.finish([approver])
+    client.finish(approver)
 
 
 def separate_runs(crew: Crew, node_ms: float) -> None:
+    crew.arm = replace(crew.arm, node_ms=max(crew.arm.node_ms, node_ms))
     parker, racers = crew.worker("parker"), crew.workers(Role.RACER, _WORKERS)
     clients = [Client.begin(crew, APPROVAL) for _ in racers]
     asked = [client.park(parker) for client in clients]
-    for racer in racers:
-        racer.node_ms = max(racer.node_ms, node_ms)
     release_ns = crew.next_instant(len(racers))
     gather(
         client.answer(racer, state, at_ns=release_ns)
@@ -91,8 +94,7 @@ def separate_runs(crew: Crew, node_ms: float) -> None:
 
 
 def parallel_in_turn(crew: Crew) -> None:
-    answered = {"pay": [APPROVE], "ship": [REJECT]}
-    client = Client.begin(crew, Bundled(("s1", "close"), answered))
+    client = Client.begin(crew, Bundled(("s1", "close"), TWO_ANSWERS))
     questions = client.park(crew.worker("parker")).questions
     approver = crew.worker(Role.APPROVER, 1)
     for question, answer in zip(questions, (APPROVE, REJECT), strict=False):

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from resumebench.orchestrator.lab import Crew, Worker
-
 USUAL, MEMORY = "usual", "memory"
 
 
@@ -37,13 +35,3 @@ VARIANTS = {
 
 def runs_on(probe: str, variant: str) -> bool:
     return variant == USUAL or probe in VARIANTS[variant].probes.split()
-
-
-class OneProcess(Crew):
-    """One worker plays every role, since no other could reach a store that is in its memory."""
-
-    _only: Worker | None = None
-
-    def workers(self, role: str, count: int, first_host: int = 0, **how: Any) -> list[Worker]:
-        self._only = self._only or super().workers("process", 1)[0]
-        return [self._only.in_role(role) for _ in range(count)]

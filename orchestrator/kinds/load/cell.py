@@ -1,26 +1,23 @@
 """The keys of kind `load`."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from resumebench.orchestrator.kinds.measured_service import TakesAService
-from resumebench.orchestrator.lab.cell import Milliseconds, Number, Seconds
-from resumebench.orchestrator.lab.subjects import parse_subject
+from resumebench.orchestrator.programs.abilities import lack
+from resumebench.orchestrator.programs.cell import Milliseconds, Number, SaverKeys, Seconds
 
 MOST_ORDERS = 200_000
+_WORKERS = 2
 
 
-class LoadCell(TakesAService):
-    not_for_a_service = ("workers", "saver", "pool_size", "stall_ms")
-
+class LoadCell(SaverKeys):
     lease_s: Seconds = 5  # long enough to be renewed by a worker that is overloaded
     rate_per_s: Annotated[Number, Field(gt=0, le=100_000)] = 20
     duration_s: Seconds = 5
     grace_s: Annotated[Number, Field(ge=0, le=600)] = 2
-    workers: Annotated[int, Field(ge=1, le=128)] = 2
+    workers: Annotated[int, Field(ge=1, le=128)] = _WORKERS
     duplicate_share: Annotated[Number, Field(ge=0, le=1)] = 0
-    saver: Literal["sync", "async"] = "sync"
     pool_size: Annotated[int, Field(ge=0, le=256)] = 0
     kills: Annotated[int, Field(ge=0, le=1000)] = 0
     stall_ms: Milliseconds = 0
@@ -38,13 +35,16 @@ class LoadCell(TakesAService):
             raise ValueError("stall_ms is longer than duration_s, the load that it is to stall.")
         return self
 
-    def module(self) -> str | None:
-        return None if self.is_service() else "resumebench.scenarios.cost.service"
+    def module(self) -> str:
+        return "resumebench.scenarios.cost.service"
 
     def options(self) -> dict[str, Any]:
-        held = parse_subject(self.subject).entry.module
-        chosen = {"saver": self.saver, "pool_size": self.pool_size}
-        return {**super().options(), **chosen, "subject_module": held}
+        chosen = {"pool_size": self.pool_size, "subject_module": self.program.entry.module}
+        return super().options() | chosen
+
+    def unsupported(self) -> str | None:
+        needs = ["kills"] * bool(self.kills) + ["workers"] * (self.workers != _WORKERS)
+        return lack(self.arm(), needs) or super().unsupported()
 
     def orders(self) -> int:
         return max(1, round(self.rate_per_s * self.duration_s))

@@ -12,7 +12,7 @@ from resumebench.hosts.remote.wire import Message
 from resumebench.orchestrator.lab import Lab
 
 # A range, because the newest no longer runs on Python 3.10, which a host may have.
-LOCUST = Environment(("locust>=2.40,<2.49",), apart=True)
+LOCUST = "locust>=2.40,<2.49"
 
 _START_S = 120
 _LOOK_FOR_DEATHS_S = 0.5
@@ -21,9 +21,8 @@ _LOOK_FOR_DEATHS_S = 0.5
 class Generators:
     """Kept from trial to trial, since Locust is slow to start. They end with the agents."""
 
-    def __init__(
-        self, lab: Lab, places: Sequence[Connection], environment: Environment = LOCUST
-    ) -> None:
+    def __init__(self, lab: Lab, places: Sequence[Connection], packages: Sequence[str]) -> None:
+        environment = Environment((LOCUST, *packages), apart=True)
         self.places = places  # where each generator runs
         self._processes: list[Process] = []
         self._pythons = {}

@@ -63,9 +63,9 @@ class LangGraph:
             self._refusals = (RemitConsumeConflict,)
         self._manner = None
         if manner := setup.options.get("manner"):
-            from resumebench.scenarios.subjects.langgraph.manners import Manner
+            from resumebench.scenarios.subjects.langgraph.request_styles import RequestStyle
 
-            self._manner = Manner(manner, self._app, self._call_plainly, self._loop)
+            self._manner = RequestStyle(manner, self._app, self._call_plainly, self._loop)
 
     def start(self, run: str) -> State:
         return self._invoke(self._input(run), self._config(run))

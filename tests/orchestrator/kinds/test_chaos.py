@@ -9,27 +9,28 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from resumebench.analysis.history import Call, Emission, State, TrialHistory
-from resumebench.analysis.kinds.chaos.records import Schedule, Search, Step
+from resumebench.analysis.kinds.chaos.records import Search
 from resumebench.analysis.outcomes import VIOLATIONS, Outcome
 from resumebench.analysis.rules.table import judge
 from resumebench.analysis.run import read_run
+from resumebench.analysis.schedule import Schedule, Step
 from resumebench.errors import BadInput
 from resumebench.hosts.transports.local import LocalHost
+from resumebench.orchestrator.faults.table import FAULTS
 from resumebench.orchestrator.kinds.chaos.case import Case, check_steps, read_case
 from resumebench.orchestrator.kinds.chaos.cell import ChaosCell
 from resumebench.orchestrator.kinds.chaos.drawing import Ground, draw_runs
 from resumebench.orchestrator.kinds.chaos.guesses import guesses
-from resumebench.orchestrator.kinds.chaos.misbehaviour import MISBEHAVIOURS
 from resumebench.orchestrator.kinds.chaos.reductions import smaller, without
-from resumebench.orchestrator.kinds.chaos.sentences import sentences
 from resumebench.orchestrator.kinds.chaos.shrinking import attempt, refine
-from resumebench.orchestrator.kinds.chaos.table import FAULTS
 from resumebench.orchestrator.lab.lab import open_passing_lab
 from resumebench.orchestrator.plan.scenario import parse_scenario
 from resumebench.orchestrator.run.runner import Settings, Watcher, record
+from resumebench.orchestrator.schedules.sends import SENDS
+from resumebench.orchestrator.schedules.sentences import sentences
 
 POINTS = [["before s1", "after s1"], ["before admit", "before pay", "after pay", "after put"]]
-GROUND = Ground([*FAULTS, *MISBEHAVIOURS], POINTS, {"s1", "pay"}, 2)
+GROUND = Ground([*FAULTS, *SENDS], POINTS, {"s1", "pay"}, 2)
 TWO_CRASHES = (
     Step(request=1, at="after answer", fault="kill"),
     Step(request=1, at="after receipt pay", fault="kill"),
@@ -63,11 +64,11 @@ def test_what_is_drawn_can_be_told_written_read_and_made_smaller(tmp_path_factor
     case = Case.of(cell, Outcome.LOST, Schedule(in_flight=2, workers=2, runs=drawn[0]))
     (path := tmp_path_factory.getbasetemp() / "case.json").write_text(case.as_text())
     assert read_case(path) == case
-    check_steps(case, cell, path)
+    check_steps(case, path)
     for candidate in smaller(case.schedule):
         assert candidate.runs and candidate != case.schedule
         assert candidate.steps <= case.schedule.steps
-        check_steps(case.model_copy(update={"schedule": candidate}), cell, path)
+        check_steps(case.model_copy(update={"schedule": candidate}), path)
         assert all(sentence.endswith(".") for sentence in sentences(candidate))
 
 
@@ -116,7 +117,7 @@ def test_a_wrong_step_in_a_file_is_explained(tmp_path, step, said):
     case = {"scenario": {"kind": "chaos"}, "outcome": "lost", "schedule": {"runs": [[step]]}}
     (path := tmp_path / "case.json").write_text(json.dumps(case))
     with pytest.raises(BadInput, match=said):
-        check_steps(read_case(path), ChaosCell(), path)
+        check_steps(read_case(path), path)
 
 
 def test_a_flaw_that_takes_two_faults_is_shrunk_to_those_two(lab, flawed, tmp_path):

@@ -11,7 +11,7 @@ import pytest
 
 import resumebench
 from resumebench.errors import BadInput
-from resumebench.orchestrator.kinds.check.project import lacking
+from resumebench.orchestrator.programs.graph.savers import lacking
 from resumebench.orchestrator.run import check as check_api
 
 PAYMENTS = """\

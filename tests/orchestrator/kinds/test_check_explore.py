@@ -6,7 +6,7 @@ import pytest
 from checked_project import check, verdicts  # noqa: F401
 
 from resumebench.errors import BadInput
-from resumebench.orchestrator.plan.durations import seconds_of
+from resumebench.orchestrator.plan.check import seconds_of
 
 TWO_PAYMENTS = """
 paid = set()

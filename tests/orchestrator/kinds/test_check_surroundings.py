@@ -9,7 +9,7 @@ import pytest
 
 import resumebench
 from resumebench.errors import BadInput
-from resumebench.orchestrator.plan.finding_graphs import graphs_in
+from resumebench.orchestrator.programs.graph.finding import graphs_in
 
 BANK = """\
 def charge(item):

@@ -11,9 +11,9 @@ import pytest
 from resumebench.errors import BadInput
 from resumebench.hosts.remote import shortage
 from resumebench.hosts.remote.faults import faketime
-from resumebench.orchestrator.faults.named import FAULTS
 from resumebench.orchestrator.kinds.fault import expand
 from resumebench.orchestrator.plan.scenario import parse_scenario
+from resumebench.orchestrator.schedules.named import NAMED_FAULTS
 
 SHORT = {"kind": "fault", "workflow": "approval", "lease_s": 0.3, "reps": 1}
 # Stock LangGraph's outcome, and the gate's.
@@ -70,7 +70,7 @@ def history(summary, fault):
 
 
 def test_every_named_fault_is_tried():
-    names = list(FAULTS)
+    names = list(NAMED_FAULTS)
     assert {*EXPECTED, *ON_POSTGRES} == set(names[names.index("sigterm_drains") :])
 
 
@@ -111,7 +111,7 @@ def test_a_jump_ends_a_live_lease_and_leaves_the_history_on_true_time(on_sqlite,
 def test_all_leaves_out_the_failover_that_nothing_survives():
     scenario = parse_scenario({**SHORT, "backend": "postgres"}, "", "")
     names = {cell.fault for cell in expand(scenario.cells, None)}
-    assert set(FAULTS) - names == {"failover_async", "sqlite_locked"}
+    assert set(NAMED_FAULTS) - names == {"failover_async", "sqlite_locked"}
 
 
 def test_an_unknown_edition_lists_those_that_exist():

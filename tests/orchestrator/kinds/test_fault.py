@@ -6,8 +6,8 @@ from psycopg.conninfo import make_conninfo
 from resumebench.analysis.kinds.fault import DESCRIPTIONS, sections
 from resumebench.hosts.backends.pgbouncer import find_pgbouncer
 from resumebench.hosts.transports.local import LocalHost
-from resumebench.orchestrator.faults.named import FAULTS
 from resumebench.orchestrator.lab.lab import open_lab
+from resumebench.orchestrator.schedules.named import NAMED_FAULTS
 
 SHORT = {"kind": "fault", "workflow": "approval", "lease_s": 0.3, "reps": 1}
 REPEATED_BY_STOCK = {
@@ -23,7 +23,7 @@ REPEATED_BY_STOCK = {
     "partition",
 }
 # The others are those of test_deployment_faults.py.
-BASIC = list(FAULTS)[: list(FAULTS).index("sigterm_drains")]
+BASIC = list(NAMED_FAULTS)[: list(NAMED_FAULTS).index("sigterm_drains")]
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,7 @@ def test_the_table_leads_to_timelines_and_says_how_the_gate_was_used(every_fault
     assert "once()" in section.caption and "replay_safe" in section.caption
     linked = {getattr(entry, "cell", None) for row in section.table.rows for entry in row}
     assert linked - {None} == {cell["cell"] for cell in summary["cells"] if cell["trials"]}
-    assert list(DESCRIPTIONS) == list(FAULTS)
+    assert list(DESCRIPTIONS) == list(NAMED_FAULTS)
 
 
 def test_a_permanent_claim_strands_a_run_that_raised(measure):
@@ -105,4 +105,4 @@ def test_a_users_server_is_never_restarted(measure, postgres, tmp_path):
 def test_an_unknown_fault_lists_those_that_exist(cli):
     done = cli("run", "fault", "--set", "fault=meteor")
     assert done.returncode == 2
-    assert all(name in done.stderr for name in FAULTS)
+    assert all(name in done.stderr for name in NAMED_FAULTS)

@@ -18,7 +18,8 @@ from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput
 from resumebench.hosts.backends.postgres_server import find_binaries
 from resumebench.hosts.transports.docker_images import LOCAL_BASE
-from resumebench.orchestrator.plan.check_options import Options, scenario_of
+from resumebench.orchestrator.plan.check import scenario_of
+from resumebench.orchestrator.programs.options import Options
 from resumebench.orchestrator.run.runner import Settings, Watcher, record
 
 HERE = Path(__file__).parent

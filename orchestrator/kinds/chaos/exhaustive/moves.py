@@ -17,7 +17,7 @@ class Move(NamedTuple):
 class Stance(NamedTuple):
     """A racer at rest. One that has not ended and stands nowhere is waiting for something."""
 
-    standing: frozenset[str] = frozenset()  # a point for each thread that is held
+    standing: frozenset[str] = frozenset()  # a point for each thread that is paused
     ended: bool = False
 
 
@@ -38,7 +38,7 @@ class Passed:
     fired: bool = False  # an effect
 
 
-class Stage(Protocol):
+class Mover(Protocol):
     """Two racers, neither of which has been sent its request yet."""
 
     def take(self, move: Move, expected: Sequence[Stance | None]) -> Passed:

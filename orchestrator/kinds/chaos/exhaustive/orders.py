@@ -15,7 +15,7 @@ from resumebench.orchestrator.kinds.chaos.exhaustive.knowledge import ENDED, Kno
 from resumebench.orchestrator.kinds.chaos.exhaustive.moves import (
     FAULTS,
     Move,
-    Stage,
+    Mover,
 )
 
 Order = tuple[Move, ...]
@@ -45,7 +45,7 @@ class Orders:
             revised = knowledge.revised
             yield from self._sweep()
 
-    def play(self, stage: Stage, beginning: Sequence[Move] = ()) -> Order:
+    def play(self, mover: Mover, beginning: Sequence[Move] = ()) -> Order:
         """Make these moves, and then the plainest ones until the order ends. Returns them all."""
         knowledge, made = self.knowledge, list[Move]()
         at = Position(knowledge.start)
@@ -54,7 +54,7 @@ class Orders:
             move = beginning[len(made)] if len(made) < len(beginning) else choices[0]
             if not self._is_possible(at, move):
                 break
-            passed = stage.take(move, knowledge.expected(at.state, move))
+            passed = mover.take(move, knowledge.expected(at.state, move))
             made.append(move)
             if passed.fired or move.racer != at.last.racer:
                 alone = []

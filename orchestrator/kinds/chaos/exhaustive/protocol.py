@@ -13,15 +13,15 @@ from resumebench.analysis.labels import counted
 from resumebench.analysis.outcomes import VIOLATIONS
 from resumebench.analysis.points import Point
 from resumebench.analysis.rules.table import judge
-from resumebench.orchestrator.kinds.chaos.cell import SearchKeys
+from resumebench.orchestrator.faults.table import FAULTS
+from resumebench.orchestrator.kinds.chaos.cell import ChaosCell
 from resumebench.orchestrator.kinds.chaos.exhaustive.knowledge import Knowledge
 from resumebench.orchestrator.kinds.chaos.exhaustive.moves import Move
 from resumebench.orchestrator.kinds.chaos.exhaustive.orders import Order, Orders
 from resumebench.orchestrator.kinds.chaos.exhaustive.racers import Habits, Racers
-from resumebench.orchestrator.lab import Crew, Lab, Trial
-from resumebench.orchestrator.lab.run_trial import run_or_raise
-from resumebench.orchestrator.lab.service.deployment import Deployment
-from resumebench.orchestrator.workflow.client import Client
+from resumebench.orchestrator.lab import Arm, Crew, Lab, Trial
+from resumebench.orchestrator.lab.crew import dry_run
+from resumebench.orchestrator.programs.abilities import lack
 from resumebench.scenarios.subjects.interface import Unsupported
 
 _PROGRESS_S = 15
@@ -29,21 +29,21 @@ _MOVES = {"kill": KILL, "freeze": FREEZE}
 _FAULTS = {"SIGKILL": "kill", "SIGSTOP": "freeze", "lease ran out": "freeze"}
 
 
-def exhaustive_search(cell: SearchKeys, crew: Crew, trial: Trial) -> None:
+def exhaustive_search(cell: ChaosCell, crew: Crew, trial: Trial) -> None:
     """Stops at the first order that fails, which new workers then run again for the history."""
-    search = _Search(cell, crew.lab)
+    search = _Search(cell, crew.lab, crew.arm)
     _run_order(search.run(), search.habits, cell, crew, trial)
 
 
-def only_its_order(recorded: TrialHistory) -> Callable[[SearchKeys, Crew, Trial], None] | None:
+def only_its_order(recorded: TrialHistory) -> Callable[[ChaosCell, Crew, Trial], None] | None:
     searched = Search.of(recorded).searched
     return partial(_run_order, searched, Habits(searched.parker_races)) if searched else None
 
 
 def _run_order(
-    searched: Searched, habits: Habits, cell: SearchKeys, crew: Crew, trial: Trial
+    searched: Searched, habits: Habits, cell: ChaosCell, crew: Crew, trial: Trial
 ) -> None:
-    trial.measures["searched"] = searched.model_dump(mode="json")
+    trial.note(Search(searched=searched))
     racers = Racers(crew, cell, searched.question, habits, fresh=True)
     order = [Move(*move) for move in searched.order]
     Orders(Knowledge(False, racers.leases), ()).play(racers, order)
@@ -52,8 +52,9 @@ def _run_order(
 
 @dataclass
 class _Search:
-    cell: SearchKeys
+    cell: ChaosCell
     lab: Lab
+    arm: Arm
     habits: Habits = field(default_factory=Habits)
     leases: str | None = None
     run_so_far: set[tuple[int, Order]] = field(default_factory=set)
@@ -64,7 +65,11 @@ class _Search:
     def run(self) -> Searched:
         self.lab.progress("searching every order, until one fails")
         questions = self._count_questions()
-        faults = [fault for fault in self.cell.exhaustive_faults() if self._can(fault)]
+        faults = [
+            f
+            for f in self.cell.exhaustive_faults()
+            if not lack(self.arm, FAULTS[f].example().needs)
+        ]
         until_s, ending = time.monotonic() + self.cell.duration_s, dict[str, object]()
         for question in range(questions):
             if ending := self._search(question, [_MOVES[fault] for fault in faults], until_s):
@@ -97,43 +102,30 @@ class _Search:
         return {}
 
     def _play(self, orders: Orders, question: int, beginning: Order) -> tuple[Order, TrialHistory]:
-        made: list[Move] = []
-
-        def protocol(cell: SearchKeys, crew: Crew, trial: Trial) -> None:
-            racers = Racers(crew, cell, question, self.habits)
-            made.extend(orders.play(racers, beginning))
+        def protocol(crew: Crew) -> Order:
+            racers = Racers(crew, self.cell, question, self.habits)
+            made = orders.play(racers, beginning)
             racers.finish()
+            return made
 
-        history = run_or_raise(self.lab, protocol, self.cell)
-        if (question, order := tuple(made)) not in self.run_so_far:
+        history, order = dry_run(self.lab, self.arm, protocol)
+        if (question, order) not in self.run_so_far:
             self.run_so_far.add((question, order))
-            held = (Point.parse(move.step) for move in order if not move.step.startswith("("))
-            self.points |= dict.fromkeys(str(point._replace(passage=1)) for point in held)
+            paused = (Point.parse(move.step) for move in order if not move.step.startswith("("))
+            self.points |= dict.fromkeys(str(point._replace(passage=1)) for point in paused)
             struck = (fault for fault in history.faults if fault.name in _FAULTS)
             self.pairs.update((_FAULTS[f.name], f.detail["point"] or "waiting") for f in struck)
         return order, history
 
     def _count_questions(self) -> int:
         """Also finds out whether the subject says what it touches, and who runs its effects."""
-        workflow = self.cell.workflow_in(self.lab)
 
-        def plainly(cell: SearchKeys, crew: Crew, trial: Trial) -> None:
-            for request in Client.begin(crew, workflow).walk(crew.worker("parker")):
-                request.value()
-
-        def one_racer(cell: SearchKeys, crew: Crew, trial: Trial) -> None:
-            racers = Racers(crew, cell, 0, Habits())
-            racers.send_unheld()
+        def one_racer(crew: Crew) -> None:
+            racers = Racers(crew, self.cell, 0, Habits())
+            racers.send_unpaused()
             self.leases, self.habits.parker_races = racers.leases, racers.parker_acted
 
-        calls = run_or_raise(self.lab, plainly, self.cell).calls
-        if not (questions := sum(call.method == "resume" for call in calls)):
+        if not (questions := len(self.cell.workflow_in(self.lab).answers)):
             raise Unsupported("the racers answer a question, and this workflow asks none")
-        run_or_raise(self.lab, one_racer, self.cell)
+        dry_run(self.lab, self.arm, one_racer)
         return questions
-
-    def _can(self, fault: str) -> bool:
-        """Replicas that were already running are left alone, and a lone one has no successor."""
-        if not self.cell.is_service():
-            return True
-        return len(Deployment.of(self.lab, self.cell).replicas) > (fault == "freeze")

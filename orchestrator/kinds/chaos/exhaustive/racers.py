@@ -8,22 +8,19 @@ from typing import Any
 from resumebench.analysis.history import Role
 from resumebench.analysis.kinds.chaos.exhaustive import FREEZE, KILL, RUN_ON, SEND
 from resumebench.analysis.points import Point
-from resumebench.orchestrator.faults.targets import Target, target_of
-from resumebench.orchestrator.kinds.chaos.cell import SearchKeys
+from resumebench.orchestrator.kinds.chaos.cell import ChaosCell
 from resumebench.orchestrator.kinds.chaos.exhaustive.moves import (
     Move,
     Passed,
     Stance,
     Touch,
 )
-from resumebench.orchestrator.lab import Crew, Missed, Worker
-from resumebench.orchestrator.lab.calls import Hold, Pending
-from resumebench.orchestrator.lab.service.crew import Caller, ServiceCrew
-from resumebench.orchestrator.workflow.client import Client
+from resumebench.orchestrator.lab import Crew, Missed, Pause, Pending, Worker
+from resumebench.orchestrator.lab.targets import Target
+from resumebench.orchestrator.workflow.client import PAST_A_LEASE, Client
 
 # No lease runs out by itself, and none is renewed: each end of one is a move of the search.
 _ENDLESS_LEASE_S = 3600
-_PAST_A_LEASE = 1.25
 _BLOCKED_S = 2  # an operation that takes longer is waiting for the other racer
 _LOOK_S = 0.002
 _EFFECTS = Touch("wrote", frozenset(["the effects"]))
@@ -47,32 +44,32 @@ class _Racer:
     killed: bool = False
     has_written: bool = False  # it takes a write to get a lease
 
-    def holds(self) -> dict[str, Hold]:
-        holds = list(self.call.holds.items()) if self.call else []
-        return {point: hold for point, hold in holds if not hold.waived}
+    def pauses(self) -> dict[str, Pause]:
+        pauses = list(self.call.pauses.items()) if self.call else []
+        return {point: pause for point, pause in pauses if not pause.waived}
 
     def stance(self) -> Stance:
         if not self.call:
             return Stance(frozenset([SEND]))
         if self.killed or self.call.done:
             return Stance(ended=True)
-        return Stance(frozenset(self.holds()))
+        return Stance(frozenset(self.pauses()))
 
 
 class Racers:
     def __init__(
-        self, crew: Crew, cell: SearchKeys, question: int, habits: Habits, fresh: bool = False
+        self, crew: Crew, cell: ChaosCell, question: int, habits: Habits, fresh: bool = False
     ) -> None:
         """Takes a new run as far as that question, which is counted from 0."""
         self._crew, self._habits = crew, habits
-        if crew.cell.gate == "resumegate":
-            crew.options = {"stepwise": True, "lease_s": _ENDLESS_LEASE_S}
-        cell.prepare(crew)
+        self._in_workers = "workers" in crew.arm.abilities
+        if crew.arm.gate == "resumegate":
+            crew.arm = crew.arm.told(stepwise=True, lease_s=_ENDLESS_LEASE_S)
+        crew.trial.keys_by_run = True
         self._client = Client.begin(crew, cell.workflow_in(crew.lab))
         self._parker = crew.worker("parker", fresh=fresh)
-        *_, asking = self._client.walk(self._parker, question + 1)
-        asking.question()
-        self._asked, self._fired_before = asking.state(), len(crew.trial.emissions)
+        self._asked = self._client.park(self._parker, question + 1)
+        self._fired_before = len(crew.trial.emissions)
         workers = crew.workers(Role.RACER, 2, fresh=fresh)
         if habits.parker_races:
             workers[0], self._parker = self._parker, workers[0]
@@ -81,13 +78,11 @@ class Racers:
         crew.scope.callback(self._let_go)
         self.leases: str | None = None
         if "lease_table" in self._parker.methods:
-            key = ("leases", crew.cell.subject)
+            key = ("leases", cell.subject)
             self.leases = crew.lab.once(key, lambda: self._parker.call("lease_table").value())
-        self.lease_s: float = crew.cell.lease_s
-        if isinstance(crew, ServiceCrew):
-            self.lease_s = max(self.lease_s, crew.deployment.service.recover_s)
+        self.lease_s = crew.arm.lease_s
         # How long a racer that is asleep is given to come to a point by itself.
-        self.patience_s = self.lease_s / 4 + crew.cell.node_ms / 1000
+        self.wake_s = self.lease_s / 4 + crew.arm.node_ms / 1000
 
     @property
     def parker_acted(self) -> bool:
@@ -116,27 +111,29 @@ class Racers:
             one.has_written |= known is None or any(touch.how == "wrote" for touch in known)
         return Passed([one.stance() for one in self._racers], known, fired)
 
-    def send_unheld(self) -> None:
+    def send_unpaused(self) -> None:
         """One racer alone gets the answer."""
-        self._client.answer(self._racers[1].worker, self._asked, role=Role.RACER).wait()
+        self._client.answer(self._racers[1].worker, self._asked).wait()
 
     def finish(self) -> None:
         """A careful client brings the run to its end."""
         self._let_go()
         struck = any(racer.killed for racer in self._racers)
         self._run_on()
-        if struck and isinstance(self._crew, ServiceCrew):
-            time.sleep(self.lease_s)  # it may recover by itself
-        self._client.finish([self._parker], first_look=Role.WITNESS)
+        if struck:
+            self._crew.await_own_recovery()
+        self._client.finish(self._parker, first_look=Role.WITNESS)
 
     def _step(self, racer: _Racer, step: str) -> None:
         self._thaw(racer)
         racer.taken.add(step)
         if step == SEND:
-            racer.worker.hold_every("before " if self.leases else "")
-            racer.call = self._client.answer(racer.worker, self._asked, role=Role.RACER)
+            request = self._client.answering(self._asked, role=Role.RACER)
+            racer.call = self._client.send(
+                request, racer.worker, stepwise="before " if self.leases else ""
+            )
             return
-        racer.holds()[step].waive()
+        racer.pauses()[step].waive()
         if not self.leases and (point := Point.parse(step)).side == "before":
             call, end = racer.call, str(point._replace(side="after"))
             assert call
@@ -151,27 +148,29 @@ class Racers:
         if expected:
 
             def as_expected() -> bool:
-                return call.done or (not expected.ended and expected.standing <= set(racer.holds()))
+                return call.done or (
+                    not expected.ended and expected.standing <= set(racer.pauses())
+                )
 
-            call.within(as_expected, 4 * self.patience_s + _BLOCKED_S)
+            call.within(as_expected, 4 * self.wake_s + _BLOCKED_S)
         seen = self._habits.stances.setdefault(frozenset(racer.taken), set())
         while True:
-            if not isinstance(racer.worker, Caller):
+            if self._in_workers:
                 touches += _rest(racer.worker)
             stance = racer.stance()
             whole = not any(stance.standing < other.standing for other in seen)
             if stance.ended or stance == expected or (stance.standing and stance in seen and whole):
                 break
-            if not call.within(lambda: racer.stance() != stance, self.patience_s):  # noqa: B023
+            if not call.within(lambda: racer.stance() != stance, self.wake_s):  # noqa: B023
                 seen.add(stance)
                 break
         if stance.ended:
             call.wait()
-            call.waive_steps()
+            call.waive_all()
         return touches
 
     def _await_anyone(self) -> list[Any]:
-        """Nothing is held, so whoever is waiting is waiting for time to pass."""
+        """Nothing is paused, so whoever is waiting is waiting for time to pass."""
         waiting = [racer for racer in self._racers if not racer.stance().ended]
         if not waiting or not self._within(lambda: any(r.stance() != Stance() for r in waiting)):
             return []
@@ -184,7 +183,7 @@ class Racers:
 
     def _kill(self, racer: _Racer) -> None:
         self._thaw(racer)
-        target = self._target(racer)
+        target = self._crew.target(racer.worker)
         racer.killed = True
         self._note("SIGKILL", racer, target.kill(None)())
         if self.leases and racer.has_written:
@@ -195,29 +194,24 @@ class Racers:
             self._parker.call("end_lease", run=self._client.run).value()
             self._note("lease ran out", racer, time.monotonic_ns())
             return
-        racer.frozen = self._target(racer)
-        self._note("SIGSTOP", racer, racer.frozen.pause(None)())
-        time.sleep(_PAST_A_LEASE * self.lease_s)
+        racer.frozen = self._crew.target(racer.worker)
+        self._note("SIGSTOP", racer, racer.frozen.freeze(None)())
+        time.sleep(PAST_A_LEASE * self.lease_s)
 
     def _thaw(self, racer: _Racer) -> None:
         if target := racer.frozen:
             racer.frozen = None
-            self._crew.trial.fault("SIGCONT", racer.worker.name, target.unpause(None)())
-
-    def _target(self, racer: _Racer) -> Target:
-        if isinstance(racer.worker, Caller):
-            racer.worker.holds[:] = racer.holds().values()
-        return target_of(racer.worker)
+            self._crew.trial.fault("SIGCONT", racer.worker.name, target.thaw(None)())
 
     def _note(self, fault: str, racer: _Racer, at_ns: int) -> None:
-        point = min(racer.holds(), default="")
+        point = min(racer.pauses(), default="")
         self._crew.trial.fault(fault, racer.worker.name, at_ns, point=point)
 
     def _let_go(self) -> None:
         for racer in self._racers:
             self._thaw(racer)
             if racer.call and not racer.killed:
-                racer.call.waive_steps()
+                racer.call.waive_all()
 
     def _run_on(self) -> None:
         """A racer that never replies is ended, as by a client that gives up."""
@@ -226,12 +220,12 @@ class Racers:
         self._within(lambda: all(racer.stance().ended for racer in sent))
         for racer in sent:
             if not racer.stance().ended:
-                if isinstance(racer.worker, Caller):
-                    raise Missed(f"{racer.worker.name} got no reply, with nothing held")
+                if not self._in_workers:
+                    raise Missed(f"{racer.worker.name} got no reply, with nothing paused")
                 self._kill(racer)
 
     def _within(self, happened: Callable[[], bool]) -> bool:
-        until_s = time.monotonic() + 3 * self.lease_s + 3 + self.patience_s
+        until_s = time.monotonic() + 3 * self.lease_s + 3 + self.wake_s
         while not happened() and time.monotonic() < until_s:
             time.sleep(_LOOK_S)
         return happened()

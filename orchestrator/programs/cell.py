@@ -1,0 +1,217 @@
+"""A cell: one point of a scenario's grid. Each kind adds its own keys to these."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    PlainSerializer,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from resumebench.hosts.backends import BACKENDS
+from resumebench.orchestrator.lab import Arm, Lab
+from resumebench.orchestrator.programs import description
+from resumebench.orchestrator.programs.abilities import lack
+from resumebench.orchestrator.programs.program import Program
+from resumebench.orchestrator.programs.table import program_named
+from resumebench.orchestrator.settings import WrongKey, explain
+from resumebench.orchestrator.workflow.interface import Workflow
+from resumebench.scenarios.subjects.catalog import GATES
+from resumebench.spelling import choose
+
+# Whole numbers are written without ".0", as the user typed them.
+Number = Annotated[float, PlainSerializer(lambda n: int(n) if n == int(n) else n)]
+Milliseconds = Annotated[Number, Field(ge=0, le=600_000)]
+Seconds = Annotated[Number, Field(gt=0, le=3600)]
+# The keys for which a project's own `set` gives way only to the scenario's.
+_OF_A_PROJECT = (
+    "backend",
+    "gate",
+    "lease_s",
+    "timeout_s",
+    "durability",
+    "sink",
+    "saver",
+    "answer_by",
+)
+
+
+def _backend(typed: str, info: ValidationInfo) -> str:
+    name = choose("backend", typed, ["auto", *BACKENDS])
+    return str(info.data["program"].entry.backends[0]) if name == "auto" else name
+
+
+class Cell(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", strict=True, allow_inf_nan=False, validate_default=True
+    )
+
+    needs: ClassVar[tuple[str, ...]] = ()  # the abilities without which a program cannot run it
+    keeps_description: ClassVar[bool] = False  # among its keys, so that it replays as it ran
+
+    program: Annotated[InstanceOf[Program], Field(exclude=True, repr=False)]
+    subject: str = "langgraph"
+    backend: Annotated[str, AfterValidator(_backend)] = "auto"
+    gate: Annotated[str, AfterValidator(lambda typed: choose("gate", typed, GATES))] = "none"
+    isolation: Literal["warm", "fork", "cold"] = "warm"
+    lease_s: Seconds = 1
+    timeout_s: Seconds = 30
+    node_ms: Milliseconds = 0
+
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        own = [key for key, field in cls.model_fields.items() if not field.exclude]
+        return own + description.KEYS * cls.keeps_description
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_its_program(cls, given: dict[str, Any]) -> dict[str, Any]:
+        keys = dict(given)
+        own = {
+            key: keys.pop(key) for key in description.KEYS * cls.keeps_description if key in keys
+        }
+        if not isinstance(subject := keys.get("subject", ""), str):
+            raise WrongKey("subject", f"must be text, not {subject!r:.60}.")
+        try:
+            program = keys.get("program") or program_named(
+                subject, own, keys.pop("described", None)
+            )
+        except ValidationError as error:
+            raise WrongKey(*explain(error)) from None
+        except ValueError as error:
+            raise WrongKey("subject", error) from None
+        kept = program.description.defaults if program.description else {}
+        for key in (key for key in _OF_A_PROJECT if key in kept and key in cls.model_fields):
+            keys.setdefault(key, kept[key][0] if isinstance(kept[key], list) else kept[key])
+        return cls.with_defaults({**keys, "program": program, "subject": program.text})
+
+    @classmethod
+    def with_defaults(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        """For those that depend on other keys."""
+        return keys
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _any_letter_case(cls, value: Any, info: ValidationInfo) -> Any:
+        annotation = cls.model_fields[info.field_name or ""].annotation
+        if isinstance(value, str) and get_origin(annotation) is Literal:
+            return choose(info.field_name or "", value, get_args(annotation))
+        return value
+
+    @field_validator("lease_s")
+    @classmethod
+    def _a_lease_that_the_gate_takes(cls, lease_s: float, info: ValidationInfo) -> float:
+        if info.data.get("gate") == "resumegate" and lease_s < 0.01:
+            raise ValueError(f"resumegate's shortest lease is 0.01 s, not {lease_s:g}.")
+        return lease_s
+
+    def as_keys(self) -> dict[str, Any]:
+        """As a manifest has it."""
+        described = self.program.description if self.keeps_description else None
+        return self.model_dump(mode="json") | (described.as_keys() if described else {})
+
+    def options(self) -> dict[str, Any]:
+        """What the program's `open` is told. Cells that agree on it share warm workers."""
+        return {"workflow": "approval", "lease_s": self.lease_s}
+
+    def module(self) -> str | None:
+        """The module that this cell's workers open, if it is not the program's own."""
+        return None
+
+    def arm(self) -> Arm:
+        arm = Arm(
+            self.program,
+            self.backend,
+            self.gate,
+            self.options(),
+            self.module(),
+            **self.model_dump(include={"isolation", "lease_s", "timeout_s", "node_ms"}),
+            idempotent="idempotent" in self.options(),
+        )
+        return self.program.fit(arm)
+
+    def workflow_in(self, lab: Lab) -> Workflow:
+        return self.program.judged_workflow(lab, self.arm())
+
+    def arm_in(self, lab: Lab) -> Arm:
+        """With what the program has turned out to need, which may take plain runs of it."""
+        return self.workflow_in(lab).fit(self.arm())
+
+    def settled(self, lab: Lab) -> Self:
+        """The cell under the keys that it will really run with."""
+        if self.unsupported():
+            return self
+        arm = self.arm_in(lab)
+        found = {"gate": arm.gate, "saver": arm.options.get("saver")}
+        return self.changed({key: value for key, value in found.items() if value})
+
+    def changed(self, keys: Mapping[str, Any]) -> Self:
+        """Keys that it lacks are passed over, and None is a key's default."""
+        fields = type(self).model_fields
+        known = {k: fields[k].default if v is None else v for k, v in keys.items() if k in fields}
+        return self.model_copy(update=known)
+
+    def unsupported(self) -> str | None:
+        """Why this cell cannot run as labelled, where that is known without trying."""
+        arm, chosen = self.arm(), self.model_dump(exclude_defaults=True)
+        if reason := lack(arm, self.needs):
+            return f"this kind cannot run on {self.program}: {reason}"
+        return self.program.unsupported(arm, chosen)
+
+    def runs_first(self) -> bool:
+        return False
+
+    def asleep_ms(self) -> float:
+        """About how long a trial does nothing but wait. Long sleepers run side by side."""
+        return 0
+
+    def may_overlap(self) -> bool:
+        """Whether nothing in a trial is timed, so that such trials may fill the cores."""
+        return False
+
+    def busy_ms(self) -> float:
+        """About how much processor time a trial takes."""
+        return 20
+
+
+class SaverKeys(Cell):
+    saver: Literal["sync", "async"] = "sync"
+
+    def options(self) -> dict[str, Any]:
+        """A key at its default is left out, so that any program can run the cell."""
+        return super().options() | self.model_dump(include={"saver"}, exclude_defaults=True)
+
+
+class CrashKeys(Cell):
+    """For a workflow that is killed or disturbed at its points."""
+
+    durability: Literal["default", "sync", "async", "exit"] = "default"
+    sink: Literal["plain", "idempotent"] = "plain"
+
+    def options(self) -> dict[str, Any]:
+        chosen = self.model_dump(include={"durability"}, exclude_defaults=True)
+        keyed = {"idempotent": True} if self.sink == "idempotent" else {}
+        return {**super().options(), "crashes": True, **chosen, **keyed}
+
+    def busy_ms(self) -> float:
+        return 90
+
+
+class BundledKeys(Cell):
+    # "tasks" is the pipeline without its question and payment, as in the paper's SIGKILL probes.
+    workflow: Literal["approval", "pipeline", "tasks"] = "pipeline"
+    api: Literal["graph", "functional"] = "graph"
+
+    def options(self) -> dict[str, Any]:
+        options = {**super().options(), "workflow": self.workflow}
+        if self.workflow == "tasks":
+            options |= {"workflow": "pipeline", "question": False}
+        return options | self.model_dump(include={"api"}, exclude_defaults=True)

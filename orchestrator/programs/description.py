@@ -1,0 +1,137 @@
+"""What a user has said of their own program: its input, answers, effects and surroundings."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+)
+
+from resumebench.errors import BadInput
+from resumebench.scenarios.receiver.messages import ROUTE
+from resumebench.secrets import redact, remember
+
+_SECRET_NAME = re.compile(r"KEY|SECRET|TOKEN|PASS|CREDENTIAL|AUTH", re.IGNORECASE)
+_SHORTEST_SECRET = 8  # hiding a shorter text everywhere would garble the output
+_HOST = re.compile(r"/.+|[\w.-]+(:\d{1,5})?|[0-9a-f:]+")
+# A real key is not even sent to the receiver.
+_FOR_A_MODEL = {
+    "OPENAI_BASE_URL": "{receiver}/v1",
+    "OPENAI_API_BASE": "{receiver}/v1",
+    "OPENAI_API_KEY": "dummy",
+}
+_PLAIN = ("target", "root", "key", "keep_saver", "offline")
+
+
+class Description(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    target: str  # FILE.py:NAME, MODULE:NAME, or a service's file
+    root: str = ""  # the project's folder, if a langgraph.json says so
+    input: Any = {}
+    answers: Annotated[list[Any], Field(min_length=1)] = [True]  # the last serves the rest
+    effects: dict[str, str] = {}  # MODULE:FUNCTION, or a route such as "POST /refunds", by name
+    returns: dict[str, Any] = {}  # by name; "" is for all others
+    factories: dict[str, str] = {}  # likewise: MODULE:FUNCTION, which makes what is returned
+    statuses: dict[str, int] = {}  # of the receiver's replies, by route
+    model: list[Any] | None = None  # its script
+    env: dict[str, str | None] = {}  # a secret's value is None here
+    keep_saver: bool = False
+    offline: bool = False
+    allow_hosts: list[str] = []
+    allow_programs: list[str] = []
+    key: str = ""  # the argument that is an idempotency key
+    config: dict[str, Any] | None = None
+    context: Any = None
+    rejects: list[Any] = []
+    always: list[str] = []  # the names of effects
+    fires: dict[str, int] = {}  # by name
+    raises: list[str] = []  # each MODULE:CLASS
+    # No run folder keeps these.
+    secret_env: Annotated[dict[str, str], Field(exclude=True, repr=False)] = {}
+    python: Annotated[str, Field(exclude=True)] = ""
+    defaults: Annotated[dict[str, Any], Field(exclude=True)] = {}  # for the keys of a scenario
+
+    @property
+    def routes(self) -> list[str]:
+        return [name for name in self.effects if ROUTE.match(name)]
+
+    def as_keys(self) -> dict[str, Any]:
+        """As a run folder has it. There JSON is text, since a list stands for several cells."""
+        return {k: v if k in _PLAIN else json.dumps(v) for k, v in self.model_dump().items()}
+
+    def with_keys(self, keys: Mapping[str, Any]) -> Self:
+        read = {k: v if k in _PLAIN else json.loads(str(v)) for k, v in keys.items()}
+        return self.model_validate({**dict(self), **read})
+
+
+KEYS = [name for name, field in Description.model_fields.items() if not field.exclude]
+
+
+class _ToolCall(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    args: Annotated[dict[str, Any], Field(validation_alias=AliasChoices("args", "arguments"))] = {}
+
+
+class _Line(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    content: Any = ""
+    tool_calls: list[_ToolCall] = []
+    when: str = ""
+
+
+_Reply = Annotated[_Line, BeforeValidator(lambda v: {"content": v} if isinstance(v, str) else v)]
+_Turn = Annotated[
+    list[_Reply], Field(min_length=1), BeforeValidator(lambda v: v if isinstance(v, list) else [v])
+]
+_SCRIPT = TypeAdapter[Any](Annotated[list[_Turn], Field(min_length=1)])
+
+
+def script_of(typed: Any) -> Any:
+    """The model's script in full: for each turn, a list of replies that have every key."""
+    try:
+        return _SCRIPT.dump_python(_SCRIPT.validate_python(typed))
+    except ValidationError as error:
+        first = error.errors()[0]
+        turn, *inside = first["loc"] or [None]
+        where = "" if turn is None else f", turn {int(turn) + 1}"
+        where += "".join(f', "{part}"' for part in inside if isinstance(part, str))
+        example = '[{"tool_calls": [{"name": "refund", "args": {"cents": 900}}]}, "Done."]'
+        raise BadInput(f"--model{where}: {first['msg']}. A script is like {example}") from None
+
+
+def environment_of(settings: Sequence[str], has_model: bool) -> dict[str, Any]:
+    """A description's `env` and `secret_env`."""
+    shown: dict[str, str | None] = dict(_FOR_A_MODEL if has_model else {})
+    hidden = {}
+    for setting in settings:
+        name, equals, value = setting.partition("=")
+        if not equals or not re.fullmatch(r"[A-Za-z_]\w*", name) or "\0" in value:
+            raise BadInput("--env: write NAME=VALUE, such as BANK_URL={receiver}.")
+        shown[name] = value
+        if "{receiver}" not in value and (_SECRET_NAME.search(name) or redact(value) != value):
+            shown[name], hidden[name] = None, value
+            if len(value) >= _SHORTEST_SECRET:
+                remember(value)
+    return {"env": shown, "secret_env": hidden}
+
+
+def hosts_of(typed: Sequence[str]) -> list[str]:
+    for host in typed:
+        if not _HOST.fullmatch(host.lower()):
+            raise BadInput(
+                f'--allow-host "{redact(host)[:200]}": write HOST or HOST:PORT, such as '
+                "localhost:5432, without a scheme or a path."
+            )
+    return [host if host.startswith("/") else host.lower() for host in typed]

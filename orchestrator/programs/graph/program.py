@@ -1,0 +1,176 @@
+"""A user's LangGraph workflow as a program."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Self
+
+from resumebench.analysis.history import Call, State, TrialHistory
+from resumebench.analysis.labels import counted
+from resumebench.analysis.sites import Put, questions_put
+from resumebench.errors import BadInput, CallFailed
+from resumebench.hosts.connection import Connection
+from resumebench.orchestrator.lab import Arm, Crew, Lab
+from resumebench.orchestrator.lab.crew import dry_run
+from resumebench.orchestrator.lab.templates import Installed
+from resumebench.orchestrator.programs.description import Description
+from resumebench.orchestrator.programs.frameworks import framework_named
+from resumebench.orchestrator.programs.graph.savers import lay_savers
+from resumebench.orchestrator.programs.in_process import InProcess, file_of, python_of
+from resumebench.orchestrator.programs.own import PlainRun
+from resumebench.orchestrator.programs.own_workflow import OwnWorkflow
+from resumebench.scenarios.subjects.catalog import SUBJECTS
+from resumebench.scenarios.subjects.interface import Unsupported
+from resumebench.spelling import unknown
+
+# A target, and then the packages that it needs.
+_SUBJECT = re.compile(r"(.+?\.py:[\w.]+|[^=]*?\.json(?::\S+)?|[\w.]+:[\w.]+)(\s.*)?")
+_ENTRY = replace(
+    SUBJECTS["langgraph"],
+    about="a graph of your own",
+    module="resumebench.scenarios.check.module",
+    gates=("none", "resumegate"),
+    chat="",
+)
+_NEEDS_ASYNC = (
+    "No synchronous function provided",
+    "does not support sync invocation",
+    "Synchronous implementation of",
+)
+
+
+class _Reopen(Exception):
+    """The workflow turned out to need another arm."""
+
+    def __init__(self, arm: Arm) -> None:
+        self.arm = arm
+
+
+class Graph(InProcess):
+    @classmethod
+    def target_in(cls, text: str) -> str | None:
+        return found[1] if (found := _SUBJECT.fullmatch(text.strip())) else None
+
+    @classmethod
+    def of(cls, subject: str, description: Description) -> Self:
+        """The subject is the graph, or the LangGraph that a target is to run on."""
+        on = str(description.defaults.get("subject", "langgraph"))
+        named = _SUBJECT.fullmatch(subject.strip())
+        framework = framework_named(on + (named[2] or "") if named else subject or on)
+        if framework.entry is not SUBJECTS["langgraph"]:
+            raise BadInput("only LangGraph workflows can be checked.")
+        python = None if framework.pins and not description.python else python_of(description)
+        environment = replace(framework.environment, python=python)
+        text = subject.strip() if named else framework.text
+        return cls(text, _ENTRY, environment, framework.pins, file_of(description), description)
+
+    def abilities(self, arm: Arm) -> set[str]:
+        return super().abilities(arm) | {"langgraph", "shown"}
+
+    def unsupported(self, arm: Arm, chosen: Collection[str]) -> str | None:
+        if arm.gate not in _ENTRY.gates:
+            return f"a graph of your own runs with no gate or with resumegate, not with {arm.gate}"
+        if (
+            arm.gate == "resumegate"
+            and (durability := arm.options.get("durability", "sync")) != "sync"
+        ):
+            return f"resumegate forces sync durability, so this is not {durability}"
+        return super().unsupported(arm, chosen)
+
+    def install(self, lab: Lab, connection: Connection, backend: str, gate: str) -> Installed:
+        found, laid = super().install(lab, connection, backend, gate), list[str]()
+        if python := self.environment.named_for(connection.host):
+            place = (connection, python, backend)
+            laid = lab.once(("savers", *place), lambda: lay_savers(lab, *place))
+        settings = {**found.settings, "libraries": laid}
+        return replace(found, paths=(*found.paths, *laid), settings=settings)
+
+    def run_plainly(self, lab: Lab, arm: Arm, first: bool) -> PlainRun:
+        try:
+            return PlainRun(*dry_run(lab, arm, self._run))
+        except Unsupported as lack:
+            raise BadInput(str(lack)) from None
+        except _Reopen as needed:
+            return self.run_plainly(lab, needed.arm, first)
+
+    def _run(self, crew: Crew) -> OwnWorkflow:
+        arm, described, worker = crew.arm, self.description, self.open_worker(crew)
+        found = worker.call("describe").value()
+        if found["gated"] and arm.gate == "none":
+            raise _Reopen(replace(arm, gate="resumegate"))
+        if found["async"] and "saver" not in arm.options:
+            raise _Reopen(arm.told(saver="async"))
+        try:
+            errors = worker.call("errors_to_try", raises=described.raises).value()
+        except CallFailed as error:
+            raise BadInput(error.said) from None
+        seen = self.answer_all(crew, worker)
+        if described.keep_saver and seen.saver and seen.saver.in_memory:
+            raise BadInput(
+                "--keep-saver: InMemorySaver loses every waiting run with its process, so no other "
+                "worker could go on with one. Use a saver that stores them, or leave it out."
+            )
+        notes = [*seen.notes(), *seen.notes_on_set_up(described.keep_saver)]
+        arm = arm.told(saver=arm.options.get("saver", "sync"))
+        return OwnWorkflow(arm, described, found["gated"], notes, errors)
+
+    def hint_for(self, call: Call, crew: Crew) -> str:
+        if "saver" not in crew.arm.options and any(words in call.error for words in _NEEDS_ASYNC):
+            raise _Reopen(crew.arm.told(saver="async"))
+        if "outside a gated run" in call.error:
+            return "\nAdd --set gate=resumegate."
+        return super().hint_for(call, crew)
+
+    def require_asked(self, run: PlainRun) -> None:
+        described, questions = self.description, run.workflow.questions
+        if put := _swallowed(run.history, questions):
+            raise BadInput(
+                f'{put.source or described.target}: interrupt() was called in node "{put.node}" '
+                "and swallowed, so nobody was asked. It works by raising GraphInterrupt, and "
+                "something around it catches that: an `except Exception`, a tool wrapper or a "
+                "retry layer. Put `except langgraph.errors.GraphBubbleUp: raise` before that "
+                "handler."
+            )
+        if not questions:
+            told = (
+                f"{described.target} finished without asking anything, so there is no approval to "
+                "check. Give an --input that leads to an interrupt(), and name no function that "
+                "asks as the --effect, since that is replaced."
+            )
+            raise BadInput("\n".join([told, *run.workflow.notes]))
+        asked = counted(len(questions), "question")
+        if (given := len(described.answers)) > len(questions):
+            raise BadInput(
+                f"--answer is given {given} times, but answer {len(questions) + 1} is never asked "
+                f"for: {described.target} finished after {asked}, the last in node "
+                f'"{questions[-1].detail["node"]}". Does an earlier answer turn it another way?'
+            )
+        if (given := len(described.rejects)) > len(questions):
+            raise BadInput(f"--reject is given {given} times, for {asked}.")
+        known = sorted({*described.effects, *(e.step for e in run.history.emissions)})
+        for option, names in (("--always", described.always), ("--fires", described.fires)):
+            if strange := [name for name in names if name not in known]:
+                raise BadInput(f"{option}: {unknown('effect', strange[0], known)}")
+
+    def amend(self, found: OwnWorkflow, runs: Sequence[TrialHistory]) -> OwnWorkflow:
+        for step in (site.step for site in found.due if not site.node):
+            why = f"{step} is called in a thread of its own, which cannot be traced to its run."
+            found = replace(found, why_not_at_once=why)
+        if self.description.keep_saver:
+            untested = ["Faults of the database, since --keep-saver leaves it in your hands."]
+            found = replace(found, untested=untested)
+        return found
+
+
+def _swallowed(run: TrialHistory, questions: Sequence[State]) -> Put | None:
+    """A call that stopped no request, or whose node never got to ask."""
+    calls = list(questions_put(run, run.runs[0]))
+    answered = {put.place for _, put in calls if put.answered}
+    # LangGraph shows the outer node for a subgraph or a task that it cannot see into.
+    asking = {state.detail["node"].partition("/")[0] for state in questions}
+    for call, put in calls:
+        went_on = call.state is not None and not call.state.questions
+        unheard = put.place not in answered and put.node.partition("/")[0] not in asking
+        if not put.answered and (went_on or unheard):
+            return put
+    return None

@@ -1,0 +1,204 @@
+"""A user's Python code, imported by our workers with its effects replaced."""
+
+import secrets
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from resumebench.analysis.history import Call, Role
+from resumebench.errors import BadInput, CallFailed, WorkerDied, WorkerHung
+from resumebench.hosts.backends import BACKENDS
+from resumebench.hosts.connection import Connection
+from resumebench.orchestrator.lab import Arm, Crew, Lab, Worker
+from resumebench.orchestrator.lab.templates import Installed
+from resumebench.orchestrator.programs.abilities import OF_WORKERS
+from resumebench.orchestrator.programs.contacts import Seen
+from resumebench.orchestrator.programs.description import Description
+from resumebench.orchestrator.programs.options import Options, describe, with_kept
+from resumebench.orchestrator.programs.own import MOST_QUESTIONS, OwnProgram
+from resumebench.orchestrator.programs.own_workflow import OwnWorkflow
+from resumebench.orchestrator.programs.project_copy import contents, send_files
+from resumebench.orchestrator.workflow.client import Client
+from resumebench.secrets import redact
+
+_ROOT_MARKS = ("pyproject.toml", "langgraph.json", "setup.py", "requirements.txt")
+_TOLD = {"input", "config", "context", "keep_saver", "returns", "factories", "statuses", "model"}
+# The user's code or options, and the gate's refusal of their graph, saver or LangGraph.
+_THE_USERS = ("WorkflowError", "Unsupported")
+_LOOK_S = 5
+
+
+class InProcess(OwnProgram):
+    warning = "The effects are replaced. All other code of the workflow runs for real, many times."
+    remedy_for_memory = (
+        "Script the model, and if the code remembers what it has paid, put {thread_id} in the ids "
+        "of --input"
+    )
+
+    @classmethod
+    def complete(cls, given: Options) -> Options:
+        return with_kept(given)
+
+    @classmethod
+    def describe(cls, options: Options) -> Description:
+        return describe(options)
+
+    def abilities(self, arm: Arm) -> set[str]:
+        found = super().abilities(arm) | OF_WORKERS
+        kept = self.description.keep_saver
+        return found - {"own stores"} if kept else found | BACKENDS[arm.backend][1]
+
+    def fit(self, arm: Arm) -> Arm:
+        described, routes = self.description, self.description.routes
+        arm = arm.told(
+            **described.model_dump(include=_TOLD),
+            name=described.target.rpartition(":")[2],
+            effects={name: r for name, r in described.effects.items() if name not in routes},
+            routes=routes,
+            receiver=self._has_receiver(),
+            key=described.key or ("idempotency_key" if arm.idempotent else ""),
+        )
+        return super().fit(arm)
+
+    def unsupported(self, arm: Arm, chosen: Collection[str]) -> str | None:
+        if (routes := self.description.routes) and not self._has_receiver():
+            return (
+                f"nothing points the workflow at the receiver, so {routes[0]} would go to the real "
+                "one. Add --env NAME={receiver}, with the variable that has its URL"
+            )
+        return super().unsupported(arm, chosen)
+
+    def why_silent(self, effects: str, hint: str) -> str:
+        return (
+            f"{effects} never fired in a plain run, so the check stopped there: if the name is "
+            "wrong, the real effect ran. Is it right, and do --input and --answer lead to it? "
+            "--answer is the yes, and a no goes in --reject."
+        )
+
+    def open_worker(self, crew: Crew) -> Worker:
+        """What fails as the first workers open is blamed on the right party."""
+        importing = f"Importing {self.description.target}"
+        try:
+            return crew.worker(Role.OWNER)
+        except CallFailed as error:
+            if error.raised in _THE_USERS:
+                raise BadInput(error.said) from None
+            raise
+        except WorkerDied as error:
+            raise BadInput(f"{importing} ends its process: {error.without_log()}") from None
+        except WorkerHung as error:
+            raise BadInput(
+                f"{importing} hangs, or is slow. Each process of the check imports it, so move "
+                "slow work into the node that needs it, or raise the limit with "
+                f"--set timeout_s=SECONDS.\n{error.without_log()}"
+            ) from None
+
+    def answer_all(self, crew: Crew, worker: Worker) -> Seen:
+        """A plain run, and what the code reached for in it."""
+        try:
+            self._answer_all(crew, worker)
+        except BadInput as error:
+            raise BadInput("\n".join([str(error), *_seen(worker).notes()])) from None
+        return _seen(worker)
+
+    def hint_for(self, call: Call, crew: Crew) -> str:
+        """What to add to the error of a request that failed in a plain run."""
+        if "NoneType" in call.error and crew.trial.emissions:
+            return "\nA replaced effect returns None, unless --returns JSON gives it a value."
+        return ""
+
+    def _answer_all(self, crew: Crew, worker: Worker) -> None:
+        target, client = (
+            self.description.target,
+            Client.begin(crew, OwnWorkflow(crew.arm, self.description)),
+        )
+        for number, request in enumerate(client.walk(worker)):
+            doing = f"answer {number}" if number else "its input"
+            if not request.ends_within(worker.timeout_s):
+                look = worker.call("whereabouts")
+                where = look.wait().value if look.ends_within(_LOOK_S) else ""
+                raise BadInput(
+                    f"{target} hangs in a plain run: no reply to {doing} after "
+                    f"{crew.arm.timeout_s:g} s. If it is only slow, raise the limit with --set "
+                    "timeout_s=SECONDS." + (f" It stands at:\n{redact(where)}" if where else "")
+                )
+            try:
+                call = request.wait()
+            except WorkerDied as error:
+                death = error.without_log()
+                raise BadInput(f"{target} ended its process in a plain run: {death}") from None
+            if call.status != "ok":
+                hint, account = self.hint_for(call, crew), worker.call("last_error").value()
+                told = f"{target} failed on {doing}, in a plain run.\n{account or call.error}{hint}"
+                raise BadInput(redact(told))
+            if number >= MOST_QUESTIONS and call.state and call.state.questions:
+                raise BadInput(
+                    f"{target} still asks after {MOST_QUESTIONS} answers, which is the limit. "
+                    f'Does node "{call.state.detail["node"]}" accept the last --answer?'
+                )
+
+    def _has_receiver(self) -> bool:
+        texts = self.description.model_dump_json(include={"env", "input", "config", "context"})
+        return "{receiver}" in texts
+
+    def _install(self, lab: Lab, connection: Connection, gate: str) -> Installed:
+        described = self.description
+        environment = described.model_dump(include={"offline", "allow_hosts", "allow_programs"})
+        environment["env"] = described.env | described.secret_env
+        project = {
+            **self._project(lab, connection),
+            "nonce": lab.once("nonce", lambda: secrets.token_hex(4)),
+        }
+        project["salt"] = lab.once("salt", lambda: secrets.token_hex(16))
+        settings = {"project": project, "environment": environment}
+        return replace(super()._install(lab, connection, gate), settings=settings)
+
+    def _project(self, lab: Lab, connection: Connection) -> dict[str, Any]:
+        root, file, here = root_of(self.description), self.file, Path.cwd().resolve()
+        near = [_import_root(file), root, root / "src", here, file.parent] if file else []
+        paths = [path for path in dict.fromkeys(near or [root, root / "src"]) if path.is_dir()]
+        entry = self.description.target.rpartition(":")[0]
+        if connection.host.kind == "local":
+            return {"folder": str(here), "paths": list(map(str, paths)), "entry": entry}
+        if file and not file.is_relative_to(root):
+            raise BadInput(
+                f"{entry} lies outside its project, {root}, so no other host can have it."
+            )
+        copy = send_files(lab, connection, root, contents)
+        return {
+            "folder": str(copy / here.relative_to(root) if here.is_relative_to(root) else copy),
+            "paths": [str(copy / p.relative_to(root)) for p in paths if p.is_relative_to(root)],
+            "entry": str(copy / file.relative_to(root)) if file else entry,
+        }
+
+
+def _seen(worker: Worker) -> Seen:
+    if worker.process.ended or not (look := worker.call("seen")).ends_within(_LOOK_S):
+        return Seen()
+    return Seen(**look.value())
+
+
+def file_of(description: Description) -> Path | None:
+    entry = description.target.rpartition(":")[0]
+    return Path(entry).resolve() if entry.endswith(".py") else None
+
+
+def python_of(description: Description) -> str | None:
+    """The interpreter that the user named, or else that of the project's own environment."""
+    found = (root_of(description) / name / "bin" / "python" for name in (".venv", "venv"))
+    named = [Path(description.python).absolute()] if description.python else []
+    return next((str(python) for python in [*named, *found] if python.exists()), None)
+
+
+def root_of(description: Description) -> Path:
+    """The nearest folder above the workflow that looks like a project's."""
+    if description.root or not (file := file_of(description)):
+        return Path(description.root).resolve()
+    home = _import_root(file)
+    above = [folder for folder in (home, *home.parents) if folder != Path.home()]
+    return next((f for f in above if any((f / mark).is_file() for mark in _ROOT_MARKS)), home)
+
+
+def _import_root(file: Path) -> Path:
+    return next(folder for folder in file.parents if not (folder / "__init__.py").exists())

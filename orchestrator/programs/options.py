@@ -1,0 +1,269 @@
+"""From what the user typed, and what their pyproject.toml keeps, to a description."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, TypeAdapter, ValidationError, ValidationInfo
+
+from resumebench.errors import BadInput
+from resumebench.orchestrator.programs.description import (
+    Description,
+    environment_of,
+    hosts_of,
+    script_of,
+)
+from resumebench.orchestrator.settings import explain, settings_of
+from resumebench.scenarios.receiver.messages import ROUTE
+from resumebench.spelling import unknown
+from resumebench.toml_file import read_toml
+
+LARGEST_JSON_BYTES = 1_000_000
+_REFERENCE = re.compile(r"(.+\.py|\w+(\.\w+)*):\w+(\.\w+)*")
+_FACTORY = re.compile(r"([\w./-]+\.py|[A-Za-z_][\w.]*):[A-Za-z_][\w.]*")
+_NAMED = re.compile(rf"({ROUTE.pattern}|[\w.:/-]+)=", re.IGNORECASE)
+_SINGULAR = {"answers": "answer", "effects": "effect", "rejects": "reject"}
+
+
+def _as_json(value: Any, info: ValidationInfo) -> str:
+    """A TOML value stands for itself. Text is read as on the command line, if it can be."""
+    if isinstance(value, str):
+        if value.startswith("@"):
+            return f"@{Path(str(info.context), value[1:])}"
+        if value.lstrip().startswith(("{", "[", '"')) or value in ("true", "false", "null"):
+            return value
+        if info.field_name == "returns" and (_NAMED.match(value) or _is_a_factory(value, info)):
+            return value
+    return json.dumps(value, default=str)
+
+
+def _is_a_factory(text: str, info: ValidationInfo) -> bool:
+    """Other text that has a colon is a value."""
+    module = text.rpartition(":")[0].removesuffix(".py").replace(".", "/")
+    return bool(_FACTORY.fullmatch(text)) and Path(str(info.context), f"{module}.py").is_file()
+
+
+def _as_path(text: str, info: ValidationInfo) -> str:
+    path = Path(str(info.context), text)
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _as_reference(text: str, info: ValidationInfo) -> str:
+    is_file = re.search(r"\.(py|json)(:|$)", text) and not ROUTE.match(_route(text))
+    return _as_path(text, info) if is_file else text
+
+
+def _as_settings(value: Any) -> Any:
+    if isinstance(value, dict):
+        return [f"{k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in value.items()]
+    return value if isinstance(value, list) else [value]
+
+
+# How a value of [tool.resumebench] becomes an option. The context is the file's folder.
+_Json = Annotated[str, BeforeValidator(_as_json)]
+_Path = Annotated[str, AfterValidator(_as_path)]
+_Reference = Annotated[str, AfterValidator(_as_reference)]
+_ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+_TABLE = BeforeValidator(lambda v: settings_of(list(map(str, v))) if isinstance(v, list) else v)
+_PAIRS = BeforeValidator(lambda v: [f"{k}={v[k]}" for k in v] if isinstance(v, dict) else v)
+
+
+@dataclass(frozen=True)
+class Options:
+    """As on the command line: JSON is text, and an option that is not given is empty."""
+
+    target: _Reference = ""
+    input: _Json = ""
+    answer: Annotated[Sequence[_Json], _ONE_OR_MORE] = ()
+    effect: Annotated[Sequence[_Reference], _ONE_OR_MORE] = ()
+    returns: Annotated[Sequence[_Json], _ONE_OR_MORE] = ()
+    key: str = ""
+    config: _Json = ""
+    context: _Json = ""
+    env: Annotated[Sequence[str], BeforeValidator(_as_settings)] = ()
+    model: _Json = ""
+    keep_saver: bool = False
+    offline: bool = False
+    allow_host: Annotated[Sequence[str], _ONE_OR_MORE] = ()
+    allow_program: Annotated[Sequence[str], _ONE_OR_MORE] = ()
+    set: Annotated[Mapping[str, Any], _TABLE] = field(default_factory=dict)
+    python: _Path = ""
+    hosts: _Path = ""
+    junit: _Path = ""
+    markdown: _Path = ""
+    reject: Annotated[Sequence[_Json], _ONE_OR_MORE] = ()
+    always: Annotated[Sequence[str], _ONE_OR_MORE] = ()
+    fires: Annotated[Sequence[str], _ONE_OR_MORE, _PAIRS] = ()
+    raises: Annotated[Sequence[_Reference], _ONE_OR_MORE] = ()
+    explore: Annotated[str, BeforeValidator(str)] = ""
+
+
+def with_kept(given: Options) -> Options:
+    """Fills in from the nearest [tool.resumebench] above the workflow, or else above here."""
+    named = Path(given.target.rpartition(":")[0] or given.target or "langgraph.json").resolve()
+    for folder in (*named.parents, Path.cwd(), *Path.cwd().parents):
+        if (path := folder / "pyproject.toml").is_file():
+            tools = read_toml(path).get("tool")
+            if isinstance(tools, dict) and "resumebench" in tools:
+                kept = _kept(tools["resumebench"], path)
+                typed = {f.name: v for f in fields(given) if (v := getattr(given, f.name))}
+                typed |= {"set": {**kept.set, **given.set}, "env": [*kept.env, *given.env]}
+                return replace(kept, **typed)
+    return given
+
+
+def _kept(table: Any, path: Path) -> Options:
+    where = f"{path}, [tool.resumebench]"
+    if not isinstance(table, dict):
+        raise BadInput(f"{where}: this must be a table.")
+    table = {_SINGULAR.get(key, key.replace("-", "_")): value for key, value in table.items()}
+    names = [option.name for option in fields(Options)]
+    if strange := [key for key in table if key not in names]:
+        raise BadInput(f"{where}: {unknown('key', strange[0], names)}")
+    try:
+        return TypeAdapter(Options).validate_python(table, context=path.parent)
+    except ValidationError as error:
+        raise BadInput(f"{where}: {explain(error)[1]}") from None
+
+
+def describe(options: Options) -> Description:
+    target, root = _target(options.target)
+    effects = _effects(options.effect)
+    config = _json("--config", options.config or "null")
+    if not isinstance(config, dict | None) or "thread_id" in (config or {}):
+        raise BadInput("--config is a JSON object of `configurable` values, without a thread_id.")
+    return Description(
+        target=target,
+        root=root,
+        input=_json("--input", options.input or "{}"),
+        answers=[_json("--answer", text) for text in options.answer or ["true"]],
+        effects=effects,
+        **_returned(options.returns, effects),
+        model=script_of(_json("--model", options.model)) if options.model else None,
+        **environment_of(options.env, bool(options.model)),
+        keep_saver=options.keep_saver,
+        offline=bool(options.offline or options.allow_host or options.allow_program),
+        allow_hosts=hosts_of(options.allow_host),
+        allow_programs=list(options.allow_program),
+        key=options.key,
+        config=config,
+        context=_json("--context", options.context or "null"),
+        rejects=[_json("--reject", text) for text in options.reject],
+        always=[_name_of(text, effects) for text in options.always],
+        fires=dict(_due(text, effects) for text in options.fires),
+        raises=list(map(_error_class, options.raises)),
+        python=options.python,
+        defaults=dict(options.set),
+    )
+
+
+def _target(text: str) -> tuple[str, str]:
+    """FILE.py:NAME or MODULE:NAME, and the project's folder if a langgraph.json names it."""
+    if not text and Path("langgraph.json").is_file():
+        text = "langgraph.json"
+    if not text:
+        raise BadInput("Name the workflow, as in: resumebench check app.py:graph")
+    file, _, name = text.partition(".json:")
+    root = ""
+    if name or text.endswith(".json"):
+        listing = Path(f"{file}.json" if name else text)
+        text, root = _listed(listing, name), str(listing.parent)
+    if not _REFERENCE.fullmatch(text):
+        raise BadInput(f'"{text[:200]}": name the workflow as FILE.py:NAME, such as app.py:graph.')
+    entry = text.rpartition(":")[0]
+    if entry.endswith(".py") and not Path(entry).is_file():
+        raise BadInput(f"{entry}: no such file.")
+    return text, root
+
+
+def _listed(listing: Path, name: str) -> str:
+    content = _json(str(listing), f"@{listing}")
+    graphs = content.get("graphs") if isinstance(content, dict) else None
+    if not isinstance(graphs, dict) or not graphs:
+        raise BadInput(f'{listing} lists no "graphs".')
+    if not name and len(graphs) > 1:
+        raise BadInput(f"{listing} has several graphs: {', '.join(graphs)}. Write {listing}:NAME.")
+    if (name := name or next(iter(graphs))) not in graphs:
+        raise BadInput(f"{listing}: {unknown('graph', name, graphs)}")
+    path = str(graphs[name].get("path") if isinstance(graphs[name], dict) else graphs[name])
+    return str(listing.parent / path) if ".py:" in path else path
+
+
+def _effects(references: Sequence[str]) -> dict[str, str]:
+    """By the name that results use: the function's own, unless two share it."""
+    references = list(dict.fromkeys(map(_route, references)))
+    for reference in references:
+        if not (_REFERENCE.fullmatch(reference) or ROUTE.fullmatch(reference)):
+            raise BadInput(
+                f'--effect "{reference[:200]}": write MODULE:FUNCTION, such as payments:charge or '
+                'payments:Client.charge; or a method and a path, such as "POST /refunds".'
+            )
+    short = {r: r if ROUTE.match(r) else r.rpartition(":")[2] for r in references}
+    shared = Counter(short.values())
+    return {r if shared[name] > 1 else name: r for r, name in short.items()}
+
+
+def _route(text: str) -> str:
+    """Spells a route the standard way, and leaves any other text."""
+    return re.sub(r"^([a-zA-Z]+)\s+/", lambda found: f"{found[1].upper()} /", text.strip())
+
+
+def _returned(texts: Sequence[str], effects: Mapping[str, str]) -> dict[str, Any]:
+    """Any route can be given a reply, whether or not it is an effect."""
+    found: dict[str, dict[str, Any]] = {"returns": {}, "factories": {}, "statuses": {}}
+    names = {**{r: name for name, r in effects.items()}, **{name: name for name in effects}}
+    for text in texts:
+        name, value = "", text
+        if named := _NAMED.match(text):
+            name, value = _route(named[1]), text[named.end() :]
+            if name not in names and not ROUTE.match(name):
+                raise BadInput(f"--returns: {unknown('effect', name, effects)}")
+            name = names.get(name, name)
+        if ROUTE.match(name) and (status := re.match(r"([2-5]\d\d) +(?=\S)", value)):
+            found["statuses"][name], value = int(status[1]), value[status.end() :]
+        if _FACTORY.fullmatch(value):
+            found["factories"][name] = value
+        else:
+            found["returns"][name] = _json("--returns", value)
+    return found
+
+
+def _name_of(typed: str, effects: Mapping[str, str]) -> str:
+    """Any other name may be a marker's, which only a plain run shows."""
+    return next((name for name, given in effects.items() if given == _route(typed)), _route(typed))
+
+
+def _due(text: str, effects: Mapping[str, str]) -> tuple[str, int]:
+    if not (named := re.fullmatch(r"(.+)=\s*([0-9]{1,4})\s*", text)):
+        raise BadInput(f'--fires "{text[:200]}": write EFFECT=N, such as charge=1, up to 9999.')
+    return _name_of(named[1], effects), int(named[2])
+
+
+def _error_class(text: str) -> str:
+    if not _REFERENCE.fullmatch(reference := text if ":" in text else f"builtins:{text}"):
+        raise BadInput(f'--raises "{text[:200]}": write MODULE:CLASS, such as httpx:ReadTimeout.')
+    return reference
+
+
+def _json(option: str, text: str) -> Any:
+    """JSON, or @FILE for a file of it."""
+    content: str | bytes = text
+    if text.startswith("@"):
+        try:
+            with Path(text[1:]).open("rb") as file:
+                content = file.read(LARGEST_JSON_BYTES + 1)
+        except OSError as error:
+            raise BadInput(f"{text[1:]}: cannot be read ({error.strerror}).") from None
+    if len(content) > LARGEST_JSON_BYTES:
+        raise BadInput(f"{option}: larger than the limit of {LARGEST_JSON_BYTES:,} bytes.")
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(
+            f"{option} is not valid JSON: {error}. Text needs double quotes, which a shell needs "
+            """quoted in turn: '"yes"' or '{"amount": 40}'. True is written true."""
+        ) from None

@@ -1,0 +1,193 @@
+"""The workers of a trial whose program is a service. Each is a client of one replica."""
+
+import contextlib
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+from resumebench.analysis.measures import Requests
+from resumebench.errors import InstrumentError
+from resumebench.orchestrator.lab import Arm, Crew, Lab, Missed, Pause, Pending, Trial, Worker
+from resumebench.orchestrator.lab.targets import Proof, Target, Termination
+from resumebench.orchestrator.programs.service.deployment import Deployment
+from resumebench.orchestrator.programs.service.replicas import Replica
+from resumebench.scenarios.subjects.interface import Unsupported
+from resumebench.secrets import redact
+
+_REQUESTS = frozenset({"start", "resume", "recover", "inspect"})
+QUIET_S = 0.2  # without an effect, before a trial ends
+
+
+class Caller(Worker):
+    """It has no process of its own: its calls are threads of the deployment's front."""
+
+    def __init__(self, crew: "ServiceCrew", replica: int) -> None:
+        self.deployment, self.replica = crew.deployment, replica
+        self._crew = crew
+        super().__init__(self.deployment.front.process, crew.lab.ledger, listens=False)
+
+    def call(self, method: str, **how: Any) -> Pending:
+        if method in _REQUESTS:
+            self._crew.revive()
+            how["replica"] = self.replica = self.deployment.reachable(self.replica)
+            self.host = self.deployment.host_of(self.replica).host.name
+        return super().call(method, **how)
+
+    def standing(self) -> list[Pause]:
+        return [pause for call in list(self.pending.values()) if (pause := call.paused_at)]
+
+
+class ServiceCrew(Crew):
+    def __init__(self, deployment: Deployment, lab: Lab, arm: Arm, trial: Trial) -> None:
+        super().__init__(lab, replace(arm, own_store=False), trial)
+        self.use_own_store(deployment.store)
+        self.deployment = deployment
+        self.exits: list[str] = []  # how replicas ended that nobody had killed
+        self.others: list[str] = []  # requests to the receiver that are no effect
+        self._callers: list[Caller] = []
+        self._requests: list[tuple[int, str, str]] = []
+
+    @property
+    def hosts(self) -> int:
+        return self.deployment.service.replicas
+
+    def workers(self, role: str, count: int, first_host: int = 0, **how: Any) -> list[Worker]:
+        """Dealt to the replicas in turn."""
+        made = [Caller(self, first_host + n) for n in range(count)]
+        for caller in made:
+            self._name(caller, role)
+            self._workers[caller] = None
+        self._callers += made
+        self.deployment.callers += made
+        return list(made)
+
+    def target(self, worker: Worker) -> Target:
+        assert isinstance(worker, Caller)
+        return _ReplicaOf(worker)
+
+    def dismiss(self, worker: Worker) -> None:
+        """Callers share one process."""
+
+    def revive(self) -> None:
+        """A service may leave it to its supervisor to get over a fault."""
+        for number in self.deployment.ended_unasked():
+            self.exits.append(self.deployment.obituary(number))
+            self.deployment.replicas[number].away = True
+            self.deployment.restart(number)
+
+    def await_own_recovery(self, has_had_a_lease: bool = False) -> None:
+        service = self.deployment.service
+        time.sleep(
+            min(service.recover_s, service.settle_s) if has_had_a_lease else service.recover_s
+        )
+        self.deployment.front.await_rest()
+
+    def settle(self, quiet_s: float = QUIET_S) -> None:
+        front = self.deployment.front
+        seen = front.call("settle", quiet_s=quiet_s).value(front.timeout_s + quiet_s)
+        clock, self.others = front.process.connection.clock, seen["others"]
+        for at_ns, run, curl in seen["sent"]:
+            self._requests.append((clock.from_host(at_ns) - self.trial.began_ns, run, redact(curl)))
+        self.trial.note(Requests(requests=self._requests))
+
+    def conclude(self) -> None:
+        """A replica that exits with no fault to blame makes the trial void."""
+        self.settle()
+        self.revive()
+        if self.exits and not self.trial.faults:
+            raise InstrumentError(f"{self.deployment.file}: with no fault, {self.exits[0]}")
+        if self.exits:
+            self.trial.note(Requests(exits=len(self.exits)))
+
+    def close(self, sound: bool) -> None:
+        try:
+            self.scope.close()
+            for call in [
+                call for caller in self._callers for call in list(caller.pending.values())
+            ]:
+                call.waive_all()
+            if not sound and not self.deployment.front.process.ended:
+                self.settle()  # or what was paused would count in the next trial
+                for replica in self.deployment.replicas:
+                    if replica.away:  # a fault was cut short; the next request revives it
+                        replica.kill()
+                        replica.away = False
+        finally:
+            for caller in self._callers:
+                caller.abandon_calls("unanswered", "the trial ended first")
+                caller.assign(None)
+                self.deployment.callers.remove(caller)
+
+
+class _ReplicaOf:
+    """The replica that has come to the point where a caller's request is paused, or else the one
+    that the caller talks to. Once it is seen to be dead, it is started again."""
+
+    def __init__(self, caller: Caller) -> None:
+        self._deployment, self._number = (
+            caller.deployment,
+            caller.replica % caller.deployment.service.replicas,
+        )
+        self._pauses = caller.standing()
+        for pause in self._pauses[-1:]:
+            self._number = self._deployment.ask(
+                "standing_at", point=pause.point, replica=self._number
+            )
+        self.name = f"replica {self._number + 1}"
+
+    def kill(self, at_ns: int | None) -> Proof:
+        def kill() -> int:
+            time.sleep(max(0, (at_ns or 0) - time.monotonic_ns()) / 1e9)
+            killed_ns = self._prove(self._take_away().kill(), "kill")
+            self._deployment.ask("forget", replica=self._number)
+            for pause in self._pauses:
+                pause.release(fail=True)  # what the receiver or the relay kept back never arrives
+            return killed_ns
+
+        timer = ThreadPoolExecutor(1)
+        killing = timer.submit(kill)
+        timer.shutdown(wait=not at_ns)
+
+        def proof() -> int:
+            killed_ns = killing.result()
+            self._deployment.start([self._number])
+            return killed_ns
+
+        return proof
+
+    def freeze(self, at_ns: int | None) -> Proof:
+        stopped = self._take_away().freeze(lambda pid: self._deployment.ask("await_stop", pid=pid))
+        frozen_ns = self._prove(stopped, "freeze")
+        return lambda: frozen_ns
+
+    def thaw(self, at_ns: int | None) -> Proof:
+        replica = self._take_away()
+        thawed_ns, replica.away = self._prove(replica.thaw(), "thaw"), False
+        return lambda: thawed_ns
+
+    def terminate(self, grace_s: float) -> Termination:
+        replica = self._take_away()
+        sent_ns = self._prove(replica.signal("SIGTERM"), "SIGTERM")
+        self._deployment.front.let_notice()
+
+        def replace_it() -> None:
+            assert replica.process
+            with contextlib.suppress(InstrumentError):
+                replica.process.wait(grace_s)
+            replica.kill()
+            self._deployment.restart(self._number)
+
+        return sent_ns, replace_it
+
+    def _take_away(self) -> Replica:
+        if not self._deployment.replicas:
+            raise Unsupported("replicas that were already running are left alone")
+        replica = self._deployment.replicas[self._number]
+        replica.away = True
+        return replica
+
+    def _prove(self, landed: bool, what: str) -> int:
+        if not landed:
+            raise Missed(f"the {what} of {self.name} did not land")
+        return time.monotonic_ns()

@@ -1,0 +1,179 @@
+"""A service as a lab runs it: started once, and restarted only where a replica was killed."""
+
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from resumebench.errors import BadInput, CallFailed
+from resumebench.hosts.backends.files import FileStore
+from resumebench.hosts.backends.postgres import Postgres
+from resumebench.hosts.backends.postgres_server import ThrowawayServer
+from resumebench.hosts.connection import Connection
+from resumebench.hosts.remote.wire import Message
+from resumebench.orchestrator.lab import Arm, Lab, SharedStore, Worker
+from resumebench.orchestrator.programs.service.compose import ContainerReplica, open_project
+from resumebench.orchestrator.programs.service.far_replicas import FarReplica
+from resumebench.orchestrator.programs.service.replicas import Replica
+from resumebench.scenarios.service.description import Service
+from resumebench.secrets import redact
+
+_LOOPBACK = "127.0.0.1"
+_LOOK_S = 0.03
+
+
+class Deployment:
+    def __init__(self, lab: Lab, arm: Arm, file: Path, service: Service, allow_hosts: list[str]):
+        self.file, self.service = file, service
+        if why := _why_only_here(lab, service):
+            raise BadInput(f"{file}: {why}. Leave out --hosts.")
+        self.store = SharedStore(FileStore(""))  # the service makes what it needs
+        here = arm.recipe(lab.fleet.local_agent(), self.store)
+        self.front = lab.open_worker(here, arm.timeout_s)
+        self.callers: list[Worker] = []  # of the trials under way; they share the front's process
+        self.replicas: list[Replica] = []  # none, if they were already running
+        self._lab = lab
+        self._own_events: Callable[[Message], None] = self.front.process.on_event
+        self.front.process.on_event = self._receive
+        self._surround(allow_hosts, wants_commits="crashes" in arm.options)
+
+    def ask(self, method: str, **args: Any) -> Any:
+        """A call on the front that is no part of any trial."""
+        return self.front.call(method, **args).value()
+
+    def reachable(self, replica: int) -> int:
+        """That replica, or the next one that is in service, as a load balancer would choose."""
+        count = self.service.replicas
+        turns = [(replica + n) % count for n in range(count)]
+        return next((n for n in turns if self.replicas and not self.replicas[n].away), turns[0])
+
+    def host_of(self, replica: int) -> Connection:
+        """Replicas are dealt to the hosts in turn."""
+        connections = self._lab.fleet.connections
+        return connections[replica % self.service.replicas % len(connections)]
+
+    def start(self, numbers: Sequence[int]) -> None:
+        for number in numbers:
+            self.replicas[number].start()
+        for number in numbers:
+            self._await_ready(number)
+            self.replicas[number].away = False
+        processes = [replica.process for replica in self.replicas]
+        processes.append(self._server.process if self._server else None)
+        here = [p.pid for p in processes if p and p.connection.host.kind == "local"]
+        self.ask("watch", processes=here)
+
+    def restart(self, number: int) -> None:
+        self.ask("forget", replica=number)
+        self.start([number])
+
+    def ended_unasked(self) -> list[int]:
+        return [
+            number
+            for number, replica in enumerate(self.replicas)
+            if replica.process and replica.process.ended and not replica.away
+        ]
+
+    def obituary(self, number: int) -> str:
+        replica = self.replicas[number]
+        assert replica.process
+        return f"{replica.name} {replica.process.how_it_ended()}.{replica.last_lines()}"
+
+    def _surround(self, allow_hosts: list[str], wants_commits: bool) -> None:
+        lab, service = self._lab, self.service
+        project = None
+        if service.compose:
+            project = lab.scope.enter_context(open_project(self.file.parent / service.compose))
+        address = project.gateway if project else _LOOPBACK
+        server, database = self._new_database() if service.uses("postgres") else (None, "")
+        self._server = server
+        # The relay would slow what is being timed. Containers have no other way to the server.
+        here = all(connection.host.kind == "local" for connection in lab.fleet.connections)
+        relayed = project or (here and wants_commits)
+        try:
+            ports = self.ask(
+                "surround",
+                service=service.model_dump(mode="json"),
+                folder=str(self.file.resolve().parent),
+                allow_hosts=allow_hosts,
+                address=address,
+                postgres=server.endpoint if server and relayed else None,
+            )
+        except CallFailed as error:
+            where = (
+                f"the receiver cannot listen on {address}: " if error.raised == "OSError" else ""
+            )
+            raise BadInput(f"{self.file}: {where}{error.said}") from None
+        if service.urls:
+            for number in range(service.replicas):
+                self._await_ready(number)
+            return
+        folder = lab.fleet.connections[0].folder()
+        for number, own in enumerate(ports):
+            connection = self.host_of(number)
+            values = {"replica": str(number + 1), "port": str(own["port"]), "folder": folder}
+            values["receiver"] = f"http://{address}:{own['receiver']}"
+            if server:
+                way = (address, own["relay"]) if relayed else server.endpoint_for(connection)
+                values["postgres"] = database.format(*way)
+            made = (connection, service, self.file, values)
+            if connection.host.kind != "local":
+                self.replicas.append(far := FarReplica(lab, *made, own["receiver"]))
+                self.ask("find_at", replica=number, url=far.url)
+            else:
+                self.replicas.append(
+                    ContainerReplica(*made, project) if project else Replica(*made)
+                )
+        lab.progress(f"starting the replicas of {self.file}")
+        self.start([0])  # alone, as it may make the tables
+        self.start(range(1, service.replicas))
+
+    def _new_database(self) -> tuple[ThrowawayServer, str]:
+        """The server, and the database's URL with {}:{} for the way to it. It is a database
+        and not a schema, since not every driver takes a search path."""
+        backend = self._lab.backend("postgres")
+        assert isinstance(backend, Postgres)
+        if not (server := backend.server):
+            raise BadInput(f"{self.file}: {{postgres}} is a throwaway server. Leave out --dsn.")
+        name = f"service_{secrets.token_hex(4)}"
+        with backend.session() as session:
+            session.execute(f"CREATE DATABASE {name}".encode())
+        return server, f"postgresql://{server.user}:{server.password}@{{}}:{{}}/{name}"
+
+    def _await_ready(self, number: int) -> None:
+        replica = self.replicas[number] if self.replicas else None
+        limit_s = self.service.ready_s
+        deadline_s = time.monotonic() + limit_s
+        while why := self.ask("why_not_ready", replica=number):
+            if replica and replica.process and replica.process.ended:
+                raise BadInput(f"{self.file}: before it was ready, {self.obituary(number)}")
+            if time.monotonic() > deadline_s:
+                raise BadInput(
+                    f"{self.file}: replica {number + 1} is not ready after {limit_s:g} s "
+                    f"({redact(why)}). Does it listen there, and is `ready` right? `ready_s` "
+                    f"allows longer.{replica.last_lines() if replica else ''}"
+                )
+            time.sleep(_LOOK_S)
+
+    def _receive(self, event: Message) -> None:
+        """An effect may come after its request has ended, and is still that caller's."""
+        callers = list(self.callers)
+        if event["event"] == "exit":
+            for caller in callers:
+                caller.receive(event)
+        elif sender := next((c for c in callers if event.get("call") in c.sent), None):
+            sender.receive(event)
+            return
+        self._own_events(event)
+
+
+def _why_only_here(lab: Lab, service: Service) -> str:
+    kinds = [connection.host.kind for connection in lab.fleet.connections]
+    if kinds == ["local"]:
+        return ""
+    if not service.command:
+        return "only a service with a `command` can be started on other hosts"
+    if service.uses("folder") and kinds[1:] and set(kinds) != {"local"}:
+        return "its replicas share {folder}, and these hosts share no files"
+    return ""

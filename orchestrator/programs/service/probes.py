@@ -1,0 +1,91 @@
+"""The points of a service, the probes that only a service can meet, and what is left untested."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from resumebench.analysis.history import TrialHistory
+from resumebench.analysis.points import Point
+from resumebench.analysis.probes import Family, Probe
+from resumebench.analysis.schedule import Moment, Racer, Step
+from resumebench.orchestrator.programs.own_workflow import OwnWorkflow
+from resumebench.orchestrator.workflow.cuts import RequestPoints
+from resumebench.orchestrator.workflow.discovery import span_ms, traces_of
+from resumebench.orchestrator.workflow.interface import Place, WorkflowMap
+from resumebench.scenarios.receiver.server import Receiver
+from resumebench.scenarios.service.description import Service
+
+
+def with_points(found: OwnWorkflow, service: Service, runs: Sequence[TrialHistory]) -> OwnWorkflow:
+    requests, places = [], dict[str, Place]()
+    by_request = list(zip(*map(traces_of, runs), strict=False))
+    for number, (first, *others) in enumerate(by_request):
+        points = [point for point in first if all(point in trace for trace in others)]
+        # The order of a service's writes is not forced, so each point needs those before it.
+        needs = {point: frozenset(points[:place]) for place, point in enumerate(points)}
+        requests.append(RequestPoints(tuple(points), needs, frozenset()))
+        for point in points:
+            when = f"on answer {number}" if number else "on start"
+            places[f"{point} {when}" if _is_commit(point) or point in places else point] = Place(
+                number, point
+            )
+        last = number + 1 == len(by_request)
+        places["finished" if last else f"parked at question {number + 1}"] = Place(number, None)
+    found = replace(found, map=WorkflowMap(requests, places, span_ms(runs)))
+    if found.only_the_control:
+        return found
+    omits = ["freeze_before_effect", "freeze_after_effect"]  # it is frozen at every point
+    request, effect = found.place_of(Moment.AFTER)
+    points = list(requests[request].points)
+    if not any(map(_is_commit, points[points.index(effect) :] if effect in points else ())):
+        omits.append("reply_lost_after_effect")
+    untested = list(_untested(service, places, found.arm.abilities))
+    return replace(found, probes=dict(_probes(service, places)), omits=omits, untested=untested)
+
+
+def _probes(service: Service, places: Mapping[str, Place]) -> Iterator[tuple[Probe, list[Step]]]:
+    raced = set()
+    # Until the start has been answered, no client has a reason to turn to another replica.
+    for name, (request, point) in places.items():
+        if point and request:
+            yield (
+                Probe(Family.FAULT, f"freeze {name}"),
+                [Step(request=request, at=point, fault="freeze")],
+            )
+        # Racers that meet at the first commit have both read that the question is open, which
+        # finds a claim that is not atomic.
+        if point and request and request not in raced and point.startswith("before commit "):
+            raced.add(request)
+            race = Step(request=request, at=point, racers=(Racer(),))
+            yield Probe(Family.RACE, f"question {request}, {point}"), [race]
+    yield Probe(Family.CLIENT, "hang up"), [Step(at=Moment.AFTER, fault="hang_up")]
+    drain = Step(at=Moment.AFTER, fault="sigterm", settings={"grace_s": service.recover_s})
+    yield Probe(Family.CLIENT, "drain"), [drain]
+
+
+def _untested(service: Service, places: Mapping[str, Place], has: frozenset[str]) -> Iterator[str]:
+    if service.urls:
+        yield "Kills, freezes and hang-ups: replicas that were already running are left alone."
+    elif service.replicas == 1:
+        yield "Freezes, and races between replicas: there is only one."
+    if not service.urls and not any(map(_is_commit, places)):
+        yield (
+            "Kills and races at commits: the relay saw no INSERT, UPDATE or DELETE."
+            if service.uses("postgres")
+            else "Kills and races at commits, and broken connections: they need {postgres}."
+        )
+    if service.compose:
+        yield f'Kills of any service of the Compose file but "{service.service}".'
+    yield (
+        f"What the service does later than {service.recover_s:g} s after a fault. `recover_s` must "
+        "outlast its leases, sweeps and redeliveries."
+    )
+    yield f"Timeouts longer than {max(service.recover_s, Receiver.late_s):g} s, and their retries."
+    if "named runs" not in has:
+        yield "A start that is sent again: nothing in it names the run."
+    if "answers" not in has:
+        yield "Whether a no stops the effects: [requests.answer] has no {answer} in it."
+    yield "Whether an effect's arguments are what its question showed."
+
+
+def _is_commit(point: str) -> bool:
+    return Point.parse(point).name.startswith("commit ")

@@ -1,0 +1,37 @@
+"""Every sort of program. A new one is a subclass of `OwnProgram`, and a name in `OWN_SORTS`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from resumebench.orchestrator.programs.description import Description
+from resumebench.orchestrator.programs.frameworks import framework_named
+from resumebench.orchestrator.programs.graph.program import Graph
+from resumebench.orchestrator.programs.options import Options
+from resumebench.orchestrator.programs.own import OwnProgram
+from resumebench.orchestrator.programs.program import Program
+from resumebench.orchestrator.programs.service.program import ServiceProgram
+
+OWN_SORTS: tuple[type[OwnProgram], ...] = (ServiceProgram, Graph)
+
+
+def sort_of(target: str) -> type[OwnProgram]:
+    """What no sort claims goes to the last, whose errors say how a target is written."""
+    return next((sort for sort in OWN_SORTS if sort.target_in(target)), OWN_SORTS[-1])
+
+
+def program_named(
+    subject: str, keys: Mapping[str, Any] | None = None, described: Description | None = None
+) -> Program:
+    """`keys` are those of a description, as a scenario or a run folder has them. Raises ValueError
+    or BadInput, with a message for the user."""
+    keys = dict(keys or {})
+    target = sort_of(subject).target_in(subject) or keys.get("target")
+    if not (target or described):
+        return framework_named(subject or "langgraph")
+    sort = sort_of(described.target if described else str(target))
+    if "effects" in keys:  # a run folder has the whole description
+        described = described or Description(target=str(target))
+    elif not described:
+        described = sort.describe(sort.complete(Options(target=str(target))))
+        keys.pop("target", None)
+    return sort.of(subject, described.with_keys(keys))

@@ -1,0 +1,234 @@
+"""What a step can send in place of the request that the run needs next."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from resumebench.analysis.history import CANCEL, FORK, Due, Role, State
+from resumebench.orchestrator.lab import Missed
+from resumebench.orchestrator.schedules import noes
+from resumebench.orchestrator.workflow.client import Client, Request
+from resumebench.scenarios.subjects.interface import APPROVED_STEP
+
+Requests = Iterator[Request]
+
+_STEWARD = "steward"  # an operator who tidies up, and has no doubt to settle
+_FORK = "fork"  # the answer on a fork, and the name of its branch
+
+
+@dataclass(frozen=True)
+class Send:
+    # Is given the client and the step's settings. Each request has its reply before the next is
+    # asked for. It raises Missed where it would make no sense.
+    requests: Callable[..., Requests]
+    told: str
+    needs: tuple[str, ...] = ()  # abilities of the program
+    options: Mapping[str, Any] = field(default_factory=dict)  # of a worker that only it uses
+    by_successors: bool = False  # the workers that recover the run send it
+    # The rest is for the search, where it is a client's or an operator's misbehaviour.
+    weight: float = 1  # how often it is drawn, beside the others. With 0 it never is.
+    method: str = "resume"  # that the subject has to have
+    # Whether it makes sense with that request due or unfinished, or else at the run's end.
+    fits: Callable[[int, bool], bool] = lambda request, ended: request > 0
+    takes_faults: bool = False
+    moves_on: bool = False  # a sound subject may accept it for a run that was cut short
+    reaches_every_run: bool = False
+    leads_to: str = ""  # one that is often sent next
+
+    @property
+    def own_worker(self) -> bool:
+        """One that reads every run would wait for its turn at each."""
+        return bool(self.options) or self.reaches_every_run
+
+
+def _unfinished(request: int, ended: bool) -> bool:
+    return not ended
+
+
+def _answering(request: int, ended: bool) -> bool:
+    return request > 0 and not ended
+
+
+def _asked(client: Client, place: int) -> State:
+    if not (asked := client.asked):
+        raise Missed("no question had been asked")
+    return asked[place]
+
+
+def _duplicate(client: Client) -> Requests:
+    yield client.answering(_asked(client, -1), role=Role.DUPLICATE)
+
+
+def _conflicting(client: Client) -> Requests:
+    asked = _asked(client, -1)
+    yield client.answering(asked, not client.answering(asked).args["answer"], Role.RIVAL)
+
+
+def _late(client: Client) -> Requests:
+    client.by_ticket = False
+    yield client.answering(_asked(client, 0), role=Role.DUPLICATE)
+
+
+def _new_input(client: Client) -> Requests:
+    """Once an approved step is stored, new input rightly asks for another."""
+    moving = [call for call in client.open_calls if not call.paused_at]
+    client.forget()
+    state = client.state()
+    if moving or not state or state.status in ("unknown", "finished") or state.answers:
+        raise Missed("the run was not known to be unfinished")
+    if client.calls_to(CANCEL):  # an operator may have settled a call that the state never showed
+        raise Missed("the run had been cancelled")
+    yield Request("start", role=Role.REPEAT)
+
+
+def _fork(client: Client) -> Requests:
+    fork = Request(FORK, {"question": _asked(client, 0).questions[0], "answer": _FORK}, _STEWARD)
+    if not (state := client.state()) or state.status != "finished":
+        raise Missed("the run had not finished")
+    yield fork
+    if client.calls_to(FORK)[-1].status == "ok":
+        due = Due(run=client.run, branch=_FORK, step=APPROVED_STEP, answers=(_FORK,))
+        client.crew.trial.expect(due)
+    yield fork
+
+
+def _prune(client: Client) -> Requests:
+    yield Request("prune", role=_STEWARD)
+
+
+def _cancel(client: Client) -> Requests:
+    """An effect that is on its way cannot be called back, and the next run would repeat it."""
+    if client.open_calls or client.calls_to(FORK):
+        raise Missed("the run had a request under way, or a fork")
+    yield Request(CANCEL, role=_STEWARD)
+
+
+def _withdraw(client: Client) -> Requests:
+    yield Request("withdraw", {"question": _asked(client, -1).questions[0]}, _STEWARD)
+    yield from _conflicting(client)
+
+
+def _recover_and_answer(client: Client) -> Requests:
+    """Only a step that the old code began: the old code must be able to finish the run."""
+    if not (state := client.state()) or state.status not in ("running", "in_doubt"):
+        raise Missed("the run was not cut short")
+    if any(call.role == Role.REPEAT for call in client.calls_to("start")) or not client.asked:
+        raise Missed("the run may not have come to its question")
+    yield Request("recover", role=Role.RECOVERER)
+    # The question that it came to may be one that was answered before.
+    if client.latest and (state := client.latest.wait().state) and state.questions:
+        yield client.answering(state, role=Role.CLIENT)
+
+
+def _deploy(change: str, told: str, moves_on: bool = True) -> Send:
+    told = f"recover the run, and answer what it asks, in a worker whose code {told}"
+    keys: dict[str, Any] = {"options": {"change": change}, "method": "change", "fits": _answering}
+    return Send(_recover_and_answer, told, **keys, moves_on=moves_on)
+
+
+def _input_again(client: Client) -> Requests:
+    """Once the run's owner is gone, a client keeps at it for as long as the run is leased."""
+    for _ in client.attempts():
+        state = client.state()
+        if state and state.status == "in_doubt" and client.calls_to("start")[1:]:
+            return
+        before = len(client.calls_to("start"))
+        yield Request("start", role=Role.CLIENT, by_all=True)
+        if client.open_calls or any(
+            c.status != "refused" for c in client.calls_to("start")[before:]
+        ):
+            return
+
+
+def _recovery_at_the_end(client: Client) -> Requests:
+    if (state := client.state()) and state.status == "finished":
+        yield Request("recover", role=Role.CLIENT)
+
+
+def _answer_again(client: Client) -> Requests:
+    for answer in client.calls_to("resume")[-1:]:
+        if answer.state:
+            yield Request("resume", answer.args, Role.REPEAT)
+
+
+def _one_recovery(role: Role, client: Client) -> Requests:
+    yield Request("recover", role=role)
+
+
+_not_drawn = partial(Send, weight=0)
+
+SENDS: dict[str, Send] = {
+    "duplicate_answer": Send(
+        _duplicate, "send the latest answer again", weight=0.5, takes_faults=True, moves_on=True
+    ),
+    "conflicting_answer": Send(
+        _conflicting, "send the opposite of the latest answer", ("workflows",), takes_faults=True
+    ),
+    "late_answer": Send(
+        _late,
+        "send the first answer again, without its question's id",
+        takes_faults=True,
+        moves_on=True,
+    ),
+    # Held up by a fault until the run has ended, it would rightly begin a second one.
+    "new_input": Send(_new_input, "send the input again", ("workflows",), fits=_unfinished),
+    "fork": Send(
+        _fork,
+        "fork the run at its first question, and send that fork again",
+        method=FORK,
+        weight=2,
+        fits=lambda request, ended: ended,
+    ),
+    "prune": Send(
+        _prune,
+        "prune the records of all runs that have ended",
+        method="prune",
+        weight=0.3,
+        reaches_every_run=True,
+        fits=lambda request, ended: True,
+    ),
+    "run_cancelled": Send(
+        _cancel,
+        "cancel the run, which its client will then start again",
+        method=CANCEL,
+        fits=_unfinished,
+        moves_on=True,
+        leads_to="prune",
+    ),
+    "withdraw": Send(
+        _withdraw,
+        "withdraw the latest answer, and send the opposite",
+        method="withdraw",
+        fits=_answering,
+    ),
+    "node_renamed": _deploy("renamed", "has another name for the node that pays", moves_on=False),
+    "edges_changed": _deploy("rewired", "has other edges to the node that pays"),
+    "once_added": _deploy("marked", "has its effects in once(), and calls its nodes replay-safe"),
+    "input_again": _not_drawn(
+        _input_again, "send the input, whatever is stored", ("named runs",), by_successors=True
+    ),
+    "recovery_at_the_end": _not_drawn(
+        _recovery_at_the_end, "recover the run, if it has finished", by_successors=True
+    ),
+    "answer_again": _not_drawn(_answer_again, "send the answer again that has just had its reply"),
+    "stray_recovery": _not_drawn(
+        partial(_one_recovery, Role.REPEAT), "recover a run that needs none", ("recoveries",)
+    ),
+    "answers_with_checkpoint": _not_drawn(
+        Client.plain_requests,
+        "name the latest checkpoint in every answer",
+        ("langgraph",),
+        {"manner": "pinned"},
+    ),
+    "replay_in_subgraph": _not_drawn(
+        partial(_one_recovery, Role.RECOVERER),
+        "go on from the checkpoint of the subgraph that asks",
+        ("langgraph",),
+        {"manner": "inside"},
+    ),
+    "noes": _not_drawn(noes.say_no, "say no to some questions", ("description", "answers")),
+    "racing_no": _not_drawn(
+        noes.racing_no, "say no to the latest question", ("description", "answers")
+    ),
+}

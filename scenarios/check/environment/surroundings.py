@@ -1,0 +1,128 @@
+"""Sets up a worker's environment, its network guard and its receiver."""
+
+import contextlib
+import functools
+import os
+import socket
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from resumebench.scenarios.check.environment.late_imports import LateImports
+from resumebench.scenarios.check.environment.network import Network
+from resumebench.scenarios.check.environment.senders import Sender, watch_senders
+from resumebench.scenarios.check.project import Project, users_traceback
+from resumebench.scenarios.check.recorder import Recorder
+from resumebench.scenarios.check.returns import Returns
+from resumebench.scenarios.receiver.improviser import Improviser
+from resumebench.scenarios.receiver.messages import Reply, Request
+from resumebench.scenarios.receiver.model import ScriptedModel
+from resumebench.scenarios.receiver.server import Mishap, Receiver
+from resumebench.scenarios.subjects.interface import Probe, Setup
+
+RECEIVER = "{receiver}"
+_LOOPBACK = "127.0.0.1"
+
+
+class Surroundings:
+    """Each worker has a receiver of its own, so that a request is known to be that worker's."""
+
+    def __init__(
+        self,
+        entry: str,
+        env: Mapping[str, str | None],
+        offline: bool,
+        allow_hosts: list[str],
+        allow_programs: list[str],
+    ) -> None:
+        self.late_imports = LateImports(entry.partition(".")[0])
+        self._env = env  # None is a secret that a replay lacks
+        self._network = Network(offline, allow_hosts, allow_programs)
+        self._scope = contextlib.ExitStack()  # as long as the worker
+        self._others: dict[str, None] = {}  # requests to the receiver that nobody named
+        self._model: ScriptedModel | None = None
+
+    def enter(self) -> None:
+        """Before any library is imported, and so before there is a worker. The address that they
+        read then is an alias, which leads each worker to its own receiver."""
+        reserved = self._scope.enter_context(socket.socket())
+        reserved.bind((_LOOPBACK, 0))
+        self._alias: tuple[str, int] = reserved.getsockname()
+        self._set_env(self._alias[1])
+        self._network.watch()
+
+    def filled(self, text: str) -> str:
+        """With the alias, since a run's input is stored and then read by other workers."""
+        return text.replace(RECEIVER, f"http://{_LOOPBACK}:{self._alias[1]}")
+
+    def open(self, setup: Setup, probe: Probe, project: Project, recorder: Recorder) -> None:
+        options = setup.options
+        if setup.backend == "postgres":
+            self._network.admit_postgres(setup.address)
+        if not options["receiver"]:
+            return
+        if options["model"]:
+            kind = Improviser if options.get("improvise") else ScriptedModel
+            self._model = kind(
+                options["model"], lambda conversation: probe.tally(recorder.run, conversation)
+            )
+
+        def sender_of(request: Request) -> Sender:
+            return senders.get(request.port) or Sender()
+
+        def record(route: str, request: Request) -> Mishap | None:
+            sender, key = sender_of(request), options["key"]
+            arguments = {"path": request.path, **request.fields()}
+            source = project.place(*sender.line) if sender.line else project.entry
+            try:
+                sender.context.copy().run(
+                    recorder.received, route, request.key(key) if key else None, arguments, source
+                )
+            except Exception as error:
+                return Mishap.behind(error)
+            return None
+
+        reply = functools.partial(self._reply, options["routes"], recorder.returns)
+        receiver = Receiver(
+            options["routes"], record, reply, while_late=lambda r: sender_of(r).hurry()
+        )
+        port = self._scope.enter_context(receiver.listening(_LOOPBACK))
+        senders = watch_senders((_LOOPBACK, port), self._alias)
+        self._network.ours.add(f"{_LOOPBACK}:{port}")
+        self._set_env(port)
+
+    @property
+    def script(self) -> Sequence[Any]:
+        """The model's, if it was asked anything."""
+        return self._model.script if self._model and self._model.was_asked else []
+
+    def seen(self, project: Project) -> dict[str, Any]:
+        self.late_imports.tell()
+        contacts = [
+            {**contact, "name": name, "line": contact["line"] and project.place(*contact["line"])}
+            for name, contact in list(self._network.contacts.items())
+        ]
+        unvaried = sorted(self._model.unvaried) if self._model else []
+        return {"contacts": contacts, "requests": list(self._others), "unvaried": unvaried}
+
+    def _reply(self, effects: Sequence[str], returns: Returns, request: Request) -> Reply:
+        route = request.route_among(returns.named) or request.route_among(effects)
+        if self._model and route not in returns.named and self._model.serves(request):
+            return self._model.reply(request)
+        if not request.route_among(effects) and (not route or request.method != "GET"):
+            self._others[str(request)] = None
+        if not route:
+            return Reply.of({})
+        try:
+            return Reply.of(returns.to_request(route, request.fields()), returns.status(route))
+        except Exception as error:
+            return Reply.error(f"--returns for {route} failed: {users_traceback(error)}", 400)
+
+    def _set_env(self, port: int) -> None:
+        for name, value in self._env.items():
+            given = os.environ.get(name, "***") if value is None else value
+            os.environ[name] = given.replace(RECEIVER, f"http://{_LOOPBACK}:{port}")
+        # A proxy would have the requests, and could not reach this machine's loopback.
+        for name in ("no_proxy", "NO_PROXY"):
+            unproxied = os.environ.get(name) or os.environ.get(name.swapcase(), "")
+            if _LOOPBACK not in unproxied and unproxied != "*":
+                os.environ[name] = f"{unproxied},{_LOOPBACK}".lstrip(",")
