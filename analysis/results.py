@@ -36,8 +36,8 @@ class Row:
 
     subject, backend, gate, node_ms = Key[str](), Key[str](), Key[str](), Key[float]()
     number: int
-    keys: Mapping[str, Any]
-    gates: Sequence[str]  # all that the run has
+    keys: Mapping[str, Any]  # with the gate under the name that is shown
+    gates: Sequence[str]  # that of each cell of the run
     recorded: Sequence[TrialHistory] = field(repr=False)
     valid: Sequence[TrialHistory] = field(repr=False)  # neither void nor unsupported
     judged: Mapping[str, list[Judgement]] = field(repr=False)  # by trial, gravest first
@@ -92,9 +92,9 @@ class Row:
         runs = (run for trial in self.valid for run in rules.by_run(self.judged[trial.id]).values())
         return tally(run.outcome for run in runs)
 
-    def as_json(self, blanks: Mapping[str, Any]) -> dict[str, Any]:
+    def as_json(self, keys: Mapping[str, Any], blanks: Mapping[str, Any]) -> dict[str, Any]:
         """A field that is a record is spread out: `p50.ms` is written as `p50_ms`."""
-        written = {"cell": self.number, **self.keys, "trials": self.trials}
+        written = {"cell": self.number, **keys, "trials": self.trials}
         for name, value in list(vars(self).items())[_FIRST_WRITTEN:]:
             plain = to_jsonable_python(value, fallback=lambda table: table.to_dict("records"))
             parts = {f"_{k}": v for k, v in plain.items()} if is_dataclass(value) else {"": plain}
@@ -117,7 +117,8 @@ class Summary(Generic[R]):
 
     def __init__(self, run: Run, cells: Sequence[Row], warnings: Iterable[str] = ()) -> None:
         self.run, self.cells, self.warnings = run, cells, list(warnings)
-        self.axes = run.manifest.axes()  # the keys that differ between cells
+        own = dict.fromkeys(run.manifest.gate_keys, "gate")  # its name has those that vary
+        self.axes = list({own.get(key, key): 0 for key in run.manifest.axes()})
         self.add_figures()
         self.warnings += self.own_warnings()
 
@@ -189,13 +190,13 @@ class Summary(Generic[R]):
     def as_json(self) -> dict[str, Any]:
         """What summary.json holds. Users read it, so no field ever goes."""
         manifest, own = self.run.manifest, dict(vars(self))
-        del own["run"], own["cells"]
+        del own["run"], own["cells"], own["axes"]
         return {
             "format": FORMAT,
             **{name: getattr(manifest, name) for name in ("kind", "name", "reps", "seed")},
             "keys": list(manifest.first_cell()),
-            "axes": own.pop("axes"),
-            "cells": [cell.as_json(self.blanks) for cell in self.cells],
+            "axes": manifest.axes(),
+            "cells": [c.as_json(manifest.keys_of(c.number), self.blanks) for c in self.cells],
             **to_jsonable_python(own),
             "finding": self.conclusion,
         }

@@ -5,7 +5,7 @@ import gzip
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -39,6 +39,7 @@ class Manifest(Record):
     failed: dict[int, str] = {}  # cells whose subject could not be set up, and why
     strays: list[str] = []  # emissions that came when no trial was there to count them
     files: dict[str, str] = {}  # the SHA-256 of each file of the user's that is a program
+    gate_keys: list[str] = []  # those of users' gates, which a cell has only with that gate
     created: str = ""
     tool: dict[str, str] = {}
     hosts: list[dict[str, Any]] = []
@@ -46,7 +47,23 @@ class Manifest(Record):
     packages: dict[str, dict[str, str]] = {}  # by environment: every version found in it
 
     def first_cell(self) -> dict[str, Any]:
-        return self.cells[0] if self.cells else {}
+        return self.keys_of(0) if self.cells else {}
+
+    def keys_of(self, cell: int) -> dict[str, Any]:
+        keys = self.cells[cell]
+        return keys | {key: keys.get(key) for key in self.gate_keys}
+
+    def gate_names(self) -> list[str]:
+        """Each cell's gate as it is shown. Own keys that vary make one gate into several arms."""
+        files = {cell["gate"]: PurePath(cell["gate"]).name for cell in self.cells}
+        short = len(set(files.values())) == len(files)
+        varied = [k for k in self.gate_keys if len({c[k] for c in self.cells if k in c}) > 1]
+
+        def name(cell: Mapping[str, Any]) -> str:
+            own = ", ".join(f"{key} {cell[key]}" for key in varied if key in cell)
+            return (files[cell["gate"]] if short else cell["gate"]) + (f" ({own})" if own else "")
+
+        return list(map(name, self.cells))
 
     def version_of(self, subject: str, package: str) -> str | None:
         """As the subject's workers loaded it."""
@@ -58,7 +75,7 @@ class Manifest(Record):
     def axes(self) -> list[str]:
         """The keys that differ between cells."""
         first = self.first_cell()
-        return [key for key in first if any(cell[key] != first[key] for cell in self.cells)]
+        return [key for key in first if any(cell.get(key) != first[key] for cell in self.cells)]
 
 
 @dataclass(frozen=True)

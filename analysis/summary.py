@@ -17,7 +17,7 @@ _STRAYS = "an emission came after its trial had ended, so the counts may be shor
 def summarize(run: Run) -> Summary[Any]:
     manifest, attempts = run.manifest, group_by(run.history, lambda trial: trial.cell)
     kind, numbers = summary_type(manifest.kind), range(len(manifest.cells))
-    gates = list(dict.fromkeys(cell["gate"] for cell in manifest.cells))
+    gates = manifest.gate_names()
     cells = [_row(manifest, n, attempts.get(n, []), kind, gates) for n in numbers]
     return kind(run, cells, _warnings(manifest, cells) if kind.continuable else ())
 
@@ -52,7 +52,7 @@ def _row(
     sample = min((trial.id for trial in shown), key=lambda t: GRAVITY[outcomes[t]], default=None)
     row = (kind.row if valid or not kind.blanks else Row)(
         number=index,
-        keys=manifest.cells[index],
+        keys=manifest.keys_of(index) | {"gate": gates[index]},
         gates=gates,
         recorded=trials,
         valid=valid,

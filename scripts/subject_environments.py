@@ -10,16 +10,17 @@ from resumebench.hosts.connection import connect
 from resumebench.hosts.environments import Environment, NoFittingPython, interpreter
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.programs.table import program_named
-from resumebench.scenarios.subjects.catalog import GATES, SUBJECTS
+from resumebench.scenarios.gates.table import GATES, gates_for
+from resumebench.scenarios.subjects.catalog import SUBJECTS
 
 _AT_ONCE = 3
 
 
 def main() -> None:
     wanted = {
-        dataclasses.replace(program_named(name).environment, overlay=GATES[gate]): name
+        dataclasses.replace(program_named(name).environment, overlay=GATES[gate].packages): name
         for name, entry in SUBJECTS.items()
-        for gate in entry.gates
+        for gate in gates_for(entry)
     }
     with tempfile.TemporaryDirectory() as logs, connect(LocalHost(), Path(logs)) as connection:
 

@@ -2,6 +2,7 @@
 
 import html
 import textwrap
+from itertools import cycle
 from typing import Any
 
 from resumebench.analysis.results import Row
@@ -29,16 +30,10 @@ VERDICT_COLOURS = {
     "inconclusive": "#E69F00",
     "unsupported": "#9AA3AE",
 }
-_GATES = {
-    "none": ("#D55E00", "diamond"),
-    "resumegate": ("#0072B2", "circle"),
-    "resumegate-plain": ("#56B4E9", "circle-open"),
-    "remit": ("#009E73", "square"),
-    "remit-unclaimed": (MUTED, "cross"),
-    "claim-on-write": ("#E69F00", "triangle-up"),
-    "claim-on-read": ("#CC79A7", "triangle-down"),
-}
-_OWN_GATES = ("#5B3A8C", "star"), ("#8C6D1F", "pentagon"), (INK, "hexagon"), ("#7A1F1F", "x")
+# These two are the same in every report. Any other gate gets its look by its place in the run.
+_GATES = {"none": ("#D55E00", "diamond"), "resumegate": ("#0072B2", "circle")}
+_OTHER_COLOURS = ("#009E73", "#CC79A7", "#E69F00", "#5B3A8C", "#56B4E9", "#8C6D1F", INK, "#7A1F1F")
+_OTHER_SYMBOLS = ("square", "triangle-up", "star", "cross", "triangle-down", "pentagon", "x")
 SERIES_SYMBOLS = ("circle", "diamond", "square", "triangle-up", "triangle-down", "star", "cross")
 
 _AXIS = {
@@ -77,15 +72,16 @@ def wrapped(text: str, width: int) -> str:
 
 
 def gate_marker(cell: Row, size: int = 9) -> Marker:
-    """A gate of the user's own gets a look that no bundled one has, by its place in the run."""
-    own = [gate for gate in cell.gates if gate not in _GATES]
-    colour, symbol = _GATES.get(cell.gate) or _OWN_GATES[own.index(cell.gate) % len(_OWN_GATES)]
+    others = [gate for gate in dict.fromkeys(cell.gates) if gate not in _GATES]
+    looks = dict(zip(others, zip(cycle(_OTHER_COLOURS), cycle(_OTHER_SYMBOLS)), strict=False))
+    colour, symbol = (looks | _GATES)[cell.gate]
     return {"color": colour, "symbol": symbol, "size": size}
 
 
 def gate_dash(cell: Row) -> str:
     """So that lines which lie on each other can be told apart."""
-    return ("solid", "dash", "dot", "dashdot", "longdash")[cell.gates.index(cell.gate) % 5]
+    place = list(dict.fromkeys(cell.gates)).index(cell.gate)
+    return ("solid", "dash", "dot", "dashdot", "longdash")[place % 5]
 
 
 def series_marker(place: int) -> Marker:

@@ -66,14 +66,14 @@ class GrowthRow(Row):
     def _curve(self) -> pd.DataFrame:
         """The median trial at each weighing, less what an empty store has (its migrations, say).
         A gate's tables are those named after it."""
-        empty = Growth.of(self.valid[0]).empty
+        empty, prefix = Growth.of(self.valid[0]).empty, self.gate.partition(".py")[0]
         weighings = pd.DataFrame(
             {
                 "turn": one.turn,
                 "bytes": sum(one.bytes.values()) - sum(empty.bytes.values()),
                 "rows": sum(one.rows.values()) - sum(empty.rows.values()),
                 "disk_bytes": one.disk_bytes,
-                "gate_bytes": sum(n for name, n in one.bytes.items() if name.startswith(self.gate)),
+                "gate_bytes": sum(n for name, n in one.bytes.items() if name.startswith(prefix)),
             }
             for trial in self.valid
             for one in Growth.of(trial).weighings

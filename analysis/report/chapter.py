@@ -32,7 +32,8 @@ class Chapter:
         self.featured = shown.number if shown else None
         counts = Counter[str](cell.verdict for cell in summary.cells)
         self.verdicts = {verdict: counts[verdict] for verdict in VERDICT_SIGNS if counts[verdict]}
-        self.shared_keys = {k: v for k, v in manifest.first_cell().items() if k not in summary.axes}
+        varied = manifest.axes()
+        self.shared_keys = {k: v for k, v in manifest.first_cell().items() if k not in varied}
 
 
 def _cell_table(summary: Summary[Row]) -> Section:

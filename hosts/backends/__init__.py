@@ -1,10 +1,15 @@
-"""Backends: the stores that workers share. A new one is a module and a line in BACKENDS."""
+"""The stores that workers share. A new one is a module and a line in BACKENDS, or a user's."""
 
+from collections.abc import Set
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Literal, Protocol, cast
 
+from resumebench.hosts.backends import own
 from resumebench.hosts.host import Endpoint
+from resumebench.spelling import choose
 
 if TYPE_CHECKING:
     from resumebench.hosts.connection import Connection
@@ -15,15 +20,31 @@ if TYPE_CHECKING:
 # "replica" and "clock" promise a Postgres server, and "disk" either database.
 Ability = Literal["relay", "crash", "lock", "pool", "remote", "replica", "clock", "disk"]
 
-# By name: the function of this package that opens it, and its abilities.
-BACKENDS: dict[str, tuple[str, set[Ability]]] = {
-    "sqlite": ("files:open_sqlite", {"lock", "disk"}),
-    "postgres": (
-        "postgres:open_postgres",
-        {"relay", "crash", "pool", "remote", "replica", "clock", "disk"},
-    ),
-    "files": ("files:open_folders", set()),
-    "temporal": ("temporal:open_temporal", {"remote"}),
+
+@dataclass(frozen=True)
+class BackendEntry:
+    name: str
+    speaks: str  # the sort of store that a subject is told to open
+    opener: str = ""  # the function of this package that opens it
+    abilities: Set[Ability] = frozenset()
+    file: Path | None = None  # the user's, instead of that function
+
+    def open(self, fleet: "Fleet", dsn: str | None) -> AbstractContextManager["Backend"]:
+        if self.file:
+            return own.open_own(self.file, fleet, dsn)
+        opener = resolve_name(f"{__name__}.{self.opener}")
+        return cast("AbstractContextManager[Backend]", opener(fleet, dsn))
+
+
+_OF_A_SERVER: set[Ability] = {"relay", "crash", "pool", "remote", "replica", "clock", "disk"}
+BACKENDS = {
+    backend.name: backend
+    for backend in (
+        BackendEntry("sqlite", "sqlite", "files:open_sqlite", {"lock", "disk"}),
+        BackendEntry("postgres", "postgres", "postgres:open_postgres", _OF_A_SERVER),
+        BackendEntry("files", "files", "files:open_folders"),
+        BackendEntry("temporal", "temporal", "temporal:open_temporal", {"remote"}),
+    )
 }
 
 
@@ -62,6 +83,11 @@ class Backend(Protocol):
         """The version and the settings that bear on results, for the manifest."""
 
 
-def open_backend(name: str, fleet: "Fleet", dsn: str | None) -> AbstractContextManager[Backend]:
-    opener = resolve_name(f"{__name__}.{BACKENDS[name][0]}")
-    return cast("AbstractContextManager[Backend]", opener(fleet, dsn))
+def backend_named(typed: str) -> BackendEntry:
+    """Raises ValueError, with a message for the user."""
+    if not typed.strip().endswith(".py"):
+        return BACKENDS.get(typed) or BACKENDS[choose("backend", typed, BACKENDS)]
+    if not (path := Path(typed.strip())).is_file():
+        raise ValueError(f'store file "{path}" does not exist.')
+    speaks = own.load(path.absolute(), path.read_bytes()).get("SPEAKS", path.stem)
+    return BackendEntry(str(path), str(speaks), file=path.absolute())

@@ -14,6 +14,7 @@ def list_names() -> None:
         from resumebench.orchestrator.plan.scenario import bundled
         from resumebench.orchestrator.programs.cell import Cell
         from resumebench.orchestrator.programs.frameworks import known_subjects
+        from resumebench.scenarios.gates.table import gates_for
 
         scenarios = []
         for name, path in bundled().items():
@@ -29,7 +30,7 @@ def list_names() -> None:
         print_table(Table(["kind", "what it does", "keys of its own"], kinds))
         say(f"Every kind takes reps, seed, {', '.join(Cell.known_keys())}.\n")
         subjects = [
-            [name, entry.about, ", ".join(entry.backends), ", ".join(entry.gates)]
+            [name, entry.about, ", ".join(entry.backends), ", ".join(gates_for(entry))]
             for name, entry in known_subjects().items()
         ]
         print_table(Table(["subject", "what it is", "backends", "gates"], subjects))

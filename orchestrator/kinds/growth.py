@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from resumebench.analysis.history import Due
 from resumebench.analysis.measures import Growth
 from resumebench.orchestrator.kinds.kind import Kind
-from resumebench.orchestrator.kinds.overhead import SQL_BACKENDS, STOPWATCH
+from resumebench.orchestrator.kinds.overhead import STOPWATCH, speaks_sql
 from resumebench.orchestrator.lab import Crew, Trial
 from resumebench.orchestrator.programs.bundled import APPROVE
 from resumebench.orchestrator.programs.cell import Cell, Seconds
@@ -43,7 +43,7 @@ class GrowthCell(Cell):
     def unsupported(self) -> str | None:
         if not self.program.entry.chat:
             return f"no chat workflow is written for {self.subject}"
-        if self.backend not in SQL_BACKENDS:
+        if not speaks_sql(self.backend):
             return "growth weighs tables, so it needs sqlite or postgres"
         return super().unsupported()
 

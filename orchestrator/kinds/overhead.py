@@ -15,6 +15,7 @@ from pydantic import Field
 from resumebench.analysis.history import Role
 from resumebench.analysis.measures import Overhead, Timed
 from resumebench.analysis.schedule import Moment
+from resumebench.hosts.backends import backend_named
 from resumebench.orchestrator.kinds.kind import Kind
 from resumebench.orchestrator.lab import Crew, Pause, Trial, Worker
 from resumebench.orchestrator.programs.cell import Milliseconds, SaverKeys, Seconds
@@ -23,15 +24,17 @@ from resumebench.orchestrator.workflow.interface import Workflow
 from resumebench.scenarios.subjects.interface import Unsupported
 
 STOPWATCH = "resumebench.scenarios.cost.stopwatch"
-SQL_BACKENDS = ("sqlite", "postgres")
 
 _WARMING_WAVES = 8  # for a new worker: first imports, prepared statements, copied pages
 _COUNTED_RESUMES = 5
 _LOSERS = 3
-_REFUSE_NOBODY = ("none", "remit-unclaimed")  # a loser would only pay again
 _LOSER_WAIT_S = 2
 _FILL_S = 1800
 _RUN_MS = 15  # a rough figure, used only to plan
+
+
+def speaks_sql(backend: str) -> bool:
+    return backend_named(backend).speaks in ("sqlite", "postgres")
 
 
 class OverheadCell(SaverKeys):
@@ -50,7 +53,7 @@ class OverheadCell(SaverKeys):
         return {**super().options(), "subject_module": self.program.entry.module}
 
     def unsupported(self) -> str | None:
-        if self.stored_runs and self.backend not in SQL_BACKENDS:
+        if self.stored_runs and not speaks_sql(self.backend):
             return "stored_runs copies rows, so it needs sqlite or postgres"
         return super().unsupported()
 
@@ -137,9 +140,9 @@ def overhead(cell: OverheadCell, crew: Crew, trial: Trial) -> None:
         for side, wave in zip(turns, parked, strict=True):
             side.resume(wave)
         turns.reverse()
-    for _ in range(0 if cell.gate in _REFUSE_NOBODY else _LOSERS):
+    for _ in range(_LOSERS * arm.arm.gate_entry.refuses):  # or a loser would only pay again
         _lose_a_race(arm)
-    counts = _count(arm) if trial.rep == 0 and cell.backend in SQL_BACKENDS else []
+    counts = _count(arm) if trial.rep == 0 and speaks_sql(cell.backend) else []
     trial.note(
         Overhead(arm=arm.readings(cell.waves()), stock=stock.readings(cell.waves()), counts=counts)
     )

@@ -9,7 +9,6 @@ from resumebench.analysis.schedule import MOST_RACERS, Racer, Schedule, Step
 from resumebench.analysis.stats.window_model import offsets_ms
 from resumebench.orchestrator.kinds.kind import Kind
 from resumebench.orchestrator.lab import Crew, Trial
-from resumebench.orchestrator.programs.bundled import CONTESTED
 from resumebench.orchestrator.programs.cell import Milliseconds, SaverKeys
 from resumebench.orchestrator.schedules.interpreter import follow
 
@@ -43,7 +42,8 @@ class RaceCell(SaverKeys):
 def race(cell: RaceCell, crew: Crew, trial: Trial) -> None:
     """Park one run, then have every racer answer it at its own offset."""
     contested = cell.answers == "conflicting" and cell.racers > 1
-    workflow = CONTESTED if contested else cell.workflow_in(crew.lab)
+    workflow = cell.workflow_in(crew.lab)
+    workflow = workflow.contested() if contested else workflow
     offsets = offsets_ms(trial.seed, trial.rep, cell.racers, cell.jitter_ms)
     racers = tuple(
         Racer(after_ms=ms, opposes=contested and n % 2 == 1) for n, ms in enumerate(offsets)

@@ -15,6 +15,7 @@ from resumebench.orchestrator.lab.lab import Installable, Lab, Recipe, SharedSto
 from resumebench.orchestrator.lab.targets import Target, Workers
 from resumebench.orchestrator.lab.trial import Missed, Trial
 from resumebench.orchestrator.lab.worker import Worker
+from resumebench.scenarios.gates.table import GateEntry, gate_named
 
 _LEAD_NS = 250_000
 _LEAD_PER_CALL_NS = 120_000
@@ -44,20 +45,27 @@ class Arm:
     own_store: bool = False  # each trial has an empty one, and workers that serve no other
     idempotent: bool = False  # the sink drops an effect whose key it has seen
     fake_clock: bool = False  # the time of day is one that a fault can shift
+    gate_keys: tuple[tuple[str, Any], ...] = ()  # the gate's own
+
+    @property
+    def gate_entry(self) -> GateEntry:
+        return gate_named(self.gate).given(dict(self.gate_keys))
 
     def told(self, **options: Any) -> "Arm":
         return replace(self, options={**self.options, **options})
 
     def store_in(self, lab: Lab, *apart: Hashable) -> SharedStore:
         """Each arm has its own, because versions and gates differ in their tables."""
-        key = ("store", self.program, self.backend, self.gate, *apart)
+        key = ("store", self.program, self.backend, self.gate_entry, *apart)
         return lab.once(key, lambda: lab.new_store(self.backend))
 
     def recipe(
         self, connection: Connection, store: SharedStore, address: str | None = None
     ) -> Recipe:
-        opened = (self.program, self.module, self.backend, self.gate, self.options, store, address)
-        return Recipe(connection, *opened, self.isolation == "cold", self.fake_clock)
+        opened = (self.program, self.module, self.backend, self.gate_entry, self.options)
+        return Recipe(
+            connection, *opened, store, address, self.isolation == "cold", self.fake_clock
+        )
 
 
 class Crew:

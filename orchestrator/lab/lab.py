@@ -1,6 +1,7 @@
 """What a run's trials share: hosts, backends, stores, warm workers and the ledger."""
 
 import contextlib
+import secrets
 import tempfile
 import threading
 from collections import defaultdict
@@ -10,12 +11,13 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
 from resumebench.errors import HostLost, InstrumentError
-from resumebench.hosts.backends import Backend, Store, open_backend
+from resumebench.hosts.backends import Backend, Store, backend_named
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.fleet import Fleet, Listed, Progress, open_fleet
 from resumebench.orchestrator.lab.templates import Installed, Templates
 from resumebench.orchestrator.lab.trial import Ledger
 from resumebench.orchestrator.lab.worker import Worker
+from resumebench.scenarios.gates.table import GateEntry
 from resumebench.scenarios.subjects.interface import Unsupported
 
 # Bounds memory and database connections. The trial in progress may hold more.
@@ -28,6 +30,7 @@ T = TypeVar("T")
 @dataclass(eq=False)
 class SharedStore:
     store: Store
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
     has_tables: bool = False
     opening: threading.Lock = field(default_factory=threading.Lock)
 
@@ -35,7 +38,9 @@ class SharedStore:
 class Installable(Protocol):
     """What a lab needs of a program."""
 
-    def install(self, lab: "Lab", connection: Connection, backend: str, gate: str) -> Installed: ...
+    def install(
+        self, lab: "Lab", connection: Connection, backend: str, gate: GateEntry
+    ) -> Installed: ...
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ class Recipe:
     program: Installable
     module: str | None  # instead of the program's own
     backend: str
-    gate: str
+    gate: GateEntry
     options: Mapping[str, Any] = field(hash=False)
     store: SharedStore
     address: str | None  # instead of the store's own, to go through a proxy
@@ -76,7 +81,7 @@ class Lab:
         with self._lock:
             if name not in self.backends:
                 self.progress(f"starting {name}")
-                opened = open_backend(name, self.fleet, self.dsn)
+                opened = backend_named(name).open(self.fleet, self.dsn)
                 self.backends[name] = self.scope.enter_context(opened)
                 # A frozen worker's locks would keep its backend from being cleared.
                 self.scope.callback(self._dismiss_everyone)
@@ -148,7 +153,8 @@ class Lab:
         connection = recipe.connection
         with self._lock:
             address = recipe.address or recipe.store.store.address(connection)
-        program = recipe.program.install(self, connection, recipe.backend, recipe.gate)
+        backend, gate = backend_named(recipe.backend).speaks, recipe.gate
+        program = recipe.program.install(self, connection, backend, gate)
         module = recipe.module or program.module
         process = self.templates.new_process(program, module, recipe.cold, recipe.fake_clock)
         self._workers.add(worker := Worker(process, self.ledger))
@@ -156,9 +162,14 @@ class Lab:
         def open_subject(first: bool) -> None:
             opening = worker.call(
                 "open",
-                backend=recipe.backend,
+                backend=backend,
                 address=address,
-                gate=recipe.gate,
+                store_id=recipe.store.id,
+                gate=gate.name,
+                gate_source=program.gate_file or gate.module,
+                gate_hook=gate.hook,
+                gate_keys=dict(gate.keys),
+                hooks=None,
                 first=first,
                 name=f"{connection.host.name} {process.name}",
                 options=dict(recipe.options),

@@ -17,6 +17,7 @@ from resumebench.scenarios.subjects.interface import Unsupported
 from resumebench.secrets import redact
 
 _IMPORT_S = 120
+_OPENER = "resumebench.scenarios.gates.opening:open_subject"
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Installed:
     env: Mapping[str, str | None] = field(hash=False)
     pins: Mapping[str, str] = field(hash=False)  # the versions that the user asked for
     settings: Mapping[str, Any] = field(default_factory=dict, hash=False)  # for its `preload`
+    gate_file: str = field(default="", compare=False)  # a user's, which each worker loads
 
 
 class Templates:
@@ -75,7 +77,7 @@ def _launch(program: Installed, module: str, fake_clock: bool, cold: bool) -> Pr
         channel=True,
     )
     setup = {"module": module, "subject": program.module, "settings": program.settings}
-    process.send({**setup, "paths": program.paths, "cold": cold})
+    process.send({**setup, "opener": _OPENER, "paths": program.paths, "cold": cold})
     try:
         error = process.wait_until_ready(_IMPORT_S).get("error")
     except InstrumentError as failure:

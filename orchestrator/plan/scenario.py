@@ -16,6 +16,7 @@ from resumebench.errors import BadInput
 from resumebench.orchestrator.kinds.table import KINDS, kind_named
 from resumebench.orchestrator.programs.cell import Cell
 from resumebench.orchestrator.settings import explain, settings_of
+from resumebench.scenarios.gates.table import gate_named
 from resumebench.spelling import canonical, choose, unknown
 from resumebench.toml_file import read_toml
 
@@ -35,7 +36,9 @@ class Scenario:
     def values(self) -> dict[str, list[Any]]:
         """Every key with the values that it takes, defaults filled in."""
         rows = [cell.as_keys() for cell in self.cells]
-        distinct = {key: {json.dumps(row[key]): row[key] for row in rows} for key in rows[0]}
+        distinct: dict[str, dict[str, Any]] = {}
+        for key, value in (item for row in rows for item in row.items()):
+            distinct.setdefault(key, {})[json.dumps(value)] = value
         return {key: list(values.values()) for key, values in distinct.items()}
 
 
@@ -56,7 +59,7 @@ def load_scenario(reference: str, settings: Sequence[str] = ()) -> Scenario:
     """`reference` is a path or a bundled name, and `settings` are the --set arguments."""
     path = _find(reference)
     table = _lower_keys(read_toml(path), str(path))
-    for key in table.keys() & {"subject", "target"}:
+    for key in table.keys() & {"subject", "target", "gate", "backend"}:
         table[key] = [_beside(path, named) for named in _as_list(table[key])]
     overrides = settings_of(settings)
     source = path.name if path in bundled().values() else str(path)
@@ -89,10 +92,23 @@ def parse_scenario(
     reps = whole_number("reps", kind.default_reps, 1, MOST_TRIALS)
     seed = whole_number("seed", 0, 0, 2**63 - 1)
     axes = {key: _as_list(value) for key, value in table.items() if key not in _SINGLE_KEYS}
-    cell = kind.cell
+    cell: type[Cell] = kind.cell
+    try:
+        gates = [name for name in axes.get("gate", ()) if isinstance(name, str)]
+        of_gates = {name: dict(gate_named(name).keys) for name in gates}
+    except ValueError as error:
+        raise wrong("gate", f'key "gate": {error}') from None
+    gate_keys = {key for keys in of_gates.values() for key in keys} - set(cell.known_keys())
+
+    def cell_at(point: Sequence[Any]) -> Cell:
+        """A key of one gate does not multiply the cells of another."""
+        keys = dict(zip(axes, point, strict=True))
+        others = gate_keys - of_gates.get(str(keys.get("gate")), {}).keys()
+        return cell(**{key: value for key, value in keys.items() if key not in others})
+
     for key, values in axes.items():
-        if key not in [*cell.known_keys(), "described"]:
-            raise wrong(key, unknown("key", key, [*_SINGLE_KEYS, *cell.known_keys()]))
+        if key not in [*(known := [*cell.known_keys(), *sorted(gate_keys)]), "described"]:
+            raise wrong(key, unknown("key", key, [*_SINGLE_KEYS, *known]))
         if not values:
             raise wrong(key, f'"{key}" is an empty list. Give it a value, or leave it out.')
     size = math.prod(map(len, axes.values()))
@@ -101,8 +117,7 @@ def parse_scenario(
     if size * reps > MOST_TRIALS:
         raise wrong("reps", f'"reps" makes {size * reps:,} trials; the limit is {MOST_TRIALS:,}.')
     try:
-        points = itertools.product(*axes.values())
-        cells = [cell(**dict(zip(axes, point, strict=True))) for point in points]
+        cells = list(map(cell_at, itertools.product(*axes.values())))
     except ValidationError as error:
         raise wrong(*explain(error)) from None
     if len({cell.keeps_description and bool(cell.program.description) for cell in cells}) > 1:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from resumebench.hosts.backends import BACKENDS
+from resumebench.hosts.backends import BACKENDS, backend_named
 from resumebench.orchestrator.lab import Arm
 
 # Each with what is said of a program that lacks it. A backend's abilities count as the program's.
@@ -31,8 +31,8 @@ OF_WORKERS = frozenset(
 def lack(arm: Arm, needs: Iterable[str]) -> str:
     """Why the arm cannot do what needs these, or "" if it can."""
     for need in (need for need in needs if need not in arm.abilities):
-        if need in ABILITIES or need in BACKENDS[arm.backend][1]:
+        if need in ABILITIES or need in backend_named(arm.backend).abilities:
             return ABILITIES.get(need, ABILITIES["own stores"])
-        backends = [backend for backend, (_, has) in BACKENDS.items() if need in has]
+        backends = [name for name, backend in BACKENDS.items() if need in backend.abilities]
         return f"it needs the backend {' or '.join(backends)}"
     return ""

@@ -1,8 +1,8 @@
 """The workflows that come with resumebench, which every subject implements."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from resumebench.analysis.history import Due, State
 from resumebench.analysis.schedule import Moment
@@ -25,6 +25,17 @@ class Bundled(Workflow):
 
     has_exact_orders = True
 
+    @classmethod
+    def of(cls, steps: Sequence[str]) -> Self:
+        """As a user's subject declares it: "?" marks a step that waits for an answer."""
+        answered = {step[:-1]: [APPROVE] for step in steps if step.endswith("?")}
+        return cls([step for step in steps if not step.endswith("?")], answered)
+
+    def contested(self) -> Self:
+        """Its first question gets a yes and a no."""
+        first = dict.fromkeys(list(self.answered)[:1], (APPROVE, REJECT))
+        return replace(self, answered={**self.answered, **first})
+
     @property
     def answers(self) -> list[bool]:
         return [given[0] for given in self.answered.values()]
@@ -40,9 +51,8 @@ class Bundled(Workflow):
 
     def place_of(self, moment: Moment) -> Place:
         sides = {Moment.BEFORE: "before", Moment.AFTER: "after"}
-        return Place(
-            1, f"{sides[moment]} {APPROVED_STEP}" if moment in sides else "answer accepted"
-        )
+        step = next(iter(self.answered), APPROVED_STEP)
+        return Place(1, f"{sides[moment]} {step}" if moment in sides else "answer accepted")
 
     def discover(self, lab: Lab, arm: Arm) -> WorkflowMap:
         return discover(lab, arm, self, _name)
@@ -62,7 +72,7 @@ class _TwoApprovals(Bundled):
 
 
 APPROVAL = Bundled()
-CONTESTED = Bundled(answered={APPROVED_STEP: [APPROVE, REJECT]})
+CONTESTED = APPROVAL.contested()
 TWO_ANSWERS = {APPROVED_STEP: [APPROVE], "ship": [REJECT]}
 
 

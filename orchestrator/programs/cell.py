@@ -1,6 +1,8 @@
 """A cell: one point of a scenario's grid. Each kind adds its own keys to these."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
 from pydantic import (
@@ -16,7 +18,7 @@ from pydantic import (
     model_validator,
 )
 
-from resumebench.hosts.backends import BACKENDS
+from resumebench.hosts.backends import BACKENDS, backend_named
 from resumebench.orchestrator.lab import Arm, Lab
 from resumebench.orchestrator.programs import description
 from resumebench.orchestrator.programs.abilities import lack
@@ -24,7 +26,7 @@ from resumebench.orchestrator.programs.program import Program
 from resumebench.orchestrator.programs.table import program_named
 from resumebench.orchestrator.settings import WrongKey, explain
 from resumebench.orchestrator.workflow.interface import Workflow
-from resumebench.scenarios.subjects.catalog import GATES
+from resumebench.scenarios.gates.table import gate_named
 from resumebench.spelling import choose
 
 # Whole numbers are written without ".0", as the user typed them.
@@ -45,7 +47,8 @@ _OF_A_PROJECT = (
 
 
 def _backend(typed: str, info: ValidationInfo) -> str:
-    name = choose("backend", typed, ["auto", *BACKENDS])
+    is_file = typed.strip().endswith(".py")
+    name = backend_named(typed).name if is_file else choose("backend", typed, ["auto", *BACKENDS])
     return str(info.data["program"].entry.backends[0]) if name == "auto" else name
 
 
@@ -60,7 +63,8 @@ class Cell(BaseModel):
     program: Annotated[InstanceOf[Program], Field(exclude=True, repr=False)]
     subject: str = "langgraph"
     backend: Annotated[str, AfterValidator(_backend)] = "auto"
-    gate: Annotated[str, AfterValidator(lambda typed: choose("gate", typed, GATES))] = "none"
+    gate: Annotated[str, AfterValidator(lambda typed: gate_named(typed).name)] = "none"
+    gate_keys: Annotated[tuple[tuple[str, Any], ...], Field(exclude=True)] = ()  # the gate's own
     isolation: Literal["warm", "fork", "cold"] = "warm"
     lease_s: Seconds = 1
     timeout_s: Seconds = 30
@@ -91,7 +95,26 @@ class Cell(BaseModel):
         kept = program.description.defaults if program.description else {}
         for key in (key for key in _OF_A_PROJECT if key in kept and key in cls.model_fields):
             keys.setdefault(key, kept[key][0] if isinstance(kept[key], list) else kept[key])
+        workflows, usual = program.entry.workflows, cls.model_fields.get("workflow")
+        if workflows and usual and usual.default not in workflows:
+            keys.setdefault("workflow", next(iter(workflows)))
+        keys["gate_keys"] = cls._take_gate_keys(keys)
         return cls.with_defaults({**keys, "program": program, "subject": program.text})
+
+    @classmethod
+    def _take_gate_keys(cls, keys: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
+        key = "gate"
+        try:
+            gate = gate_named(typed if isinstance(typed := keys.get("gate"), str) else "none")
+            own = dict(gate.keys)
+            if taken := own.keys() & {*cls.model_fields, *cls.known_keys(), "kind", "reps", "seed"}:
+                raise ValueError(f'"{min(taken)}" is a key already. Rename it in {gate.name}.')
+            own |= keys.get("gate_keys", ())
+            for key in own:
+                gate.check(key, keys.setdefault(key, own[key]))
+        except ValueError as error:
+            raise WrongKey(key, error) from None
+        return tuple((key, keys.pop(key)) for key in own)
 
     @classmethod
     def with_defaults(cls, keys: dict[str, Any]) -> dict[str, Any]:
@@ -106,6 +129,11 @@ class Cell(BaseModel):
             return choose(info.field_name or "", value, get_args(annotation))
         return value
 
+    @field_validator("workflow", mode="wrap", check_fields=False)
+    @classmethod
+    def _or_the_programs_own(cls, value: Any, validate: Any, info: ValidationInfo) -> Any:
+        return value if value in list(info.data["program"].entry.workflows) else validate(value)
+
     @field_validator("lease_s")
     @classmethod
     def _a_lease_that_the_gate_takes(cls, lease_s: float, info: ValidationInfo) -> float:
@@ -116,11 +144,19 @@ class Cell(BaseModel):
     def as_keys(self) -> dict[str, Any]:
         """As a manifest has it."""
         described = self.program.description if self.keeps_description else None
-        return self.model_dump(mode="json") | (described.as_keys() if described else {})
+        keys = self.model_dump(mode="json") | dict(self.gate_keys)
+        return keys | (described.as_keys() if described else {})
+
+    def files(self) -> list[Path]:
+        """The user's own, on which its results depend."""
+        named = self.program.file, gate_named(self.gate).file, backend_named(self.backend).file
+        return [file for file in named if file]
 
     def options(self) -> dict[str, Any]:
         """What the program's `open` is told. Cells that agree on it share warm workers."""
-        return {"workflow": "approval", "lease_s": self.lease_s}
+        named = self.program.entry.workflows
+        workflow = "approval" if "approval" in named else next(iter(named), "approval")
+        return {"workflow": workflow, "lease_s": self.lease_s}
 
     def module(self) -> str | None:
         """The module that this cell's workers open, if it is not the program's own."""
@@ -135,8 +171,9 @@ class Cell(BaseModel):
             self.module(),
             **self.model_dump(include={"isolation", "lease_s", "timeout_s", "node_ms"}),
             idempotent="idempotent" in self.options(),
+            gate_keys=self.gate_keys,
         )
-        return self.program.fit(arm)
+        return self.program.fit(replace(arm, lease_s=max(arm.lease_s, arm.gate_entry.lease_s())))
 
     def workflow_in(self, lab: Lab) -> Workflow:
         return self.program.judged_workflow(lab, self.arm())
@@ -157,7 +194,8 @@ class Cell(BaseModel):
         """Keys that it lacks are passed over, and None is a key's default."""
         fields = type(self).model_fields
         known = {k: fields[k].default if v is None else v for k, v in keys.items() if k in fields}
-        return self.model_copy(update=known)
+        gate = gate_named(known.get("gate", self.gate)).given(dict(self.gate_keys))
+        return self.model_copy(update={**known, "gate_keys": gate.keys})
 
     def unsupported(self) -> str | None:
         """Why this cell cannot run as labelled, where that is known without trying."""

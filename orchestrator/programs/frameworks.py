@@ -9,15 +9,16 @@ NAME                          one that an installed package offers by an entry p
 
 import functools
 import importlib.metadata
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
+from pydantic import Field
 
-from resumebench.hosts.backends import BACKENDS
+from resumebench.hosts.backends import BACKENDS, backend_named
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.environments import Environment
 from resumebench.hosts.remote.install.provision import NEWEST
@@ -27,12 +28,16 @@ from resumebench.orchestrator.programs.abilities import OF_WORKERS
 from resumebench.orchestrator.programs.bundled import Bundled, workflow_for
 from resumebench.orchestrator.programs.program import Program
 from resumebench.orchestrator.programs.project_copy import modules_in, send_files
-from resumebench.scenarios.subjects.catalog import GATES, SUBJECTS, Entry
+from resumebench.scenarios.declarations import declared
+from resumebench.scenarios.gates.table import GATES
+from resumebench.scenarios.subjects.abilities import WORKFLOWS
+from resumebench.scenarios.subjects.catalog import SUBJECTS, Entry
 from resumebench.scenarios.subjects.interface import STEPS_BEFORE_QUESTION
 from resumebench.scenarios.subjects.options import USUAL
 from resumebench.spelling import choose
 
 ENTRY_POINT_GROUP = "resumebench.subjects"
+_Workflows = list[str] | dict[str, list[Annotated[str, Field(pattern=r"^[\w-]+\??$")]]]
 
 
 class Framework(Program):
@@ -44,7 +49,13 @@ class Framework(Program):
         return found
 
     def workflow(self, lab: Lab, arm: Arm) -> Bundled:
-        return workflow_for(arm.options)
+        steps = self.entry.workflows.get(arm.options["workflow"])
+        return Bundled.of(steps) if steps else workflow_for(arm.options)
+
+    def unsupported(self, arm: Arm, chosen: Collection[str]) -> str | None:
+        if (named := self.entry.workflows) and arm.options["workflow"] not in {*named, *WORKFLOWS}:
+            return f'{self} has no workflow "{arm.options["workflow"]}", only {", ".join(named)}'
+        return super().unsupported(arm, chosen)
 
     def usual(self, keys: Mapping[str, Any]) -> dict[str, Any]:
         if self.entry is SUBJECTS["langgraph"]:
@@ -53,8 +64,8 @@ class Framework(Program):
         gate = {} if self.entry in SUBJECTS.values() else {"gate": "none"}
         return super().usual(keys) | dict.fromkeys(USUAL) | gate
 
-    def _install(self, lab: Lab, connection: Connection, gate: str) -> Installed:
-        installed = super()._install(lab, connection, gate)
+    def _install(self, lab: Lab, connection: Connection, overlay: tuple[str, ...]) -> Installed:
+        installed = super()._install(lab, connection, overlay)
         if not self.file:
             return installed
         folder, beside = connection.folder(), self.file.absolute().parent
@@ -70,7 +81,7 @@ def framework_named(text: str) -> Framework:
         return _installable(text)
     if not (path := Path(head + suffix)).is_file():
         raise ValueError(f'subject file "{path}" does not exist.')
-    entry, needs = _unrestricted(path.name, "resumebench_subject"), tail.split()
+    entry, needs = _declared_in(path), tail.split()
     return Framework(
         " ".join([str(path), *needs]), entry, Environment(tuple(needs)), _pins(needs), path
     )
@@ -102,7 +113,25 @@ def known_subjects() -> dict[str, Entry]:
 
 def _unrestricted(about: str, module: str, package: str = "") -> Entry:
     """A subject of the user's own says what it lacks when it is opened."""
-    return Entry(about, module, package, backends=tuple(BACKENDS), gates=tuple(GATES))
+    hooks = tuple(gate.hook for gate in GATES.values())
+    return Entry(about, module, package, backends=tuple(BACKENDS), any_store=True, hooks=hooks)
+
+
+def _declared_in(path: Path) -> Entry:
+    entry = _unrestricted(path.name, "resumebench_subject")
+    if stores := declared(path, "STORES", list[str], ["sqlite", "my_store.py"]):
+        named = (str(path.parent / name) if name.endswith(".py") else name for name in stores)
+        backends = tuple(backend_named(name).name for name in named)
+        entry = replace(entry, backends=backends, any_store=False)
+    workflows = declared(path, "WORKFLOWS", _Workflows, {"refund": ["look_up", "refund?"]}) or {}
+    if not isinstance(workflows, dict):  # the names of bundled ones
+        workflows = dict.fromkeys(workflows, ())
+    for name, steps in workflows.items():
+        if len({step.rstrip("?") for step in steps}) < len(steps):
+            raise ValueError(f'{path}: workflow "{name}" has two steps of one name.')
+        if not (steps or name in {*STEPS_BEFORE_QUESTION, *WORKFLOWS, "two_approvals"}):
+            raise ValueError(f'{path}: "{name}" is no bundled workflow, so list its steps.')
+    return replace(entry, workflows=workflows)
 
 
 def _name(requirement: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from resumebench.analysis.history import Call, Role
 from resumebench.errors import BadInput, CallFailed, WorkerDied, WorkerHung
-from resumebench.hosts.backends import BACKENDS
+from resumebench.hosts.backends import backend_named
 from resumebench.hosts.connection import Connection
 from resumebench.orchestrator.lab import Arm, Crew, Lab, Worker
 from resumebench.orchestrator.lab.templates import Installed
@@ -47,7 +47,7 @@ class InProcess(OwnProgram):
     def abilities(self, arm: Arm) -> set[str]:
         found = super().abilities(arm) | OF_WORKERS
         kept = self.description.keep_saver
-        return found - {"own stores"} if kept else found | BACKENDS[arm.backend][1]
+        return found - {"own stores"} if kept else found | backend_named(arm.backend).abilities
 
     def fit(self, arm: Arm) -> Arm:
         described, routes = self.description, self.description.routes
@@ -142,7 +142,7 @@ class InProcess(OwnProgram):
         texts = self.description.model_dump_json(include={"env", "input", "config", "context"})
         return "{receiver}" in texts
 
-    def _install(self, lab: Lab, connection: Connection, gate: str) -> Installed:
+    def _install(self, lab: Lab, connection: Connection, overlay: tuple[str, ...]) -> Installed:
         described = self.description
         environment = described.model_dump(include={"offline", "allow_hosts", "allow_programs"})
         environment["env"] = described.env | described.secret_env
@@ -152,7 +152,7 @@ class InProcess(OwnProgram):
         }
         project["salt"] = lab.once("salt", lambda: secrets.token_hex(16))
         settings = {"project": project, "environment": environment}
-        return replace(super()._install(lab, connection, gate), settings=settings)
+        return replace(super()._install(lab, connection, overlay), settings=settings)
 
     def _project(self, lab: Lab, connection: Connection) -> dict[str, Any]:
         root, file, here = root_of(self.description), self.file, Path.cwd().resolve()

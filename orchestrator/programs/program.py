@@ -6,15 +6,17 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from resumebench.errors import BadInput, InstrumentError
-from resumebench.hosts.backends import BACKENDS
+from resumebench.hosts.backends import backend_named
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.environments import Environment, NoFittingPython, interpreter
 from resumebench.orchestrator.lab import Arm, Crew, Lab, Trial
 from resumebench.orchestrator.lab.templates import Installed
 from resumebench.orchestrator.programs.description import Description
+from resumebench.orchestrator.programs.project_copy import modules_in, send_files
 from resumebench.orchestrator.programs.serving import Servers
 from resumebench.orchestrator.workflow.interface import Workflow
-from resumebench.scenarios.subjects.catalog import GATES, Entry
+from resumebench.scenarios.gates.table import GateEntry, gate_named
+from resumebench.scenarios.subjects.catalog import Entry
 from resumebench.scenarios.subjects.interface import Unsupported
 
 
@@ -38,7 +40,7 @@ class Program:
 
     def abilities(self, arm: Arm) -> set[str]:
         """Those of `abilities.py`, and of its backend. `arm` has the cell's options."""
-        return set(BACKENDS[arm.backend][1])
+        return set(backend_named(arm.backend).abilities)
 
     def workflow(self, lab: Lab, arm: Arm) -> Workflow:
         raise NotImplementedError
@@ -53,16 +55,22 @@ class Program:
 
     def unsupported(self, arm: Arm, chosen: Collection[str]) -> str | None:
         """Why it cannot run as labelled. `chosen` are the keys that are not at their default."""
-        if arm.backend not in self.entry.backends:
+        if not self._opens(arm.backend):
             return f"{self} stores its runs in {' or '.join(self.entry.backends)}"
-        return None if arm.gate in self.entry.gates else f"{arm.gate} does not fit {self}"
+        return None if self._takes(arm.gate) else f"{arm.gate} does not fit {self}"
+
+    def _opens(self, backend: str) -> bool:
+        spoken = [backend_named(name).speaks for name in self.entry.backends]
+        return self.entry.any_store or backend_named(backend).speaks in spoken
+
+    def _takes(self, gate: str) -> bool:
+        return gate_named(gate).fits(self.entry)
 
     def usual(self, keys: Mapping[str, Any]) -> dict[str, Any]:
         """What it would rather have than these keys of a bundled scenario. None is the default."""
-        backends, gates = self.entry.backends, self.entry.gates
         return {
-            "backend": keys["backend"] if keys["backend"] in backends else backends[0],
-            "gate": keys["gate"] if keys["gate"] in gates else "none",
+            "backend": keys["backend"] if self._opens(keys["backend"]) else self.entry.backends[0],
+            "gate": keys["gate"] if self._takes(keys["gate"]) else "none",
         }
 
     def crew(self, lab: Lab, arm: Arm, trial: Trial) -> Crew:
@@ -71,14 +79,17 @@ class Program:
     def servers(self, crew: Crew, count: int) -> Servers:
         return Servers(crew, count)
 
-    def install(self, lab: Lab, connection: Connection, backend: str, gate: str) -> Installed:
-        return lab.once(
-            (self, connection, GATES[gate]), lambda: self._install(lab, connection, gate)
-        )
+    def install(self, lab: Lab, connection: Connection, backend: str, gate: GateEntry) -> Installed:
+        key = (self, connection, gate.packages)
+        installed = lab.once(key, lambda: self._install(lab, connection, gate.packages))
+        if not gate.file:
+            return installed
+        folder = send_files(lab, connection, gate.file.parent, modules_in)
+        return replace(installed, gate_file=str(folder / gate.file.name))
 
-    def _install(self, lab: Lab, connection: Connection, gate: str) -> Installed:
+    def _install(self, lab: Lab, connection: Connection, overlay: tuple[str, ...]) -> Installed:
         lab.progress(f"preparing {self} on {connection.host.name}")
-        entry, overlay = self.entry, GATES[gate]
+        entry = self.entry
         wanted = replace(self.environment, overlay=overlay, last_minor=entry.last_python_minor)
         try:
             found = interpreter(connection, wanted)

@@ -20,6 +20,7 @@ from resumebench.analysis.results import Row, Summary
 from resumebench.analysis.run import Manifest, read_history, read_run
 from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput, HostLost
+from resumebench.hosts.backends import backend_named
 from resumebench.hosts.fleet import Listed
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.kinds.kind import TrialResult, run_trial
@@ -99,7 +100,7 @@ def record(
         from resumebench.hosts.backends.postgres import parse_dsn
 
         parse_dsn(settings.dsn)
-    elif settings.dsn:
+    elif settings.dsn and not any(backend_named(cell.backend).file for cell in scenario.cells):
         raise BadInput("--dsn is given, but no cell uses it. Add --set backend=postgres.")
     wanted = manifest_of(scenario)
     path = choose_folder(settings.out, wanted, settings.continuing)
@@ -122,7 +123,7 @@ def record(
 
 
 def manifest_of(scenario: Scenario) -> Manifest:
-    files = {cell.program.file for cell in scenario.cells}
+    files = {file for cell in scenario.cells for file in cell.files()}
     return Manifest(
         name=scenario.name,
         kind=scenario.kind,
@@ -130,9 +131,9 @@ def manifest_of(scenario: Scenario) -> Manifest:
         seed=scenario.seed,
         scenario=scenario.values(),
         files={
-            os.path.relpath(f): hashlib.sha256(f.read_bytes()).hexdigest()
-            for f in sorted(filter(None, files))
+            os.path.relpath(f): hashlib.sha256(f.read_bytes()).hexdigest() for f in sorted(files)
         },
+        gate_keys=list({key: 0 for cell in scenario.cells for key, _ in cell.gate_keys}),
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         tool={
             "resumebench": importlib.metadata.version("resumebench"),

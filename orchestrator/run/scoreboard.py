@@ -12,6 +12,7 @@ from resumebench.orchestrator.plan.scenario import parse_scenario
 from resumebench.orchestrator.programs.table import program_named
 from resumebench.orchestrator.run.runner import Settings, Watcher, record
 from resumebench.orchestrator.run.series import Series, Watch
+from resumebench.scenarios.gates.table import gates_for
 from resumebench.scenarios.subjects.catalog import SUBJECTS
 
 _ONLY_IF_NAMED = ("dbos-queued",)  # a second way to use DBOS, kept for one of its bugs
@@ -81,7 +82,7 @@ def _entrants(subjects: Sequence[str]) -> list[Entrant]:
         Entrant(
             subject=spec.text,
             package=spec.entry.package,
-            gates=[gate for gate in _BOTH if gate in spec.entry.gates],
+            gates=[gate for gate in _BOTH if gate in gates_for(spec.entry)],
         )
         for spec in {spec.text: spec for spec in specs}.values()
     ]

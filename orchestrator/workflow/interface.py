@@ -44,6 +44,10 @@ class Workflow:
             raise Unsupported("no effect follows a question")
         return request
 
+    def contested(self) -> "Workflow":
+        """The same, in a race between a yes and a no."""
+        raise Unsupported("it is not known what this workflow does after a no")
+
     def dues(self, run: str) -> Sequence[Due]:
         """The effects that a run calls for."""
         raise NotImplementedError

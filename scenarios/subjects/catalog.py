@@ -1,6 +1,6 @@
 """The subjects that can be named, and what each needs installed. It imports no framework."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 # Set in every worker, whichever subject it holds. None unsets a name.
@@ -13,17 +13,6 @@ NO_TELEMETRY: Mapping[str, str | None] = {
     "LANGSMITH_TRACING_V2": "false",
 }
 
-# What a gate needs beside the subject's environment. resumegate travels with the worker.
-GATES: Mapping[str, tuple[str, ...]] = {
-    "none": (),
-    "resumegate": (),
-    "remit": ("remit-contract==0.1.2",),
-    "remit-unclaimed": ("remit-contract==0.1.2",),  # its wrapper, gate off, as the paper timed it
-    "resumegate-plain": (),  # resumegate before a workflow that is not rewritten for it
-    "claim-on-write": (),  # these two show where a gate can bind, and are not fit for use
-    "claim-on-read": (),
-}
-
 
 @dataclass(frozen=True)
 class Entry:
@@ -33,7 +22,10 @@ class Entry:
     companions: tuple[str, ...] = ()
     paper_pins: Mapping[str, str] = field(default_factory=dict)
     backends: tuple[str, ...] = ("sqlite", "postgres")  # the first is the default
-    gates: tuple[str, ...] = ("none",)
+    any_store: bool = False  # it names no stores, and says when opened if it cannot use one
+    hooks: tuple[str, ...] = ()  # at which a gate can bind inside the framework
+    # If it names its workflows: the steps of each, with "?" after one that waits for an answer.
+    workflows: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # "{scratch}" stands for a folder of the host that is removed when the run ends.
     env: Mapping[str, str | None] = field(default_factory=dict)
     question_ids: bool = True  # whether an answer can name its question
@@ -41,6 +33,7 @@ class Entry:
     last_python_minor: int | None = None  # 13 if it does not run on Python 3.14
 
 
+_OURS = ("resumegate",)
 _CREWAI_ENV: Mapping[str, str | None] = {
     "ANONYMIZED_TELEMETRY": "false",
     "CREWAI_DISABLE_TELEMETRY": "true",
@@ -89,8 +82,8 @@ def _agent(about: str, module: str, pin: str, backends: tuple[str, ...], *more: 
     """None of these is in the paper, so each is pinned as last tested."""
     package, _, version = pin.partition("==")
     module = f"resumebench.scenarios.subjects.agents.{module}"
-    gates = ("none", "resumegate")
-    return Entry(about, module, package, more, {package: version}, backends, gates, _AGENT_ENV)
+    pins = {package: version}
+    return Entry(about, module, package, more, pins, backends, hooks=_OURS, env=_AGENT_ENV)
 
 
 SUBJECTS: Mapping[str, Entry] = {
@@ -112,7 +105,7 @@ SUBJECTS: Mapping[str, Entry] = {
             "langgraph-checkpoint-postgres": "3.1.0",
             "psycopg": "3.3.4",
         },
-        gates=tuple(GATES),
+        hooks=(*_OURS, "plain", "saver"),
     ),
     "langchain": Entry(
         about="LangChain's create_agent with HumanInTheLoopMiddleware",
@@ -131,7 +124,7 @@ SUBJECTS: Mapping[str, Entry] = {
             "langgraph-checkpoint-postgres": "3.1.0",
             "psycopg": "3.3.4",
         },
-        gates=("none", "resumegate"),
+        hooks=_OURS,
     ),
     "crewai": Entry(
         about="CrewAI Flows with @persist",
@@ -141,7 +134,7 @@ SUBJECTS: Mapping[str, Entry] = {
         backends=("sqlite",),
         env=_CREWAI_ENV,
         last_python_minor=13,
-        gates=("none", "resumegate"),
+        hooks=_OURS,
         question_ids=False,
     ),
     "crewai-checkpoint": Entry(
@@ -152,7 +145,7 @@ SUBJECTS: Mapping[str, Entry] = {
         backends=("files",),
         env=_CREWAI_ENV,
         last_python_minor=13,
-        gates=("none", "resumegate"),
+        hooks=_OURS,
         question_ids=False,
     ),
     "llamaindex": Entry(
@@ -161,7 +154,7 @@ SUBJECTS: Mapping[str, Entry] = {
         package="llama-index-workflows",
         paper_pins={"llama-index-workflows": "2.22.2"},
         backends=("files",),
-        gates=("none", "resumegate"),
+        hooks=_OURS,
         question_ids=False,
     ),
     "pydantic-graph": Entry(
@@ -178,7 +171,7 @@ SUBJECTS: Mapping[str, Entry] = {
         package="autogen-agentchat",
         paper_pins={"autogen-agentchat": "0.7.5"},
         backends=("files",),
-        gates=("none", "resumegate"),
+        hooks=_OURS,
         question_ids=False,
     ),
     "pydantic-ai": _agent(

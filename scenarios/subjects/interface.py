@@ -12,7 +12,8 @@ The workflows, named by `setup.options["workflow"]`:
 Each step emits once under its own name. `pay` first calls `probe.work`, and carries the answer.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -52,9 +53,11 @@ class Unsupported(Exception):
 
 
 class Setup(Protocol):
-    backend: str
+    backend: str  # the sort of store: "sqlite", "postgres", "files", or what a store's file speaks
     address: str  # of the store, from this worker: a path or a connection string
-    gate: str
+    store_id: str  # the same in every worker of this store, and in no other store or run
+    gate: str  # a subject is told only of one that binds inside its framework, and else "none"
+    hooks: Any  # that gate as it was opened, or None
     # True in exactly one worker per store, which opens before any other and makes the tables.
     first: bool
     name: str  # this worker's, unique in the run
@@ -112,6 +115,17 @@ class Subject(Protocol):
 
     def inspect(self, run: str) -> State:
         """Read the run from the store, and change nothing."""
+
+
+class Gate(Protocol):
+    """What `open(setup)` of a gate's module returns. Its `setup` has the `probe` too, and the
+    module's own `KEYS` among the options. Calls may come on several threads at once."""
+
+    def answer(self, run: str, question: str | None, answer: Any) -> AbstractContextManager[Any]:
+        """Surrounds each resume. Raises Refusal to turn it away."""
+
+    def call(self, run: str, step: str, effect: Callable[[], None]) -> None:
+        """Optional. Surrounds each effect, which fires only if this calls it."""
 
 
 class Operable(Protocol):

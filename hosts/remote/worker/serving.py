@@ -1,6 +1,6 @@
 """A worker: a process that holds one subject and calls it at scheduled instants.
 
-The first call is `open`, on the module; every later one is a method of what that returned.
+The first call is `open`, which opens the subject; every later one is a method of the subject.
 At SIGTERM it does what a web server does: it takes no more calls, ends those under way, and exits.
 """
 
@@ -11,8 +11,8 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Iterator
-from types import ModuleType, SimpleNamespace
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from resumebench.hosts.remote import shortage
@@ -22,6 +22,8 @@ from resumebench.hosts.remote.worker.probe import Probe
 from resumebench.hosts.remote.worker.stepping import REST
 
 _LONGEST_TEXT = 4000
+
+Opener = Callable[[Any, Probe], Any]
 
 
 def _trace(error: BaseException) -> str:
@@ -38,9 +40,9 @@ def describe_error(error: BaseException) -> Message:
 
 
 class Worker:
-    def __init__(self, channel: Channel, module: ModuleType) -> None:
+    def __init__(self, channel: Channel, opener: Opener) -> None:
         self._channel = channel
-        self._module = module
+        self._opener = opener
         self._probe = Probe(channel)
         self._subject: Any = None
         self._for_main_thread: queue.SimpleQueue[Message] = queue.SimpleQueue()
@@ -128,9 +130,9 @@ class Worker:
     def _invoke(self, method: str, args: Message) -> Any:
         if method != "open":
             return getattr(self._subject, method)(**args)
-        self._subject = self._module.open(SimpleNamespace(**args), self._probe)
+        self._subject = self._opener(SimpleNamespace(**args), self._probe)
         return [name for name in dir(self._subject) if not name.startswith("_")]
 
 
-def serve(channel: Channel, module: ModuleType) -> None:
-    Worker(channel, module).serve()
+def serve(channel: Channel, opener: Opener) -> None:
+    Worker(channel, opener).serve()

@@ -4,10 +4,12 @@ It forks before the framework's first use, because some frameworks break when fo
 Asked for a cold worker, it serves as that worker itself.
 """
 
+import functools
 import gc
 import importlib
 import importlib.metadata
 import os
+import pkgutil
 import platform
 import select
 import signal
@@ -24,15 +26,15 @@ from resumebench.hosts.remote.wire import Channel, Message
 from resumebench.hosts.remote.worker import serving
 
 
-def _load(setup: Message) -> list[ModuleType]:
-    """The module that workers open, and then the subject's if it wraps that."""
+def _load(setup: Message) -> tuple[serving.Opener, ModuleType]:
+    """How workers open their module, and the subject's own module, which theirs may wrap."""
     sys.path.extend(setup["paths"])
     modules = [importlib.import_module(setup["module"])]
     if getattr(modules[0], "WRAPS_SUBJECT", False):
         modules.append(importlib.import_module(setup["subject"]))
     if hasattr(modules[-1], "preload"):
         modules[-1].preload(**setup["settings"] if modules[-1].__name__ == setup["subject"] else {})
-    return modules
+    return functools.partial(pkgutil.resolve_name(setup["opener"]), modules[0]), modules[-1]
 
 
 def _versions() -> dict[str, str]:
@@ -44,7 +46,7 @@ def _versions() -> dict[str, str]:
     return {"python": platform.python_version(), **dict(sorted(versions.items()))}
 
 
-def _become_worker(module: ModuleType, channel: int, output: int) -> NoReturn:
+def _become_worker(opener: serving.Opener, channel: int, output: int) -> NoReturn:
     try:
         gc.enable()
         signal.set_wakeup_fd(-1)
@@ -52,14 +54,14 @@ def _become_worker(module: ModuleType, channel: int, output: int) -> NoReturn:
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.close(output)
-        serving.serve(Channel(channel), module)
+        serving.serve(Channel(channel), opener)
     except BaseException:
         traceback.print_exc()
     finally:
         os._exit(1)
 
 
-def _fork_on_request(agent: Channel, modules: list[ModuleType]) -> None:
+def _fork_on_request(agent: Channel, opener: serving.Opener, subject: ModuleType) -> None:
     wake_read, wake_write = os.pipe()
     os.set_blocking(wake_write, False)
     signal.set_wakeup_fd(wake_write, warn_on_full_buffer=False)
@@ -71,12 +73,12 @@ def _fork_on_request(agent: Channel, modules: list[ModuleType]) -> None:
             request, descriptors, _, _ = socket.recv_fds(agent.socket, 1, 2)
             if not request:
                 return
-            if hasattr(modules[-1], "before_fork"):
-                modules[-1].before_fork()
+            if hasattr(subject, "before_fork"):
+                subject.before_fork()
             gc.freeze()  # or each worker's collector would touch, and so copy, every shared page
             if (pid := os.fork()) == 0:
                 agent.socket.close()
-                _become_worker(modules[0], *descriptors)
+                _become_worker(opener, *descriptors)
             workers.add(pid)
             agent.send({"event": "forked", "pid": pid})
             for descriptor in descriptors:
@@ -98,7 +100,7 @@ def main() -> None:
     if not setup["cold"]:
         gc.disable()  # imports leave little garbage, and looking for it takes a sixth of their time
     try:
-        modules = _load(setup)
+        opener, subject = _load(setup)
     except BaseException as error:
         lack = shortage.behind(error)
         failed = {"event": "ready", "error": serving.describe_error(error)}
@@ -107,8 +109,8 @@ def main() -> None:
     agent.send({"event": "ready", "versions": {} if setup["cold"] else _versions()})
     try:
         if setup["cold"]:
-            serving.serve(agent, modules[0])
+            serving.serve(agent, opener)
         else:
-            _fork_on_request(agent, modules)
+            _fork_on_request(agent, opener, subject)
     finally:
         os.killpg(0, signal.SIGKILL)

@@ -19,6 +19,7 @@ from resumebench.orchestrator.programs.graph.savers import lay_savers
 from resumebench.orchestrator.programs.in_process import InProcess, file_of, python_of
 from resumebench.orchestrator.programs.own import PlainRun
 from resumebench.orchestrator.programs.own_workflow import OwnWorkflow
+from resumebench.scenarios.gates.table import GateEntry
 from resumebench.scenarios.subjects.catalog import SUBJECTS
 from resumebench.scenarios.subjects.interface import Unsupported
 from resumebench.spelling import unknown
@@ -29,7 +30,7 @@ _ENTRY = replace(
     SUBJECTS["langgraph"],
     about="a graph of your own",
     module="resumebench.scenarios.check.module",
-    gates=("none", "resumegate"),
+    hooks=("resumegate",),
     chat="",
 )
 _NEEDS_ASYNC = (
@@ -68,8 +69,8 @@ class Graph(InProcess):
         return super().abilities(arm) | {"langgraph", "shown"}
 
     def unsupported(self, arm: Arm, chosen: Collection[str]) -> str | None:
-        if arm.gate not in _ENTRY.gates:
-            return f"a graph of your own runs with no gate or with resumegate, not with {arm.gate}"
+        if not self._takes(arm.gate):
+            return f"a graph of your own runs with resumegate or a gate file, not with {arm.gate}"
         if (
             arm.gate == "resumegate"
             and (durability := arm.options.get("durability", "sync")) != "sync"
@@ -77,7 +78,7 @@ class Graph(InProcess):
             return f"resumegate forces sync durability, so this is not {durability}"
         return super().unsupported(arm, chosen)
 
-    def install(self, lab: Lab, connection: Connection, backend: str, gate: str) -> Installed:
+    def install(self, lab: Lab, connection: Connection, backend: str, gate: GateEntry) -> Installed:
         found, laid = super().install(lab, connection, backend, gate), list[str]()
         if python := self.environment.named_for(connection.host):
             place = (connection, python, backend)

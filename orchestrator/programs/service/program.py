@@ -9,7 +9,7 @@ from typing import Self
 from resumebench.analysis.history import Role, TrialHistory
 from resumebench.analysis.labels import counted
 from resumebench.errors import BadInput, InstrumentError
-from resumebench.hosts.backends import BACKENDS
+from resumebench.hosts.backends import backend_named
 from resumebench.orchestrator.lab import Arm, Crew, Lab, Trial
 from resumebench.orchestrator.lab.crew import dry_run
 from resumebench.orchestrator.programs.description import Description, script_of
@@ -104,7 +104,7 @@ class ServiceProgram(OwnProgram):
             "replicas": not service.urls,
             "kills": not service.urls,
             "takeovers": not service.urls and service.replicas > 1,
-            "relay": "relay" in BACKENDS[arm.backend][1],
+            "relay": "relay" in backend_named(arm.backend).abilities,
             "recoveries": requests and requests.recover,
             "answers": not requests or "answer" in names(requests.answer.templates()),
             # Otherwise a second start is a second order, and rightly pays again.
@@ -114,6 +114,13 @@ class ServiceProgram(OwnProgram):
             named = {"run", "uuid"} & set(names(requests.start.templates()))
             has["named runs"] = bool(named) and not requests.start.keep
         return super().abilities(arm) | {ability for ability, found in has.items() if found}
+
+    def _takes(self, gate: str) -> bool:
+        """Whatever guards a service is inside it."""
+        return gate == "none"
+
+    def _opens(self, backend: str) -> bool:
+        return backend in self.entry.backends
 
     def fit(self, arm: Arm) -> Arm:
         """A client that gave up within `recover_s` would take a run for stranded too soon."""

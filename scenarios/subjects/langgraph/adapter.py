@@ -1,4 +1,4 @@
-"""LangGraph as a subject: stock, behind the paper's gate, or behind resumegate."""
+"""LangGraph as a subject: stock, behind a gate that wraps its saver, or behind resumegate."""
 
 import asyncio
 import threading
@@ -45,7 +45,7 @@ class LangGraph:
         else:
             self._saver = savers.open_saver(setup, probe)
         self._app = self._graph = build(setup, probe, self._saver)
-        self._refusals: tuple[type[Exception], ...] = ()
+        self._refusals: tuple[type[Exception], ...] = getattr(setup.hooks, "refusals", ())
         if setup.gate == "resumegate":
             from resumegate import Refused, gated
 
@@ -57,10 +57,6 @@ class LangGraph:
                 watch = Stepwise(self._app, probe, self._config)
                 self._app = watch
                 self.lease_table, self.end_lease = watch.lease_table, watch.end_lease
-        elif setup.gate == "remit":
-            from remit import RemitConsumeConflict
-
-            self._refusals = (RemitConsumeConflict,)
         self._manner = None
         if manner := setup.options.get("manner"):
             from resumebench.scenarios.subjects.langgraph.request_styles import RequestStyle

@@ -77,11 +77,8 @@ class Probed(LangGraph):
 class _Validated(Probed):
     def __init__(self, setup: Setup, probe: Probe) -> None:
         super().__init__(setup, probe)
-        if setup.gate == "remit":  # what wrap(validator=...) sets: it knows no schema of itself
-            schema = extra_workflows.Noted
-            self._saver._remit_validator = lambda checkpoint: schema.model_validate(
-                {"run": "", **checkpoint["channel_values"]}
-            )
+        if hasattr(setup.hooks, "validate"):
+            setup.hooks.validate(self._saver, extra_workflows.Noted)
 
     def stored_notes(self, run: str) -> list[Any]:
         """Checkpoints only, as the property is worded, and not the writes that wait for one."""

@@ -17,7 +17,6 @@ from resumebench.scenarios.subjects.interface import (
     Setup,
     Unsupported,
 )
-from resumebench.scenarios.subjects.langgraph import claims
 
 STEPS = frozenset({APPROVED_STEP}.union(*STEPS_BEFORE_QUESTION.values()))
 PROPOSED_STEP = "resumebench_step"  # in the metadata of a scripted model's message
@@ -124,15 +123,9 @@ def _pool_options(setup: Setup) -> dict[str, Any]:
 def _construct(saver_class: type, connection: Any, setup: Setup) -> Any:
     if _pooled(setup) and setup.backend == "sqlite":
         raise Unsupported("the SQLite savers take one connection, not a pool")
-    if setup.gate in claims.GATES:
-        if setup.options.get("saver") == "async":
-            raise Unsupported(f"{setup.gate} is written for the sync savers")
-        return claims.claiming(saver_class, setup)(connection)
-    if not setup.gate.startswith("remit"):
-        return saver_class(connection)
-    from remit.langgraph_shim import wrap
-
-    return wrap(saver_class, connection, cross_process_gate=setup.gate == "remit")
+    if hasattr(setup.hooks, "saver"):
+        return setup.hooks.saver(saver_class, connection)
+    return saver_class(connection)
 
 
 @contextlib.contextmanager

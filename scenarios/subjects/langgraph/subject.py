@@ -9,12 +9,11 @@ from resumebench.scenarios.subjects.langgraph.adapter import LangGraph
 
 
 def preload() -> None:
-    """Import the gates before the fork. One that cannot load fails later, where it is used."""
+    """Import the gate before the fork. If it cannot load, it fails later, where it is used."""
     for gate in (
         "resumegate.langgraph.gating",
         "resumegate.langgraph.asking",
         "resumegate.langgraph.effects",
-        "remit.langgraph_shim",
     ):
         with contextlib.suppress(Exception):
             importlib.import_module(gate)
