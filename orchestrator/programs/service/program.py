@@ -34,7 +34,6 @@ _DYING_S = 0.5  # from a connection that breaks to the news that its process has
 
 @dataclass(frozen=True)
 class ServiceProgram(OwnProgram):
-    description: Description
     service: Service = field(compare=False, kw_only=True)
 
     warning = "The service runs for real, many times. Only what it sends to the receiver is safe."
