@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -32,10 +33,7 @@ _SPARE_S = 10
 _DYING_S = 0.5  # from a connection that breaks to the news that its process has ended
 
 
-@dataclass(frozen=True)
 class ServiceProgram(OwnProgram):
-    service: Service = field(compare=False, kw_only=True)
-
     warning = "The service runs for real, many times. Only what it sends to the receiver is safe."
     remedy_for_memory = (
         "If the service remembers what it has paid, put {run} in the ids that it is sent"
@@ -95,7 +93,11 @@ class ServiceProgram(OwnProgram):
             )
         backend = "postgres" if service.uses("postgres") else "files"
         entry = Entry("a service", "resumebench.scenarios.service.front", backends=(backend,))
-        return cls(description.target, entry, file=path, description=description, service=service)
+        return cls(description.target, entry, file=path, description=description)
+
+    @cached_property
+    def service(self) -> Service:
+        return read_service(Path(self.text))
 
     def abilities(self, arm: Arm) -> set[str]:
         service, requests = self.service, self.service.requests
