@@ -11,24 +11,24 @@ import asyncio
 import itertools
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
-from resumegate.adapters.attempts import TOOL, current_attempt
+from resumegate.adapters.attempts import TOOL, current_attempt, left_in_doubt
 from resumegate.adapters.tools import Call, GuardedTools, as_json, shown_of
 from resumegate.approvals.gate import UNNAMED
 from resumegate.approvals.halts import Halt, halted_by
 from resumegate.approvals.holds import live_holds
 from resumegate.engine.calls.current import current_call
-from resumegate.engine.errors import Refused
-from resumegate.engine.failures import describe
-from resumegate.engine.refusals import refusal
-from resumegate.engine.status import Doubt, Status
+from resumegate.engine.errors import Refused, Unsupported, upgrade_step
 
 _MARK = "_resumegate_guards"
 _END = object()
+_IF_READ_ONLY = (
+    f". If the tool never has an effect, name it in read_only{upgrade_step('Read-only tools')}"
+)
 
 _run: ContextVar[Run | None] = ContextVar("resumegate_run", default=None)
 _step: ContextVar[_Step | None] = ContextVar("resumegate_step", default=None)
@@ -68,6 +68,15 @@ def noting_failure(*saved: str) -> Iterator[None]:
             hold.note_failure(what, failure)
 
 
+def _has_displaced_a_cancellation(raised: BaseException) -> bool:
+    """A cancelled framework may meet the `Halt` as it cleans up. Python 3.10 cannot tell."""
+    if not isinstance(raised.__context__, asyncio.CancelledError):
+        return False
+    with suppress(RuntimeError, AttributeError):
+        return bool(asyncio.current_task().cancelling())  # type: ignore[union-attr]
+    return False
+
+
 class Run:
     """An agent without a guard that runs within another's run is under the other's guard."""
 
@@ -77,9 +86,6 @@ class Run:
         self.id: str = self.parent.id if self.parent else str(run_id or UNNAMED + uuid.uuid4().hex)
         self.is_part_of_a_call = bool(self.parent and not guards and current_call())
         """A guarded tool runs it. That tool has its own yes, and answers this run's questions."""
-        self.is_within_a_tool = _step.get() is not None
-        self.passes_halts_on = False
-        """Set where only the framework's own code lies between this run and its parent."""
         self.noted: set[str] = self.parent.noted if self.parent else set()
         """The questions that the gate has been told of, and that have had no answer since."""
         self.proposals: dict[str | None, str] = {}
@@ -124,13 +130,13 @@ class Run:
             error = halted_by(raised) or (isinstance(raised, Exception) and halted_by(self.halt))
             if not error or error is raised:
                 raise
+            if _has_displaced_a_cancellation(raised):
+                raise asyncio.CancelledError from error
         else:
             error = halted_by(self.halt)
         finally:
             for reset in resets:
                 reset.var.reset(reset)  # type: ignore[arg-type]
-        if error and self.passes_halts_on:
-            raise self.stop(error)
         if error:
             raise error from error.__cause__
 
@@ -168,8 +174,12 @@ class Run:
 
     def refuse(self, name: str, why: str) -> None:
         """Stop the run for a tool that cannot be guarded, unless it is named in `read_only`."""
-        if guard := guard_for(name, self.guards):
-            guard.refuse(name, why)
+        try:
+            if guard := guard_for(name, self.guards):
+                guard.refuse(name, why)
+        except Unsupported as error:
+            self.stop(error)
+            raise
 
     @contextmanager
     def calling(self, call: Call | None, guards: Sequence[GuardedTools] = ()) -> Iterator[bool]:
@@ -266,11 +276,9 @@ class _Step:
         name = self.call.name
         if not self.key or isinstance(error, Refused) or self.guard.is_idempotent(name):
             return error
-        doubt = Doubt("", self.key, name, as_json(self.call.arguments), describe(error))
         run_id = hold.run_id if (hold := self.guard.hold()) else self.run.id
-        in_doubt = refusal("in_doubt", "call", run_id, Status("in_doubt", doubts=(doubt,)))
-        in_doubt.__cause__ = error
-        return in_doubt
+        advice = "" if name in self.guard.mentioned else _IF_READ_ONLY
+        return left_in_doubt(error, run_id, self.key, name, as_json(self.call.arguments), advice)
 
 
 def through(make: Callable[[], Any]) -> Any:
