@@ -19,9 +19,11 @@ from resumebench.scenarios.subjects.interface import (
     Refusal,
     Setup,
     State,
-    Unsupported,
 )
 from resumebench.scenarios.subjects.options import require_supported
+
+DECLARED_STORES = ["sqlite"]
+DECLARED_WORKFLOWS = ["approval", "pipeline"]
 
 
 class Orders:
@@ -82,7 +84,5 @@ class Orders:
 
 
 def open(setup: Setup, probe: Probe) -> Orders:
-    if setup.backend != "sqlite":
-        raise Unsupported("these orders are kept in sqlite")
-    require_supported(setup, workflows=STEPS_BEFORE_QUESTION)
+    require_supported(setup, DECLARED_WORKFLOWS)
     return Orders(setup, probe)

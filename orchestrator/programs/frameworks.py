@@ -119,11 +119,13 @@ def _unrestricted(about: str, module: str, package: str = "") -> Entry:
 
 def _declared_in(path: Path) -> Entry:
     entry = _unrestricted(path.name, "resumebench_subject")
-    if stores := declared(path, "STORES", list[str], ["sqlite", "my_store.py"]):
+    if stores := declared(path, "DECLARED_STORES", list[str], ["sqlite", "my_store.py"]):
         named = (str(path.parent / name) if name.endswith(".py") else name for name in stores)
         backends = tuple(backend_named(name).name for name in named)
         entry = replace(entry, backends=backends, any_store=False)
-    workflows = declared(path, "WORKFLOWS", _Workflows, {"refund": ["look_up", "refund?"]}) or {}
+    workflows = (
+        declared(path, "DECLARED_WORKFLOWS", _Workflows, {"refund": ["look_up", "refund?"]}) or {}
+    )
     if not isinstance(workflows, dict):  # the names of bundled ones
         workflows = dict.fromkeys(workflows, ())
     for name, steps in workflows.items():
