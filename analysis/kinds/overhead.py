@@ -37,10 +37,8 @@ class OverheadRow(Row):
 
     def add_figures(self) -> None:
         timed = list(map(Overhead.of, self.valid))
-        arm, stock = (
-            _in_ms(t.arm.resume_us for t in timed),
-            _in_ms(t.stock.resume_us for t in timed),
-        )
+        arm = _in_ms(t.arm.resume_us for t in timed)
+        stock = _in_ms(t.stock.resume_us for t in timed)
         parks = _in_ms(t.arm.park_us for t in timed), _in_ms(t.stock.park_us for t in timed)
         waves_us = sum(max(wave) for trial in timed for wave in trial.arm.resume_us)
         losers = [call for trial in self.valid for call in trial.calls_as(Role.LOSER)]

@@ -55,11 +55,8 @@ def _answer(
     trials: Trials, went_wrong: Callable[[Seen], bool], noun: str, lack: str, wrong: str
 ) -> tuple[Answer, list[Seen]]:
     """With the trials that went wrong. `lack` says why none was a test; `wrong`, what happened."""
-    bad, tests = (
-        list(filter(went_wrong, trials.seen)),
-        [seen for seen in trials.seen if seen.tested],
-    )
-    if bad:
+    tests = [seen for seen in trials.seen if seen.tested]
+    if bad := list(filter(went_wrong, trials.seen)):
         return _telling(Finding.YES, bad, len(bad), counted(len(trials.seen), noun), wrong), bad
     if trials.gap or not tests:
         return trials.gap or untested(lack), []

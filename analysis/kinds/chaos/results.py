@@ -114,10 +114,8 @@ class ChaosSummary(Summary[ChaosRow]):
         return not search.searched.doubt() if search.searched else bool(search.landed)
 
     def sentences(self) -> Iterator[str]:
-        keys, broken = (
-            self.axes or ["subject", "gate"],
-            with_verdict(self.measured, Verdict.VIOLATED),
-        )
+        keys = self.axes or ["subject", "gate"]
+        broken = with_verdict(self.measured, Verdict.VIOLATED)
         for cell in broken[:3]:
             yield f"{cell.label(keys)}: {cell.evidence}{cell.steps() and f', in {cell.steps()}'}."
         unbroken = [cell for cell in self.measured if cell not in broken]

@@ -13,10 +13,14 @@ from resumebench.analysis.run import Manifest
 from resumebench.analysis.sites import what_counts
 
 
+def probes_asked_for(manifest: Manifest) -> dict[str, str]:
+    """As they were typed, by their standard spelling."""
+    return {str(p).strip().casefold(): str(p) for p in manifest.scenario.get("probe", ["all"])}
+
+
 def not_tested(manifest: Manifest, cells: Sequence[CheckRow]) -> Iterator[str]:
-    asked = [str(probe) for probe in manifest.scenario.get("probe", ["all"])]
-    if "all" not in (probe.strip().casefold() for probe in asked):
-        yield f"Any probe but the control and {', '.join(asked)}, as --set probe asked."
+    if "all" not in (asked := probes_asked_for(manifest)):
+        yield f"Any probe but the control and {', '.join(asked.values())}, as --set probe asked."
     for cell in cells:
         if cell.verdict == Verdict.UNSUPPORTED:
             yield f"The probe {cell.probe}: {cell.evidence}."

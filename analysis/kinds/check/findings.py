@@ -102,7 +102,7 @@ def _finding(sightings: Sequence[_Sighting], when: str = "") -> Finding:
     call, (fired, due) = made(emission), _counts(first)
     where = f' in node "{site.node}"' if site.node else ""
     keyed = bool(emission and emission.key)
-    code = Code(site.step, call, question, cell.gate != "none", keyed, cell.over_http)
+    code = Code(site.step, call, question, cell.gate == "resumegate", keyed, cell.over_http)
     shown = {line.source: line.code for line in (question, call) if line and line.code}
     return Finding(
         rule=cause.name,

@@ -58,7 +58,7 @@ class Code:
     step: str
     call: Made
     question: Put | None
-    gated: bool
+    gated: bool  # by resumegate, of which the remedies speak
     keyed: bool
     over_http: bool
 

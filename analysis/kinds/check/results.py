@@ -92,9 +92,7 @@ class CheckSummary(Summary[CheckRow]):
         excused = {site for c in cells for trial in c.valid for site in Check.of(trial).faulty}
         by_probe = group_by(cells, lambda cell: cell.probe)
         # The gate has other points to kill at, so all of its kills stand for any earlier one.
-        asked = {
-            str(p).strip().casefold() for p in self.run.manifest.scenario.get("probe", ["all"])
-        }
+        asked = caveats.probes_asked_for(self.run.manifest).keys()
         kills = [c for c in cells if c.family == Family.KILL and asked & {"all", Family.KILL}]
 
         def was_judged(probe: Probe) -> bool:

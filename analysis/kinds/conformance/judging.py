@@ -87,10 +87,8 @@ def second_question_stays_open(trial: TrialHistory) -> list[Judgement]:
 
 def both_apply(trial: TrialHistory) -> list[Judgement]:
     """Once both answers are acknowledged, the run needs nothing more from anybody."""
-    state, found = (
-        next((c.state for c in trial.calls_to("inspect")), None),
-        every_effect_once(trial),
-    )
+    state = next((call.state for call in trial.calls_to("inspect")), None)
+    found = every_effect_once(trial)
     accepted = all(call.status == "ok" for call in trial.calls_as(Role.RACER))
     if accepted and state and state.questions:
         told = "both answers were acknowledged, and one was asked for again"
