@@ -51,12 +51,11 @@ class Process:
     def send(self, message: Message) -> None:
         self.connection.send({**message, "to": self.name})
 
-    def signal(self, signal_name: str, at_ns: int | None = None) -> int | None:
+    def signal(self, signal_name: str, at_ns: int | None = None, group: bool = False) -> int | None:
         """Have the agent send a signal, now or at `at_ns`. Returns when it was really sent, or
         None if the process had ended. Both instants are on the orchestrator's clock."""
-        sent_ns = self.connection.request(
-            "signal", at_ns=at_ns, name=self.name, signal_name=signal_name
-        )
+        order = {"name": self.name, "signal_name": signal_name, "group": group}
+        sent_ns = self.connection.request("signal", at_ns, **order)
         return None if sent_ns is None else self.connection.clock.from_host(sent_ns)
 
     def discard(self) -> None:
@@ -67,6 +66,12 @@ class Process:
     def wait(self, timeout_s: float) -> int | None:
         self._until(lambda: self.ended, "still running", timeout_s)
         return self.status
+
+    def succeed(self, timeout_s: float, otherwise: str) -> str:
+        """Wait for a process that has to exit with 0. Returns the last line that it printed."""
+        if self.wait(timeout_s) != 0:
+            raise self.failure(otherwise)
+        return self.lines[-1] if self.lines else ""
 
     def wait_for_line(self, text: str, timeout_s: float) -> str:
         def matches() -> list[str]:

@@ -70,9 +70,7 @@ def _other_python(connection: Connection, environment: Environment) -> str | Non
     if last is None or int(own.split(".")[1]) <= last:
         return None
     search = connection.spawn_module("search", pythons.__name__, str(last))
-    if search.wait(_SEARCH_S) != 0:
-        raise search.failure("could not look for another Python")
-    if found := json.loads(search.lines[-1]):
+    if found := json.loads(search.succeed(_SEARCH_S, "could not look for another Python")):
         return str(found)
     raise NoFittingPython(
         f'it needs Python 3.{last} or older, and host "{connection.host.name}" has only {own}. '
@@ -86,9 +84,8 @@ def _provision(connection: Connection, python: str, form: str, requirements: Seq
     def step(on: Connection, python: str, name: str, *arguments: str) -> Any:
         command = [provision.__name__, name, form, *arguments, *requirements]
         process = on.spawn_module("install", *command, python=python, stop_signal="SIGTERM")
-        if process.wait(_INSTALL_S) != 0:
-            raise process.failure(f"could not install {' '.join(requirements)}")
-        return json.loads(process.lines[-1])
+        failed = f"could not install {' '.join(requirements)}"
+        return json.loads(process.succeed(_INSTALL_S, failed))
 
     host = connection.host
     if host.kind == "local":

@@ -12,7 +12,7 @@ from resumebench.hosts.backends.postgres import Postgres
 from resumebench.hosts.backends.postgres_server import Cluster, ThrowawayServer
 from resumebench.hosts.backends.server import Server
 
-_PATIENCE_S = 60
+_LONGEST_WAIT_S = 60
 _LOOK_S = 0.01
 _TIMELINE = "SELECT ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int"
 
@@ -24,10 +24,10 @@ def _one(session: Session, query: str, *values: Any) -> Any:
 
 
 def _await(session: Session, otherwise: str, query: str, *values: Any) -> None:
-    deadline_s = time.monotonic() + _PATIENCE_S
+    deadline_s = time.monotonic() + _LONGEST_WAIT_S
     while not _one(session, query, *values):
         if time.monotonic() > deadline_s:
-            raise InstrumentError(f"Postgres: {otherwise} after {_PATIENCE_S} s")
+            raise InstrumentError(f"Postgres: {otherwise} after {_LONGEST_WAIT_S} s")
         time.sleep(_LOOK_S)
 
 

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from resumebench.errors import InstrumentError
 from resumebench.hosts.backends.server import Server
@@ -195,8 +196,6 @@ class ThrowawayServer:
 
     def _run(self, program: str, purpose: str, env: dict[str, str], *arguments: str) -> None:
         command = [f"{self._binaries}/{program}", *arguments]
-        process = self._connection.spawn(
-            program, command, env=env, user=self._account, cwd=self._folder
-        )
-        if process.wait(_CREATE_S) != 0:
-            raise process.failure(f"could not {purpose}")
+        where: dict[str, Any] = {"user": self._account, "cwd": self._folder}
+        process = self._connection.spawn(program, command, env=env, **where)
+        process.succeed(_CREATE_S, f"could not {purpose}")

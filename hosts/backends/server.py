@@ -51,11 +51,7 @@ class Server:
     def _hear(self, event: Message) -> None:
         if event["event"] == "output":
             self.writes_refused += event["text"].count("No space left on device")
-        self._stop_the_run(event)
-
-    def _stop_the_run(self, event: Message) -> None:
-        """If the server ends unasked, the errors that follow are not the subject's."""
-        if event["event"] == "exit":
+        elif event["event"] == "exit":  # unasked, so the errors that follow are not the subject's
             process = self.process
             ending = f"{process.how_it_ended()}, and the run needs that server"
             self._fleet.give_up(process.connection.lost or process.failure(ending).without_log())

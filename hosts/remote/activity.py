@@ -4,9 +4,11 @@ import contextlib
 import re
 import subprocess
 import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
+_STOP_S = 10
 _THREADS = Path("/proc/self/task")
 _ASLEEP = re.compile(rb"State:\t[STZ]")  # or stopped, or ended
 
@@ -51,8 +53,15 @@ def _threads_below(processes: Sequence[int]) -> list[Path]:
     return threads + _threads_below(children) if children else threads
 
 
-def is_stopped(pid: int) -> bool:
-    """Whether SIGSTOP has reached every thread of a process."""
+def await_stop(pid: int) -> bool:
+    """Whether SIGSTOP has reached every thread of a process, or does so soon."""
+    deadline_s = time.monotonic() + _STOP_S
+    while not (stopped := _is_stopped(pid)) and time.monotonic() < deadline_s:
+        time.sleep(0.002)
+    return stopped
+
+
+def _is_stopped(pid: int) -> bool:
     if CAN_SEE_THREADS:
         return set(_states(Path(f"/proc/{pid}/task"))) == {"T"}
     listing = subprocess.run(

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -29,7 +30,6 @@ app = typer.Typer(
 )
 
 
-@app.command()
 def run(
     scenario: Annotated[
         str, typer.Argument(metavar="SCENARIO", help="A TOML file, or a name from `list`.")
@@ -53,23 +53,21 @@ def run(
     ] = None,
 ) -> None:
     """Run a scenario and write its report."""
-    with command.explained_errors():
-        from resumebench.hosts.fleet import read_hosts
-        from resumebench.orchestrator.cli import terminal
-        from resumebench.orchestrator.plan.scenario import bundled_hosts, load_scenario
-        from resumebench.orchestrator.run.runner import Settings, run_scenario
+    from resumebench.hosts.fleet import read_hosts
+    from resumebench.orchestrator.cli import terminal
+    from resumebench.orchestrator.plan.scenario import bundled_hosts, load_scenario
+    from resumebench.orchestrator.run.runner import Settings, run_scenario
 
-        loaded = load_scenario(scenario, sets or [])
-        for warning in {cell.program.warning for cell in loaded.cells} - {""}:
-            command.complain(warning)
-        listed = read_hosts(hosts or bundled_hosts(scenario), python)
-        settings = Settings(out, listed, dsn, continuing, serial, allow_host or ())
-        with terminal.progress() as watcher:
-            result = run_scenario(loaded, settings, watcher)
-        command.conclude(result, as_json, strict)
+    loaded = load_scenario(scenario, sets or [])
+    for warning in {cell.program.warning for cell in loaded.cells} - {""}:
+        command.complain(warning)
+    listed = read_hosts(hosts or bundled_hosts(scenario), python)
+    settings = Settings(out, listed, dsn, continuing, serial, allow_host or ())
+    with terminal.progress() as watcher:
+        result = run_scenario(loaded, settings, watcher)
+    command.conclude(result, as_json, strict)
 
 
-@app.command()
 def report(
     folder: command.RunPath,
     strict: command.Strict = False,
@@ -80,36 +78,41 @@ def report(
     ] = False,
 ) -> None:
     """Judge a run's history again, and rewrite its summary and report."""
-    with command.explained_errors():
-        from resumebench.analysis.paper.folder import Index
-        from resumebench.analysis.report.export import export_run
-        from resumebench.analysis.scoreboard.board import Index as ScoreboardIndex
-        from resumebench.orchestrator.run.folder import judging, writing
-        from resumebench.orchestrator.run.runner import Result, derive
+    from resumebench.analysis.paper.folder import Index
+    from resumebench.analysis.report.export import export_run
+    from resumebench.analysis.scoreboard.board import Index as ScoreboardIndex
+    from resumebench.orchestrator.run.folder import judging, writing
+    from resumebench.orchestrator.run.runner import Result, derive
 
-        with judging(folder):
-            if Index.path(folder).exists():
-                paper.report_paper(folder, as_json)
-                return
-            if ScoreboardIndex.path(folder).exists():
-                scoreboard.report_scoreboard(folder, as_json)
-                return
-            summary = derive(folder)
-            with writing(folder):
-                problem = export_run(folder, summary) if export else None
-            result = Result(folder, summary, (problem,) if problem else ())
-            command.conclude(result, as_json, strict)
+    with judging(folder):
+        if Index.path(folder).exists():
+            paper.report_paper(folder, as_json)
+            return
+        if ScoreboardIndex.path(folder).exists():
+            scoreboard.report_scoreboard(folder, as_json)
+            return
+        summary = derive(folder)
+        with writing(folder):
+            problem = export_run(folder, summary) if export else None
+        result = Result(folder, summary, (problem,) if problem else ())
+        command.conclude(result, as_json, strict)
 
 
-app.command()(init.init)
-app.command()(check.check)
-app.command()(scoreboard.scoreboard)
-app.command()(paper.paper)
-app.command()(compare.compare)
-app.command()(replay.replay)
-app.command("list")(listing.list_names)
-app.command()(doctor.doctor)
-app.command()(clean.clean)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "run": run,
+    "report": report,
+    "init": init.init,
+    "check": check.check,
+    "scoreboard": scoreboard.scoreboard,
+    "paper": paper.paper,
+    "compare": compare.compare,
+    "replay": replay.replay,
+    "list": listing.list_names,
+    "doctor": doctor.doctor,
+    "clean": clean.clean,
+}
+for _name, _function in _COMMANDS.items():
+    app.command(_name)(command.explained_errors()(_function))
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from resumebench.orchestrator.cli import command
 from resumebench.orchestrator.run.exit_status import exit_status
 
 if TYPE_CHECKING:
+    from resumebench.orchestrator.programs.options import Options
     from resumebench.orchestrator.run.runner import Result
 
 
@@ -40,7 +41,18 @@ Python = Annotated[
 ]
 
 
+def options_of(typed: typer.Context) -> "Options":
+    """The parameters of `check` and `init` are named like the options that they give."""
+    from resumebench.orchestrator.programs.options import Options
+    from resumebench.orchestrator.settings import settings_of
+
+    given = {name: v for name, v in typed.params.items() if v and name in Options.__annotations__}
+    given |= {"set": settings_of(given.get("set", ())), "hosts": str(given.get("hosts", ""))}
+    return Options(**given)
+
+
 def check(
+    typed: typer.Context,
     target: Annotated[
         str,
         typer.Argument(
@@ -49,7 +61,7 @@ def check(
             show_default=False,
         ),
     ] = "",
-    input_json: Input = "",
+    input: Input = "",
     answer: Answers = None,
     reject: Annotated[
         list[str] | None, _option("--reject", "JSON", "The answer that means no, like --answer.")
@@ -92,7 +104,7 @@ def check(
     explore: Annotated[
         str, _option("--explore", "DURATION", "Also search with random faults, such as for 60s.")
     ] = "",
-    sets: command.Sets = None,
+    set: command.Sets = None,
     python: Python = "",
     hosts: command.HostsFile = None,
     dsn: command.Dsn = None,
@@ -106,50 +118,21 @@ def check(
     Each --effect is replaced by a recorder. All other code runs for real, many times. Options can
     be kept in pyproject.toml, under [tool.resumebench].
     """
-    with command.explained_errors():
-        from resumebench.orchestrator.cli import terminal
-        from resumebench.orchestrator.programs.options import Options
-        from resumebench.orchestrator.programs.table import sort_of
-        from resumebench.orchestrator.run.check import replay_options, run_check
-        from resumebench.orchestrator.settings import settings_of
+    from resumebench.orchestrator.cli import terminal
+    from resumebench.orchestrator.programs.table import sort_of
+    from resumebench.orchestrator.run.check import replay_options, run_check
 
-        given = Options(
-            target=target,
-            input=input_json,
-            answer=answer or (),
-            effect=effect or (),
-            returns=returns or (),
-            key=key,
-            config=config,
-            context=context,
-            env=env or (),
-            model=model,
-            keep_saver=keep_saver,
-            offline=offline,
-            allow_host=allow_host or (),
-            allow_program=allow_program or (),
-            set=settings_of(sets or []),
-            python=python,
-            hosts=str(hosts or ""),
-            junit=junit,
-            markdown=markdown,
-            reject=reject or (),
-            always=always or (),
-            fires=fires or (),
-            raises=raises or (),
-            explore=explore,
-        )
-        options = sort_of(target).complete(given)
-        command.complain(sort_of(options.target).warning)
-        with terminal.progress() as watcher:
-            result = run_check(options, out, dsn, watcher)
-        if as_json:
-            print(json.dumps(result.summary.as_json(), indent=1))
-        else:
-            _show(result, replay_options(options))
-        for failure in result.failures[:5]:
-            command.complain(f"The instrument failed: {failure}")
-        raise typer.Exit(exit_status(result, strict=True))
+    options = sort_of(target).complete(options_of(typed))
+    command.complain(sort_of(options.target).warning)
+    with terminal.progress() as watcher:
+        result = run_check(options, out, dsn, watcher)
+    if as_json:
+        print(json.dumps(result.summary.as_json(), indent=1))
+    else:
+        _show(result, replay_options(options))
+    for failure in result.failures[:5]:
+        command.complain(f"The instrument failed: {failure}")
+    raise typer.Exit(exit_status(result, strict=True))
 
 
 def _show(result: "Result", replay_options: str) -> None:

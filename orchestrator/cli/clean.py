@@ -21,13 +21,12 @@ def clean(
     ] = None,
 ) -> None:
     """Remove what killed runs left: containers, networks, temporary folders and schemas."""
-    with command.explained_errors():
-        count = 0
-        for removed in _sweep(hosts, dsn):
-            print(f"removed {removed}")
-            count += 1
-        if not count:
-            print("Nothing to remove.")
+    count = 0
+    for removed in _sweep(hosts, dsn):
+        print(f"removed {removed}")
+        count += 1
+    if not count:
+        print("Nothing to remove.")
 
 
 def _sweep(hosts: Path | None, dsn: str | None) -> Iterator[str]:
@@ -59,6 +58,5 @@ def _sweep_machines(hosts: Path) -> Iterator[str]:
     ):
         for connection in fleet.connections:
             process = connection.spawn_module("clean", leftovers.__name__)
-            if process.wait(_SWEEP_S) != 0:
-                raise process.failure(process.how_it_ended())
+            process.succeed(_SWEEP_S, "could not remove what runs left")
             yield from (f"{line} on {connection.host.name}" for line in process.lines)

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from resumebench.errors import BadInput
-from resumebench.orchestrator.cli import command
 from resumebench.orchestrator.run.exit_status import Exit
 
 if TYPE_CHECKING:
@@ -39,25 +38,24 @@ def compare(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")] = False,
 ) -> None:
     """Show what changed between two runs: verdicts, and latency with intervals."""
-    with command.explained_errors():
-        from resumebench.analysis.comparison import Shift, compare_folders
-        from resumebench.orchestrator.run.folder import judging
+    from resumebench.analysis.comparison import Shift, compare_folders
+    from resumebench.orchestrator.run.folder import judging
 
-        if not 0 <= tolerance < math.inf:
-            raise BadInput(f"--tolerance is a percentage of 0 or more, not {tolerance:g}.")
-        with judging(before, after):
-            comparisons = compare_folders(before, after, tolerance / 100)
-        shifts = [shift for comparison in comparisons for shift in comparison.shifts()]
-        if as_json:
-            runs = [dataclasses.asdict(comparison) for comparison in comparisons]
-            regressions = shifts.count(Shift.WORSE)
-            print(json.dumps({"format": 1, "regressions": regressions, "runs": runs}, indent=1))
-        else:
-            _show(comparisons, shifts)
-        if strict and Shift.WORSE in shifts:
-            raise typer.Exit(Exit.VIOLATED)
-        if strict and Shift.UNPROVEN in shifts:
-            raise typer.Exit(Exit.INCONCLUSIVE)
+    if not 0 <= tolerance < math.inf:
+        raise BadInput(f"--tolerance is a percentage of 0 or more, not {tolerance:g}.")
+    with judging(before, after):
+        comparisons = compare_folders(before, after, tolerance / 100)
+    shifts = [shift for comparison in comparisons for shift in comparison.shifts()]
+    if as_json:
+        runs = [dataclasses.asdict(comparison) for comparison in comparisons]
+        regressions = shifts.count(Shift.WORSE)
+        print(json.dumps({"format": 1, "regressions": regressions, "runs": runs}, indent=1))
+    else:
+        _show(comparisons, shifts)
+    if strict and Shift.WORSE in shifts:
+        raise typer.Exit(Exit.VIOLATED)
+    if strict and Shift.UNPROVEN in shifts:
+        raise typer.Exit(Exit.INCONCLUSIVE)
 
 
 def _show(comparisons: Sequence["Comparison"], shifts: Sequence[str]) -> None:

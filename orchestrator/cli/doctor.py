@@ -7,43 +7,41 @@ import tempfile
 
 import typer
 
-from resumebench.orchestrator.cli import command
 from resumebench.orchestrator.run.exit_status import Exit
 
 
 def doctor() -> None:
     """Say what this machine can run, and how to get what it lacks."""
-    with command.explained_errors():
-        from importlib.metadata import version
+    from importlib.metadata import version
 
-        from resumebench.analysis.drawing.section import Entry, Table
-        from resumebench.orchestrator.cli.printing import print_table
-        from resumebench.secrets import redact
+    from resumebench.analysis.drawing.section import Entry, Table
+    from resumebench.orchestrator.cli.printing import print_table
+    from resumebench.secrets import redact
 
-        reinstall = "Reinstall resumebench (in a checkout: make setup)."
-        checks = [
-            ("gate module", _gate, True, reinstall),
-            ("LangGraph", lambda: version("langgraph"), True, reinstall),
-            ("self-test", _self_test, True, "`resumebench run race` keeps full logs."),
-            ("uv", _uv, False, "Pinned subjects need it: pip install uv."),
-            ("cache folder", _cache, False, "Set RESUMEBENCH_CACHE to a writable folder."),
-            ("Postgres", _postgres, False, "Install it (apt install postgresql), or use --dsn."),
-            ("Docker", _docker, False, "Docker hosts need a running engine."),
-            ("ssh", lambda: f"paramiko {version('paramiko')}", False, "pip install paramiko."),
-            ("Temporal", _temporal, False, "Put its CLI on the PATH or in RESUMEBENCH_TEMPORAL."),
-        ]
-        rows: list[list[Entry | str]] = []
-        broken = False
-        for name, check, required, remedy in checks:
-            try:
-                rows.append([name, Entry("ok", tone="held"), check()])
-            except Exception as lack:
-                broken |= required
-                status = ("failed", "violated") if required else ("missing", "inconclusive")
-                why = redact(str(lack)).rstrip(".")
-                rows.append([name, Entry(status[0], tone=status[1]), f"{why}. {remedy}"])
-        print_table(Table(["check", "status", "detail"], rows))
-        raise typer.Exit(Exit.INSTRUMENT_FAILED if broken else Exit.DONE)
+    reinstall = "Reinstall resumebench (in a checkout: make setup)."
+    checks = [
+        ("gate module", _gate, True, reinstall),
+        ("LangGraph", lambda: version("langgraph"), True, reinstall),
+        ("self-test", _self_test, True, "`resumebench run race` keeps full logs."),
+        ("uv", _uv, False, "Pinned subjects need it: pip install uv."),
+        ("cache folder", _cache, False, "Set RESUMEBENCH_CACHE to a writable folder."),
+        ("Postgres", _postgres, False, "Install it (apt install postgresql), or use --dsn."),
+        ("Docker", _docker, False, "Docker hosts need a running engine."),
+        ("ssh", lambda: f"paramiko {version('paramiko')}", False, "pip install paramiko."),
+        ("Temporal", _temporal, False, "Put its CLI on the PATH or in RESUMEBENCH_TEMPORAL."),
+    ]
+    rows: list[list[Entry | str]] = []
+    broken = False
+    for name, check, required, remedy in checks:
+        try:
+            rows.append([name, Entry("ok", tone="held"), check()])
+        except Exception as lack:
+            broken |= required
+            status = ("failed", "violated") if required else ("missing", "inconclusive")
+            why = redact(str(lack)).rstrip(".")
+            rows.append([name, Entry(status[0], tone=status[1]), f"{why}. {remedy}"])
+    print_table(Table(["check", "status", "detail"], rows))
+    raise typer.Exit(Exit.INSTRUMENT_FAILED if broken else Exit.DONE)
 
 
 def _gate() -> str:

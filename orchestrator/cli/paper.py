@@ -37,19 +37,18 @@ def paper(
     as_json: command.Json = False,
 ) -> None:
     """Run the paper's experiments, and set each result beside the published one."""
-    with command.explained_errors():
-        from resumebench.orchestrator.cli import terminal
-        from resumebench.orchestrator.run.paper import PaperOptions, reproduce
-        from resumebench.orchestrator.run.series import default_folder
+    from resumebench.orchestrator.cli import terminal
+    from resumebench.orchestrator.run.paper import PaperOptions, reproduce
+    from resumebench.orchestrator.run.series import default_folder
 
-        options = PaperOptions(
-            out or default_folder("paper", continuing), only or (), hosts, dsn, quick, continuing
-        )
-        failures = reproduce(options, terminal.progress)
-        report_paper(options.out, as_json)
-        for failure in failures:
-            command.complain(failure)
-        raise typer.Exit(Exit.INSTRUMENT_FAILED if failures else Exit.DONE)
+    options = PaperOptions(
+        out or default_folder("paper", continuing), only or (), hosts, dsn, quick, continuing
+    )
+    failures = reproduce(options, terminal.progress)
+    report_paper(options.out, as_json)
+    for failure in failures:
+        command.complain(failure)
+    raise typer.Exit(Exit.INSTRUMENT_FAILED if failures else Exit.DONE)
 
 
 def report_paper(folder: Path, as_json: bool) -> None:

@@ -36,38 +36,37 @@ def replay(
     ] = 1,
 ) -> None:
     """Print a recorded trial, run it again, and say whether the outcome is the same."""
-    with command.explained_errors():
-        from resumebench.analysis.run import read_run
-        from resumebench.hosts.fleet import read_hosts
-        from resumebench.orchestrator.cli.printing import say
-        from resumebench.orchestrator.kinds.kind import run_trial
-        from resumebench.orchestrator.kinds.table import kind_named
-        from resumebench.orchestrator.lab.lab import open_passing_lab
-        from resumebench.orchestrator.plan.scenario import parse_scenario
-        from resumebench.orchestrator.run.folder import judging
+    from resumebench.analysis.run import read_run
+    from resumebench.hosts.fleet import read_hosts
+    from resumebench.orchestrator.cli.printing import say
+    from resumebench.orchestrator.kinds.kind import run_trial
+    from resumebench.orchestrator.kinds.table import kind_named
+    from resumebench.orchestrator.lab.lab import open_passing_lab
+    from resumebench.orchestrator.plan.scenario import parse_scenario
+    from resumebench.orchestrator.run.folder import judging
 
-        if folder.is_file() and not trial:
-            _replay_case(folder, tries, read_hosts(hosts, python), dsn)
-            return
-        run = read_run(folder)
-        manifest, recorded, fleet = run.manifest, _find(run, trial), read_hosts(hosts, python)
-        with judging(folder):
-            before = _show("Recorded", manifest.kind, recorded)
-            keys = {"kind": manifest.kind, **manifest.cells[recorded.cell]}
-        (cell,) = parse_scenario(keys, manifest.name, str(folder)).cells
-        if len(manifest.hosts) > 1 and not hosts:
-            say(f"The run had {len(manifest.hosts)} hosts. Without --hosts, this replay has one.")
-        kind = kind_named(manifest.kind)
-        protocol = kind.replay(recorded) or kind.protocol
-        with open_passing_lab(fleet, dsn) as lab:
-            again = run_trial(lab, protocol, cell, recorded.cell, recorded.rep, manifest.seed)
-        if again.failure:
-            raise InstrumentError(again.history.void)
-        after = _show("Replayed", manifest.kind, again.history)
-        if before == after:
-            say(f"The same outcome: {after}.", "bold")
-        else:
-            say(f"A different outcome: {before} then, {after} now.", "bold")
+    if folder.is_file() and not trial:
+        _replay_case(folder, tries, read_hosts(hosts, python), dsn)
+        return
+    run = read_run(folder)
+    manifest, recorded, fleet = run.manifest, _find(run, trial), read_hosts(hosts, python)
+    with judging(folder):
+        before = _show("Recorded", manifest.kind, recorded)
+        keys = {"kind": manifest.kind, **manifest.cells[recorded.cell]}
+    (cell,) = parse_scenario(keys, manifest.name, str(folder)).cells
+    if len(manifest.hosts) > 1 and not hosts:
+        say(f"The run had {len(manifest.hosts)} hosts. Without --hosts, this replay has one.")
+    kind = kind_named(manifest.kind)
+    protocol = kind.replay(recorded) or kind.protocol
+    with open_passing_lab(fleet, dsn) as lab:
+        again = run_trial(lab, protocol, cell, recorded.cell, recorded.rep, manifest.seed)
+    if again.failure:
+        raise InstrumentError(again.history.void)
+    after = _show("Replayed", manifest.kind, again.history)
+    if before == after:
+        say(f"The same outcome: {after}.", "bold")
+    else:
+        say(f"A different outcome: {before} then, {after} now.", "bold")
 
 
 def _replay_case(path: Path, tries: int, fleet: "Sequence[Listed]", dsn: str | None) -> None:

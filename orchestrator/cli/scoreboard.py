@@ -22,19 +22,18 @@ def scoreboard(
     as_json: command.Json = False,
 ) -> None:
     """Ask of each framework, with and without the gate, whether it can pay twice or get stuck."""
-    with command.explained_errors():
-        from resumebench.orchestrator.cli import terminal
-        from resumebench.orchestrator.run.scoreboard import score
-        from resumebench.orchestrator.run.series import default_folder
+    from resumebench.orchestrator.cli import terminal
+    from resumebench.orchestrator.run.scoreboard import score
+    from resumebench.orchestrator.run.series import default_folder
 
-        folder = out or default_folder("scoreboard", continuing)
-        failures = score(folder, subjects or (), continuing, terminal.progress)
-        report_scoreboard(folder, as_json)
-        for failure in failures[:5]:
-            command.complain(failure)
-        if failures:
-            command.complain("The instrument failed. To fill the gaps, repeat with --continue.")
-        raise typer.Exit(Exit.INSTRUMENT_FAILED if failures else Exit.DONE)
+    folder = out or default_folder("scoreboard", continuing)
+    failures = score(folder, subjects or (), continuing, terminal.progress)
+    report_scoreboard(folder, as_json)
+    for failure in failures[:5]:
+        command.complain(failure)
+    if failures:
+        command.complain("The instrument failed. To fill the gaps, repeat with --continue.")
+    raise typer.Exit(Exit.INSTRUMENT_FAILED if failures else Exit.DONE)
 
 
 def report_scoreboard(folder: Path, as_json: bool) -> None:

@@ -34,7 +34,7 @@ class Interfere(Fault):
     needs = ("langgraph",)
 
     def prepare(self, site: Site) -> None:
-        site.options["manner"] = self.style
+        site.options["request_style"] = self.style
 
     @contextmanager
     def strike(self, aim: Aim) -> Iterator[None]:

@@ -120,10 +120,8 @@ def overhead(cell: OverheadCell, crew: Crew, trial: Trial) -> None:
         raise Unsupported("the program gates itself, so it has no stock arm. Name it ungated")
     if cell.concurrency > 1 and workflow.why_not_at_once:
         raise Unsupported(workflow.why_not_at_once)
-    arm, stock = (
-        Side(cell, crew, workflow, "arm", cell.gate),
-        Side(cell, crew, workflow, "stock", "none"),
-    )
+    arm = Side(cell, crew, workflow, "arm", cell.gate)
+    stock = Side(cell, crew, workflow, "stock", "none")
     arm.resumer.node_ms += cell.delay_ms
     for side in (arm, stock):
         if cell.stored_runs:

@@ -1,8 +1,10 @@
 """A call on a worker that has not been answered yet, and a pause that stops one at a point."""
 
+import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 from pydantic import ValidationError
@@ -56,6 +58,9 @@ class Pending:
     def paused_at(self) -> "Pause | None":
         """The pause that it has come to, if it has not been let go."""
         return next((pause for pause in list(self.pauses.values()) if pause.stands), None)
+
+    def stands_or_ended(self) -> bool:
+        return bool(self.paused_at) or self.done
 
     def wait(self, timeout_s: float | None = None) -> Call:
         """The call's record. Raises if the worker hung, died unasked or lacks the ability."""
@@ -209,6 +214,16 @@ class Pause:
 def gather(calls: Iterable[Pending]) -> list[Call]:
     """Send every call, and only then wait for them."""
     return [call.wait() for call in list(calls)]
+
+
+@contextlib.contextmanager
+def threads(count: int) -> Iterator[ThreadPoolExecutor]:
+    """Leaving does not wait for them. After Ctrl-C, their work ends when the lab closes."""
+    pool = ThreadPoolExecutor(count)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _is_state(value: Any) -> bool:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from resumebench.errors import BadInput, CallFailed, HostLost, InstrumentError, WorkerHung
-from resumebench.hosts import bundle
 from resumebench.hosts.connection import Connection, Process
 from resumebench.hosts.remote.faults import faketime
 from resumebench.hosts.remote.install.provision import NEWEST
@@ -64,15 +63,10 @@ class Templates:
 def _launch(program: Installed, module: str, fake_clock: bool, cold: bool) -> Process:
     connection = program.connection
     env = {name: v and v.format(scratch=connection.home) for name, v in program.env.items()}
-    process = connection.spawn(
-        "worker" if cold else "template",
-        bundle.module_command(program.python, connection.home, template.__name__),
-        env={
-            **NO_TELEMETRY,
-            **env,
-            **(faketime.environment(connection.home) if fake_clock else {}),
-        },
-        channel=True,
+    env = {**NO_TELEMETRY, **env, **(faketime.environment(connection.home) if fake_clock else {})}
+    label, python = "worker" if cold else "template", program.python
+    process = connection.spawn_module(
+        label, template.__name__, python=python, env=env, channel=True
     )
     setup = {"module": module, "subject": program.module, "settings": program.settings}
     process.send({**setup, "paths": program.paths, "cold": cold})

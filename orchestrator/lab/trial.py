@@ -6,15 +6,7 @@ import time
 from collections import Counter, defaultdict
 from typing import Any, Generic, TypeVar
 
-from resumebench.analysis.history import (
-    Call,
-    Due,
-    Emission,
-    Fault,
-    Mark,
-    TrialHistory,
-    trial_id,
-)
+from resumebench.analysis.history import Call, Due, Emission, Fault, Mark, TrialHistory, trial_id
 from resumebench.analysis.measures import Measures
 from resumebench.analysis.sites import named_for_good
 from resumebench.hosts.connection import Process

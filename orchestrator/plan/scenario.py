@@ -140,11 +140,9 @@ def _as_list(value: Any) -> list[Any]:
 def _beside(scenario: Path, subject: Any) -> Any:
     """A user's file is looked for beside the scenario first."""
     named = isinstance(subject, str) and re.fullmatch(r"(.+?\.(?:py|toml|json))([: ].*)?", subject)
-    return (
-        f"{file}{named[2] or ''}"
-        if named and (file := scenario.parent / named[1]).is_file()
-        else subject
-    )
+    if named and (file := scenario.parent / named[1]).is_file():
+        return f"{file}{named[2] or ''}"
+    return subject
 
 
 def _fitted(scenario: Scenario, chosen: Collection[str]) -> Scenario:

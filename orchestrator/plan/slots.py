@@ -3,10 +3,11 @@
 import random
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 
 from resumebench.orchestrator.kinds.kind import TrialResult
+from resumebench.orchestrator.lab.calls import threads
 from resumebench.orchestrator.programs.cell import Cell
 
 _SLEEPER_MS = 200
@@ -57,11 +58,8 @@ def by_company(slots: Sequence[Slot]) -> tuple[list[Slot], list[Slot], list[Slot
 def overlapping(
     slots: Sequence[Slot], lanes: int, run: Callable[[Slot], TrialResult]
 ) -> Iterator[tuple[Slot, TrialResult]]:
-    pool = ThreadPoolExecutor(lanes)
-    try:
+    with threads(lanes) as pool:
         yield from zip(slots, pool.map(run, slots), strict=True)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def side_by_side(
@@ -79,8 +77,7 @@ def side_by_side(
         load = sum(s.cell.busy_ms() / s.expected_ms() for s in [slot, *running.values()])
         return not running or (len(running) < lanes and load <= _SHARE_OF_CORES * cores)
 
-    pool = ThreadPoolExecutor(_MOST_LANES)
-    try:
+    with threads(_MOST_LANES) as pool:
         while waiting or running:
             while waiting and fits(waiting[0]):
                 if wanted(slot := waiting.popleft()):
@@ -90,8 +87,6 @@ def side_by_side(
                 late = _was_late(slot, result)
                 lanes = max(1, lanes // 2) if late else min(_MOST_LANES, lanes + 1)
                 yield slot, result
-    finally:
-        pool.shutdown(wait=False)  # trials under way end when the lab closes
 
 
 def _was_late(slot: Slot, result: TrialResult) -> bool:

@@ -109,10 +109,8 @@ class InProcess(OwnProgram):
         return ""
 
     def _answer_all(self, crew: Crew, worker: Worker) -> None:
-        target, client = (
-            self.description.target,
-            Client.begin(crew, OwnWorkflow(crew.arm, self.description)),
-        )
+        target = self.description.target
+        client = Client.begin(crew, OwnWorkflow(crew.arm, self.description))
         for number, request in enumerate(client.walk(worker)):
             doing = f"answer {number}" if number else "its input"
             if not request.ends_within(worker.timeout_s):
@@ -146,10 +144,8 @@ class InProcess(OwnProgram):
         described = self.description
         environment = described.model_dump(include={"offline", "allow_hosts", "allow_programs"})
         environment["env"] = described.env | described.secret_env
-        project = {
-            **self._project(lab, connection),
-            "nonce": lab.once("nonce", lambda: secrets.token_hex(4)),
-        }
+        project = self._project(lab, connection)
+        project["nonce"] = lab.once("nonce", lambda: secrets.token_hex(4))
         project["salt"] = lab.once("salt", lambda: secrets.token_hex(16))
         settings = {"project": project, "environment": environment}
         return replace(super()._install(lab, connection, gate), settings=settings)

@@ -28,21 +28,17 @@ Listing = Callable[[Path], Iterator[Path]]
 
 def send_files(lab: Lab, connection: Connection, root: Path, listing: Listing) -> Path:
     """Returns where the host has the folder, which on this machine is where it is."""
-    if connection.host.kind == "local":
-        return root
-    return lab.once(
-        ("copy", connection, root, listing), lambda: _send(lab, connection, root, listing)
-    )
 
+    def send() -> Path:
+        lab.progress(f"sending {root.name} to {connection.host.name}")
+        folder = connection.folder()
+        connection.upload(f"{folder}/project.zip", _archive(root, listing))
+        process = connection.spawn("unpack", [connection.python, "-c", _UNPACK], cwd=folder)
+        process.succeed(_UNPACK_S, "could not unpack the project")
+        return Path(folder, "project")
 
-def _send(lab: Lab, connection: Connection, root: Path, listing: Listing) -> Path:
-    lab.progress(f"sending {root.name} to {connection.host.name}")
-    folder = connection.folder()
-    connection.upload(f"{folder}/project.zip", _archive(root, listing))
-    process = connection.spawn("unpack", [connection.python, "-c", _UNPACK], cwd=folder)
-    if process.wait(_UNPACK_S) != 0:
-        raise process.failure("could not unpack the project")
-    return Path(folder, "project")
+    is_here = connection.host.kind == "local"
+    return root if is_here else lab.once(("copy", connection, root, listing), send)
 
 
 def _archive(root: Path, listing: Listing) -> bytes:

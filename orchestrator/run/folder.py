@@ -79,6 +79,16 @@ def copy_published(tables: Iterable[str], folder: Path) -> None:
             shutil.copyfile(source, folder / PUBLISHED / source.name)
 
 
+def is_used(path: Path, continuing: bool) -> bool:
+    """Raises BadInput if it is, unless the run in it is to be continued."""
+    if (used := path.exists() and any(path.iterdir())) and not continuing:
+        raise BadInput(
+            f"{path} already exists, and is never overwritten. "
+            "Choose another --out, or add --continue to complete the run in it."
+        )
+    return used
+
+
 def choose_folder(out: Path | None, wanted: Manifest, continuing: bool) -> Path:
     if out:
         return out
@@ -98,12 +108,7 @@ def choose_folder(out: Path | None, wanted: Manifest, continuing: bool) -> Path:
 def open_run_folder(path: Path, wanted: Manifest, continuing: bool) -> Iterator[RunFolder]:
     with contextlib.ExitStack() as scope:
         with writing(path):
-            used = path.exists() and any(path.iterdir())
-            if used and not continuing:
-                raise BadInput(
-                    f"{path} already exists, and is never overwritten. "
-                    "Choose another --out, or add --continue to complete the run in it."
-                )
+            used = is_used(path, continuing)
             if (path / PACKED_HISTORY).exists():
                 raise BadInput(f"{path}: unpack {PACKED_HISTORY} with gunzip to continue the run.")
             manifest = read_manifest(path) if used else wanted

@@ -25,10 +25,9 @@ from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.kinds.kind import TrialResult, run_trial
 from resumebench.orchestrator.kinds.table import kind_named
 from resumebench.orchestrator.lab.lab import Lab, open_lab
-from resumebench.orchestrator.plan import slots as schedule
 from resumebench.orchestrator.plan.preflight import preflight
 from resumebench.orchestrator.plan.scenario import Scenario
-from resumebench.orchestrator.plan.slots import Slot
+from resumebench.orchestrator.plan.slots import Slot, by_company, overlapping, plan, side_by_side
 from resumebench.orchestrator.programs.cell import Cell
 from resumebench.orchestrator.run.folder import (
     RunFolder,
@@ -151,8 +150,8 @@ def _prepare(scenario: Scenario, lab: Lab, folder: RunFolder) -> list[Cell]:
     else:
         cells = list(kind.expand(scenario.cells, lab))
         folder.amend(cells=[cell.as_keys() for cell in cells])
-    unrunnable = preflight(cells, lab)
-    folder.amend(unsupported=unrunnable.unsupported, failed=unrunnable.failed)
+    unsupported, failed = preflight(cells, lab)
+    folder.amend(unsupported=unsupported, failed=failed)
     _note_setting(lab, folder)
     return cells
 
@@ -202,7 +201,7 @@ def _run_all(
     given_up |= {trial.cell for trial in history if trial.unsupported}
     slots = [
         slot
-        for slot in schedule.plan(cells, scenario.reps, scenario.seed)
+        for slot in plan(cells, scenario.reps, scenario.seed)
         if slot.index not in given_up and (slot.index, slot.rep) not in done
     ]
     watcher.planned([slot.expected_ms() for slot in slots])
@@ -215,14 +214,14 @@ def _run_all(
     def run(slot: Slot, shared: bool = False) -> TrialResult:
         return run_trial(lab, protocol, slot.cell, slot.index, slot.rep, scenario.seed, shared)
 
-    alone, untimed, sleepers = (slots, [], []) if settings.serial else schedule.by_company(slots)
+    alone, untimed, sleepers = (slots, [], []) if settings.serial else by_company(slots)
     cores = min(connection.facts["cores"] for connection in lab.fleet.connections)
     failures: dict[int, str] = {}
     failures_in_a_row: Counter[int] = Counter()
     for slot, result in itertools.chain(
         ((slot, run(slot)) for slot in alone if wanted(slot)),
-        schedule.overlapping(untimed, lab.lanes(), lambda slot: run(slot, True)),
-        schedule.side_by_side(sleepers, cores, lambda slot: run(slot, True), wanted),
+        overlapping(untimed, lab.lanes(), lambda slot: run(slot, True)),
+        side_by_side(sleepers, cores, lambda slot: run(slot, True), wanted),
     ):
         _keep(scenario, slot.cell, result.history, lab, folder)
         watcher.finished(slot.expected_ms())

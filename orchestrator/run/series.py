@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from resumebench.analysis.outputs import replace_file
 from resumebench.analysis.series import SeriesIndex
 from resumebench.errors import BadInput, InstrumentError
-from resumebench.orchestrator.run.folder import RESULTS, writing
+from resumebench.orchestrator.run.folder import RESULTS, is_used, writing
 from resumebench.orchestrator.run.runner import Watcher
 from resumebench.secrets import redact
 
@@ -28,18 +28,11 @@ def default_folder(command: str, continuing: bool) -> Path:
 class Series(Generic[Index]):
     def __init__(self, out: Path, fresh: Index, continuing: bool) -> None:
         """`fresh` is the index of a new folder. One that is continued keeps its own."""
-        self.out, self.index = out, fresh
+        self.out = out
         with writing(out):
-            self.is_new = not (out.exists() and any(out.iterdir()))
-            if self.is_new:
-                out.mkdir(parents=True, exist_ok=True)
-            elif continuing:
-                self.index = fresh.read(out)
-            else:
-                raise BadInput(
-                    f"{out} already exists, and is never overwritten. "
-                    "Choose another --out, or add --continue to complete the run in it."
-                )
+            self.is_new = not is_used(out, continuing)
+            out.mkdir(parents=True, exist_ok=True)
+            self.index = fresh if self.is_new else fresh.read(out)
 
     def amend(self, **changes: object) -> None:
         self.index = self.index.model_copy(update=changes)

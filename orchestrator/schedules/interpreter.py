@@ -30,9 +30,8 @@ def follow(schedule: Schedule, crew: Crew, workflow: Workflow, name: str = "") -
     crew.trial.note(Disturbances(schedule=schedule.as_json()))
     for steps in schedule.runs:
         pool = Dedicated(crew, schedule, steps)
-        Interpreter(Client.begin(crew, workflow, schedule.finish != "never"), pool, name).follow(
-            steps
-        )
+        client = Client.begin(crew, workflow, expect=schedule.finish != "never")
+        Interpreter(client, pool, name).follow(steps)
 
 
 class Interpreter:
@@ -40,7 +39,7 @@ class Interpreter:
         self._client, self._pool, self._crew, self._name = client, pool, pool.crew, name
         self._in_force: list[tuple[int, contextlib.ExitStack]] = []  # each until after that step
         self._struck_s = 0.0
-        self._held_up = False  # by a fault in force, so that it would be in vain to try again
+        self._kept_back = False  # by a fault in force, so that it would be in vain to try again
         self._losers: list[Pending] = []  # racers that met a fault's victim, and have not ended
         pool.admit(client)
 
@@ -51,15 +50,13 @@ class Interpreter:
             for number, step in enumerate(steps):
                 if self._pool.stopping.is_set():
                     break
-                until = next(
-                    (s.request for s in steps[number + 1 :] if s.request > step.request), END
-                )
-                self._take(number, step, until)
+                later = (s.request for s in steps[number + 1 :] if s.request > step.request)
+                self._take(number, step, until=next(later, END))
                 self._heal(number)
                 if client.blocked:
                     self._heal()
                     client.await_calls()
-            if self._in_force and not self._held_up:
+            if self._in_force and not self._kept_back:
                 self._let_others_try()
         finally:
             self._heal()
@@ -75,7 +72,7 @@ class Interpreter:
         with contextlib.ExitStack() as due:  # so that an error in one leaves none in force
             for entry in [entry for entry in self._in_force if min(entry[0], END) <= after_step]:
                 self._in_force.remove(entry)
-                self._held_up = False
+                self._kept_back = False
                 due.enter_context(entry[1])
 
     def _take(self, number: int, step: Step, until: int) -> None:
@@ -84,18 +81,17 @@ class Interpreter:
             request, point = client.workflow.place_of(Moment(step.at))
             points = [RECOVERY_BEGUN] * (step.at == Moment.RECOVERY) + [str(point)]
             step = step.model_copy(update={"request": request})
-        if client.position < step.request and not self._held_up:
+        if client.position < step.request and not self._kept_back:
             client.go_on(step.request)
-            self._held_up = bool(self._in_force) and client.position < step.request
+            self._kept_back = bool(self._in_force) and client.position < step.request
         if step.after_lease:
             over_s = self._struck_s + _PAST_A_LEASE * self._crew.arm.lease_s
             self._pool.stopping.wait(over_s - time.monotonic())
         if step.fault and FAULTS[step.fault].takes_the_host:
             self._heal()
+        noting = self._pool.noting(client, number, step.fault or step.send, step.at)
         with contextlib.ExitStack() as scope:
-            notes = scope.enter_context(
-                self._pool.noting(client, number, step.fault or step.send, step.at)
-            )
+            notes = scope.enter_context(noting)
             client.by_ticket = not step.bare
             if step.fault:
                 self._strike(number, step, points, until, scope, notes)
@@ -119,10 +115,8 @@ class Interpreter:
             reply = client.ask(request, workers)
             client.forget()  # the reply to such a request need not tell the run's state
             refused = reply is not None and reply.status == "refused"
-            notes |= {
-                "worker": workers and workers[0].name,
-                "refused": refused and notes.get("refused", True),
-            }
+            notes["worker"] = workers[0].name if workers else ""
+            notes["refused"] = refused and notes.get("refused", True)
             if not reply:
                 break
 
@@ -161,9 +155,8 @@ class Interpreter:
         if not stands:
             site.release()
         if not step.at:
-            for request in itertools.takewhile(
-                lambda _: client.position < until, client.plain_requests()
-            ):
+            requests = client.plain_requests()
+            for request in itertools.takewhile(lambda _: client.position < until, requests):
                 client.send(request, victim, at_ns=start_ns).wait()
                 start_ns = None
         elif listed.lasts and step.lasts:
@@ -190,26 +183,16 @@ class Interpreter:
             return site.worker, site.pause
         if step.racers:
             return self._first_racer(step, points[-1], site, scope)
-        requests = (
-            itertools.islice(SENDS[step.send].requests(client), 1)
-            if step.send
-            else client.requests()
-        )
-        for request in requests:
-            if step.order:
-                found = client.workflow.discover(self._crew.lab, self._crew.arm).requests[
-                    step.request
-                ]
-                if found.operations or client.workflow.has_exact_orders:
-                    return site.worker, force(
-                        client, request, site.worker, found, step.at, step.order
-                    )
+        requests = SENDS[step.send].requests(client) if step.send else client.requests()
+        for request in itertools.islice(requests, 1 if step.send else None):
+            if step.order and (pause := force(client, request, site.worker, step)):
+                return site.worker, pause
             pauses = [Pause(p, settle=alone, expected=alone and p == points[-1]) for p in points]
             call = client.send(request, site.worker, pauses=pauses)
             if step.send:
                 with self._pool.noting(client, number, step.send) as notes:
                     notes["worker"] = site.worker.name
-            client.senders.wait(call, lambda: bool(call.paused_at) or call.done)  # noqa: B023
+            client.senders.wait(call, call.stands_or_ended)
             if (pause := call.paused_at) and not call.done:
                 return site.worker, pause
             call.waive_all()
@@ -232,24 +215,16 @@ class Interpreter:
         how = {"meet": True} if point == ANSWERING else {}
         release_ns = self._crew.next_instant(len(step.racers))
         for worker, racer in zip(itertools.cycle(workers), step.racers):
-            args = {
-                **request.args,
-                **how,
-                **({"answer": not request.args["answer"]} if racer.opposes else {}),
-            }
+            opposed = {"answer": not request.args["answer"]} if racer.opposes else {}
+            answer = Request("resume", {**request.args, **how, **opposed}, Role.RACER)
             at_ns, pauses = release_ns + int(racer.after_ms * 1e6), [Pause(point)] if point else []
-            yield (
-                worker,
-                client.send(
-                    Request("resume", args, Role.RACER), worker, at_ns=at_ns, pauses=pauses
-                ),
-            )
+            yield worker, client.send(answer, worker, at_ns=at_ns, pauses=pauses)
 
     def _race(self, step: Step, points: list[str], site: Site) -> None:
         """At the step's point each racer waits for the others, so that no verdict rests on luck."""
         racers, calls = zip(*self._release_racers(step, "".join(points[-1:]), site), strict=True)
         for call in calls if points else ():
-            call.unless_waiting(_MEETING_S, lambda: bool(call.paused_at) or call.done)  # noqa: B023
+            call.unless_waiting(_MEETING_S, call.stands_or_ended)
         for call in calls if points else ():
             call.waive_all()
         gather(calls)

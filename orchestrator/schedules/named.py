@@ -126,9 +126,8 @@ class FaultKeys(CrashKeys):
     def steps_for(self, crew: Crew) -> list[Step]:
         """The cell's fault. The crew's workers are told what it needs of them."""
         crew.arm = crew.arm.told(**_OPTIONS.get(self.fault, {}))
+        chosen = self.settings()
         return [
-            step.model_copy(
-                update={"settings": {**step.settings, **self.settings().get(step.fault, {})}}
-            )
+            step.model_copy(update={"settings": {**step.settings, **chosen.get(step.fault, {})}})
             for step in NAMED_FAULTS[self.fault]
         ]

@@ -1,8 +1,6 @@
 """Where the workers come from that take the steps of a schedule."""
 
-import contextlib
 import threading
-from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -11,6 +9,8 @@ from resumebench.analysis.schedule import Step
 from resumebench.orchestrator.faults.fault import Site
 from resumebench.orchestrator.lab import Crew, Pending, Worker
 from resumebench.orchestrator.workflow.client import Client
+
+Noting = AbstractContextManager[dict[str, Any]]
 
 
 class Pool:
@@ -42,12 +42,9 @@ class Pool:
         """All is healed. Says whether the run came to rest: finished, or in doubt for good."""
         raise NotImplementedError
 
-    @contextlib.contextmanager
-    def noting(
-        self, client: Client, number: int, name: str, at: str = ""
-    ) -> Iterator[dict[str, Any]]:
+    def noting(self, client: Client, number: int, name: str, at: str = "") -> Noting:
         """Around a step, which raises Missed if it does not land. Gives a place for notes on it."""
-        yield {}
+        raise NotImplementedError
 
     def racers(self, count: int, first_host: int) -> list[Worker]:
         self._racers = self._racers[:count]

@@ -171,7 +171,7 @@ SENDS: dict[str, Send] = {
         takes_faults=True,
         moves_on=True,
     ),
-    # Held up by a fault until the run has ended, it would rightly begin a second one.
+    # Delayed by a fault until the run has ended, it would rightly begin a second one.
     "new_input": Send(_new_input, "send the input again", ("workflows",), fits=_unfinished),
     "fork": Send(
         _fork,
@@ -219,13 +219,13 @@ SENDS: dict[str, Send] = {
         Client.plain_requests,
         "name the latest checkpoint in every answer",
         ("langgraph",),
-        {"manner": "pinned"},
+        {"request_style": "pinned"},
     ),
     "replay_in_subgraph": _not_drawn(
         partial(_one_recovery, Role.RECOVERER),
         "go on from the checkpoint of the subgraph that asks",
         ("langgraph",),
-        {"manner": "inside"},
+        {"request_style": "inside"},
     ),
     "noes": _not_drawn(noes.say_no, "say no to some questions", ("description", "answers")),
     "racing_no": _not_drawn(

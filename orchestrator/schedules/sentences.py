@@ -33,9 +33,8 @@ def _of_a_run(steps: Sequence[Step]) -> Iterator[str]:
             answers = counted(step.request - 1, "answer")
             until = f"rests after {answers}" if step.request > 1 else "asks"
             yield f"{'Take the run on' if number else 'Start a run, and go on'} until it {until}."
-        sentence = ("wait for the lease to run out, and " * step.after_lease) + _request(
-            step, first
-        )
+        waiting = "wait for the lease to run out, and " if step.after_lease else ""
+        sentence = waiting + _request(step, first)
         yield sentence[0].upper() + sentence[1:] + "." + _fault(step)
         for earlier, other in enumerate(steps[: number + 1]):
             if other.fault and FAULTS[other.fault].lasts:
@@ -57,6 +56,5 @@ def _request(step: Step, first: bool) -> str:
 def _fault(step: Step) -> str:
     if not step.fault:
         return ""
-    return (
-        f' When the request is at "{step.at}", {FAULTS[step.fault].told.format(**step.settings)}.'
-    )
+    told = FAULTS[step.fault].told.format(**step.settings)
+    return f' When the request is at "{step.at}", {told}.'

@@ -211,8 +211,8 @@ class Client:
             if self.blocked or (state and not request) or (to < math.inf and self.position >= to):
                 return
             progress = state and (state.status, state.questions, state.done)
-            if (stage := (progress, min(self._setbacks, _MOST_SETBACKS))) not in seen:
-                seen.append(stage)
+            if (reached := (progress, min(self._setbacks, _MOST_SETBACKS))) not in seen:
+                seen.append(reached)
                 attempts = self.attempts()
             if not next(attempts, False):
                 return

@@ -53,7 +53,7 @@ def learn(
     points: Collection[str], traces: Sequence[Sequence[str]], steps: Collection[str]
 ) -> RequestPoints:
     """A point needs another if no trace has it first. So the traces should include, for each
-    point, one in which it was held back while everything else ran on."""
+    point, one in which it was paused while everything else ran on."""
     places = [{point: place for place, point in enumerate(trace)} for trace in traces]
 
     def always_before(early: str, late: str) -> bool:

@@ -1,7 +1,6 @@
 """Dry runs, which find the points of a workflow and which of them race each other."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from statistics import median
@@ -9,6 +8,7 @@ from statistics import median
 from resumebench.analysis.history import Role, TrialHistory
 from resumebench.analysis.points import Point
 from resumebench.orchestrator.lab import Arm, Crew, Lab, Pause
+from resumebench.orchestrator.lab.calls import threads
 from resumebench.orchestrator.lab.crew import dry_run
 from resumebench.orchestrator.workflow.client import Client
 from resumebench.orchestrator.workflow.cuts import learn
@@ -31,11 +31,8 @@ def _map(
     lab.progress(f"finding the points of {arm.program} on {arm.backend}, {arm.gate}")
 
     def dry_runs(pauses: Sequence[Place | None]) -> list[TrialHistory]:
-        pool = ThreadPoolExecutor(lanes)
-        try:
+        with threads(lanes) as pool:
             return list(pool.map(partial(_dry_run, lab, arm, workflow), pauses))
-        finally:
-            pool.shutdown(wait=False)  # after Ctrl-C, they end when the lab closes
 
     plain = dry_runs([None] * _PLAIN_RUNS)
     steps = {emission.step for emission in plain[-1].emissions}
@@ -43,7 +40,7 @@ def _map(
     requests, places = [], dict[str, Place]()
     for number, traces in enumerate(by_request):
         points = set(traces[0]).intersection(*traces)
-        # Pausing at the beginning of an operation holds back its end too.
+        # Pausing at the beginning of an operation delays its end too.
         ends = {
             str(p._replace(side="after")) for p in map(Point.parse, points) if p.side == "before"
         }
@@ -64,7 +61,7 @@ def _dry_run(lab: Lab, arm: Arm, workflow: Workflow, pause_at: Place | None) -> 
         for number, request in enumerate(client.plain_requests()):
             if pause_at and pause_at.point and number == pause_at.request:
                 call = client.send(request, worker, pauses=[Pause(pause_at.point, settle=True)])
-                call.until(lambda: bool(call.paused_at) or call.done)  # noqa: B023
+                call.until(call.stands_or_ended)
                 call.waive_all()
                 call.value()
                 return

@@ -25,9 +25,8 @@ def watch_interrupts(project: Project) -> None:
         node, task, attempt = running_task()
         request = requests.current() or requests.Request("")
         put = {**caller(project), "node": node, "place": f"{task} #{request.count(task, attempt)}"}
-        request.put.append(
-            put := {**put, "words": words_of(value, project.salt), "answered": False}
-        )
+        put |= {"words": words_of(value, project.salt), "answered": False}
+        request.put.append(put)
         answer = original(value, *args, **kwargs)
         put["answered"] = True
         return answer

@@ -27,7 +27,7 @@ def retries(wrapper: FunctionType, inner: Any) -> bool:
         return False
     nodes = [node for statement in body for node in ast.walk(statement)]
     used = {ast.unparse(p) for n in nodes if isinstance(n, ast.Call) for p in (n.func, *n.args)}
-    if not any(held is inner and free in used for free, held in _closure(wrapper).items()):
+    if not any(value is inner and free in used for free, value in _closure(wrapper).items()):
         return False
     catches = any(isinstance(node, ast.ExceptHandler) for node in nodes)
     return catches or bool(_NAMED.search(name + source))
@@ -35,13 +35,13 @@ def retries(wrapper: FunctionType, inner: Any) -> bool:
 
 def enclosed(wrapper: FunctionType, name: str) -> FunctionType | None:
     """The function of that name which a decorator without `functools.wraps` holds."""
-    held = _closure(wrapper).values() if wrapper.__code__.co_name != name else ()
-    return next((f for f in held if isinstance(f, FunctionType) and f.__name__ == name), None)
+    values = _closure(wrapper).values() if wrapper.__code__.co_name != name else ()
+    return next((f for f in values if isinstance(f, FunctionType) and f.__name__ == name), None)
 
 
 def _closure(function: FunctionType) -> dict[str, Any]:
-    held = {}
+    values = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # not assigned yet
-            held[name] = cell.cell_contents
-    return held
+            values[name] = cell.cell_contents
+    return values

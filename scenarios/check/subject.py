@@ -20,12 +20,7 @@ from resumebench.scenarios.check.callers import digest
 from resumebench.scenarios.check.environment.memory import SharedMemory
 from resumebench.scenarios.check.environment.surroundings import Surroundings
 from resumebench.scenarios.check.lost_replies import errors_to_try
-from resumebench.scenarios.check.project import (
-    Project,
-    WorkflowError,
-    is_users,
-    users_traceback,
-)
+from resumebench.scenarios.check.project import Project, WorkflowError, is_users, users_traceback
 from resumebench.scenarios.check.questions import Question, Stored
 from resumebench.scenarios.check.recorder import Recorder
 from resumebench.scenarios.check.replacement import replace_effects
@@ -233,14 +228,11 @@ def _deepest_checkpoint(snapshot: Any) -> str:
 def _gated_state(status: Any) -> State:
     if status.state != "parked":
         return State({"interrupted": "running"}.get(status.state, status.state))  # type: ignore[arg-type]
-    return _parked(
-        [
-            Question(
-                _BREAKPOINT * asked.breakpoint + asked.ticket, asked.node, "", repr(asked.value)
-            )
-            for asked in status.questions
-        ]
-    )
+    questions = [
+        Question(_BREAKPOINT * asked.breakpoint + asked.ticket, asked.node, "", repr(asked.value))
+        for asked in status.questions
+    ]
+    return _parked(questions)
 
 
 def _parked(questions: Sequence[Question]) -> State:

@@ -50,8 +50,8 @@ def built(target: Any, name: str, offered: Mapping[str, Any], wait: Callable[[An
             elif isinstance(target, contextlib.AbstractContextManager):
                 target = target.__enter__()
         if not isinstance(target, Pregel | StateGraph):  # an object may keep its graph in a field
-            held = [v for v in getattr(target, "__dict__", {}).values() if isinstance(v, Pregel)]
-            target = held[0] if len(held) == 1 else target
+            kept = [v for v in getattr(target, "__dict__", {}).values() if isinstance(v, Pregel)]
+            target = kept[0] if len(kept) == 1 else target
         if isinstance(target, StateGraph):
             target = target.compile()
     if not isinstance(target, Pregel):

@@ -96,14 +96,14 @@ class Front:
         """Runs that a load generator will make. Says under which names, and where."""
         known = [self._traffic.run(run) for run in runs]
         for run in known:
-            run.hold_s = node_ms / 1000
+            run.effect_s = node_ms / 1000
         return {"names": [run.name for run in known], "urls": self._urls}
 
     def learn(self, notes: dict[str, dict[str, Any]]) -> None:
         """The load is over, and this is what its client has noted of each run."""
         for run, noted in notes.items():
             known = self._traffic.run(run)
-            known.notes, known.hold_s = noted, 0
+            known.notes, known.effect_s = noted, 0
 
     def why_not_ready(self, replica: int) -> str:
         url = self._urls[replica] + self._service.ready
@@ -119,7 +119,7 @@ class Front:
     def start(self, run: str, replica: int) -> State:
         client, began_s = self._client, time.monotonic()
         if self._traffic.run(run).notes.get("started"):
-            # If it is ignored, the run stays where the probe holds it, and polling is in vain.
+            # If it is ignored, the run stays where the probe has paused it, and polling is in vain.
             client = client.waiting(min(self._service.wait_s, 1 + 3 * self._slowest_start_s))
             return self._request(client.start, run, replica)
         state = self._request(client.start, run, replica)
@@ -163,14 +163,10 @@ class Front:
     def standing_at(self, point: str, replica: int) -> int:
         return self._traffic.standing_at(point, replica)
 
-    def await_stop(self, pid: int) -> bool:
-        deadline_s = time.monotonic() + _PROOF_S
-        while not (stopped := activity.is_stopped(pid)) and time.monotonic() < deadline_s:
-            time.sleep(0.002)
-        return stopped
+    await_stop = staticmethod(activity.await_stop)
 
     def forget(self, replica: int) -> None:
-        """It is dead, and Postgres must hear of that even if the relay is holding its commit."""
+        """It is dead, and Postgres must hear of that even if the relay has paused its commit."""
         for link in self._links[replica : replica + 1]:
             link.drop()
 
@@ -225,8 +221,8 @@ class Front:
             made = {"node": "", "source": "", "arguments": digest, "named": bool(named)}
             made |= {"words": words_of(arguments, self._salt), "late": cause.replied}
             try:
-                if named and named.hold_s:
-                    time.sleep(named.hold_s)
+                if named and named.effect_s:
+                    time.sleep(named.effect_s)
                 cause.within(self._probe.work)
                 cause.within(self._probe.emit, route, made, item=item, key=self._hidden(key))
             except Exception as error:

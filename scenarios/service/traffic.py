@@ -14,7 +14,7 @@ from typing import Any
 from resumebench.scenarios.service.clients import uuid_of
 
 _MOST_SENT = 200
-_COMMIT_S, _LONGEST_HOLD_S = 1, 600
+_COMMIT_S, _LONGEST_PAUSE_S = 1, 600
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 _sending: contextvars.ContextVar[tuple[int, str]] = contextvars.ContextVar("since when, which run")
@@ -22,7 +22,7 @@ _sending: contextvars.ContextVar[tuple[int, str]] = contextvars.ContextVar("sinc
 
 @dataclass(eq=False)
 class Asked:
-    """A request of the client. Its context is how the probe knows where it is to be held."""
+    """A request of the client. Its context is how the probe knows where it is to be paused."""
 
     run: str
     replica: int
@@ -41,7 +41,7 @@ class Run:
     notes: dict[str, Any] = field(default_factory=dict)
     under_way: list[Asked] = field(default_factory=list)
     tallies: Counter[str] = field(default_factory=Counter)
-    hold_s: float = 0  # how long its effects take, where a load generator makes its requests
+    effect_s: float = 0  # how long its effects take, where a load generator makes its requests
 
 
 class Traffic:
@@ -120,7 +120,7 @@ class Traffic:
         with self._lock:
             if not self._lock.wait_for(lambda: not self._committing, _COMMIT_S):
                 self._committing = 0  # it failed
-            self._lock.wait_for(lambda: not asked.doing, _LONGEST_HOLD_S)
+            self._lock.wait_for(lambda: not asked.doing, _LONGEST_PAUSE_S)
 
     def standing_at(self, point: str, replica: int) -> int:
         """The replica that a request to `replica` has brought to the point."""

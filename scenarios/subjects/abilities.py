@@ -77,7 +77,7 @@ class Abilities:
     # Why the framework has no such workflow, or no "fork", where there is more to say than that.
     # A subject whose `resume` cannot pass a question's id on says so under "question_ids".
     lacks: Mapping[str, str] = field(default_factory=dict)
-    # Those that it heeds, of "api", "durability", "saver", "pool_size" and "manner".
+    # Those that it heeds, of "api", "durability", "saver", "pool_size" and "request_style".
     options: Sequence[str] = ()
 
 

@@ -112,7 +112,7 @@ def test_the_options_of_consent_can_be_kept(tmp_path, monkeypatch):
         'always = "bank:pay"\nraises = "OSError"\n'
     )
     (cell,) = scenario_of(with_kept(Options(target="app.py:graph"))).cells
-    kept = map(json.loads, (cell.rejects, cell.fires, cell.always, cell.raises))
+    kept = (json.loads(cell.as_keys()[key]) for key in ("rejects", "fires", "always", "raises"))
     assert list(kept) == [["no"], {"pay": 2}, ["pay"], ["builtins:OSError"]]
     with pytest.raises(BadInput, match="write EFFECT=N"):
         scenario_of(Options(target="app.py:graph", fires=["pay=-1"]))

@@ -1,6 +1,5 @@
 """The parts of a check that need no workflow: its checker, its options and its exports."""
 
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -70,8 +69,9 @@ def test_the_command_line_overrides_what_is_kept(project):
         'set = { gate = "resumegate", racers = 3 }\n'
     )
     (cell,) = scenario_of(with_kept(Options(input="[2]", set={"racers": 5}))).cells
-    assert (cell.target, cell.gate, cell.racers) == ("app.py:graph", "resumegate", 5)
-    assert (json.loads(cell.input), json.loads(cell.answers)) == ([2], [True, "yes"])
+    described = cell.program.description
+    assert (described.target, cell.gate, cell.racers) == ("app.py:graph", "resumegate", 5)
+    assert (described.input, described.answers) == ([2], [True, "yes"])
 
 
 @pytest.mark.parametrize(

@@ -75,11 +75,7 @@ class Saboteur:
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         return True
 
-    def await_stop(self, pid: int) -> bool:
-        deadline_s = time.monotonic() + _PROOF_S
-        while not (stopped := activity.is_stopped(pid)) and time.monotonic() < deadline_s:
-            time.sleep(0.002)
-        return stopped
+    await_stop = staticmethod(activity.await_stop)
 
 
 def open(setup: Any, probe: Any) -> Saboteur:

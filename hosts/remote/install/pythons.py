@@ -22,11 +22,7 @@ def _starts(python: str) -> bool:
 
 def main() -> None:
     minors = range(int(sys.argv[1]), _OLDEST_MINOR - 1, -1)
-    paths = (
-        shutil.which(f"python3.{n}", path=folder) for n in minors for folder in os.get_exec_path()
-    )
-    print(
-        json.dumps(
-            next((str(Path(path).absolute()) for path in paths if path and _starts(path)), None)
-        )
-    )
+    folders = os.get_exec_path()
+    paths = (shutil.which(f"python3.{n}", path=folder) for n in minors for folder in folders)
+    working = (str(Path(path).absolute()) for path in paths if path and _starts(path))
+    print(json.dumps(next(working, None)))

@@ -136,7 +136,7 @@ def _follow(
         schedule = Schedule(in_flight=in_flight, workers=workers, runs=tuple(s for _, s in begun))
         trial.note(pool.readings())
         trial.note(Search(schedule=schedule.as_json()))
-    # New workers, so that what a fault has left of a connection is not held against the run.
+    # New workers, so that what a fault has left of a connection does not count against the run.
     last = itertools.cycle(crew.workers(Role.CLIENT, min(workers, 1 + len(begun) // 100), 1))
     ends = ((client, next(last)) for client, _ in begun)
     _in_lanes(pool, in_flight, lambda end: end[0].finish(end[1]), ends)

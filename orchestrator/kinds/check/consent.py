@@ -22,10 +22,8 @@ def probes(workflow: OwnWorkflow, bare: bool) -> Iterator[tuple[Probe, Schedule]
             continue
         if len(noes) > 1:
             earlier = [other for other in noes if other < number]
-            yield (
-                Probe(Family.CONSENT, f"no to question {number + 1}"),
-                _saying_no([number], earlier),
-            )
+            probe = Probe(Family.CONSENT, f"no to question {number + 1}")
+            yield probe, _saying_no([number], earlier)
         effects = workflow.effects[number + 1]
         if effect := next((e for e in effects if e.split(" #")[0] not in described.always), None):
             # The no arrives when the yes has come as far as its effect.

@@ -37,9 +37,8 @@ def check(cell: CheckCell, crew: Crew, trial: Trial) -> None:
     if "workers" not in crew.arm.abilities:  # no reply shows which question took an answer
         trial.note(Check(questions=workflow.counted_questions))
     if probe.family == Family.CONSENT:
-        trial.note(
-            Check(always=workflow.description.always, derived=not workflow.description.rejects)
-        )
+        described = workflow.description
+        trial.note(Check(always=described.always, derived=not described.rejects))
     elif probe.case in NAMED_FAULTS:
         schedule = Schedule.of(*cell.steps_for(crew))
     elif probe.family == Family.CONTROL:
@@ -79,10 +78,8 @@ def expand(cells: Sequence[CheckCell], lab: Lab) -> list[CheckCell]:
         if (asked := cell.probe.strip().casefold()) == Family.EXPLORE and not cell.explore_s:
             raise BadInput('the probe "explore" needs a duration, as in --explore 60s.')
         cell = cell.settled(lab)
-        workflow, kills = (
-            cell.workflow_in(lab),
-            not asked.startswith(tuple(set(Family) - {Family.KILL})),
-        )
+        workflow = cell.workflow_in(lab)
+        kills = not asked.startswith(tuple(set(Family) - {Family.KILL}))
         control, *others = probes = list(probes_of(lab, cell, kills))
         wanted = [p for p in probes if asked in (EVERY_PROBE, str(p).casefold(), p.family)]
         if not (wanted or asked == Family.EXPLORE or workflow.only_the_control):

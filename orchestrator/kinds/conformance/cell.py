@@ -11,12 +11,7 @@ from resumebench.analysis.measures import Conformance
 from resumebench.errors import BadInput
 from resumebench.orchestrator.kinds.conformance.abilities import abilities_of, require_workflow
 from resumebench.orchestrator.kinds.conformance.protocols import PROTOCOLS, Protocol
-from resumebench.orchestrator.kinds.conformance.variants import (
-    MEMORY,
-    USUAL,
-    VARIANTS,
-    runs_on,
-)
+from resumebench.orchestrator.kinds.conformance.variants import MEMORY, USUAL, VARIANTS, runs_on
 from resumebench.orchestrator.kinds.kind import Kind
 from resumebench.orchestrator.lab import Crew, Lab, Trial
 from resumebench.orchestrator.programs.cell import Cell

@@ -201,7 +201,7 @@ def _raising(resubmit: bool) -> Protocol:
     return Protocol(run, "pipeline", outwaits_lease=True)
 
 
-_STYLES = {"manner": ""}  # a protocol sets it for the workers that need it
+_STYLES = {"request_style": ""}  # a protocol sets it for the workers that need it
 _TASKS = {"api": "functional", "durability": "sync"}  # as in the paper's own SIGKILL probes
 _IDS = ("question_ids",)
 _duplicate = partial(two_questions, between="duplicate")
@@ -270,7 +270,7 @@ PROTOCOLS = {
         published.write_orders,
         "pipeline",
         options={"durability": "async"},
-        method="answer_checkpoint",  # it holds LangGraph's own two writes, by their names
+        method="answer_checkpoint",  # it pauses LangGraph's own two writes, by their names
     ),
     "parallel-in-turn": Protocol(published.parallel_in_turn, "parallel_questions", _IDS),
 }

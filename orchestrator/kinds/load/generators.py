@@ -4,7 +4,6 @@ import queue
 import time
 from collections.abc import Sequence
 
-from resumebench.hosts import bundle
 from resumebench.hosts.connection import Connection, Process
 from resumebench.hosts.environments import Environment, interpreter
 from resumebench.hosts.host import Endpoint
@@ -72,11 +71,9 @@ class Generators:
         return master
 
     def _spawn(self, place: Connection, role: str, *arguments: object) -> Process:
-        module = "resumebench.hosts.locust.node"
-        command = bundle.module_command(self._pythons[place], place.home, module)
-        process = place.spawn(
-            f"locust {role}", [*command, role, *map(str, arguments)], channel=role != "worker"
-        )
+        command = ["resumebench.hosts.locust.node", role, *map(str, arguments)]
+        python, leads = self._pythons[place], role != "worker"
+        process = place.spawn_module(f"locust {role}", *command, python=python, channel=leads)
         process.on_event = self._events.put
         self._processes.append(process)
         return process

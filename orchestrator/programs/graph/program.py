@@ -70,10 +70,8 @@ class Graph(InProcess):
     def unsupported(self, arm: Arm, chosen: Collection[str]) -> str | None:
         if arm.gate not in _ENTRY.gates:
             return f"a graph of your own runs with no gate or with resumegate, not with {arm.gate}"
-        if (
-            arm.gate == "resumegate"
-            and (durability := arm.options.get("durability", "sync")) != "sync"
-        ):
+        durability = arm.options.get("durability", "sync")
+        if arm.gate == "resumegate" and durability != "sync":
             return f"resumegate forces sync durability, so this is not {durability}"
         return super().unsupported(arm, chosen)
 

@@ -78,9 +78,8 @@ class ServiceCrew(Crew):
 
     def await_own_recovery(self, has_had_a_lease: bool = False) -> None:
         service = self.deployment.service
-        time.sleep(
-            min(service.recover_s, service.settle_s) if has_had_a_lease else service.recover_s
-        )
+        longest_s = service.settle_s if has_had_a_lease else service.recover_s
+        time.sleep(min(service.recover_s, longest_s))
         self.deployment.front.await_rest()
 
     def settle(self, quiet_s: float = QUIET_S) -> None:
@@ -103,10 +102,9 @@ class ServiceCrew(Crew):
     def close(self, sound: bool) -> None:
         try:
             self.scope.close()
-            for call in [
-                call for caller in self._callers for call in list(caller.pending.values())
-            ]:
-                call.waive_all()
+            for caller in self._callers:
+                for call in list(caller.pending.values()):
+                    call.waive_all()
             if not sound and not self.deployment.front.process.ended:
                 self.settle()  # or what was paused would count in the next trial
                 for replica in self.deployment.replicas:
@@ -125,15 +123,11 @@ class _ReplicaOf:
     that the caller talks to. Once it is seen to be dead, it is started again."""
 
     def __init__(self, caller: Caller) -> None:
-        self._deployment, self._number = (
-            caller.deployment,
-            caller.replica % caller.deployment.service.replicas,
-        )
+        self._deployment = deployment = caller.deployment
+        self._number = caller.replica % deployment.service.replicas
         self._pauses = caller.standing()
         for pause in self._pauses[-1:]:
-            self._number = self._deployment.ask(
-                "standing_at", point=pause.point, replica=self._number
-            )
+            self._number = deployment.ask("standing_at", point=pause.point, replica=self._number)
         self.name = f"replica {self._number + 1}"
 
     def kill(self, at_ns: int | None) -> Proof:

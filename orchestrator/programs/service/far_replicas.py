@@ -34,16 +34,13 @@ class FarReplica(Replica):
     ) -> None:
         copy = send_files(lab, connection, file.resolve().parent, contents)
         look = connection.spawn("free port", [connection.python, "-c", _FREE_PORT_AND_PATH])
-        if look.wait(_LOOK_S) != 0:
-            raise look.failure("found no free port")
-        port, self._path = json.loads(look.lines[-1])
+        port, self._path = json.loads(look.succeed(_LOOK_S, "found no free port"))
         receiver = lab.fleet.route(connection, Endpoint(LOOPBACK, receiver_port))
         own = {"port": str(port), "receiver": "http://{}:{}".format(*receiver)}
         super().__init__(connection, service, file, {**values, **own})
         self.name += f" on {connection.host.name}"
-        self.url = "http://{}:{}".format(
-            *lab.fleet.route(None, Endpoint(LOOPBACK, port), connection)
-        )
+        from_here = lab.fleet.route(None, Endpoint(LOOPBACK, port), connection)
+        self.url = "http://{}:{}".format(*from_here)
         self._folder = str(copy)
 
     def freeze(self, is_stopped: Callable[[int], bool]) -> bool:

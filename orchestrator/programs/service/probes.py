@@ -25,9 +25,8 @@ def with_points(found: OwnWorkflow, service: Service, runs: Sequence[TrialHistor
         requests.append(RequestPoints(tuple(points), needs, frozenset()))
         for point in points:
             when = f"on answer {number}" if number else "on start"
-            places[f"{point} {when}" if _is_commit(point) or point in places else point] = Place(
-                number, point
-            )
+            name = f"{point} {when}" if _is_commit(point) or point in places else point
+            places[name] = Place(number, point)
         last = number + 1 == len(by_request)
         places["finished" if last else f"parked at question {number + 1}"] = Place(number, None)
     found = replace(found, map=WorkflowMap(requests, places, span_ms(runs)))
@@ -47,10 +46,8 @@ def _probes(service: Service, places: Mapping[str, Place]) -> Iterator[tuple[Pro
     # Until the start has been answered, no client has a reason to turn to another replica.
     for name, (request, point) in places.items():
         if point and request:
-            yield (
-                Probe(Family.FAULT, f"freeze {name}"),
-                [Step(request=request, at=point, fault="freeze")],
-            )
+            freeze = Step(request=request, at=point, fault="freeze")
+            yield Probe(Family.FAULT, f"freeze {name}"), [freeze]
         # Racers that meet at the first commit have both read that the question is open, which
         # finds a claim that is not atomic.
         if point and request and request not in raced and point.startswith("before commit "):

@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 from resumebench.errors import BadInput, HostLost, InstrumentError
 from resumebench.hosts.connection import Connection, Process
@@ -38,12 +37,7 @@ class Replica:
     def signal(self, signal_name: str) -> bool:
         """To the whole group. False if it had ended."""
         assert self.process
-        order: dict[str, Any] = {
-            "name": self.process.name,
-            "signal_name": signal_name,
-            "group": True,
-        }
-        return self._connection.request("signal", **order) is not None
+        return self.process.signal(signal_name, group=True) is not None
 
     def kill(self) -> bool:
         assert self.process
@@ -60,9 +54,8 @@ class Replica:
 
     def last_lines(self) -> str:
         lines = [line[:300] for line in list(self.process.lines if self.process else ())[-15:]]
-        return (
-            redact("\n  ".join([" Its last lines:", *lines])) if lines else " It printed nothing."
-        )
+        told = "\n  ".join([" Its last lines:", *lines]) if lines else " It printed nothing."
+        return redact(told)
 
     def _search_path(self) -> list[str]:
         own = _own_programs(self._file)

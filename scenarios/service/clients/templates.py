@@ -9,12 +9,7 @@ import jmespath
 from resumebench.scenarios.service.clients.protocol import Run, Seen, open_questions
 from resumebench.scenarios.service.curl import shown_reply
 from resumebench.scenarios.service.description import Request, Requests
-from resumebench.scenarios.service.placeholders import (
-    as_text,
-    fill_json,
-    fill_path,
-    fill_text,
-)
+from resumebench.scenarios.service.placeholders import as_text, fill_json, fill_path, fill_text
 from resumebench.scenarios.service.web import ServiceError, Unreadable, as_headers, documents
 
 

@@ -32,7 +32,7 @@ _POLL_S = 0.02  # DBOS's own default for SQLite is a second
 _POLLS_PER_SUSPICION = 5
 _QUEUE_POLL_S = 0.1
 _RETRY_S = 0.1
-_PATIENCE_S = 20
+_LONGEST_WAIT_S = 20
 _QUESTION_S = 24 * 3600
 _FORK_MARK = "~"
 _IN_WORKFLOW = "questions are put by workflow code, never inside a step"
@@ -161,7 +161,7 @@ class Dbos:
         return self._await_rest(workflow, question, message["node_ms"])
 
     def _await_rest(self, workflow: str, answered: str = "", node_ms: float = 0) -> State:
-        until_s = time.monotonic() + _PATIENCE_S + node_ms / 1000
+        until_s = time.monotonic() + _LONGEST_WAIT_S + node_ms / 1000
         for polls in itertools.count(1):
             status, state = self._read(workflow)
             busy = state.status == "running" or answered in state.questions

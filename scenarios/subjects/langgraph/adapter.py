@@ -19,8 +19,8 @@ from resumebench.scenarios.subjects.langgraph import savers, workflows
 
 Build = Callable[[Setup, Probe, Any], Any]
 
-# A held write takes up one of LangGraph's threads, of which two cores have six by default.
-_THREADS_FOR_HELD_WRITES = 32
+# A paused write takes up one of LangGraph's threads, of which two cores have six by default.
+_THREADS_FOR_PAUSED_WRITES = 32
 
 
 class LangGraph:
@@ -61,11 +61,11 @@ class LangGraph:
             from remit import RemitConsumeConflict
 
             self._refusals = (RemitConsumeConflict,)
-        self._manner = None
-        if manner := setup.options.get("manner"):
+        self._style = None
+        if style := setup.options.get("request_style"):
             from resumebench.scenarios.subjects.langgraph.request_styles import RequestStyle
 
-            self._manner = RequestStyle(manner, self._app, self._call_plainly, self._loop)
+            self._style = RequestStyle(style, self._app, self._call_plainly, self._loop)
 
     def start(self, run: str) -> State:
         return self._invoke(self._input(run), self._config(run))
@@ -109,7 +109,7 @@ class LangGraph:
         return self._reply(self._call("retry", config))
 
     def interfere(self) -> bool:
-        return bool(self._manner and self._manner.interfere())
+        return bool(self._style and self._style.interfere())
 
     def _gate_options(self) -> dict[str, Any]:
         options = {"lease_s": self._setup.options["lease_s"]}
@@ -143,7 +143,7 @@ class LangGraph:
         langgraph_gate.serve(run)
         config: dict[str, Any] = {"configurable": {"thread_id": run, **more}}
         if self._setup.options.get("crashes"):
-            config["max_concurrency"] = _THREADS_FOR_HELD_WRITES
+            config["max_concurrency"] = _THREADS_FOR_PAUSED_WRITES
         return config
 
     def _invoke(self, request: Any, config: dict[str, Any]) -> State:
@@ -155,8 +155,8 @@ class LangGraph:
 
     def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
         try:
-            if self._manner and method == "invoke":
-                return self._manner.invoke(*args, **kwargs)
+            if self._style and method == "invoke":
+                return self._style.invoke(*args, **kwargs)
             return self._call_plainly(method, *args, **kwargs)
         except self._refusals as refusal:
             raise Refusal(refusal) from refusal

@@ -32,14 +32,14 @@ def hooks(probe: Probe, on_a_loop: bool = False) -> dict[str, Any]:
     """The options of `gated` that put points around the saver's writes and the gate's own."""
 
     def around_store(name: str) -> contextlib.AbstractContextManager[None]:
-        # A hold on the event loop would stop the other writes too.
+        # A pause on the event loop would stop the other writes too.
         if name in _NOT_POINTS or on_a_loop:
             return contextlib.nullcontext()
         run, step = _effect.get()
         return passing(probe, run, f"{name} {step}".strip())
 
     def around_write(run: str, method: str, args: Any) -> Any:
-        """Held inside the saver, a write would keep its rival out, and only one order could run."""
+        """Paused inside the saver, a write would keep its rival out, and fix the order."""
         return (passing_aside if on_a_loop else passing)(probe, run, by_content(method, args[1:]))
 
     return {"around_store": around_store, "around_write": around_write}

@@ -16,7 +16,7 @@ _ABILITIES = Abilities(
         "reruns_above_question": "the docstring of langgraph.types.interrupt",
         "input_starts_new_run": 'the docstring of langgraph.func.entrypoint, "State management"',
     },
-    options=("api", "durability", "saver", "pool_size", "manner"),
+    options=("api", "durability", "saver", "pool_size", "request_style"),
 )
 _BREAKPOINT = "breakpoint"
 

@@ -77,7 +77,7 @@ async def open_async_saver(setup: Setup, probe: Probe) -> Any:
         from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
         stock = AsyncSqliteSaver
-        # A step that is held on the loop would keep a write from its commit, and so keep the lock
+        # A step that is paused on the loop would keep a write from its commit, and so keep the lock
         # from the fault that is to take it.
         commits: Any = {"isolation_level": None} if "store_timeout_s" in setup.options else {}
         timeout_s = _busy_timeout_s(setup)
@@ -144,7 +144,7 @@ def passing(probe: Probe, run: str, operation: str) -> Iterator[None]:
 
 @contextlib.asynccontextmanager
 async def passing_aside(probe: Probe, run: str, operation: str) -> AsyncIterator[None]:
-    """On a thread of its own, so that a hold stops this operation and not the whole loop."""
+    """On a thread of its own, so that a pause stops this operation and not the whole loop."""
     loop, thread = asyncio.get_running_loop(), ThreadPoolExecutor(1)
     try:
         await loop.run_in_executor(thread, probe.point, run, f"before {operation}")

@@ -62,7 +62,7 @@ class Stepwise:
 
     @contextlib.asynccontextmanager
     async def operation(self, name: str, tables: set[str]) -> AsyncIterator[Callable[[str], None]]:
-        """Gives a function that is to be told how it went. Without a name, it has been held."""
+        """Gives a function that is to be told how it went. Without a name, it has been paused."""
         if _inside.get() or not (self._run and self._probe.tracing(self._run)):
             yield lambda how: None
             return

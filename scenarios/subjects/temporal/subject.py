@@ -25,7 +25,7 @@ from resumebench.scenarios.subjects.temporal.workflow import Input, Order, Task
 _LEASES_OF_SILENCE = 3
 _BEATS_PER_SILENCE = 6
 _POLL_S = 0.02
-_PATIENCE_S = 20
+_LONGEST_WAIT_S = 20
 _IN_WORKFLOW = "questions are put by workflow code, never inside an activity"
 _ABILITIES = Abilities(
     workflows=("two_questions", "parallel_questions"),
@@ -95,7 +95,7 @@ class Temporal:
     async def _serve(self, run: str, answer: Task | None = None) -> State:
         """Work on the run until it waits for nothing but answers."""
         node_s = answer.node_ms / 1000 if answer else 0
-        until_s = time.monotonic() + _PATIENCE_S + self._silence_s + node_s
+        until_s = time.monotonic() + _LONGEST_WAIT_S + self._silence_s + node_s
         refusal = None
         async with self._polling(run):
             try:

@@ -12,11 +12,7 @@ from typing import NamedTuple
 from resumebench.analysis.kinds.chaos.exhaustive import FREEZE, KILL, RUN_ON, SEND
 from resumebench.analysis.points import Point
 from resumebench.orchestrator.kinds.chaos.exhaustive.knowledge import ENDED, Knowledge, State
-from resumebench.orchestrator.kinds.chaos.exhaustive.moves import (
-    FAULTS,
-    Move,
-    Mover,
-)
+from resumebench.orchestrator.kinds.chaos.exhaustive.moves import FAULTS, Move, Mover
 
 Order = tuple[Move, ...]
 

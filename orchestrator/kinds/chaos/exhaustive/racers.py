@@ -9,12 +9,7 @@ from resumebench.analysis.history import Role
 from resumebench.analysis.kinds.chaos.exhaustive import FREEZE, KILL, RUN_ON, SEND
 from resumebench.analysis.points import Point
 from resumebench.orchestrator.kinds.chaos.cell import ChaosCell
-from resumebench.orchestrator.kinds.chaos.exhaustive.moves import (
-    Move,
-    Passed,
-    Stance,
-    Touch,
-)
+from resumebench.orchestrator.kinds.chaos.exhaustive.moves import Move, Passed, Stance, Touch
 from resumebench.orchestrator.lab import Crew, Missed, Pause, Pending, Worker
 from resumebench.orchestrator.lab.targets import Target
 from resumebench.orchestrator.workflow.client import PAST_A_LEASE, Client
