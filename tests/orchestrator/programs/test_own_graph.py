@@ -91,5 +91,5 @@ def test_a_subject_travels_with_the_modules_beside_it(measure, toy, docker_hosts
     Path("beside.py").write_text(Path(toy("none")).read_text())
     Path("subject.py").write_text("from beside import open\n")
     found = measure({"hosts": docker_hosts[:1]}, kind="race", reps=1, subject="subject.py")
-    assert found["cells"][0]["verdict"] == "held"
+    assert found["cells"][0]["outcomes"] == {"once": 1}
     assert found["run"].manifest.files == {"subject.py": digest("subject.py")}
