@@ -5,7 +5,7 @@ export UV_COMPILE_BYTECODE ?= 1
 INSTALL := $(UV) pip install --quiet --python $(BIN)/python
 BUILT_FROM := core/pyproject.toml core/Cargo.toml $(shell find core/src -name '*.rs')
 
-.PHONY: setup demo cross-host test test-newest test-3.14 test-lowest lint lint-workflows rust model-check reference dist
+.PHONY: setup demo cross-host test test-all test-newest test-3.14 test-lowest lint lint-workflows rust model-check reference dist
 
 setup: .venv/.ready
 
@@ -15,8 +15,12 @@ demo: setup
 cross-host: setup
 	scripts/cross_host.sh $(if $(OUT),--out "$(OUT)")
 
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
 test: .venv/.ready-dev
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(PYTEST_ARGS)
+	$(PYTEST) -m "not slow" $(PYTEST_ARGS)
+
+test-all: .venv/.ready-dev
+	$(PYTEST) $(PYTEST_ARGS)
 
 test-newest: .venv/.ready-dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" core/tests/newest.sh

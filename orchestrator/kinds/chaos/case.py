@@ -25,6 +25,8 @@ _OF_THE_SEARCH = (
     "faulty_share",
     "shrink_s",
 )
+# The other fields are for workers that serve one run alone.
+_OF_A_STEP = ("request", "after_lease", "send", "host", "at", "fault", "settings", "lasts")
 
 
 class Case(BaseModel):
@@ -36,10 +38,8 @@ class Case(BaseModel):
 
     @classmethod
     def of(cls, cell: ChaosCell, outcome: Outcome, schedule: Schedule) -> "Case":
-        keys = {"kind": "chaos"} | {
-            k: v for k, v in cell.as_keys().items() if k not in _OF_THE_SEARCH
-        }
-        return cls(scenario=keys, outcome=outcome, schedule=schedule)
+        keys = {key: value for key, value in cell.as_keys().items() if key not in _OF_THE_SEARCH}
+        return cls(scenario={"kind": "chaos", **keys}, outcome=outcome, schedule=schedule)
 
     def as_text(self) -> str:
         return json.dumps(self.model_dump(mode="json", exclude_defaults=True), indent=1) + "\n"
@@ -63,10 +63,10 @@ def read_case(path: Path) -> Case:
 
 def check_steps(case: Case, path: Path) -> None:
     for step in (step for run in case.schedule.runs for step in run):
-        if step.send and not (step.send in SENDS and step.send in DRAWN):
-            raise BadInput(
-                f"{path}: {unknown('misbehaviour', step.send, [n for n in DRAWN if n in SENDS])}"
-            )
+        if strange := sorted(step.as_json().keys() - set(_OF_A_STEP)):
+            raise BadInput(f"{path}: {unknown('field', strange[0], _OF_A_STEP)}")
+        if step.send and step.send not in (sends := [name for name in DRAWN if name in SENDS]):
+            raise BadInput(f"{path}: {unknown('misbehaviour', step.send, sends)}")
         if step.fault and step.fault not in FAULTS:
             raise BadInput(f"{path}: {unknown('fault', step.fault, FAULTS)}")
         if bool(step.fault) != bool(step.at):

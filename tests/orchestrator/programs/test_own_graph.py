@@ -93,3 +93,8 @@ def test_a_subject_travels_with_the_modules_beside_it(measure, toy, docker_hosts
     found = measure({"hosts": docker_hosts[:1]}, kind="race", reps=1, subject="subject.py")
     assert found["cells"][0]["outcomes"] == {"once": 1}
     assert found["run"].manifest.files == {"subject.py": digest("subject.py")}
+
+
+def test_a_named_fault_lands_on_the_graph(measure):
+    cells = measure(kind="fault", reps=1, subject=GRAPH, fault="raise_after_effect")["cells"]
+    assert [set(cell["outcomes"]) for cell in cells] == [{"once"}, {"duplicated"}]

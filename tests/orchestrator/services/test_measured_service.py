@@ -97,3 +97,14 @@ def test_a_service_on_another_host(measure, service, request, kind):
     found = measure({"hosts": hosts[1:]}, **LOAD, **keys)
     assert found["cells"][0]["duplicated_runs"] == 3
     assert {call.host for call in found["run"].history[0].calls} == {f"{kind}-2"}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"kind": "kill", "point": "parked at question 1"}, {"kind": "fault", "fault": "slow_step"}],
+    ids=lambda keys: keys["kind"],
+)
+def test_kills_and_faults_land_on_a_service(measure, service, keys):
+    found = measure(**keys, reps=1, subject=service("none"))
+    assert sorted(len(trial.faults) for trial in found["run"].history) == [0, 1]
+    assert found["cells"][0]["outcomes"] == {"once": 1}
