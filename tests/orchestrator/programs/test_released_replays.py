@@ -1,6 +1,8 @@
 """What earlier releases stored can be run again."""
 
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,6 +24,7 @@ def examples(tmp_path, monkeypatch):
     for example in ("refund_agent", "refund_service"):
         shutil.copytree(ROOT / "examples" / example, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
 
 
 @pytest.mark.parametrize("run", RUNS, ids=str)
@@ -36,7 +39,7 @@ def test_each_stored_cell_is_read_as_it_was_written(run):
 @pytest.mark.parametrize(
     ("run", "trial"),
     [
-        ("released/check", "c15r0"),
+        ("released/check", "c0r0"),
         ("released-2/consent", "c6r0"),
         ("released-2/exhaustive", "c0r0"),
         ("released-2/service-check", "c21r0"),
