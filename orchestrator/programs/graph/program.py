@@ -71,10 +71,8 @@ class Graph(InProcess):
     def unsupported(self, arm: Arm, chosen: Collection[str]) -> str | None:
         if not self._takes(arm.gate):
             return f"a graph of your own runs with resumegate or a gate file, not with {arm.gate}"
-        if (
-            arm.gate == "resumegate"
-            and (durability := arm.options.get("durability", "sync")) != "sync"
-        ):
+        durability = arm.options.get("durability", "sync")
+        if arm.gate == "resumegate" and durability != "sync":
             return f"resumegate forces sync durability, so this is not {durability}"
         return super().unsupported(arm, chosen)
 
