@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from resumebench.analysis.history import Due, State
+from resumebench.analysis.kinds.check.records import Check
 from resumebench.analysis.schedule import Moment
-from resumebench.orchestrator.lab import Arm, Lab
+from resumebench.orchestrator.lab import Arm, Lab, Trial
 from resumebench.orchestrator.workflow.discovery import discover
 from resumebench.orchestrator.workflow.interface import Place, Workflow, WorkflowMap
 from resumebench.scenarios.subjects.interface import APPROVED_STEP, STEPS_BEFORE_QUESTION
@@ -71,6 +72,12 @@ class _TwoApprovals(Bundled):
         return REJECT if APPROVED_STEP in state.answers else APPROVE
 
 
+class _Pausing(Bundled):
+    def prepare(self, trial: Trial) -> None:
+        """What follows a breakpoint does not show who passed it, so the answers are counted."""
+        trial.note(Check(questions=len(self.answered)))
+
+
 APPROVAL = Bundled()
 CONTESTED = APPROVAL.contested()
 TWO_ANSWERS = {APPROVED_STEP: [APPROVE], "ship": [REJECT]}
@@ -80,5 +87,7 @@ def workflow_for(options: Mapping[str, Any]) -> Bundled:
     """The one that a subject runs when it is told these."""
     if options["workflow"] == "two_approvals":
         return _TwoApprovals(answered=TWO_ANSWERS)
+    if options["workflow"] == "pausing":
+        return _Pausing(answered={APPROVED_STEP: [APPROVE], "ship": [APPROVE]})
     steps = STEPS_BEFORE_QUESTION.get(options["workflow"], APPROVAL.steps)
     return Bundled(steps) if options.get("question", True) else Bundled(steps, {})

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from resumebench.analysis.history import CANCEL, FORK, Due, Role, State
+from resumebench.analysis.history import CANCEL, FORK, WITHDRAW, Due, Role, State
 from resumebench.orchestrator.lab import Missed
 from resumebench.orchestrator.schedules import noes
 from resumebench.orchestrator.workflow.client import Client, Request
+from resumebench.scenarios.subjects.careless.mistakes import MISTAKES
 from resumebench.scenarios.subjects.interface import APPROVED_STEP
 
 Requests = Iterator[Request]
@@ -93,8 +94,8 @@ def _fork(client: Client) -> Requests:
     yield fork
 
 
-def _prune(client: Client) -> Requests:
-    yield Request("prune", role=_STEWARD)
+def _one(method: str, role: str, client: Client) -> Requests:
+    yield Request(method, role=role)
 
 
 def _cancel(client: Client) -> Requests:
@@ -105,8 +106,53 @@ def _cancel(client: Client) -> Requests:
 
 
 def _withdraw(client: Client) -> Requests:
-    yield Request("withdraw", {"question": _asked(client, -1).questions[0]}, _STEWARD)
+    yield Request(WITHDRAW, {"question": _asked(client, -1).questions[0]}, _STEWARD)
     yield from _conflicting(client)
+
+
+def _withdraw_in_sweep(client: Client) -> Requests:
+    question = _asked(client, -1).questions[0]
+    yield Request(WITHDRAW, {"question": question, "during_sweep": True}, _STEWARD)
+
+
+def _call_after_cancel(client: Client) -> Requests:
+    yield from _cancel(client)
+    yield Request("call_late", role=_STEWARD)
+
+
+def _stray(client: Client) -> Requests:
+    yield Request("resume", {"question": "never asked", "answer": True}, Role.STRANGER)
+
+
+def _forget_keys(client: Client) -> Requests:
+    """A call that is on its way may arrive at any time, and no gate could allow for that."""
+    state = None if client.open_calls else client.state()
+    if not state or state.status not in ("running", "in_doubt"):
+        raise Missed("the run was not cut short, or had a request under way")
+    yield Request("forget_keys", role=_STEWARD)
+
+
+def _to_a_mistaken_framework(name: str, client: Client) -> Requests:
+    if name == "tool_renamed" and (state := client.state()) and state.status == "in_doubt":
+        yield Request("recover", {"mistake": name}, Role.CLIENT)
+        return
+    usual, answer = client.answering(_asked(client, -1)).args, MISTAKES[name].answer
+    role = Role.CLIENT if answer == usual["answer"] else Role.RIVAL
+    yield Request("resume", {**usual, "answer": answer, "mistake": name}, role)
+    if name == "raises_first":  # any later answer would hide that this one is carried out
+        yield Request("recover", role=Role.CLIENT)
+
+
+def _mistake(name: str) -> Send:
+    mistake = MISTAKES[name]
+    return Send(
+        partial(_to_a_mistaken_framework, name),
+        f"say {'yes' if mistake.answer else 'no'} to a framework that {mistake.told}",
+        method="mistakes",
+        weight=0.6,
+        fits=_unfinished if name == "tool_renamed" else _answering,
+        leads_to="withdraw_in_sweep" if name == "drops_answer" else "",
+    )
 
 
 def _recover_and_answer(client: Client) -> Requests:
@@ -152,10 +198,6 @@ def _answer_again(client: Client) -> Requests:
             yield Request("resume", answer.args, Role.REPEAT)
 
 
-def _one_recovery(role: Role, client: Client) -> Requests:
-    yield Request("recover", role=role)
-
-
 _not_drawn = partial(Send, weight=0)
 
 SENDS: dict[str, Send] = {
@@ -181,7 +223,7 @@ SENDS: dict[str, Send] = {
         fits=lambda request, ended: ended,
     ),
     "prune": Send(
-        _prune,
+        partial(_one, "prune", _STEWARD),
         "prune the records of all runs that have ended",
         method="prune",
         weight=0.3,
@@ -199,12 +241,45 @@ SENDS: dict[str, Send] = {
     "withdraw": Send(
         _withdraw,
         "withdraw the latest answer, and send the opposite",
-        method="withdraw",
+        method=WITHDRAW,
         fits=_answering,
     ),
     "node_renamed": _deploy("renamed", "has another name for the node that pays", moves_on=False),
     "edges_changed": _deploy("rewired", "has other edges to the node that pays"),
     "once_added": _deploy("marked", "has its effects in once(), and calls its nodes replay-safe"),
+    "bare_continue": Send(
+        partial(_one, "nudge", _STEWARD),
+        "send invoke(None), as a second click would",
+        method="nudge",
+        moves_on=True,
+    ),
+    "sweep": Send(
+        partial(_one, "sweep", _STEWARD), "run a sweep", method="sweep", weight=0.4, moves_on=True
+    ),
+    "withdraw_in_sweep": Send(
+        _withdraw_in_sweep,
+        "withdraw the latest answer, just when a sweep has read it",
+        method="sweep",
+        fits=_answering,
+    ),
+    "stray_answer": Send(
+        _stray, "answer a question that was never asked", method="mistakes", weight=0.4
+    ),
+    "call_after_cancel": Send(
+        _call_after_cancel,
+        "cancel the run, and have a task that has outlived its block make the next call",
+        method="call_late",
+        fits=_answering,
+        moves_on=True,
+    ),
+    "keys_forgotten": Send(
+        _forget_keys,
+        "wait until the receiver has forgotten the run's idempotency keys",
+        method="forget_keys",
+        weight=0.4,
+        fits=_answering,
+    ),
+    **{name: _mistake(name) for name in MISTAKES},
     "input_again": _not_drawn(
         _input_again, "send the input, whatever is stored", ("named runs",), by_successors=True
     ),
@@ -213,7 +288,7 @@ SENDS: dict[str, Send] = {
     ),
     "answer_again": _not_drawn(_answer_again, "send the answer again that has just had its reply"),
     "stray_recovery": _not_drawn(
-        partial(_one_recovery, Role.REPEAT), "recover a run that needs none", ("recoveries",)
+        partial(_one, "recover", Role.REPEAT), "recover a run that needs none", ("recoveries",)
     ),
     "answers_with_checkpoint": _not_drawn(
         Client.plain_requests,
@@ -222,7 +297,7 @@ SENDS: dict[str, Send] = {
         {"request_style": "pinned"},
     ),
     "replay_in_subgraph": _not_drawn(
-        partial(_one_recovery, Role.RECOVERER),
+        partial(_one, "recover", Role.RECOVERER),
         "go on from the checkpoint of the subgraph that asks",
         ("langgraph",),
         {"request_style": "inside"},

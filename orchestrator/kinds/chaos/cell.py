@@ -17,6 +17,8 @@ _OF_A_CHECK = {"probe": "all", "fault": "all", "racers": 2, "delay_ms": 20, "exp
 _NO_FAULT = "none"
 _IN_EVERY_ORDER = ("kill", "freeze")
 _EXHAUSTIVE_S = 1800
+_Anywhere = Literal["approval", "pipeline", "tasks", "two_approvals"]
+_OnLangGraph = Literal["unmarked", "catching", "retrying", "pausing"]
 
 
 def _faults(typed: str) -> str:
@@ -28,10 +30,7 @@ def _faults(typed: str) -> str:
 class ChaosCell(CrashKeys, BundledKeys):
     keeps_description = True
 
-    # All but the first three are LangGraph's alone.
-    workflow: Literal[
-        "approval", "pipeline", "tasks", "two_approvals", "unmarked", "catching", "retrying"
-    ] = "approval"  # type: ignore[assignment]
+    workflow: Literal[_Anywhere, _OnLangGraph] = "approval"  # type: ignore[assignment]
     saver: Literal["auto", "sync", "async"] = "auto"
     answer_by: Literal["thread", "ticket"] = "thread"  # with "ticket" no late answer is sent
     search: Literal["random", "exhaustive"] = "random"
