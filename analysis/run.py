@@ -5,20 +5,21 @@ import gzip
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePath
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from resumebench.analysis.history import Record, TrialHistory
 
+_R = TypeVar("_R", bound=Record)
 FORMAT = 1
 MANIFEST = "manifest.json"
 HISTORY = "history.jsonl"
 PACKED_HISTORY = "history.jsonl.gz"  # as a published run keeps it
 PUBLISHED = "published"
 
-# The paper's figures, by table. They are shown beside ours, and no checker reads them.
+# The paper's figures, by table. They are shown beside ours, and no verdict depends on them.
 Published = Mapping[str, list[dict[str, str]]]
 
 
@@ -37,6 +38,8 @@ class Manifest(Record):
     unsupported: dict[int, str] = {}  # cells that cannot run as labelled, and why
     failed: dict[int, str] = {}  # cells whose subject could not be set up, and why
     strays: list[str] = []  # emissions that came when no trial was there to count them
+    files: dict[str, str] = {}  # the SHA-256 of each file of the user's that is a program
+    gate_keys: list[str] = []  # those of users' gates, which a cell has only with that gate
     created: str = ""
     tool: dict[str, str] = {}
     hosts: list[dict[str, Any]] = []
@@ -44,7 +47,23 @@ class Manifest(Record):
     packages: dict[str, dict[str, str]] = {}  # by environment: every version found in it
 
     def first_cell(self) -> dict[str, Any]:
-        return self.cells[0] if self.cells else {}
+        return self.keys_of(0) if self.cells else {}
+
+    def keys_of(self, cell: int) -> dict[str, Any]:
+        keys = self.cells[cell]
+        return keys | {key: keys.get(key) for key in self.gate_keys}
+
+    def gate_names(self) -> list[str]:
+        """Each cell's gate as it is shown. Own keys that vary make one gate into several arms."""
+        files = {cell["gate"]: PurePath(cell["gate"]).name for cell in self.cells}
+        short = len(set(files.values())) == len(files)
+        varied = [k for k in self.gate_keys if len({c[k] for c in self.cells if k in c}) > 1]
+
+        def name(cell: Mapping[str, Any]) -> str:
+            own = ", ".join(f"{key} {cell[key]}" for key in varied if key in cell)
+            return (files[cell["gate"]] if short else cell["gate"]) + (f" ({own})" if own else "")
+
+        return list(map(name, self.cells))
 
     def version_of(self, subject: str, package: str) -> str | None:
         """As the subject's workers loaded it."""
@@ -56,7 +75,7 @@ class Manifest(Record):
     def axes(self) -> list[str]:
         """The keys that differ between cells."""
         first = self.first_cell()
-        return [key for key in first if any(cell[key] != first[key] for cell in self.cells)]
+        return [key for key in first if any(cell.get(key) != first[key] for cell in self.cells)]
 
 
 @dataclass(frozen=True)
@@ -70,24 +89,28 @@ class Run:
         return {(trial.cell, trial.rep): trial for trial in self.history}
 
 
-def read_manifest(folder: Path) -> Manifest:
-    class Version(Record):
-        format: int
+class _Versioned(Record):
+    format: int = FORMAT
 
-    path = folder / MANIFEST
+
+def read_record(path: Path, record: type[_R], absent: str, remedy: str = "") -> _R:
+    """`absent` says what it means that the file is not there."""
     try:
         text = path.read_bytes()
-        if (found := Version.model_validate_json(text).format) > FORMAT:
+        if (found := _Versioned.model_validate_json(text).format) > FORMAT:
             raise UnreadableRun(
                 f"{path} has format {found}, and this resumebench reads up to {FORMAT}. Upgrade it."
             )
-        return Manifest.model_validate_json(text)
+        return record.model_validate_json(text)
     except OSError as error:
-        raise UnreadableRun(
-            f"{folder} is not a run folder: cannot read its {MANIFEST} ({error.strerror})."
-        ) from None
+        why = f"cannot read its {path.name} ({error.strerror})"
+        raise UnreadableRun(f"{path.parent} {absent}: {why}.") from None
     except ValidationError as error:
-        raise UnreadableRun(f"{path} is damaged: {error.errors()[0]['msg']}.") from None
+        raise UnreadableRun(f"{path} is damaged: {error.errors()[0]['msg']}.{remedy}") from None
+
+
+def read_manifest(folder: Path) -> Manifest:
+    return read_record(folder / MANIFEST, Manifest, "is not a run folder")
 
 
 def read_history(folder: Path) -> list[TrialHistory]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from resumebench.hosts.connection import Connection, connect
+from resumebench.hosts.host import Host
 from resumebench.hosts.remote.install import provision, pythons
 from resumebench.hosts.transports.local import LocalHost
 
@@ -23,7 +24,11 @@ class Environment:
     overlay: tuple[str, ...] = ()
     # A tool's own, made even where the user named an interpreter for subjects.
     apart: bool = False
+    python: str | None = None  # for a local host whose user named none
     last_minor: int | None = None  # of the newest Python 3 that these packages run on
+
+    def named_for(self, host: Host) -> str | None:
+        return host.python or (self.python if host.kind == "local" else None)
 
 
 class NoFittingPython(Exception):
@@ -45,8 +50,8 @@ class _KeepsEnvironments(Protocol):
 
 def interpreter(connection: Connection, environment: Environment) -> Interpreter:
     host = connection.host
-    if host.python and not environment.apart:
-        python = host.python
+    if (named := environment.named_for(host)) and not environment.apart:
+        python = named
     elif other := _other_python(connection, environment):
         python = f"{_provision(connection, other, 'venv', environment.requirements)}/bin/python"
     elif not environment.requirements or (environment.installed and host.kind == "local"):
@@ -65,9 +70,7 @@ def _other_python(connection: Connection, environment: Environment) -> str | Non
     if last is None or int(own.split(".")[1]) <= last:
         return None
     search = connection.spawn_module("search", pythons.__name__, str(last))
-    if search.wait(_SEARCH_S) != 0:
-        raise search.failure("could not look for another Python")
-    if found := json.loads(search.lines[-1]):
+    if found := json.loads(search.succeed(_SEARCH_S, "could not look for another Python")):
         return str(found)
     raise NoFittingPython(
         f'it needs Python 3.{last} or older, and host "{connection.host.name}" has only {own}. '
@@ -81,9 +84,8 @@ def _provision(connection: Connection, python: str, form: str, requirements: Seq
     def step(on: Connection, python: str, name: str, *arguments: str) -> Any:
         command = [provision.__name__, name, form, *arguments, *requirements]
         process = on.spawn_module("install", *command, python=python, stop_signal="SIGTERM")
-        if process.wait(_INSTALL_S) != 0:
-            raise process.failure(f"could not install {' '.join(requirements)}")
-        return json.loads(process.lines[-1])
+        failed = f"could not install {' '.join(requirements)}"
+        return json.loads(process.succeed(_INSTALL_S, failed))
 
     host = connection.host
     if host.kind == "local":

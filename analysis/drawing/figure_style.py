@@ -2,7 +2,10 @@
 
 import html
 import textwrap
+from itertools import cycle
 from typing import Any
+
+from resumebench.analysis.results import Row
 
 Marker = dict[str, Any]
 
@@ -16,7 +19,7 @@ _OUTCOMES = {
     "wrong_answer": ("#CC79A7", "star"),
     "lost": ("#7A1F1F", "x"),
     "stranded": ("#5B3A8C", "square"),
-    "property_violated": ("#8C6D1F", "cross"),
+    "property_violated": ("#8C6D1F", "pentagon"),
     "in_doubt": ("#E69F00", "triangle-up"),
     "void": ("#9AA3AE", "circle-open"),
 }
@@ -27,14 +30,10 @@ VERDICT_COLOURS = {
     "inconclusive": "#E69F00",
     "unsupported": "#9AA3AE",
 }
-_GATES = {
-    "none": ("#D55E00", "diamond"),
-    "resumegate": ("#0072B2", "circle"),
-    "resumegate-plain": ("#56B4E9", "circle-open"),
-    "remit": ("#009E73", "square"),
-    "claim-on-write": ("#E69F00", "triangle-up"),
-    "claim-on-read": ("#CC79A7", "triangle-down"),
-}
+# These two are the same in every report. Any other gate gets its look by its place in the run.
+_GATES = {"none": ("#D55E00", "diamond"), "resumegate": ("#0072B2", "circle")}
+_OTHER_COLOURS = ("#009E73", "#CC79A7", "#E69F00", "#5B3A8C", "#56B4E9", "#8C6D1F", INK, "#7A1F1F")
+_OTHER_SYMBOLS = ("square", "triangle-up", "star", "cross", "triangle-down", "pentagon", "x")
 SERIES_SYMBOLS = ("circle", "diamond", "square", "triangle-up", "triangle-down", "star", "cross")
 
 _AXIS = {
@@ -72,9 +71,17 @@ def wrapped(text: str, width: int) -> str:
     return "<br>".join(map(plain, lines))
 
 
-def gate_marker(gate: str, size: int = 9) -> Marker:
-    colour, symbol = _GATES.get(gate, (MUTED, "cross"))
+def gate_marker(cell: Row, size: int = 9) -> Marker:
+    others = [gate for gate in dict.fromkeys(cell.gates) if gate not in _GATES]
+    looks = dict(zip(others, zip(cycle(_OTHER_COLOURS), cycle(_OTHER_SYMBOLS)), strict=False))
+    colour, symbol = (looks | _GATES)[cell.gate]
     return {"color": colour, "symbol": symbol, "size": size}
+
+
+def gate_dash(cell: Row) -> str:
+    """So that lines which lie on each other can be told apart."""
+    place = list(dict.fromkeys(cell.gates)).index(cell.gate)
+    return ("solid", "dash", "dot", "dashdot", "longdash")[place % 5]
 
 
 def series_marker(place: int) -> Marker:
@@ -93,3 +100,10 @@ def outcome_marker(outcome: str, size: int = 8) -> Marker:
 def translucent(colour: str, opacity: float) -> str:
     red, green, blue = bytes.fromhex(colour.removeprefix("#"))
     return f"rgba({red},{green},{blue},{opacity})"
+
+
+def shaded(colour: str, step: int) -> str:
+    """Step 1 is the colour itself. 0 is lighter, and 2 and 3 are darker."""
+    towards, share = (255, 0.45) if step == 0 else (0, 0.36 * (step - 1))
+    mixed = (round(part + share * (towards - part)) for part in bytes.fromhex(colour[1:]))
+    return f"#{bytes(mixed).hex()}"

@@ -36,55 +36,54 @@ def replay(
     ] = 1,
 ) -> None:
     """Print a recorded trial, run it again, and say whether the outcome is the same."""
-    with command.explained_errors():
-        from resumebench.analysis.run import read_run
-        from resumebench.hosts.fleet import read_hosts
-        from resumebench.orchestrator.cli.printing import say
-        from resumebench.orchestrator.kinds.table import kind_named
-        from resumebench.orchestrator.lab.lab import open_passing_lab
-        from resumebench.orchestrator.lab.run_trial import run_trial
-        from resumebench.orchestrator.plan.scenario import parse_scenario
-        from resumebench.orchestrator.run.folder import judging
+    from resumebench.analysis.run import read_run
+    from resumebench.hosts.fleet import read_hosts
+    from resumebench.orchestrator.cli.printing import say
+    from resumebench.orchestrator.kinds.kind import run_trial
+    from resumebench.orchestrator.kinds.table import kind_named
+    from resumebench.orchestrator.lab.lab import open_passing_lab
+    from resumebench.orchestrator.plan.scenario import parse_scenario
+    from resumebench.orchestrator.run.folder import judging
 
-        if folder.is_file() and not trial:
-            _replay_case(folder, tries, read_hosts(hosts, python), dsn)
-            return
-        run = read_run(folder)
-        manifest, recorded, fleet = run.manifest, _find(run, trial), read_hosts(hosts, python)
-        with judging(folder):
-            before = _show("Recorded", manifest.kind, recorded)
-            keys = {"kind": manifest.kind, **manifest.cells[recorded.cell]}
-        (cell,) = parse_scenario(keys, manifest.name, str(folder)).cells
-        if len(manifest.hosts) > 1 and not hosts:
-            say(f"The run had {len(manifest.hosts)} hosts. Without --hosts, this replay has one.")
-        kind = kind_named(manifest.kind)
-        protocol = kind.replay(recorded) or kind.protocol
-        with open_passing_lab(fleet, dsn) as lab:
-            again = run_trial(lab, protocol, cell, recorded.cell, recorded.rep, manifest.seed)
-        if again.failure:
-            raise InstrumentError(again.history.void)
-        after = _show("Replayed", manifest.kind, again.history)
-        if before == after:
-            say(f"The same outcome: {after}.", "bold")
-        else:
-            say(f"A different outcome: {before} then, {after} now.", "bold")
+    if folder.is_file() and not trial:
+        _replay_case(folder, tries, read_hosts(hosts, python), dsn)
+        return
+    run = read_run(folder)
+    manifest, recorded, fleet = run.manifest, _find(run, trial), read_hosts(hosts, python)
+    with judging(folder):
+        before = _show("Recorded", manifest.kind, recorded)
+        keys = {"kind": manifest.kind, **manifest.cells[recorded.cell]}
+    (cell,) = parse_scenario(keys, manifest.name, str(folder)).cells
+    if len(manifest.hosts) > 1 and not hosts:
+        say(f"The run had {len(manifest.hosts)} hosts. Without --hosts, this replay has one.")
+    kind = kind_named(manifest.kind)
+    protocol = kind.replay(recorded) or kind.protocol
+    with open_passing_lab(fleet, dsn) as lab:
+        again = run_trial(lab, protocol, cell, recorded.cell, recorded.rep, manifest.seed)
+    if again.failure:
+        raise InstrumentError(again.history.void)
+    after = _show("Replayed", manifest.kind, again.history)
+    if before == after:
+        say(f"The same outcome: {after}.", "bold")
+    else:
+        say(f"A different outcome: {before} then, {after} now.", "bold")
 
 
 def _replay_case(path: Path, tries: int, fleet: "Sequence[Listed]", dsn: str | None) -> None:
     from resumebench.analysis.rules.table import judge
     from resumebench.orchestrator.cli.printing import say
     from resumebench.orchestrator.kinds.chaos.case import check_steps, read_case
-    from resumebench.orchestrator.kinds.chaos.cell import SearchKeys
-    from resumebench.orchestrator.kinds.chaos.sentences import sentences
+    from resumebench.orchestrator.kinds.chaos.cell import ChaosCell
     from resumebench.orchestrator.kinds.chaos.shrinking import attempt
     from resumebench.orchestrator.lab.lab import open_passing_lab
     from resumebench.orchestrator.plan.scenario import parse_scenario
+    from resumebench.orchestrator.schedules.sentences import sentences
 
     case = read_case(path)
     cell, *others = parse_scenario(case.scenario, path.stem, str(path)).cells
-    if others or not isinstance(cell, SearchKeys):
+    if others or not isinstance(cell, ChaosCell):
         raise BadInput(f'{path}: "scenario" must be one cell of a search.')
-    check_steps(case, cell, path)
+    check_steps(case, path)
     if lack := cell.unsupported():
         raise BadInput(f"{path}: {lack}.")
     for number, sentence in enumerate(sentences(case.schedule), 1):
@@ -99,7 +98,7 @@ def _replay_case(path: Path, tries: int, fleet: "Sequence[Listed]", dsn: str | N
             if again.failure:
                 raise InstrumentError(again.history.void)
             if not rep:
-                _show("Replayed", cell.kind, again.history)
+                _show("Replayed", "chaos", again.history)
             alike += judge(again.history).outcome == case.outcome
     say(f"The file's outcome, {case.outcome}, came about in {alike} of {tries}.", "bold")
 

@@ -3,11 +3,12 @@
 import random
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 
-from resumebench.orchestrator.lab import Cell
-from resumebench.orchestrator.lab.run_trial import TrialResult
+from resumebench.orchestrator.kinds.kind import TrialResult
+from resumebench.orchestrator.lab.calls import threads
+from resumebench.orchestrator.programs.cell import Cell
 
 _SLEEPER_MS = 200
 _MOST_LANES = 16
@@ -41,24 +42,24 @@ def sleeps(cell: Cell) -> bool:
 
 
 def by_company(slots: Sequence[Slot]) -> tuple[list[Slot], list[Slot], list[Slot]]:
-    """Those that run alone, `overlapping`, and `side_by_side`."""
-    untimed = [slot for slot in slots if slot.cell.may_overlap()]
-    timed = [slot for slot in slots if not slot.cell.may_overlap()]
-    return (
-        [slot for slot in timed if not sleeps(slot.cell)],
-        untimed,
-        [slot for slot in timed if sleeps(slot.cell)],
-    )
+    """Those that run alone, `overlapping`, and `side_by_side`. Trials that share a user's replicas
+    or database have no company."""
+    alone, untimed, sleepers = list[Slot](), list[Slot](), list[Slot]()
+    cells = {slot.index: slot.cell for slot in slots}
+    apart = {index for index, cell in cells.items() if "own stores" in cell.arm().abilities}
+    for slot in slots:
+        if slot.index in apart and slot.cell.may_overlap():
+            untimed.append(slot)
+        else:
+            (sleepers if slot.index in apart and sleeps(slot.cell) else alone).append(slot)
+    return alone, untimed, sleepers
 
 
 def overlapping(
     slots: Sequence[Slot], lanes: int, run: Callable[[Slot], TrialResult]
 ) -> Iterator[tuple[Slot, TrialResult]]:
-    pool = ThreadPoolExecutor(lanes)
-    try:
+    with threads(lanes) as pool:
         yield from zip(slots, pool.map(run, slots), strict=True)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def side_by_side(
@@ -76,8 +77,7 @@ def side_by_side(
         load = sum(s.cell.busy_ms() / s.expected_ms() for s in [slot, *running.values()])
         return not running or (len(running) < lanes and load <= _SHARE_OF_CORES * cores)
 
-    pool = ThreadPoolExecutor(_MOST_LANES)
-    try:
+    with threads(_MOST_LANES) as pool:
         while waiting or running:
             while waiting and fits(waiting[0]):
                 if wanted(slot := waiting.popleft()):
@@ -87,8 +87,6 @@ def side_by_side(
                 late = _was_late(slot, result)
                 lanes = max(1, lanes // 2) if late else min(_MOST_LANES, lanes + 1)
                 yield slot, result
-    finally:
-        pool.shutdown(wait=False)  # trials under way end when the lab closes
 
 
 def _was_late(slot: Slot, result: TrialResult) -> bool:

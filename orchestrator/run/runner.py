@@ -1,7 +1,9 @@
 """Runs a scenario into a run folder: set up, try each arm, run the trials, derive."""
 
+import hashlib
 import importlib.metadata
 import itertools
+import os
 import platform
 from collections import Counter
 from collections.abc import Sequence
@@ -18,16 +20,16 @@ from resumebench.analysis.results import Row, Summary
 from resumebench.analysis.run import Manifest, read_history, read_run
 from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput, HostLost
+from resumebench.hosts.backends import backend_named
 from resumebench.hosts.fleet import Listed
 from resumebench.hosts.transports.local import LocalHost
+from resumebench.orchestrator.kinds.kind import TrialResult, run_trial
 from resumebench.orchestrator.kinds.table import kind_named
-from resumebench.orchestrator.lab.cell import Cell
 from resumebench.orchestrator.lab.lab import Lab, open_lab
-from resumebench.orchestrator.lab.run_trial import TrialResult, run_trial
-from resumebench.orchestrator.plan import slots as schedule
 from resumebench.orchestrator.plan.preflight import preflight
 from resumebench.orchestrator.plan.scenario import Scenario
-from resumebench.orchestrator.plan.slots import Slot
+from resumebench.orchestrator.plan.slots import Slot, by_company, overlapping, plan, side_by_side
+from resumebench.orchestrator.programs.cell import Cell
 from resumebench.orchestrator.run.folder import (
     RunFolder,
     choose_folder,
@@ -93,15 +95,11 @@ def record(
     scenario: Scenario, settings: Settings, watcher: Watcher
 ) -> tuple[Path, tuple[str, ...]]:
     """Run the trials that the folder lacks. Returns it, and how the instrument failed."""
-    if scenario.kind == "chaos":
-        from resumebench.orchestrator.plan.own_search import with_users_options
-
-        scenario = with_users_options(scenario)
     if settings.dsn and any(cell.backend == "postgres" for cell in scenario.cells):
         from resumebench.hosts.backends.postgres import parse_dsn
 
         parse_dsn(settings.dsn)
-    elif settings.dsn:
+    elif settings.dsn and not any(backend_named(cell.backend).file for cell in scenario.cells):
         raise BadInput("--dsn is given, but no cell uses it. Add --set backend=postgres.")
     wanted = manifest_of(scenario)
     path = choose_folder(settings.out, wanted, settings.continuing)
@@ -118,18 +116,23 @@ def record(
             _note_setting(lab, folder)
         if strays := folder.manifest.strays:
             failures.append(f"{strays[0]} fired when no trial was under way to count it.")
-            if cells[0].is_service():
+            if "workers" not in cells[0].arm().abilities:
                 failures[-1] += " The service acts later than `recover_s` allows for. Raise that."
     return path, tuple(dict.fromkeys([*folder.manifest.failed.values(), *failures]))
 
 
 def manifest_of(scenario: Scenario) -> Manifest:
+    files = {file for cell in scenario.cells for file in cell.files()}
     return Manifest(
         name=scenario.name,
         kind=scenario.kind,
         reps=scenario.reps,
         seed=scenario.seed,
         scenario=scenario.values(),
+        files={
+            os.path.relpath(f): hashlib.sha256(f.read_bytes()).hexdigest() for f in sorted(files)
+        },
+        gate_keys=list({key: 0 for cell in scenario.cells for key, _ in cell.gate_keys}),
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         tool={
             "resumebench": importlib.metadata.version("resumebench"),
@@ -143,13 +146,13 @@ def _prepare(scenario: Scenario, lab: Lab, folder: RunFolder) -> list[Cell]:
     kind = kind_named(scenario.kind)
     if folder.manifest.cells:
         with judging(folder.path):
-            cells = [kind.cell_for(keys)(**keys) for keys in folder.manifest.cells]
+            cells = [kind.cell(**keys) for keys in folder.manifest.cells]
             summarize(read_run(folder.path))  # so that damage is found before more is added
     else:
         cells = list(kind.expand(scenario.cells, lab))
-        folder.amend(cells=[cell.model_dump(mode="json") for cell in cells])
-    unrunnable = preflight(cells, lab)
-    folder.amend(unsupported=unrunnable.unsupported, failed=unrunnable.failed)
+        folder.amend(cells=[cell.as_keys() for cell in cells])
+    unsupported, failed = preflight(cells, lab)
+    folder.amend(unsupported=unsupported, failed=failed)
     _note_setting(lab, folder)
     return cells
 
@@ -199,7 +202,7 @@ def _run_all(
     given_up |= {trial.cell for trial in history if trial.unsupported}
     slots = [
         slot
-        for slot in schedule.plan(cells, scenario.reps, scenario.seed)
+        for slot in plan(cells, scenario.reps, scenario.seed)
         if slot.index not in given_up and (slot.index, slot.rep) not in done
     ]
     watcher.planned([slot.expected_ms() for slot in slots])
@@ -212,14 +215,14 @@ def _run_all(
     def run(slot: Slot, shared: bool = False) -> TrialResult:
         return run_trial(lab, protocol, slot.cell, slot.index, slot.rep, scenario.seed, shared)
 
-    alone, untimed, sleepers = (slots, [], []) if settings.serial else schedule.by_company(slots)
+    alone, untimed, sleepers = (slots, [], []) if settings.serial else by_company(slots)
     cores = min(connection.facts["cores"] for connection in lab.fleet.connections)
     failures: dict[int, str] = {}
     failures_in_a_row: Counter[int] = Counter()
     for slot, result in itertools.chain(
         ((slot, run(slot)) for slot in alone if wanted(slot)),
-        schedule.overlapping(untimed, lab.lanes(), lambda slot: run(slot, True)),
-        schedule.side_by_side(sleepers, cores, lambda slot: run(slot, True), wanted),
+        overlapping(untimed, lab.lanes(), lambda slot: run(slot, True)),
+        side_by_side(sleepers, cores, lambda slot: run(slot, True), wanted),
     ):
         _keep(scenario, slot.cell, result.history, lab, folder)
         watcher.finished(slot.expected_ms())

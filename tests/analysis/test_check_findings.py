@@ -17,14 +17,15 @@ from resumebench.analysis.kinds.check.comparison import with_earlier_check
 from resumebench.analysis.kinds.check.results import CheckSummary
 from resumebench.analysis.measures import Site
 from resumebench.analysis.report.pages import write_report
-from resumebench.analysis.rules import shown
+from resumebench.analysis.rules.answers import changes
 from resumebench.analysis.rules.table import judge
 from resumebench.analysis.run import Run, read_run
 from resumebench.analysis.sites import as_told
 from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput
-from resumebench.orchestrator.kinds.check.consent import no_for
-from resumebench.orchestrator.plan.check_options import Options, scenario_of, with_kept
+from resumebench.orchestrator.plan.check import scenario_of
+from resumebench.orchestrator.programs.options import Options, with_kept
+from resumebench.orchestrator.programs.own_workflow import no_for
 from resumebench.scenarios.check.callers import code_at
 from resumebench.scenarios.check.words import words_of
 
@@ -48,7 +49,7 @@ def asked(number, question):
 def reached(before, after, *arguments):
     calls, emissions = [asked(0, before), asked(1, after)], [paid("r", *arguments)]
     trial = TrialHistory(cell=0, rep=0, runs=["r"], calls=calls, emissions=emissions)
-    return [bool(later) for _, _, later in shown.changes(trial, "r")]
+    return [bool(later) for _, _, later in changes(trial, "r")]
 
 
 @given(CENTS, CENTS, st.sampled_from(["Pay {0}", "Pay\n{0}", "${1:,.2f}?", "{1} EUR"]))
@@ -111,7 +112,7 @@ def test_the_options_of_consent_can_be_kept(tmp_path, monkeypatch):
         'always = "bank:pay"\nraises = "OSError"\n'
     )
     (cell,) = scenario_of(with_kept(Options(target="app.py:graph"))).cells
-    kept = map(json.loads, (cell.rejects, cell.fires, cell.always, cell.raises))
+    kept = (json.loads(cell.as_keys()[key]) for key in ("rejects", "fires", "always", "raises"))
     assert list(kept) == [["no"], {"pay": 2}, ["pay"], ["builtins:OSError"]]
     with pytest.raises(BadInput, match="write EFFECT=N"):
         scenario_of(Options(target="app.py:graph", fires=["pay=-1"]))

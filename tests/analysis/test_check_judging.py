@@ -1,6 +1,5 @@
 """The parts of a check that need no workflow: its checker, its options and its exports."""
 
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -19,7 +18,8 @@ from resumebench.analysis.run import Manifest, Run
 from resumebench.analysis.sites import calls_per_site, dues_of
 from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput
-from resumebench.orchestrator.plan.check_options import Options, scenario_of, with_kept
+from resumebench.orchestrator.plan.check import scenario_of
+from resumebench.orchestrator.programs.options import Options, with_kept
 
 SITE = Site("charge", "pay")
 WHO = {"run": "r", "worker": "w", "host": "h"}
@@ -69,8 +69,9 @@ def test_the_command_line_overrides_what_is_kept(project):
         'set = { gate = "resumegate", racers = 3 }\n'
     )
     (cell,) = scenario_of(with_kept(Options(input="[2]", set={"racers": 5}))).cells
-    assert (cell.target, cell.gate, cell.racers) == ("app.py:graph", "resumegate", 5)
-    assert (json.loads(cell.input), json.loads(cell.answers)) == ([2], [True, "yes"])
+    described = cell.program.description
+    assert (described.target, cell.gate, cell.racers) == ("app.py:graph", "resumegate", 5)
+    assert (described.input, described.answers) == ([2], [True, "yes"])
 
 
 @pytest.mark.parametrize(

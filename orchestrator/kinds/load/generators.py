@@ -4,7 +4,6 @@ import queue
 import time
 from collections.abc import Sequence
 
-from resumebench.hosts import bundle
 from resumebench.hosts.connection import Connection, Process
 from resumebench.hosts.environments import Environment, interpreter
 from resumebench.hosts.host import Endpoint
@@ -12,7 +11,7 @@ from resumebench.hosts.remote.wire import Message
 from resumebench.orchestrator.lab import Lab
 
 # A range, because the newest no longer runs on Python 3.10, which a host may have.
-LOCUST = Environment(("locust>=2.40,<2.49",), apart=True)
+LOCUST = "locust>=2.40,<2.49"
 
 _START_S = 120
 _LOOK_FOR_DEATHS_S = 0.5
@@ -21,9 +20,8 @@ _LOOK_FOR_DEATHS_S = 0.5
 class Generators:
     """Kept from trial to trial, since Locust is slow to start. They end with the agents."""
 
-    def __init__(
-        self, lab: Lab, places: Sequence[Connection], environment: Environment = LOCUST
-    ) -> None:
+    def __init__(self, lab: Lab, places: Sequence[Connection], packages: Sequence[str]) -> None:
+        environment = Environment((LOCUST, *packages), apart=True)
         self.places = places  # where each generator runs
         self._processes: list[Process] = []
         self._pythons = {}
@@ -73,11 +71,9 @@ class Generators:
         return master
 
     def _spawn(self, place: Connection, role: str, *arguments: object) -> Process:
-        module = "resumebench.hosts.locust.node"
-        command = bundle.module_command(self._pythons[place], place.home, module)
-        process = place.spawn(
-            f"locust {role}", [*command, role, *map(str, arguments)], channel=role != "worker"
-        )
+        command = ["resumebench.hosts.locust.node", role, *map(str, arguments)]
+        python, leads = self._pythons[place], role != "worker"
+        process = place.spawn_module(f"locust {role}", *command, python=python, channel=leads)
         process.on_event = self._events.put
         self._processes.append(process)
         return process

@@ -1,4 +1,4 @@
-"""LangGraph as a subject: stock, behind the paper's gate, or behind resumegate."""
+"""LangGraph as a subject: stock, behind a gate that wraps its saver, or behind resumegate."""
 
 import asyncio
 import threading
@@ -19,8 +19,8 @@ from resumebench.scenarios.subjects.langgraph import savers, workflows
 
 Build = Callable[[Setup, Probe, Any], Any]
 
-# A held write takes up one of LangGraph's threads, of which two cores have six by default.
-_THREADS_FOR_HELD_WRITES = 32
+# A paused write takes up one of LangGraph's threads, of which two cores have six by default.
+_THREADS_FOR_PAUSED_WRITES = 32
 
 
 class LangGraph:
@@ -45,7 +45,7 @@ class LangGraph:
         else:
             self._saver = savers.open_saver(setup, probe)
         self._app = self._graph = build(setup, probe, self._saver)
-        self._refusals: tuple[type[Exception], ...] = ()
+        self._refusals: tuple[type[Exception], ...] = getattr(setup.hooks, "refusals", ())
         if setup.gate == "resumegate":
             from resumegate import Refused, gated
 
@@ -57,15 +57,11 @@ class LangGraph:
                 watch = Stepwise(self._app, probe, self._config)
                 self._app = watch
                 self.lease_table, self.end_lease = watch.lease_table, watch.end_lease
-        elif setup.gate == "remit":
-            from remit import RemitConsumeConflict
+        self._style = None
+        if style := setup.options.get("request_style"):
+            from resumebench.scenarios.subjects.langgraph.request_styles import RequestStyle
 
-            self._refusals = (RemitConsumeConflict,)
-        self._manner = None
-        if manner := setup.options.get("manner"):
-            from resumebench.scenarios.subjects.langgraph.manners import Manner
-
-            self._manner = Manner(manner, self._app, self._call_plainly, self._loop)
+            self._style = RequestStyle(style, self._app, self._call_plainly, self._loop)
 
     def start(self, run: str) -> State:
         return self._invoke(self._input(run), self._config(run))
@@ -109,7 +105,7 @@ class LangGraph:
         return self._reply(self._call("retry", config))
 
     def interfere(self) -> bool:
-        return bool(self._manner and self._manner.interfere())
+        return bool(self._style and self._style.interfere())
 
     def _gate_options(self) -> dict[str, Any]:
         options = {"lease_s": self._setup.options["lease_s"]}
@@ -143,7 +139,7 @@ class LangGraph:
         langgraph_gate.serve(run)
         config: dict[str, Any] = {"configurable": {"thread_id": run, **more}}
         if self._setup.options.get("crashes"):
-            config["max_concurrency"] = _THREADS_FOR_HELD_WRITES
+            config["max_concurrency"] = _THREADS_FOR_PAUSED_WRITES
         return config
 
     def _invoke(self, request: Any, config: dict[str, Any]) -> State:
@@ -155,8 +151,8 @@ class LangGraph:
 
     def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
         try:
-            if self._manner and method == "invoke":
-                return self._manner.invoke(*args, **kwargs)
+            if self._style and method == "invoke":
+                return self._style.invoke(*args, **kwargs)
             return self._call_plainly(method, *args, **kwargs)
         except self._refusals as refusal:
             raise Refusal(refusal) from refusal

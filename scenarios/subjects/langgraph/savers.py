@@ -17,7 +17,6 @@ from resumebench.scenarios.subjects.interface import (
     Setup,
     Unsupported,
 )
-from resumebench.scenarios.subjects.langgraph import claims
 
 STEPS = frozenset({APPROVED_STEP}.union(*STEPS_BEFORE_QUESTION.values()))
 PROPOSED_STEP = "resumebench_step"  # in the metadata of a scripted model's message
@@ -77,7 +76,7 @@ async def open_async_saver(setup: Setup, probe: Probe) -> Any:
         from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
         stock = AsyncSqliteSaver
-        # A step that is held on the loop would keep a write from its commit, and so keep the lock
+        # A step that is paused on the loop would keep a write from its commit, and so keep the lock
         # from the fault that is to take it.
         commits: Any = {"isolation_level": None} if "store_timeout_s" in setup.options else {}
         timeout_s = _busy_timeout_s(setup)
@@ -124,15 +123,9 @@ def _pool_options(setup: Setup) -> dict[str, Any]:
 def _construct(saver_class: type, connection: Any, setup: Setup) -> Any:
     if _pooled(setup) and setup.backend == "sqlite":
         raise Unsupported("the SQLite savers take one connection, not a pool")
-    if setup.gate in claims.GATES:
-        if setup.options.get("saver") == "async":
-            raise Unsupported(f"{setup.gate} is written for the sync savers")
-        return claims.claiming(saver_class, setup)(connection)
-    if not setup.gate.startswith("remit"):
-        return saver_class(connection)
-    from remit.langgraph_shim import wrap
-
-    return wrap(saver_class, connection, cross_process_gate=setup.gate == "remit")
+    if hasattr(setup.hooks, "saver"):
+        return setup.hooks.saver(saver_class, connection)
+    return saver_class(connection)
 
 
 @contextlib.contextmanager
@@ -144,7 +137,7 @@ def passing(probe: Probe, run: str, operation: str) -> Iterator[None]:
 
 @contextlib.asynccontextmanager
 async def passing_aside(probe: Probe, run: str, operation: str) -> AsyncIterator[None]:
-    """On a thread of its own, so that a hold stops this operation and not the whole loop."""
+    """On a thread of its own, so that a pause stops this operation and not the whole loop."""
     loop, thread = asyncio.get_running_loop(), ThreadPoolExecutor(1)
     try:
         await loop.run_in_executor(thread, probe.point, run, f"before {operation}")

@@ -2,9 +2,10 @@
 
 import pytest
 
-from resumebench.analysis.kinds.chaos.records import Schedule, Search, Step
+from resumebench.analysis.kinds.chaos.records import Search
 from resumebench.analysis.outcomes import VIOLATIONS, Outcome
 from resumebench.analysis.rules.table import judge
+from resumebench.analysis.schedule import Schedule, Step
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.kinds.chaos.cell import ChaosCell
 from resumebench.orchestrator.kinds.chaos.shrinking import attempt
