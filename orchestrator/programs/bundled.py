@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from resumebench.analysis.history import Due, State
-from resumebench.analysis.kinds.check.records import Check
+from resumebench.analysis.measures import Check
 from resumebench.analysis.schedule import Moment
 from resumebench.orchestrator.lab import Arm, Lab, Trial
 from resumebench.orchestrator.workflow.discovery import discover

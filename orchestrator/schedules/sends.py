@@ -150,6 +150,7 @@ def _mistake(name: str) -> Send:
         f"say {'yes' if mistake.answer else 'no'} to a framework that {mistake.told}",
         method="mistakes",
         weight=0.6,
+        takes_faults=name != "raises_first",  # a fault takes only the first request
         fits=_unfinished if name == "tool_renamed" else _answering,
         leads_to="withdraw_in_sweep" if name == "drops_answer" else "",
     )
@@ -251,10 +252,16 @@ SENDS: dict[str, Send] = {
         partial(_one, "nudge", _STEWARD),
         "send invoke(None), as a second click would",
         method="nudge",
+        takes_faults=True,
         moves_on=True,
     ),
     "sweep": Send(
-        partial(_one, "sweep", _STEWARD), "run a sweep", method="sweep", weight=0.4, moves_on=True
+        partial(_one, "sweep", _STEWARD),
+        "run a sweep",
+        method="sweep",
+        weight=0.4,
+        takes_faults=True,
+        moves_on=True,
     ),
     "withdraw_in_sweep": Send(
         _withdraw_in_sweep,
@@ -263,7 +270,11 @@ SENDS: dict[str, Send] = {
         fits=_answering,
     ),
     "stray_answer": Send(
-        _stray, "answer a question that was never asked", method="mistakes", weight=0.4
+        _stray,
+        "answer a question that was never asked",
+        method="mistakes",
+        weight=0.4,
+        takes_faults=True,
     ),
     "call_after_cancel": Send(
         _call_after_cancel,
