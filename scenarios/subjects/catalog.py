@@ -214,7 +214,7 @@ SUBJECTS: Mapping[str, Entry] = {
         about="A small agent of our own that makes the mistakes of real frameworks, for the search",
         module="resumebench.scenarios.subjects.careless.subject",
         companions=("pydantic", "psycopg[binary,pool]"),
-        gates=("none", "resumegate"),
+        hooks=_OURS,
     ),
     "dbos": Entry(
         about="DBOS, a control",

@@ -42,7 +42,7 @@ class Reading(engine.Reading):
         return any(receipt.checkpoint_id == self.head_id for receipt in begun)
 
     def acted(self, task: engine.Task) -> bool:
-        """The gate cannot see a bare effect. If the node misread its answer, an operator may tell."""
+        """The gate cannot see a bare effect. An operator may tell that the answer was misread."""
         answered = any(asked.ticket in self.log for asked in task.waits_on)
         unseen = answered and not (task.was_safe or self.frontier.progress.raised)
         return unseen or super().acted(task)
