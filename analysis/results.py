@@ -195,7 +195,7 @@ class Summary(Generic[R]):
             "format": FORMAT,
             **{name: getattr(manifest, name) for name in ("kind", "name", "reps", "seed")},
             "keys": list(manifest.first_cell()),
-            "axes": manifest.axes(),
+            "axes": [key for key in manifest.axes() if key in (*self.axes, *manifest.gate_keys)],
             "cells": [c.as_json(manifest.keys_of(c.number), self.blanks) for c in self.cells],
             **to_jsonable_python(own),
             "finding": self.conclusion,

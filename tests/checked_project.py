@@ -76,6 +76,15 @@ def chain(*nodes):
 """
 
 
+def gating(options):
+    """The lines by which an app gates its graph itself."""
+    return f"""
+from langgraph.checkpoint.memory import InMemorySaver
+graph = graph.compile() if isinstance(graph, StateGraph) else graph
+graph = resumegate.gated(graph.copy({{"checkpointer": InMemorySaver()}}), {options})
+"""
+
+
 @pytest.fixture
 def check(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -131,9 +131,11 @@ class InProcess(OwnProgram):
                 told = f"{target} failed on {doing}, in a plain run.\n{account or call.error}{hint}"
                 raise BadInput(redact(told))
             if number >= MOST_QUESTIONS and call.state and call.state.questions:
+                node, anew = call.state.detail["node"], call.state.detail.get("anew")
+                why = f'Does node "{node}" accept the last --answer?'
                 raise BadInput(
                     f"{target} still asks after {MOST_QUESTIONS} answers, which is the limit. "
-                    f'Does node "{call.state.detail["node"]}" accept the last --answer?'
+                    + (f'The gate says of node "{node}": {anew}' if anew else why)
                 )
 
     def _has_receiver(self) -> bool:

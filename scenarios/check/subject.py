@@ -32,6 +32,8 @@ from resumebench.scenarios.subjects.langgraph.adapter import LangGraph
 
 THREAD_ID = "{thread_id}"
 _BREAKPOINT = "breakpoint "
+# The options of `gated` that decide what may run. Others set times, or reach the user's systems.
+_DECIDING = ("replay_safe", "allow_bare", "not_binding", "validate")
 
 
 class OwnGraph(LangGraph):
@@ -198,9 +200,8 @@ class OwnGraph(LangGraph):
         options = {"lease_s": self._setup.options["lease_s"]}
         if self._setup.options.get("crashes"):
             options |= langgraph_gate.hooks(self._probe, on_a_loop=self._loop is not None)
-        if self._own_gate:
-            options["replay_safe"] = self._own_gate["replay_safe"]
-        return options
+        own = self._own_gate or {}
+        return options | {name: own[name] for name in _DECIDING if name in own}
 
     def _config(self, run: str, **more: Any) -> dict[str, Any]:
         return super()._config(self._thread_id(run), **(self._filled("config", run) or {}), **more)
@@ -232,7 +233,9 @@ def _gated_state(status: Any) -> State:
         Question(_BREAKPOINT * asked.breakpoint + asked.ticket, asked.node, "", repr(asked.value))
         for asked in status.questions
     ]
-    return _parked(questions)
+    state = _parked(questions)
+    is_anew = any(asked.changed for asked in status.questions)
+    return replace(state, detail={**state.detail, "anew": status.error}) if is_anew else state
 
 
 def _parked(questions: Sequence[Question]) -> State:

@@ -121,7 +121,7 @@ def remedies(cause: Cause, code: Code) -> list[str]:
             return [
                 f"Work out what to ask in an earlier node, or in a @task. All above {code.asks} "
                 "runs again on resume, and the answer goes to whatever that gives.",
-                "Behind the gate, ask with resumegate.ask(), which asks anew if it has changed.",
+                *([] if code.gated else [f"{_GATE} It asks anew if the question has changed."]),
             ]
         case causes.LOST:
             return [
@@ -188,7 +188,8 @@ def _in_once(code: Code, option: str = "") -> str:
 
 
 def _with_identity(code: Code) -> str:
-    what = "ORDER is what makes two calls the same, such as an order's id."
+    what = "ORDER is what makes two calls the same, such as an order's id. If their other "
+    what += "arguments may differ, name those in gated(..., not_binding=[...])."
     if code.call.agent:
         option = f', identity={{"{code.call.tool}": lambda args: ORDER}}'
         return f"{_in_once(code, option)} {what}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
@@ -110,6 +111,7 @@ class _Hooks(BasePlugin):  # type: ignore[misc]
                 as_json(tool_args),
                 is_confirmed,
                 over_mcp=owner_of(type(tool), "run_async").__module__ == _MCP_TOOL,
+                parameters=_parameters(tool),
             )
             tool_context._resumegate = _Running(run, call, tool, tool_context)
 
@@ -129,6 +131,10 @@ class _Hooks(BasePlugin):  # type: ignore[misc]
             else:  # The arguments of a request for a login hold a client's secret.
                 arguments = {} if call.name == "adk_request_credential" else parsed(call.args)
                 await run.park(call.id, [], Call(call.name, call.id, arguments))
+
+
+def _parameters(tool: Any) -> Collection[str]:
+    return inspect.signature(tool.func).parameters if isinstance(tool, FunctionTool) else ()
 
 
 _HOOKS = _Hooks(name="resumegate-hooks")

@@ -44,7 +44,7 @@ class GraphOperator:
                 return [entry async for entry in work] if name == "audit" else await work
             # Off the loop, because a sync node may want to run one of its own.
             result = await asyncio.to_thread(getattr(self._app, name), *args, **options)
-            return await asyncio.to_thread(list, result) if name == "audit" else result
+            return await asyncio.to_thread(lambda: list(result)) if name == "audit" else result
         except ValueError as error:
             if _is_from_the_run(error):
                 raise

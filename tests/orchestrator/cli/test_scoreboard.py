@@ -21,6 +21,7 @@ from resumebench.orchestrator.run.scoreboard import score
 
 ROOT = Path(__file__).parents[3]
 BROKEN = "a|<b>.py"
+SERVICE = ROOT / "examples" / "refund_service" / "service.toml"
 
 
 @pytest.fixture(scope="module")
@@ -147,7 +148,7 @@ def test_a_folder_is_continued_only_with_its_own_subjects(scored):
         ([], False, "never overwritten"),
         (["dbos"], True, "was begun with own_subject.py"),
         (["crewia"], True, 'Did you mean "crewai"'),
-        (["service.toml"], True, "is a service"),
+        ([str(SERVICE)], True, "is a service"),
     ]:
         with pytest.raises(BadInput, match=said):
             score(scored[0], subjects, continuing, watch=None)

@@ -6,6 +6,7 @@ from checked_project import (  # noqa: F401
     code_in,
     first_remedies,
     found,
+    gating,
     replaced,
     verdicts,
 )
@@ -68,15 +69,18 @@ def test_the_original_call_after_an_edited_one_is_a_finding_once_one_is_said_to_
     assert verdicts(checked) == {"control": "violated"}
     assert "fires 2 times instead of once in a plain run" in checked.findings[0]["message"]
     layer = code_in(first_remedies(checked)["tools"]).replace("ORDER", "args['to']")
-    assert check(with_middleware(body, layer), probe="control", **options)
+    with pytest.raises(BadInput, match="What differs: 'cents'"):
+        check(mended := with_middleware(body, layer), probe="control", **options)
+    assert check(mended + gating('not_binding=["cents"]'), probe="control", **options)
 
 
-def test_a_retry_layer_repeats_a_tool_behind_the_gate_until_the_remedy_is_applied(check):
+def test_a_retry_layer_repeats_a_reviewed_tool_only_without_the_gate(check):
     body = with_middleware(AGENT, "ToolRetryMiddleware(initial_delay=0)")
     probe = "fault: pay loses its reply with TimeoutError"
     options = {"answers": [APPROVE], "gate": "resumegate", "probe": probe}
-    checked = check(body, **options)
+    checked = check(body, **options | {"gate": ["none", "resumegate"]})
     assert found(checked) == {("crashed", "tools")}
+    assert verdicts(checked, "resumegate") == {probe: "held"}
     assert check(with_middleware(body, code_in(first_remedies(checked)["tools"])), **options)
 
 

@@ -1,7 +1,7 @@
 """Effects that nobody approved, and amounts that nobody saw, beside workflows that are right."""
 
 import pytest
-from checked_project import check, first_remedies, found, replaced, verdicts  # noqa: F401
+from checked_project import check, first_remedies, found, gating, replaced, verdicts  # noqa: F401
 
 from resumebench.errors import BadInput
 
@@ -91,15 +91,21 @@ def test_calls_before_an_answer_and_after_a_no_are_unapproved_even_behind_the_ga
 
 
 def test_a_workflow_that_heeds_each_no_passes_and_needs_the_gate_only_for_a_race(check):
-    options = {"always": ["bank:book"], "fires": {"order": 0}, "gate": ["none", "resumegate"]}
-    checked = check(CAREFUL, "pay mail book order", **options, **WORDS)
-    assert set(verdicts(checked, "resumegate").values()) == {"held"}
-    assert {probe for probe, verdict in verdicts(checked, "none").items() if verdict != "held"} == {
+    effects, options = "pay mail book order", {"always": ["bank:book"], "fires": {"order": 0}}
+    behind = check(CAREFUL + gating('not_binding=["at"]'), effects, **options, **WORDS)
+    assert set(verdicts(behind).values()) == {"held"}
+    checked = check(CAREFUL, effects, **options, **WORDS)
+    assert {probe for probe, verdict in verdicts(checked).items() if verdict != "held"} == {
         "consent: yes and no to question 2",
         "consent: yes and no to question 3",
     }
     assert all("behind the gate" in remedy for remedy in first_remedies(checked).values())
     assert any('not the same when node "review"' in note for note in checked.summary["notes"])
+
+
+def test_a_question_that_the_gate_asks_anew_for_ever_is_explained(check):
+    with pytest.raises(BadInput, match=r"\"review\": .*What differs: 'at'.*not_binding"):
+        check(CAREFUL, "pay mail book order", gate="resumegate", **WORDS)
 
 
 def test_without_reject_only_the_sure_case_is_a_finding(check):
@@ -122,7 +128,7 @@ graph = chain(ask, settle)
 
 
 def test_an_amount_that_changes_on_resume_is_found_and_both_remedies_work(check):
-    options = {"gate": "resumegate", "probe": "consent: as shown"}
+    options = {"probe": "consent: as shown"}
     checked = check(DRIFTING, **options)
     assert found(checked) == {("changed", "send")}
     assert "in a @task" in first_remedies(checked)["send"]
@@ -137,12 +143,12 @@ def settle(state):
     seen = get_config()["configurable"]["thread_id"]
     cents = 9000 if os.path.exists(seen) else 9
     open(seen, "w").close()
-    if resumegate.ask(cents) == "yes":
+    if interrupt(cents) == "yes":
         bank.pay("acme", cents)
 
 graph = chain(settle)
 """
-    checked = check(asking_anew, answers=["yes"], **options)
+    checked = check(asking_anew, answers=["yes"], gate="resumegate", **options)
     assert checked
     assert any(text.startswith("Consent: whether") for text in checked.summary["not_tested"])
 

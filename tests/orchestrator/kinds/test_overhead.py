@@ -88,7 +88,8 @@ def test_the_ledger_hears_of_a_timed_emission_only_after_the_call(monkeypatch):
     probe = SimpleNamespace(
         emit=lambda run, step: events.append(step), point=None, tracing=None, work=None
     )
-    watch = stopwatch.open(SimpleNamespace(options={"subject_module": "held"}), probe)
+    setup = SimpleNamespace(options={"subject_module": "held"}, gate_source="")
+    watch = stopwatch.open(setup, probe)
     assert watch.time_starts(["a", "b"])["questions"] == ["q", "q"]
     watch.start("untimed")
     assert events == ["returned", "returned", "s1", "s1", "s1", "returned"]

@@ -84,8 +84,8 @@ def test_load_needs_effects_that_name_their_order(measure, service):
 def test_keys_that_a_service_would_ignore_are_unsupported(measure, service):
     found = measure(kind="race", subject=service("none"), answers="conflicting")
     assert [cell["verdict"] for cell in found["cells"]] == ["unsupported"]
-    with pytest.raises(BadInput, match="a service is for"):
-        measure(kind="kill", subject=service("none"))
+    found = measure(kind="growth", subject=service("none"))
+    assert {cell["verdict"] for cell in found["cells"]} == {"unsupported"}
 
 
 @pytest.mark.parametrize("kind", ["docker", "ssh"])

@@ -84,7 +84,7 @@ def failed(summary):
 
 
 def rules(summary):
-    return {finding.rule.value for finding in summary.findings}
+    return {finding.rule for finding in summary.findings}
 
 
 def test_the_example_fails_and_shows_its_requests(cli):
