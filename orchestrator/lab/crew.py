@@ -77,6 +77,7 @@ class Crew:
         self.overrun_s = 0.0  # by which a lease may last longer, since a clock has jumped back
         self._own_store = lab.new_store(arm.backend) if arm.own_store else None
         self._workers: dict[Worker, Recipe | None] = {}  # with its recipe, if it may be used again
+        self._wants_only = False
         self._only: Worker | None = None
         self._counts: Counter[str] = Counter()
 
@@ -95,7 +96,7 @@ class Crew:
 
     def use_one_process(self) -> None:
         """One worker plays every role, since no other could reach a store in its memory."""
-        self._only = self.worker("process")
+        self._wants_only = True
 
     def worker(self, role: str, host: int = 0, **how: Any) -> Worker:
         return self.workers(role, 1, host, **how)[0]
@@ -112,6 +113,9 @@ class Crew:
         address: str | None = None,
     ) -> list[Worker]:
         """Workers dealt to the hosts in turn. A fresh one has served no earlier trial."""
+        if self._wants_only:  # opened this late, so that it gets the protocol's options
+            self._wants_only = False
+            self._only = self.worker("process")
         if self._only:
             return [self._only.in_role(role) for _ in range(count)]
         lab, arm, store = self.lab, arm or self.arm, store or self.store

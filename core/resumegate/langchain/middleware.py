@@ -10,8 +10,8 @@ from langchain_core.tools import BaseTool
 from typing_extensions import NotRequired, TypedDict
 
 from resumegate.engine.calls.options import NoEffect, predicate_of
-from resumegate.langgraph.effects import current_attempt
 from resumegate.langgraph.replay_safe import GUARDED, Guarded
+from resumegate.langgraph.running.attempt import current_attempt
 from resumegate.langgraph.tools.guarded_tool import guarded
 from resumegate.langgraph.tools.messages import with_missing_results
 from resumegate.langgraph.tools.options import Identity, ToolOptions

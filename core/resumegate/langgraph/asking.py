@@ -11,7 +11,7 @@ from resumegate.engine.errors import Expired, InvalidAnswer, Unsupported
 from resumegate.engine.questions import check_answer, expiry_ms, schema_of
 from resumegate.engine.store.records import EXPIRED
 from resumegate.engine.values import adapter_for
-from resumegate.langgraph.effects import current_attempt
+from resumegate.langgraph.running.attempt import current_attempt
 
 
 def ask(question: Any, *, answer_type: Any = bool, expires_s: float | None = None) -> Any:

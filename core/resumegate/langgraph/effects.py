@@ -6,8 +6,6 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
-from langgraph.config import get_config
-
 from resumegate.engine.calls.current import awaited, refuse_async
 from resumegate.engine.calls.making import Call
 from resumegate.engine.calls.options import CallOptions, NoEffect, predicate_of
@@ -16,8 +14,7 @@ from resumegate.engine.errors import Refused, Unsupported, WrongState
 from resumegate.engine.failures import revived
 from resumegate.engine.fingerprints import identity_key, key_of
 from resumegate.engine.store.records import FORK, Receipt
-from resumegate.langgraph.internals import ATTEMPT
-from resumegate.langgraph.running.attempt import Attempt
+from resumegate.langgraph.running.attempt import Attempt, current_attempt
 from resumegate.langgraph.running.edits import inherited_key
 from resumegate.testing import unrecorded_call
 
@@ -95,14 +92,6 @@ async def acall_once(
         if await effect.begin(offers):
             return await attempt.run.calls.amake(effect.call, call)
         return cast(T, effect.call.result)
-
-
-def current_attempt() -> Attempt | None:
-    try:
-        attempt: Attempt | None = get_config().get("configurable", {}).get(ATTEMPT)
-    except RuntimeError:
-        return None
-    return attempt
 
 
 class _Effect:

@@ -27,6 +27,7 @@ from langgraph._internal._constants import (
     NO_WRITES,
     NULL_TASK_ID,
     RESUME,
+    RETURN,
     TASKS,
 )
 from langgraph._internal._typing import MISSING
@@ -62,6 +63,7 @@ __all__ = [
     "NO_WRITES",
     "NULL_TASK_ID",
     "RESUME",
+    "RETURN",
     "TASKS",
     "AsyncPregelLoop",
     "LazyAtomicCounter",

@@ -114,8 +114,7 @@ def probe(cell: ConformanceCell, crew: Crew, trial: Trial) -> None:
     trial.note(Conformance(probe=cell.probe, documented=dict(abilities.documented)))
     _require(protocol, abilities, methods)
     crew.arm = crew.arm.told(workflow=protocol.workflow, **protocol.options)
-    if cell.variant == MEMORY:  # it opens before its protocol can ask for the saver's points
-        crew.arm = crew.arm.told(crashes=True)
+    if cell.variant == MEMORY:
         crew.use_one_process()
     protocol.run(crew)
 

@@ -11,6 +11,8 @@ from checked_project import (  # noqa: F401
     verdicts,
 )
 
+from resumebench.errors import BadInput
+
 # ruff: noqa: F811
 
 AGENT = """

@@ -6,15 +6,17 @@ import json
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from langgraph.config import get_config
 from langgraph.types import Interrupt
 
-from resumegate.engine.errors import Unsupported
+from resumegate.engine.errors import Unsupported, WrongState
 from resumegate.engine.store.records import Logged
 from resumegate.engine.values import as_text
-from resumegate.langgraph.internals import LazyAtomicCounter, value_shown_in
+from resumegate.langgraph.internals import ATTEMPT, LazyAtomicCounter, value_shown_in
 from resumegate.langgraph.stored.progress import Asked, changes_since, place_of
 from resumegate.langgraph.stored.tickets import digest, numbered
 
@@ -24,6 +26,14 @@ if TYPE_CHECKING:
 
 MISREADINGS = (LookupError, TypeError, ValueError, AttributeError, AssertionError)
 """What code raises when it cannot use its answer."""
+
+
+def current_attempt() -> Attempt | None:
+    try:
+        attempt: Attempt | None = get_config().get("configurable", {}).get(ATTEMPT)
+    except RuntimeError:
+        return None
+    return attempt
 
 
 @dataclass(eq=False)
@@ -87,21 +97,30 @@ class Attempt:
     def place(self, number: int) -> str:
         return json.dumps([[[each.seat, each.step] for each in self.lineage()], number])
 
-    def take_over(self, *scratchpads: Any) -> None:
-        """LangGraph counts on across retries, which would give tasks new ids and shift answers."""
-        stored = self.run.journal.first_answers.setdefault(
-            self.task_id, list(scratchpads[0].resume)
-        )
+    def take_over(self, shared: Any, given: Any) -> Any:
+        """Returns a scratchpad of its own. LangGraph counts on across retries, which would give
+        tasks new ids and shift answers. It numbers `@task` calls by the `shared` one."""
+        stored = self.run.journal.first_answers.setdefault(self.task_id, list(shared.resume))
         self.answers = list(stored)
-        fresh = {
-            "resume": self.answers,
-            "interrupt_counter": self._next_question,
-            "call_counter": LazyAtomicCounter(),
-            "subgraph_counter": LazyAtomicCounter(),
-        }
-        for scratchpad in scratchpads:
-            for name, value in fresh.items():
-                object.__setattr__(scratchpad, name, value)
+        object.__setattr__(shared, "call_counter", partial(self._next_call, LazyAtomicCounter()))
+        return replace(
+            given,
+            resume=self.answers,
+            interrupt_counter=self._next_question,
+            subgraph_counter=LazyAtomicCounter(),
+        )
+
+    def _next_call(self, counter: Callable[[], int]) -> int:
+        caller = current_attempt()
+        if caller and caller is not self and caller.task_id == self.task_id:
+            raise caller.left_behind()  # It would take the number of one of this attempt's calls.
+        return counter()
+
+    def left_behind(self) -> WrongState:
+        return WrongState(
+            f"an attempt at {self.name!r} has failed, and what it left running may begin no task "
+            "or subgraph"
+        )
 
     def _next_question(self) -> int:
         """`interrupt` calls this first. It gets a logged answer only if it shows the same again."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from langgraph.channels import EphemeralValue
 from langgraph.errors import GraphInterrupt
 
-from resumegate.engine.errors import OtherGraph, Unsupported
+from resumegate.engine.errors import Busy, OtherGraph, Unsupported
 from resumegate.langgraph.internals import (
     ATTEMPT,
     CONFIG_KEY_REPLAY_STATE,
@@ -44,6 +44,9 @@ class GraphRun:
         self.tools = options_in(loop.specs) or (parent.tools if parent else None)
         answering = self.holder or parent
         self._path = [attempt.name for attempt in answering.lineage()] if answering else []
+        self.returned: dict[str, list[tuple[str, Any]]] = {}
+        """The writes of each `@task` of this step that has returned."""
+        self._place = self.ns, parent and parent.task_id
         self._step: Step | None = None
         self._by_id: dict[str, Planned] = {}
         self._is_stale = False
@@ -65,6 +68,18 @@ class GraphRun:
         """Whether the middleware, and not the user, calls this node replay-safe."""
         covers = self.run.gate.replay_safe.covers
         return self.is_guarded() and not covers([*self._path, name], {})
+
+    async def take_turn(self) -> None:
+        """Wait for this subgraph to end, if an earlier attempt of its task left it running."""
+        parent, run = self.parent, self.run
+        assert parent
+        if not await run.turns.take(self._place, self, run.gate.settings.wait_s):
+            raise Busy(f"an earlier attempt at {parent.name!r} is still running its subgraph")
+        if parent.outcome in ("raised", "cancelled"):
+            raise parent.left_behind()
+
+    def end_turn(self) -> None:
+        self.run.turns.leave(self._place, self)
 
     def enter(self) -> None:
         """Before the loop loads its checkpoint: say whether it goes on from there."""
@@ -123,7 +138,7 @@ class GraphRun:
 
     def announce(self, source: str) -> None:
         """The loop is about to store a checkpoint. The step that follows is stored with it."""
-        loop = self.loop
+        loop, self.returned = self.loop, {}
         due = prepare_next_tasks(
             loop.checkpoint,
             [],

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from langgraph.errors import GraphDrained, GraphInterrupt, GraphRecursionError
@@ -50,6 +51,18 @@ class _Gated(_Loop):  # type: ignore[misc]
     _holdback: Holdback | None = None
     _source = ""
     _ticked = False
+
+    def _shares_checkpoints(self) -> bool:
+        """With the loops that other attempts of its task begin."""
+        return bool(self._graph_run.parent and self.checkpointer)
+
+    @contextmanager
+    def _ending_turn(self, *, if_raised: bool = False) -> Iterator[None]:
+        with ExitStack() as ending:
+            ending.callback(self._graph_run.end_turn)
+            yield
+            if if_raised:
+                ending.pop_all()
 
     def _begin(self) -> None:
         if not self.checkpointer:
@@ -132,8 +145,11 @@ class _GatedSync(_Gated, SyncPregelLoop):  # type: ignore[misc]
     _failed_write: Exception | None = None
 
     def __enter__(self) -> Any:
-        self._begin()
-        return super().__enter__()
+        with self._ending_turn(if_raised=True):
+            if self._shares_checkpoints():
+                self._graph_run.run.gate.store.block(self._graph_run.take_turn())
+            self._begin()
+            return super().__enter__()
 
     def _write(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """The loop waits for each checkpoint anyway, so a thread for it would only cost time."""
@@ -152,8 +168,9 @@ class _GatedSync(_Gated, SyncPregelLoop):  # type: ignore[misc]
         return self._graph_run.guard(super().schedule_error_handler(*failure))
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> Any:
-        suppressed = super().__exit__(kind, error, traceback)
-        self._graph_run.leave()
+        with self._ending_turn():
+            suppressed = super().__exit__(kind, error, traceback)
+            self._graph_run.leave()
         if error is None or suppressed:
             if self._failed_write:
                 raise self._failed_write
@@ -165,8 +182,11 @@ class _GatedSync(_Gated, SyncPregelLoop):  # type: ignore[misc]
 
 class _GatedAsync(_Gated, AsyncPregelLoop):  # type: ignore[misc]
     async def __aenter__(self) -> Any:
-        self._begin()
-        return await super().__aenter__()
+        with self._ending_turn(if_raised=True):
+            if self._shares_checkpoints():
+                await self._graph_run.take_turn()
+            self._begin()
+            return await super().__aenter__()
 
     def _write(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """A subgraph that is cancelled for a sibling's error must not cut its write short."""
@@ -181,8 +201,9 @@ class _GatedAsync(_Gated, AsyncPregelLoop):  # type: ignore[misc]
         return self._graph_run.guard(await super().aschedule_error_handler(*failure))
 
     async def __aexit__(self, kind: Any, error: Any, traceback: Any) -> Any:
-        suppressed = await super().__aexit__(kind, error, traceback)
-        self._graph_run.leave()
+        with self._ending_turn():
+            suppressed = await super().__aexit__(kind, error, traceback)
+            self._graph_run.leave()
         if self._holdback and (error is None or suppressed):
             await self._graph_run.run.finish(self._stop())
             self._holdback.release()

@@ -34,6 +34,7 @@ from resumegate.langgraph.running.attempt import MISREADINGS, Attempt
 from resumegate.langgraph.running.edits import edited_step
 from resumegate.langgraph.running.id_order import IdOrder
 from resumegate.langgraph.running.journal import Change, Journal
+from resumegate.langgraph.running.turns import Turns
 from resumegate.langgraph.stored.progress import Step, index_columns
 from resumegate.langgraph.stores.base import Store
 
@@ -48,6 +49,7 @@ class Run:
         self.admission = admission
         self.thread_id = admission.request.thread_id
         self.journal = Journal(admission)
+        self.turns = Turns(gate.store)
         self.announced: dict[str, Step | None] = {}
         """The steps to be stored with the checkpoints that are on their way, by their ids."""
         self.unforeseen_pauses: dict[str, Step] = {}

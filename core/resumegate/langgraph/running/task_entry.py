@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager
 from functools import partial
@@ -15,6 +16,7 @@ from resumegate.engine.errors import InvalidAnswer, Refused, Unsupported
 from resumegate.langgraph.internals import (
     ATTEMPT,
     CONFIG_KEY_SCRATCHPAD,
+    RETURN,
     is_invalid_answer,
     patch_configurable,
 )
@@ -49,26 +51,55 @@ class TaskEntry:
             self._planned = graph_run.planned(task)
 
     def invoke(self, input: Any, config: RunnableConfig) -> Any:
-        attempt = self._graph_run.run.gate.store.block(self._enter(config))
-        with self._watching(attempt, config) as inner:
-            if self._is_supplied():
-                return self._write_supplied(inner)
-            return self._proc.invoke(input, inner)
+        block = self._graph_run.run.gate.store.block
+        with self._turn():
+            if self._caller and block(self._joins_earlier()):
+                return self._result()
+            with self._watching(block(self._enter(config)), config) as inner:
+                if self._is_supplied():
+                    return self._write_supplied(inner)
+                return self._proc.invoke(input, inner)
 
     async def ainvoke(self, input: Any, config: RunnableConfig) -> Any:
-        with self._watching(await self._enter(config), config) as inner:
-            if self._is_supplied():
-                return await self._awrite_supplied(inner)
-            return await self._proc.ainvoke(input, inner)
+        with self._turn():
+            if self._caller and await self._joins_earlier():
+                return self._result()
+            with self._watching(await self._enter(config), config) as inner:
+                if self._is_supplied():
+                    return await self._awrite_supplied(inner)
+                return await self._proc.ainvoke(input, inner)
 
     async def astream(self, input: Any, config: RunnableConfig) -> AsyncIterator[Any]:
-        with self._watching(await self._enter(config), config) as inner:
-            if self._is_supplied():
-                yield await self._awrite_supplied(inner)
+        with self._turn():
+            if self._caller and await self._joins_earlier():
+                yield self._result()
                 return
-            async with aclosing(self._proc.astream(input, inner)) as chunks:
-                async for chunk in chunks:
-                    yield chunk
+            with self._watching(await self._enter(config), config) as inner:
+                if self._is_supplied():
+                    yield await self._awrite_supplied(inner)
+                    return
+                async with aclosing(self._proc.astream(input, inner)) as chunks:
+                    async for chunk in chunks:
+                        yield chunk
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        try:
+            yield
+            if self._caller:
+                self._graph_run.returned[self._id] = list(self._writes)
+        finally:
+            self._graph_run.run.turns.leave(self._id, self)
+
+    async def _joins_earlier(self) -> bool:
+        """Whether the same `@task`, begun by an earlier attempt of its caller, has returned."""
+        # LangGraph's step waits as long for that task.
+        await self._graph_run.run.turns.take(self._id, self, math.inf)
+        self._writes.extend(self._graph_run.returned.get(self._id, ()))
+        return bool(self._writes)
+
+    def _result(self) -> Any:
+        return dict(self._writes).get(RETURN)
 
     async def _enter(self, config: RunnableConfig) -> Attempt:
         graph_run, planned = self._graph_run, self._planned
@@ -108,15 +139,15 @@ class TaskEntry:
         attempt.holder = (parent and parent.holder) or (None if nests else attempt)
         if planned and attempt.holder is attempt and graph_run.is_vouched_for(self._name):
             attempt.distrust = partial(graph_run.let_in, planned, False, self._replaces)
-        attempt.take_over(self._scratchpad, config["configurable"][CONFIG_KEY_SCRATCHPAD])
         journal.began(attempt)
         return attempt
 
     @contextmanager
     def _watching(self, attempt: Attempt, config: RunnableConfig) -> Iterator[RunnableConfig]:
+        own = attempt.take_over(self._scratchpad, config["configurable"][CONFIG_KEY_SCRATCHPAD])
         try:
             try:
-                yield patch_configurable(config, {ATTEMPT: attempt})
+                yield patch_configurable(config, {ATTEMPT: attempt, CONFIG_KEY_SCRATCHPAD: own})
             except Exception:
                 if attempt.halt is None:
                     raise

@@ -15,7 +15,7 @@ from langchain_core.tracers.context import register_configure_hook
 
 from resumegate.engine.calls.current import current_call
 from resumegate.engine.errors import Unsupported, upgrade_step
-from resumegate.langgraph.effects import current_attempt
+from resumegate.langgraph.running.attempt import current_attempt
 
 
 class _Watch(BaseCallbackHandler):

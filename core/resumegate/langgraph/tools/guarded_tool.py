@@ -21,7 +21,8 @@ from resumegate.engine.calls.permits import Offer
 from resumegate.engine.errors import InDoubt, NotPermitted, Refused, upgrade_step
 from resumegate.engine.failures import describe, without_passwords
 from resumegate.engine.fingerprints import identity_key
-from resumegate.langgraph.effects import acall_once, call_once, current_attempt
+from resumegate.langgraph.effects import acall_once, call_once
+from resumegate.langgraph.running.attempt import current_attempt
 from resumegate.langgraph.tools.messages import REJECTED, error_message
 from resumegate.langgraph.tools.options import ToolOptions, is_about_a_question
 from resumegate.langgraph.tools.outputs import Output
