@@ -82,7 +82,7 @@ def test_a_retry_layer_repeats_a_reviewed_tool_only_without_the_gate(check):
     options = {"answers": [APPROVE], "gate": "resumegate", "probe": probe}
     checked = check(body, **options | {"gate": ["none", "resumegate"]})
     assert found(checked) == {("crashed", "tools")}
-    assert verdicts(checked, "resumegate") == {probe: "held"}
+    assert verdicts(checked, "resumegate") == {"control": "held", probe: "held"}
     assert check(with_middleware(body, code_in(first_remedies(checked)["tools"])), **options)
 
 
