@@ -15,7 +15,7 @@ from resumegate.engine.failures import revived
 from resumegate.engine.fingerprints import identity_key, key_of
 from resumegate.engine.store.records import FORK, Receipt
 from resumegate.langgraph.running.attempt import Attempt, current_attempt
-from resumegate.langgraph.running.edits import inherited_key
+from resumegate.langgraph.running.edits import inherited
 from resumegate.testing import unrecorded_call
 
 T = TypeVar("T")
@@ -143,7 +143,7 @@ class _Effect:
         """Whether the call is to be made. If not, it has its stored result."""
         attempt, options, run = self._attempt, self._options, self._attempt.run
         run.check_lease()
-        key, slot = await self._keys(self._number)
+        key, slot, may_repeat = await self._keys(self._number)
         intent = Receipt(
             key,
             self._name,
@@ -157,7 +157,7 @@ class _Effect:
             lasting=options.identity is not None and options.lasting,
             ticket=self._answer_followed() if offers is None else None,
         )
-        self.call = Call(intent, options, offers)
+        self.call = Call(intent, options, offers, may_repeat=may_repeat)
         run.journal.returning.add(key)
         await run.calls.learn_of({offer.ticket for offer in offers or ()})
         try:
@@ -176,13 +176,13 @@ class _Effect:
         rows = (row for row in reversed(admission.log.values()) if row.place != FORK)
         return next((row.ticket for row in rows if row.token >= since), None)
 
-    async def _keys(self, number: int) -> tuple[str, str | None]:
+    async def _keys(self, number: int) -> tuple[str, str | None, bool]:
         attempt, thread_id = self._attempt, self._attempt.run.thread_id
         if self._options.identity is not None:
-            return identity_key(thread_id, self._name, self._options.identity), None
+            return identity_key(thread_id, self._name, self._options.identity), None, False
         own = key_of(thread_id, attempt.ns, self._name, number)
-        inherited = await inherited_key(attempt, self._name, number, own)
-        return (inherited, own) if inherited else (own, None)
+        key, may_repeat = await inherited(attempt, self._name, number, own)
+        return (key, own, False) if key else (own, None, may_repeat)
 
     async def _stored(self, key: str) -> Receipt | None:
         run = self._attempt.run

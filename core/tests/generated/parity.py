@@ -34,6 +34,7 @@ def compare(case, folder, dsn):
         return
     ledger = Ledger(folder / "ledger")
     fault = stock.went_wrong() or stock.skipped(ours) or stock.paused_again(ours)
+    fault = fault or stock.asked_in_another_order(ours)
     if fault := fault or _streamed_again(got, expected):
         ledger.add("excused", reason=f"differs where stock LangGraph {fault}")
     else:
@@ -168,6 +169,12 @@ class _Run:
         work = [Counter((e.what, e.site) for e in run.ledger.of(*_WORK)) for run in (self, other)]
         is_so = self.ledger.of("flaked") and work[0] == work[1] and self.calls > other.calls
         return "stopped again at a breakpoint that was passed" if is_so else None
+
+    def asked_in_another_order(self, other):
+        """Of parallel `@task`s, a node passes up the question of the one that asks first."""
+        own, others = ([e.site for e in run.ledger.of("asked")] for run in (self, other))
+        is_so = parts(self.case.root, Tasks) and own != others and sorted(own) == sorted(others)
+        return "came to the questions of parallel tasks in another order" if is_so else None
 
     def _text(self, value):
         text = _plain(value).replace(self.thread_id, "thread")

@@ -248,6 +248,34 @@ def test_after_an_edit_each_turn_of_a_loop_has_its_own_call(sqlite, way):
     assert sqlite.effects() == ["q1", "q2"]
 
 
+@pytest.mark.parametrize("way", ["nested", "called"])
+@pytest.mark.parametrize(("before", "after"), [(0, 1), (1, 0)])
+def test_a_call_that_an_edit_moves_to_another_turn_is_in_doubt(sqlite, way, before, after):
+    paying_turn = [before]
+
+    def take_turn(state):
+        if len(state["log"]) == paying_turn[0]:
+            once("charge", lambda key: sqlite.emit(f"turn {len(state['log'])}"))
+            interrupt("q1")
+        return {"log": ["a turn"]}
+
+    def inner(saver):
+        builder = StateGraph(State).add_node(take_turn).add_edge(START, "take_turn")
+        builder.add_conditional_edges("take_turn", lambda s: [] if s["log"][1:] else "take_turn")
+        return builder.compile(checkpointer=saver)
+
+    with sqlite.open(release(holding(inner, way))) as client:
+        client.start()
+        paying_turn[0] = after
+        client.update_state(CONFIG, {"log": []}, as_node=START)
+        [pause] = client.status(CONFIG).questions
+        with pytest.raises(InDoubt, match="an earlier call like it did happen"):
+            client.answer(pause.ticket, True)
+        assert sqlite.effects() == [f"turn {before}"]
+        client.retry(CONFIG)
+    assert sqlite.effects() == [f"turn {before}", f"turn {after}"]
+
+
 @pytest.mark.parametrize(("before", "after"), [("nested", "shared"), ("called", "nested")])
 def test_a_subgraph_that_would_start_over_after_a_deploy_is_refused(sqlite, before, after):
     inner = shapes.loop(paying(sqlite))

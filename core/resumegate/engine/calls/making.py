@@ -56,6 +56,8 @@ class Call:
     offers: Sequence[Offer] | None = None
     """The permits that it may take. None if it needs no approval."""
     keyed_by_permit: bool = False
+    may_repeat: bool = False
+    """Its caller knows of a call that was made under another key, and may be the same."""
     before: Receipt | None = None
     """What may have happened under its key when it began."""
     result: Any = None
@@ -158,7 +160,8 @@ class Calls:
         changed = changed_details(self._values, before, intent) if before else ()
         known = before and (self._state_of(call, before, changed), before.idempotent)
         rivals, inherited, unseen = ([], [], False) if before else self._others(intent)
-        others = bool(rivals), bool(inherited), unseen and not self._was_compared(found)
+        has_twin = (unseen or call.may_repeat) and not self._was_compared(found)
+        others = bool(rivals), bool(inherited), has_twin
         decision = _core.effect(known, (intent.idempotent, not changed), others)
         if decision == "replay" and before:
             await self._replay(intent, before, is_own=not elsewhere)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, CheckpointTuple
 
@@ -76,8 +76,14 @@ def _inherit(task: Planned, before: Planned) -> None:
     task.earlier_handlers = [*handlers, *before.earlier_handlers]
 
 
-async def inherited_key(attempt: Attempt, name: str, number: int, own: str) -> str | None:
-    """The key that this call was given before an edit, if it was reached then."""
+class Inherited(NamedTuple):
+    key: str | None = None
+    """The key that the call was given before an edit, if it was reached then."""
+    may_repeat: bool = False
+    """It was made in another step of a subgraph, which may be another turn of a loop."""
+
+
+async def inherited(attempt: Attempt, name: str, number: int, own: str) -> Inherited:
     line = attempt.lineage()
     # A subgraph whose namespace has no task id goes on where it was, and inherits nothing.
     restarts = (
@@ -87,22 +93,26 @@ async def inherited_key(attempt: Attempt, name: str, number: int, own: str) -> s
     )
     depth = next(restarts, None)
     if depth is None:
-        return None
+        return Inherited()
     run, earlier = attempt.run, {id_ for each in line[depth:] for id_ in each.earlier}
-    below = [each.seat for each in line[depth + 1 :]]
-    matches = []
+    below = [(each.seat, each.step) for each in line[depth + 1 :]]
+    matches, may_repeat = [], False
     for receipt in await run.gate.tables.receipts(run.thread_id, "name = ?", name):
         if own in (receipt.key, receipt.slot):
-            return receipt.key if receipt.slot == own else None
+            return Inherited(receipt.key if receipt.slot == own else None)
         if not any(id_ in (receipt.tasks or receipt.task_ns) for id_ in earlier):
             continue
         if receipt.place:
             seats, its_number = json.loads(receipt.place)
-            if [seat for seat, _ in seats[depth + 1 :]] == below and its_number == number:
-                matches.append(([step for _, step in seats[depth + 1 :]], receipt.key))
+            there = list(map(tuple, seats[depth + 1 :]))
+            if its_number != number or [seat for seat, _ in there] != [seat for seat, _ in below]:
+                continue
+            if there != below and receipt.has_result:
+                may_repeat = True
+            else:
+                matches.append((there != below, there, receipt.key))
         elif receipt.key == key_of(run.thread_id, receipt.task_ns, name, number) and (
             recast_checkpoint_ns(receipt.task_ns) == recast_checkpoint_ns(attempt.ns)
         ):
-            matches.append(([], receipt.key))  # Schema 1 stored no place.
-    # A subgraph starts over, so the turns of a loop in it take their calls back in order.
-    return min(matches)[1] if matches else None
+            matches.append((False, [], receipt.key))  # Schema 1 stored no place.
+    return Inherited(min(matches)[2]) if matches else Inherited(may_repeat=may_repeat)
