@@ -140,6 +140,12 @@ def test_a_breakpoint_stays_passed_in_a_subgraph_that_outlives_an_edit():
     assert verdict.struck and not verdict.findings
 
 
+def test_a_task_keeps_its_call_after_an_edit():
+    paying = Node("t3", (Effect("x4", "once"), Question("q5")))
+    verdict = under_faults(Case(0, line(Node("n2", (Tasks((paying,)),))), (Fault("edit"),)))
+    assert verdict.struck and not verdict.findings
+
+
 def test_a_rename_does_not_lose_a_join_that_is_half_reached():
     branches = (Node("n2", (Question("q3"),)), Node("n4")), (Node("n5"),)
     workflow = Graph("g1", (Stage(branches, barrier=True),))

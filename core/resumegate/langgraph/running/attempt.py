@@ -49,6 +49,8 @@ class Attempt:
     stable: bool
     """Whether its id is the same whenever it runs again. Without checkpoints it is not."""
     earlier: list[str] = field(default_factory=list)
+    is_called: bool = False
+    """It is a `@task`, and so has the step of its caller."""
     holder: Attempt | None = None
     """The planned task that answers for it, which may be itself. None for a subgraph."""
     distrust: Callable[[], Awaitable[None]] | None = None

@@ -95,7 +95,7 @@ async def inherited(attempt: Attempt, name: str, number: int, own: str) -> Inher
     if depth is None:
         return Inherited()
     run, earlier = attempt.run, {id_ for each in line[depth:] for id_ in each.earlier}
-    below = [(each.seat, each.step) for each in line[depth + 1 :]]
+    below = line[depth + 1 :]
     matches, may_repeat = [], False
     for receipt in await run.gate.tables.receipts(run.thread_id, "name = ?", name):
         if own in (receipt.key, receipt.slot):
@@ -104,13 +104,15 @@ async def inherited(attempt: Attempt, name: str, number: int, own: str) -> Inher
             continue
         if receipt.place:
             seats, its_number = json.loads(receipt.place)
-            there = list(map(tuple, seats[depth + 1 :]))
-            if its_number != number or [seat for seat, _ in there] != [seat for seat, _ in below]:
+            there = seats[depth + 1 :]
+            if its_number != number or [seat for seat, _ in there] != [a.seat for a in below]:
                 continue
-            if there != below and receipt.has_result:
+            steps = [step for _, step in there]
+            moved = any(a.step != s for a, s in zip(below, steps, strict=True) if not a.is_called)
+            if moved and receipt.has_result:
                 may_repeat = True
             else:
-                matches.append((there != below, there, receipt.key))
+                matches.append((moved, steps, receipt.key))
         elif receipt.key == key_of(run.thread_id, receipt.task_ns, name, number) and (
             recast_checkpoint_ns(receipt.task_ns) == recast_checkpoint_ns(attempt.ns)
         ):

@@ -132,6 +132,7 @@ class TaskEntry:
             self._safe,
             graph_run.is_stable,
             planned.earlier if planned else [],
+            is_called=self._caller is not None,
             tools=graph_run.tools,
         )
         if graph_run.call_number and not self._caller:
