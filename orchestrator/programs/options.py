@@ -20,7 +20,7 @@ from resumebench.orchestrator.programs.description import (
 from resumebench.orchestrator.settings import explain, settings_of
 from resumebench.scenarios.receiver.messages import ROUTE
 from resumebench.spelling import unknown
-from resumebench.toml_file import read_toml
+from resumebench.toml_file import read_at_most, read_toml
 
 LARGEST_JSON_BYTES = 1_000_000
 _REFERENCE = re.compile(r"(.+\.py|\w+(\.\w+)*):\w+(\.\w+)*")
@@ -251,13 +251,7 @@ def _error_class(text: str) -> str:
 
 def _json(option: str, text: str) -> Any:
     """JSON, or @FILE for a file of it."""
-    content: str | bytes = text
-    if text.startswith("@"):
-        try:
-            with Path(text[1:]).open("rb") as file:
-                content = file.read(LARGEST_JSON_BYTES + 1)
-        except OSError as error:
-            raise BadInput(f"{text[1:]}: cannot be read ({error.strerror}).") from None
+    content = read_at_most(Path(text[1:]), LARGEST_JSON_BYTES + 1) if text[:1] == "@" else text
     if len(content) > LARGEST_JSON_BYTES:
         raise BadInput(f"{option}: larger than the limit of {LARGEST_JSON_BYTES:,} bytes.")
     try:

@@ -42,7 +42,7 @@ class Mishap(str, Enum):
 @dataclass(frozen=True)
 class Receiver:
     effects: Collection[str]  # routes
-    # Tells the ledger of a request on such a route. It may block, which holds the request.
+    # Tells the ledger of a request on such a route. It may block, which pauses the request.
     record: Callable[[str, Request], Mishap | None]
     reply: Callable[[Request], Reply]  # to any request
     late_s: float = 3  # after which a sender that has not given up gets its reply

@@ -7,7 +7,6 @@ def open(setup, probe):
 """
 
 import contextlib
-import importlib
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
@@ -21,19 +20,13 @@ from resumebench.scenarios.subjects.interface import (
     Subject,
     Unsupported,
 )
-from resumebench.scenarios.subjects.plans import Effects
-
-# Reads change nothing, and the others come at no fixed place in a run.
-_NOT_POINTS = frozenset({"read", "setup", "heartbeat", "refusal"})
+from resumebench.scenarios.subjects.plans import NOT_POINTS, Effects, importing
 
 _run: ContextVar[str | None] = ContextVar("gated_run", default=None)
 
 
-def preload_gate(adapter: str) -> None:
-    """Import an adapter before the fork. One that cannot load fails later, where it is used."""
-    with contextlib.suppress(Exception):
-        importlib.import_module(f"resumegate.adapters.{adapter}")
-        importlib.import_module("resumegate").Approvals  # noqa: B018
+def importing_gate(adapter: str, *modules: str) -> Callable[[], None]:
+    return importing(f"resumegate.adapters.{adapter}", "resumegate.approvals", *modules)
 
 
 def open_gate(setup: Setup, probe: Probe) -> "Gate | None":
@@ -75,7 +68,7 @@ class Gate:
         effects.perform(step, answer, key=call.key)
 
     def _around_store(self, name: str) -> contextlib.AbstractContextManager[None]:
-        if name in _NOT_POINTS or (run := _run.get()) is None:
+        if name in NOT_POINTS or (run := _run.get()) is None:
             return contextlib.nullcontext()
         return Effects(self._probe, run).operation(f"gate {name}")
 
@@ -125,10 +118,10 @@ class Gated:
             return self._go_on(run, self._subject.inspect(run))
 
     def inspect(self, run: str) -> State:
-        held = self._approvals.status(run).state
+        at_gate = self._approvals.status(run).state
         state = self._subject.inspect(run)
-        if held in ("running", "interrupted", "in_doubt"):
-            return replace(state, status=held.replace("interrupted", "running"), questions=())
+        if at_gate in ("running", "interrupted", "in_doubt"):
+            return replace(state, status=at_gate.replace("interrupted", "running"), questions=())
         return state
 
     def release(self, run: str, fired: Sequence[str]) -> State:

@@ -79,7 +79,7 @@ class Probe(Protocol):
         Passes the points "before STEP" and "after STEP"."""
 
     def point(self, run: str, name: str) -> None:
-        """Pass a place where an experiment may hold, kill or fail this worker."""
+        """Pass a place where an experiment may pause, kill or fail this worker."""
 
     def tally(self, run: str, name: str) -> int:
         """Count one more of these in the run. Returns how many came before, in any worker."""
@@ -129,7 +129,7 @@ class Gate(Protocol):
 
 
 class Operable(Protocol):
-    """A subject whose runs can be held in doubt."""
+    """A subject whose runs can be in doubt."""
 
     def release(self, run: str, fired: Sequence[str]) -> State:
-        """Finish a held run as an operator would, who knows which steps' effects have fired."""
+        """Finish such a run as an operator would, who knows which steps' effects have fired."""

@@ -1,8 +1,9 @@
 """The workflows as lists of steps, and what a step does in whichever framework runs it."""
 
+import importlib
 import time
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,8 @@ from resumebench.scenarios.subjects.options import require_supported
 # Each of these waits for a question, whose id is the step's name.
 BEHIND_QUESTION = (APPROVED_STEP, "ship")
 SPOILED_NOTES = ("ok", None)
+# Of the gate's transactions. Reads change nothing, and the others come at no fixed place in a run.
+NOT_POINTS = frozenset({"read", "setup", "heartbeat", "refusal"})
 
 _STEPS = {
     **{name: (*steps, APPROVED_STEP) for name, steps in STEPS_BEFORE_QUESTION.items()},
@@ -28,6 +31,17 @@ _STEPS = {
     "parallel_questions": ("s1", "pay", "ship", "close"),
     "invalid_write": ("s1", "spoil"),
 }
+
+
+def importing(*modules: str) -> Callable[[], None]:
+    """A subject's `preload`, for the gate and for what its framework imports on first use."""
+
+    def preload() -> None:
+        for module in modules:
+            with suppress(Exception):  # it fails later, if it is used
+                importlib.import_module(module)
+
+    return preload
 
 
 def steps_of(

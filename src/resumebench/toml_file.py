@@ -11,13 +11,16 @@ from resumebench.errors import BadInput
 LARGEST_BYTES = 1_000_000
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_at_most(path: Path, size: int) -> bytes:
     try:
         with path.open("rb") as file:
-            content = file.read(LARGEST_BYTES + 1)
+            return file.read(size)
     except OSError as error:
         raise BadInput(f"{path}: cannot be read ({error.strerror}).") from None
-    if len(content) > LARGEST_BYTES:
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if len(content := read_at_most(path, LARGEST_BYTES + 1)) > LARGEST_BYTES:
         raise BadInput(f"{path}: larger than the limit of {LARGEST_BYTES:,} bytes.")
     try:
         text = content.decode(json.detect_encoding(content))

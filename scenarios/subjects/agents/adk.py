@@ -14,8 +14,9 @@ from google.adk.sessions.sqlite_session_service import SqliteSessionService
 from google.adk.tools import FunctionTool
 from google.genai.types import Content, FunctionCall, FunctionResponse, Part
 
-from resumebench.scenarios.subjects.agents.base import Agent, operation, preload_for
+from resumebench.scenarios.subjects.agents.base import Agent, operation
 from resumebench.scenarios.subjects.agents.script import LAST_WORD, PROMPT, Result, Script
+from resumebench.scenarios.subjects.gating import importing_gate
 from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State, Subject
 from resumebench.scenarios.subjects.plans import BEHIND_QUESTION
 
@@ -120,15 +121,14 @@ def _results(contents: Sequence[Any]) -> list[Result]:
     return [(each.name, each.response) for each in told if each]
 
 
-def preload() -> None:
-    preload_for(
-        "adk",
-        "google.adk.flows.llm_flows.auto_flow",
-        "google.adk.auth.auth_preprocessor",
-        "google.adk.apps.compaction",
-        "google.adk.workflow._workflow",
-        "google.adk.tools.google_search_tool",
-    )
+preload = importing_gate(
+    "adk",
+    "google.adk.flows.llm_flows.auto_flow",
+    "google.adk.auth.auth_preprocessor",
+    "google.adk.apps.compaction",
+    "google.adk.workflow._workflow",
+    "google.adk.tools.google_search_tool",
+)
 
 
 def open(setup: Setup, probe: Probe) -> Subject:

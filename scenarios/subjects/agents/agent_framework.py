@@ -16,7 +16,7 @@ from agent_framework import (
     tool,
 )
 
-from resumebench.scenarios.subjects.agents.base import Agent, operation, preload_for
+from resumebench.scenarios.subjects.agents.base import Agent, operation
 from resumebench.scenarios.subjects.agents.script import (
     LAST_WORD,
     PROMPT,
@@ -24,6 +24,7 @@ from resumebench.scenarios.subjects.agents.script import (
     Script,
     new_call_id,
 )
+from resumebench.scenarios.subjects.gating import importing_gate
 from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State, Subject
 from resumebench.scenarios.subjects.plans import BEHIND_QUESTION
 
@@ -109,8 +110,7 @@ def _results(messages: Sequence[Any]) -> list[Result]:
     return [(names[c.call_id], c.result) for c in contents if c.type == "function_result"]
 
 
-def preload() -> None:
-    preload_for("agent_framework", "agent_framework._workflows._checkpoint_encoding")
+preload = importing_gate("agent_framework", "agent_framework._workflows._checkpoint_encoding")
 
 
 def open(setup: Setup, probe: Probe) -> Subject:

@@ -15,7 +15,7 @@ from agno.run.base import RunStatus
 from agno.tools import tool
 from sqlalchemy import create_engine
 
-from resumebench.scenarios.subjects.agents.base import Agent, operation, preload_for
+from resumebench.scenarios.subjects.agents.base import Agent, operation
 from resumebench.scenarios.subjects.agents.script import (
     LAST_WORD,
     PROMPT,
@@ -23,6 +23,7 @@ from resumebench.scenarios.subjects.agents.script import (
     Script,
     new_call_id,
 )
+from resumebench.scenarios.subjects.gating import importing_gate
 from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State, Subject
 from resumebench.scenarios.subjects.plans import BEHIND_QUESTION
 
@@ -94,9 +95,7 @@ class Agno(Agent):
             raise RuntimeError(f"Agno ended the run with an error: {output.content}")
         state = self._state(output)
         if self.gate and self.read(output.session_id) != state:
-            raise RuntimeError(
-                "Agno has not stored the run"
-            )  # it only logs that, as the recipe says
+            raise RuntimeError("Agno has not stored the run")  # it only logs that
         return state
 
     def _state(self, output: Any) -> State:
@@ -134,8 +133,7 @@ def _results(messages: Sequence[Any]) -> list[Result]:
     return [(message.tool_name, message.content) for message in messages if message.role == "tool"]
 
 
-def preload() -> None:
-    preload_for("agno", "agno.team", "agno.agent._response", "sqlite3")
+preload = importing_gate("agno", "agno.team", "agno.agent._response", "sqlite3")
 
 
 def open(setup: Setup, probe: Probe) -> Subject:

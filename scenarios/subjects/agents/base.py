@@ -1,17 +1,16 @@
 """What the agents share: their tools, the five calls and the gate. Each fills in `Agent`."""
 
 import asyncio
-import importlib
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, ClassVar
 
 from resumebench.scenarios.subjects.abilities import Abilities
 from resumebench.scenarios.subjects.agents.script import DONE, Script, answer_of, step_of
-from resumebench.scenarios.subjects.gating import open_gate, preload_gate
+from resumebench.scenarios.subjects.gating import open_gate
 from resumebench.scenarios.subjects.interface import (
     Probe,
     Refusal,
@@ -32,15 +31,6 @@ _effects: ContextVar[Effects] = ContextVar("agent_effects")
 def operation(name: str) -> AbstractContextManager[None]:
     """Pass a point on each side of a store operation of the request that is under way."""
     return _effects.get().operation(name)
-
-
-def preload_for(adapter: str, *modules: str) -> None:
-    """Import, before the fork, the gate's adapter and what the framework imports on first use. A
-    release that lacks one of those modules only starts more slowly."""
-    preload_gate(adapter)
-    for module in modules:
-        with suppress(ImportError):
-            importlib.import_module(module)
 
 
 def effects() -> Effects:

@@ -8,8 +8,9 @@ import agents
 from agents import Runner, RunState, SQLiteSession, function_tool
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 
-from resumebench.scenarios.subjects.agents.base import Agent, effects, operation, preload_for
+from resumebench.scenarios.subjects.agents.base import Agent, effects, operation
 from resumebench.scenarios.subjects.agents.script import LAST_WORD, PROMPT, Result, new_call_id
+from resumebench.scenarios.subjects.gating import importing_gate
 from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State, Subject
 from resumebench.scenarios.subjects.plans import BEHIND_QUESTION
 from resumebench.scenarios.subjects.snapshots import Snapshots
@@ -88,8 +89,7 @@ def _results(items: Any) -> list[Result]:
     return [(names[item["call_id"]], item["output"]) for item in outputs]
 
 
-def preload() -> None:
-    preload_for("openai_agents", "httpcore2")
+preload = importing_gate("openai_agents", "httpcore2")
 
 
 def open(setup: Setup, probe: Probe) -> Subject:

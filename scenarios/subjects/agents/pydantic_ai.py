@@ -18,8 +18,9 @@ from pydantic_ai.conversation_store import (
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import FunctionModel
 
-from resumebench.scenarios.subjects.agents.base import Agent, operation, preload_for
+from resumebench.scenarios.subjects.agents.base import Agent, operation
 from resumebench.scenarios.subjects.agents.script import LAST_WORD, PROMPT, Result, new_call_id
+from resumebench.scenarios.subjects.gating import importing_gate
 from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State, Subject
 from resumebench.scenarios.subjects.plans import BEHIND_QUESTION
 
@@ -145,8 +146,7 @@ def _results(messages: Sequence[Any]) -> list[Result]:
     return [(part.tool_name, part.content) for part in parts if isinstance(part, ToolReturnPart)]
 
 
-def preload() -> None:
-    preload_for("pydantic_ai", "genai_prices.data", "anyio._backends._asyncio")
+preload = importing_gate("pydantic_ai", "genai_prices.data", "anyio._backends._asyncio")
 
 
 def open(setup: Setup, probe: Probe) -> Subject:

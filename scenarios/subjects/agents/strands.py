@@ -9,7 +9,7 @@ from strands.session import SnapshotSessionManager
 from strands.storage import LocalFileStorage
 from strands.vended_interventions.hitl import HumanInTheLoop
 
-from resumebench.scenarios.subjects.agents.base import Agent, operation, preload_for
+from resumebench.scenarios.subjects.agents.base import Agent, operation
 from resumebench.scenarios.subjects.agents.script import (
     LAST_WORD,
     PROMPT,
@@ -17,6 +17,7 @@ from resumebench.scenarios.subjects.agents.script import (
     Script,
     new_call_id,
 )
+from resumebench.scenarios.subjects.gating import importing_gate
 from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State, Subject
 from resumebench.scenarios.subjects.plans import BEHIND_QUESTION
 
@@ -115,8 +116,7 @@ def _results(messages: Sequence[Any]) -> list[Result]:
     return [(names[result["toolUseId"]], result["content"]) for result in results]
 
 
-def preload() -> None:
-    preload_for("strands", "strands.agent._agent_delegation", "strands._context_manager")
+preload = importing_gate("strands", "strands.agent._agent_delegation", "strands._context_manager")
 
 
 def open(setup: Setup, probe: Probe) -> Subject:

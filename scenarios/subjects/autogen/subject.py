@@ -19,7 +19,7 @@ from autogen_core.tools import FunctionTool
 
 from resumebench.scenarios.subjects.abilities import Abilities
 from resumebench.scenarios.subjects.autogen.model import ANSWER, LAST_WORD, ScriptedModel
-from resumebench.scenarios.subjects.gating import Gate, open_gate, preload_gate
+from resumebench.scenarios.subjects.gating import Gate, importing_gate, open_gate
 from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State, Subject
 from resumebench.scenarios.subjects.plans import (
     BEHIND_QUESTION,
@@ -186,8 +186,7 @@ class AutoGen:
         return State("finished" if finished else "running", (), answers, list(results))
 
 
-def preload() -> None:
-    preload_gate("autogen")
+preload = importing_gate("autogen")
 
 
 def open(setup: Setup, probe: Probe) -> Subject:

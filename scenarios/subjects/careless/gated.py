@@ -19,11 +19,9 @@ from resumebench.scenarios.subjects.careless.agent import (
 from resumebench.scenarios.subjects.careless.mistakes import MISTAKES
 from resumebench.scenarios.subjects.careless.store import Store
 from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State
-from resumebench.scenarios.subjects.plans import Effects
+from resumebench.scenarios.subjects.plans import NOT_POINTS, Effects
 from resumegate import Approvals, NotPermitted, Refused, WrongState
 
-# Reads change nothing, and the others come at no fixed place in a run.
-_NOT_POINTS = frozenset({"read", "setup", "heartbeat", "refusal"})
 # In leases. The receiver's margin covers the jumps of the clocks, two leases each way.
 _KEY_TRUSTED, _KEY_KEPT = 1.5, 5.6
 
@@ -191,7 +189,7 @@ class Gated:
 
     @contextlib.contextmanager
     def _around_store(self, name: str) -> Iterator[None]:
-        if name in _NOT_POINTS or not (request := _request.get(None)):
+        if name in NOT_POINTS or not (request := _request.get(None)):
             yield
             return
         try:

@@ -1,6 +1,5 @@
 """What a worker opens for the subject `careless`."""
 
-import contextlib
 import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,7 +9,7 @@ from resumebench.scenarios.subjects.careless.agent import Agent, Call
 from resumebench.scenarios.subjects.careless.mistakes import MISTAKES
 from resumebench.scenarios.subjects.careless.store import Store
 from resumebench.scenarios.subjects.interface import Probe, Setup, State, Subject
-from resumebench.scenarios.subjects.plans import steps_of
+from resumebench.scenarios.subjects.plans import importing, steps_of
 
 _GATED = "resumebench.scenarios.subjects.careless.gated"
 
@@ -50,11 +49,7 @@ def _make(run: str, call: Call, make: Callable[[str], None]) -> None:
     make(f"{run}/{call.id}")
 
 
-def preload() -> None:
-    """Import before the fork. What cannot load fails later, where it is used."""
-    for module in (_GATED, "resumegate.approvals.stores.postgres", "pydantic_core"):
-        with contextlib.suppress(Exception):
-            importlib.import_module(module)
+preload = importing(_GATED, "resumegate.approvals.stores.postgres", "pydantic_core")
 
 
 def open(setup: Setup, probe: Probe) -> Subject:

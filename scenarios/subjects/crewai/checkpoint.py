@@ -15,7 +15,7 @@ from crewai.state.provider.json_provider import JsonProvider
 from pydantic import BaseModel, PrivateAttr
 
 from resumebench.scenarios.subjects.crewai.flows import CrewAI
-from resumebench.scenarios.subjects.gating import Gate, open_gate, preload_gate
+from resumebench.scenarios.subjects.gating import Gate, importing_gate, open_gate
 from resumebench.scenarios.subjects.interface import Probe, Setup, State, Subject
 from resumebench.scenarios.subjects.plans import Effects
 
@@ -86,8 +86,7 @@ class Checkpointed(CrewAI):
         return sorted(found, key=lambda checkpoint: len(checkpoint[1].get("done", ())))
 
 
-def preload() -> None:
-    preload_gate("crewai")
+preload = importing_gate("crewai")
 
 
 def open(setup: Setup, probe: Probe) -> Subject:

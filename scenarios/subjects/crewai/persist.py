@@ -6,7 +6,7 @@ from typing import Any
 from crewai.flow.persistence import persist
 
 from resumebench.scenarios.subjects.crewai.flows import CrewAI
-from resumebench.scenarios.subjects.gating import Gate, open_gate, preload_gate
+from resumebench.scenarios.subjects.gating import Gate, importing_gate, open_gate
 from resumebench.scenarios.subjects.interface import Probe, Setup, State, Subject
 
 
@@ -27,8 +27,7 @@ class Persisted(CrewAI):
         return [self._stored(run)["notes"]]
 
 
-def preload() -> None:
-    preload_gate("crewai")
+preload = importing_gate("crewai")
 
 
 def open(setup: Setup, probe: Probe) -> Subject:

@@ -180,7 +180,7 @@ class Dbos:
             self._conductor.recover_if_dead(status.executor_id, workflow.partition(_FORK_MARK)[0])
         elif status and status.status == "ENQUEUED":
             # A deployment's executors share their queues. Ours listen to another's only now, so
-            # that the process which an experiment holds or kills is the one at work.
+            # that the process which an experiment pauses or kills is the one at work.
             self._dbos._listening_queues = list({*self._dbos._listening_queues, status.queue_name})
 
     def _own_queue(self) -> str:

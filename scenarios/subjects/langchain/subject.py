@@ -4,8 +4,6 @@ Its model follows the script of all the agents. The agent is a graph, so LangGra
 it, answers it and puts it behind `gated`.
 """
 
-import contextlib
-import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,7 +28,7 @@ from resumebench.scenarios.subjects.agents.script import (
 from resumebench.scenarios.subjects.interface import Probe, Setup, State
 from resumebench.scenarios.subjects.langgraph.adapter import LangGraph
 from resumebench.scenarios.subjects.langgraph.savers import PROPOSED_STEP
-from resumebench.scenarios.subjects.plans import BEHIND_QUESTION, Effects, steps_of
+from resumebench.scenarios.subjects.plans import BEHIND_QUESTION, Effects, importing, steps_of
 
 _BETWEEN_CALLS = "the middleware parks before a tool, not inside one"
 _ABILITIES = Abilities(
@@ -135,11 +133,7 @@ class LangChain(LangGraph):
         return {"answers": state.answers, "done": state.done}
 
 
-def preload() -> None:
-    """Import the gate before the fork. If it cannot load, it fails later, where it is used."""
-    with contextlib.suppress(Exception):
-        importlib.import_module("resumegate.langgraph.gating")
-        importlib.import_module("resumegate.langchain")
+preload = importing("resumegate.langgraph.gating", "resumegate.langchain")
 
 
 def open(setup: Setup, probe: Probe) -> LangChain:

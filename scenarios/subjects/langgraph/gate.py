@@ -5,10 +5,8 @@ from contextvars import ContextVar
 from typing import Any
 
 from resumebench.scenarios.subjects.interface import Probe
-from resumebench.scenarios.subjects.langgraph.savers import by_content, passing, passing_aside
-
-# Reads change nothing, and the others come at no fixed place in a run.
-_NOT_POINTS = frozenset({"read", "setup", "heartbeat", "refusal"})
+from resumebench.scenarios.subjects.langgraph.savers import by_content, passing_aside
+from resumebench.scenarios.subjects.plans import NOT_POINTS, Effects
 
 _effect: ContextVar[tuple[str, str]] = ContextVar("effect", default=("", ""))
 
@@ -33,13 +31,14 @@ def hooks(probe: Probe, on_a_loop: bool = False) -> dict[str, Any]:
 
     def around_store(name: str) -> contextlib.AbstractContextManager[None]:
         # A pause on the event loop would stop the other writes too.
-        if name in _NOT_POINTS or on_a_loop:
+        if name in NOT_POINTS or on_a_loop:
             return contextlib.nullcontext()
         run, step = _effect.get()
-        return passing(probe, run, f"{name} {step}".strip())
+        return Effects(probe, run).operation(f"{name} {step}".strip())
 
     def around_write(run: str, method: str, args: Any) -> Any:
         """Paused inside the saver, a write would keep its rival out, and fix the order."""
-        return (passing_aside if on_a_loop else passing)(probe, run, by_content(method, args[1:]))
+        name = by_content(method, args[1:])
+        return passing_aside(probe, run, name) if on_a_loop else Effects(probe, run).operation(name)
 
     return {"around_store": around_store, "around_write": around_write}

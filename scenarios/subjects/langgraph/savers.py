@@ -3,10 +3,9 @@
 import asyncio
 import contextlib
 import functools
-import importlib
 import re
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -17,6 +16,7 @@ from resumebench.scenarios.subjects.interface import (
     Setup,
     Unsupported,
 )
+from resumebench.scenarios.subjects.plans import Effects, importing
 
 STEPS = frozenset({APPROVED_STEP}.union(*STEPS_BEFORE_QUESTION.values()))
 PROPOSED_STEP = "resumebench_step"  # in the metadata of a scripted model's message
@@ -25,16 +25,8 @@ _OPERATIONS = ("get_tuple", "put", "put_writes")
 _SQLITE_DEFAULT_TIMEOUT_S = 5
 # What a killed process has written survives it all the same. Only a power cut would tell.
 _UNSYNCED = "PRAGMA synchronous = OFF"
-_DRIVERS = (
-    "langgraph.checkpoint.sqlite.aio",
-    "langgraph.checkpoint.postgres.aio",
-    "psycopg_pool",
-)
-
-# Loaded before the fork. A user's own environment may have only one backend's.
-for _driver in _DRIVERS:
-    with contextlib.suppress(ImportError):
-        importlib.import_module(_driver)
+# Before the fork. A user's own environment may have only one backend's.
+importing("langgraph.checkpoint.sqlite.aio", "langgraph.checkpoint.postgres.aio", "psycopg_pool")()
 
 
 def open_saver(setup: Setup, probe: Probe) -> Any:
@@ -128,13 +120,6 @@ def _construct(saver_class: type, connection: Any, setup: Setup) -> Any:
     return saver_class(connection)
 
 
-@contextlib.contextmanager
-def passing(probe: Probe, run: str, operation: str) -> Iterator[None]:
-    probe.point(run, f"before {operation}")
-    yield
-    probe.point(run, f"after {operation}")
-
-
 @contextlib.asynccontextmanager
 async def passing_aside(probe: Probe, run: str, operation: str) -> AsyncIterator[None]:
     """On a thread of its own, so that a pause stops this operation and not the whole loop."""
@@ -197,7 +182,7 @@ def _watch(operation: Callable[..., Any], name: str, probe: Probe) -> Any:
         run = config["configurable"]["thread_id"]
         if not probe.tracing(run):
             return operation(saver, config, *args, **kwargs)
-        with passing(probe, run, by_content(name, args)):
+        with Effects(probe, run).operation(by_content(name, args)):
             return operation(saver, config, *args, **kwargs)
 
     return watched

@@ -8,7 +8,8 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from resumebench.scenarios.subjects.langgraph.savers import passing, passing_aside
+from resumebench.scenarios.subjects.langgraph.savers import passing_aside
+from resumebench.scenarios.subjects.plans import Effects
 from resumegate import LeaseLost
 from resumegate.engine.store.database import Statement, is_blocking
 
@@ -68,7 +69,7 @@ class Stepwise:
             return
         async with contextlib.AsyncExitStack() as stack:
             if name and (is_blocking() or not asyncio._get_running_loop()):
-                stack.enter_context(passing(self._probe, self._run, name))
+                stack.enter_context(Effects(self._probe, self._run).operation(name))
             elif name:
                 await stack.enter_async_context(passing_aside(self._probe, self._run, name))
             stack.enter_context(self._probe.stepping.away())

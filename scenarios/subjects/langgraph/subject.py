@@ -1,22 +1,13 @@
 """What a worker opens for the subject `langgraph`."""
 
-import contextlib
-import importlib
-
 from resumebench.scenarios.subjects.interface import STEPS_BEFORE_QUESTION, Probe, Setup
 from resumebench.scenarios.subjects.langgraph import searched, workflows
 from resumebench.scenarios.subjects.langgraph.adapter import LangGraph
+from resumebench.scenarios.subjects.plans import importing
 
-
-def preload() -> None:
-    """Import the gate before the fork. If it cannot load, it fails later, where it is used."""
-    for gate in (
-        "resumegate.langgraph.gating",
-        "resumegate.langgraph.asking",
-        "resumegate.langgraph.effects",
-    ):
-        with contextlib.suppress(Exception):
-            importlib.import_module(gate)
+preload = importing(
+    "resumegate.langgraph.gating", "resumegate.langgraph.asking", "resumegate.langgraph.effects"
+)
 
 
 def open(setup: Setup, probe: Probe) -> LangGraph:

@@ -17,7 +17,7 @@ from workflows.events import (
 )
 
 from resumebench.scenarios.subjects.abilities import Abilities
-from resumebench.scenarios.subjects.gating import Gate, open_gate, preload_gate
+from resumebench.scenarios.subjects.gating import Gate, importing_gate, open_gate
 from resumebench.scenarios.subjects.guarded import effects_for, name_the_call
 from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State, Subject
 from resumebench.scenarios.subjects.llamaindex import serialising
@@ -162,8 +162,7 @@ def _state(snapshot: Any) -> State:
     return state_of(_values(snapshot), questions, not snapshot["is_running"])
 
 
-def preload() -> None:
-    preload_gate("llamaindex")
+preload = importing_gate("llamaindex")
 
 
 def open(setup: Setup, probe: Probe) -> Subject:
