@@ -191,9 +191,9 @@ def _plain(value):
         value = {type(value).__name__: value.args}
     elif hasattr(value, "_asdict"):
         value = value._asdict()
-        if isinstance(value.get("error"), str):  # The gate stores an error's class, not its text.
-            value["error"] = re.match(r"\w+", value["error"])[0]
     if isinstance(value, dict):
+        if isinstance(value.get("error"), str):  # The gate stores an error's class, not its text.
+            value = {**value, "error": re.match(r"\w+", value["error"])[0]}
         items = (f"{key}: {_plain(item)}" for key, item in value.items())
         return f"{{{', '.join(sorted(_VARYING.sub('*', item) for item in items))}}}"
     if isinstance(value, (list, tuple)):
