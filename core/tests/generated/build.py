@@ -204,6 +204,11 @@ def _nothing(state):
     return {}
 
 
+def config_of(thread_id):
+    """With LangGraph's six threads on two cores, tasks that wait for tasks would block for ever."""
+    return {"configurable": {"thread_id": thread_id}, "max_concurrency": 64}
+
+
 def other_graph(saver):
     """Another workflow that keeps its threads in the same database."""
     builder = StateGraph(State).add_node("talk", _nothing).add_edge(START, "talk")

@@ -9,7 +9,7 @@ from difflib import unified_diff
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from generated.build import Program, Release
+from generated.build import Program, Release, config_of
 from generated.database import Database
 from generated.driver import says_yes
 from generated.faults import Faults
@@ -48,7 +48,7 @@ def _streamed_again(got, expected):
     Its output then comes as new and not as cached, and its messages under another node's name.
     """
     got, expected = (
-        [line for line in lines if not re.search(r"'messages', |cached: True", line)]
+        [line for line in lines if not re.search(r"'messages'[,}]|cached: True", line)]
         for lines in (got, expected)
     )
     extra = Counter(expected) - Counter(got)
@@ -83,7 +83,7 @@ class _Run:
         self.program = Program(case, Release(), world, database.saver)
         self.graph = gated(self.program.graph, allow_bare=True) if is_gated else self.program.graph
         self.thread_id = f"{database.thread_id}-{name}"
-        self.config = {"configurable": {"thread_id": self.thread_id}}
+        self.config = config_of(self.thread_id)
 
     def transcript(self, method, options):
         lines, input = [], {"where": "r1"}

@@ -10,6 +10,7 @@ import resumegate
 from generated.draw import draw
 from generated.faults import WEIGHTS
 from generated.shapes import (
+    Call,
     Case,
     Effect,
     Fault,
@@ -137,6 +138,20 @@ def test_a_subgraph_that_is_cancelled_in_a_write_does_not_end_the_run():
 def test_a_breakpoint_stays_passed_in_a_subgraph_that_outlives_an_edit():
     inner = replace(line(Node("n2", (Question("q3"),), pause="before")), name="g4", saver="own")
     verdict = under_faults(Case(0, line(Node("n5", graph=inner)), (Fault("edit", after=1),)))
+    assert verdict.struck and not verdict.findings
+
+
+def test_a_breakpoint_is_shown_again_in_a_called_subgraph_that_outlives_an_edit():
+    inner = replace(line(Node("n2", pause="before")), name="g3", saver="own")
+    verdict = under_faults(Case(0, line(Node("n4", (Call(inner),))), (Fault("edit"),)))
+    assert verdict.struck and not verdict.findings
+
+
+def test_a_subgraph_that_counts_its_steps_on_keeps_its_call_after_an_edit():
+    paying = Node("n2", (Effect("x3", "once"),)), Node("n4", (Question("q5"),))
+    inner = replace(line(*paying), name="g6", saver="own")
+    outer = replace(line(Node("n7", graph=inner)), name="g8")
+    verdict = under_faults(Case(0, line(Node("n9", graph=outer)), (Fault("edit"),)))
     assert verdict.struck and not verdict.findings
 
 

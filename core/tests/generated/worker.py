@@ -10,7 +10,7 @@ from dataclasses import asdict
 from langgraph.errors import GraphDrained, GraphRecursionError
 from langgraph.runtime import RunControl
 
-from generated.build import Program, Release
+from generated.build import Program, Release, config_of
 from generated.database import Database
 from generated.faults import Faults
 from generated.ledger import Ledger
@@ -27,7 +27,7 @@ class Worker:
         self.faults = Faults(case.faults, self.ledger)
         self.world = World(self.ledger, self.faults)
         self.database = Database(folder, dsn, case.is_async, self.faults.at_store)
-        self.config = {"configurable": {"thread_id": self.database.thread_id}}
+        self.config = config_of(self.database.thread_id)
         deploys = self.ledger.of("deploy")
         self._load(Release(**deploys[-1].release) if deploys else Release())
 

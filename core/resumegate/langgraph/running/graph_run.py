@@ -49,6 +49,7 @@ class GraphRun:
         self._place = self.ns, parent and parent.task_id
         self._step: Step | None = None
         self._by_id: dict[str, Planned] = {}
+        self.offset = 0
         self._is_stale = False
         self._own_code: tuple[Any, Any] | None = None
 
@@ -92,6 +93,7 @@ class GraphRun:
             step = None if self.run.admission.request.kind in ("start", "fork") else step
         elif step and step.owner in (parent.task_id, *parent.earlier):
             configurable |= {CONFIG_KEY_RESUMING: True, CONFIG_KEY_REPLAY_STATE: None}
+            step.holder = self.holder.task_id if self.holder else ""  # An edit gives it a new id.
         else:
             step = None
             if configurable.get(CONFIG_KEY_RESUMING) and not journal.steps[""].inferred:
@@ -117,6 +119,7 @@ class GraphRun:
 
     def _adopt(self, step: Step) -> None:
         self._step, self._by_id = step, {task.id: task for task in step.tasks}
+        self.offset = step.offset
 
     def _restore_triggers(self, step: Step) -> None:
         """A task's id is made from its triggers, and its answers and calls hang on its id."""
@@ -139,6 +142,8 @@ class GraphRun:
     def announce(self, source: str) -> None:
         """The loop is about to store a checkpoint. The step that follows is stored with it."""
         loop, self.returned = self.loop, {}
+        if source == "input" and self.parent:
+            self.offset = loop.step + 1
         due = prepare_next_tasks(
             loop.checkpoint,
             [],
@@ -166,6 +171,7 @@ class GraphRun:
             self._path,
             self.parent.task_id if self.parent else "",
             self.holder.task_id if self.holder else "",
+            offset=self.offset,
         )
 
     def hold_at_breakpoint(self) -> None:

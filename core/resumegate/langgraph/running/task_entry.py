@@ -128,7 +128,7 @@ class TaskEntry:
             config["configurable"]["checkpoint_ns"],
             self._name,
             planned.seat if planned else f"{self._name}[{self._path[2]}]",
-            graph_run.loop.step,
+            graph_run.loop.step - graph_run.offset,
             self._safe,
             graph_run.is_stable,
             planned.earlier if planned else [],

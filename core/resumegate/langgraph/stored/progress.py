@@ -69,6 +69,8 @@ class Step:
     """If a node's own code calls the graph: that node's task, which answers for all within."""
     inferred: bool = False
     """It began without this record, so its subgraphs may have none."""
+    offset: int = 0
+    """The steps before its input. A subgraph with a checkpointer of its own counts on."""
 
     def dumps(self) -> str:
         return _encode(self)
