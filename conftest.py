@@ -7,17 +7,40 @@ from pathlib import Path
 import pytest
 
 _SOURCES = ("src/resumebench", "analysis", "hosts", "orchestrator", "scenarios", "core/resumegate")
-# Files that take minutes, and mostly wait, go first. The short ones then fill the gaps at the end.
-_LONGEST_FIRST = (
-    "tests/hosts/test_hosts.py",
+# The tests whose paths begin so are `slow`. The longest go first, and short ones fill the gaps.
+_SLOW = (
     "tests/orchestrator/services/",
-    "tests/scenarios/test_",
-    "tests/orchestrator/kinds/",
+    "tests/hosts/test_hosts.py",
+    "tests/scenarios/test_subjects.py",
+    "tests/test_manual.py",
     "tests/test_packaging.py",
+    "tests/hosts/test_hosts_compose.py",
+    "tests/orchestrator/kinds/test_check_",
+    "tests/orchestrator/programs/test_own_graph.py",
+    "tests/adapters/",
+    "core/tests/faults/test_gate_kills.py",
+    "tests/orchestrator/schedules/test_schedules.py",
+    "tests/orchestrator/kinds/test_kill",
+    "tests/orchestrator/run/test_lifecycle.py",
+    "tests/orchestrator/kinds/test_load.py",
     "core/tests/generated/",
-    "tests/orchestrator/",
-    "tests/",
+    "tests/orchestrator/kinds/test_own_gate.py",
+    "tests/orchestrator/kinds/test_conformance",
+    "tests/orchestrator/run/test_shortages.py",
+    "tests/orchestrator/kinds/test_gate_table.py",
+    "tests/orchestrator/programs/test_released_replays.py",
+    "tests/orchestrator/kinds/test_fault.py",
+    "tests/hosts/test_hosts_ssh.py",
+    "tests/scenarios/test_agent_subjects.py",
+    "tests/orchestrator/kinds/test_exhaustive.py",
+    "tests/orchestrator/kinds/test_upgrade.py",
+    "tests/orchestrator/kinds/test_chaos_mistakes.py",
+    "tests/servers/",
+    "tests/orchestrator/cli/test_paper.py",
+    "tests/orchestrator/kinds/test_deployment_faults.py",
+    "tests/orchestrator/cli/test_scoreboard.py",
 )
+_LONGEST_FIRST = (*_SLOW, "tests/orchestrator/kinds/", "tests/")
 
 
 def pytest_addoption(parser):
@@ -43,12 +66,16 @@ def pytest_collection():
         gc.enable()
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects by the marks
 def pytest_collection_modifyitems(items):
     def place(item):
         places = (n for n, start in enumerate(_LONGEST_FIRST) if item.nodeid.startswith(start))
         return next(places, len(_LONGEST_FIRST))
 
     items.sort(key=place)
+    for item in items:
+        if item.nodeid.startswith(_SLOW):
+            item.add_marker("slow")
 
 
 @pytest.hookimpl(wrapper=True)
