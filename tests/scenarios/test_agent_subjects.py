@@ -92,6 +92,14 @@ def test_a_late_duplicate_leaves_the_next_question_to_its_rejection(lab, subject
     assert summary_type("conformance").judge(history).outcome == "once"
 
 
+def test_a_store_that_is_wrapped_keeps_no_question_that_the_gate_does_not_know(lab):
+    def kill_once_stored(cell, crew, trial):
+        follow(Schedule.of(Step(at="after upsert_run", fault="kill")), crew, APPROVAL)
+
+    history = trial(lab, kill_once_stored, subject="agno", gate="resumegate", workflow="approval")
+    assert (payments(history), judge(history).outcome) == ([True], "once")
+
+
 def test_agno_goes_behind_the_gate_on_postgres_too(lab, postgres):
     keys = {"subject": "agno", "backend": "postgres", "gate": "resumegate", "workflow": "approval"}
     history = trial(lab, kill_after_paying, **keys)

@@ -7,6 +7,7 @@ import importlib.metadata
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import MethodType, SimpleNamespace
 from typing import Any, TypeVar
 
 from resumegate.engine.errors import Unsupported
@@ -76,3 +77,14 @@ def around_method(kind: type, method: str, hook: Callable[..., Any]) -> None:
     """As `around`, for a class that is only met at run time, and may lack the method."""
     if owner := owner_of(kind, method):
         around(owner, method)(hook)
+
+
+def around_save(store: Any, method: str, hook: Callable[..., Any]) -> None:
+    """As `around_method`, with a hook that may run twice. A wrapper on the object itself, such as
+    a tracer's, may hold the method from before the class was hooked."""
+    around_method(type(store), method, hook)
+    own = getattr(store, "__dict__", {}).get(method)
+    if own and hook not in getattr(own, "_resumegate_hooks", ()):
+        holder = SimpleNamespace(save=functools.wraps(own)(lambda _, *a, **k: own(*a, **k)))
+        around(holder, "save")(hook)
+        setattr(store, method, MethodType(holder.save, store))

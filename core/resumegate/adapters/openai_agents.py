@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequen
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from resumegate.adapters import around, around_method, require
+from resumegate.adapters import around, around_save, require
 from resumegate.adapters.runs import Run, athrough, guards_of, mark, noting_failure
 from resumegate.adapters.tools import (
     REJECTED,
@@ -166,7 +166,7 @@ def _begin(agent: Any, given: Any, options: dict[str, Any]) -> Run:
     run = Run(_Tools.framework, guards_of(agent), run_id)
     agents = list(_reachable(agent, run.guards, set()))
     if (session := options.get("session")) is not None:
-        around_method(type(session), "add_items", _add_items)
+        around_save(session, "add_items", _add_items)
     run.notes = {"guards": {id(each): guards for each, guards in agents}}
     run.notes |= {"agents": [each for each, _ in agents], "asked": set(), "resumed": set()}
     if isinstance(given, RunState):

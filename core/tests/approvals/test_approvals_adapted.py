@@ -1,11 +1,14 @@
 """What `Approvals` does for an adapter that sees its framework ask, propose and save."""
 
+import asyncio
+import functools
 import time
 from contextlib import suppress
 
 import pytest
 
 from resumegate import Approvals, InDoubt, LeaseLost
+from resumegate.adapters import around_save
 from resumegate.adapters.tools import Call, GuardedTools
 from resumegate.approvals.holds import live_holds
 
@@ -127,3 +130,23 @@ def test_a_replaced_worker_does_not_bring_a_cancelled_run_back(store, approvals,
         tools.parked("call_0", REFUND)
     replaced_while_it_saves(store, approvals, True, lambda: approvals.cancel("run"))
     assert (approvals.status("run").state, approvals.stalled()) == ("cancelled", {})
+
+
+@pytest.mark.parametrize("wrapped", ["before", "after"])
+def test_a_hook_on_a_save_is_not_bypassed_by_a_wrapper_on_the_object(wrapped):
+    class Store:
+        async def save(self, item):
+            seen.append(item)
+
+    async def hook(save, store, item):
+        seen.append("hook")
+        await save(store, item)
+
+    seen, store = [], Store()
+    if wrapped == "after":
+        around_save(store, "save", hook)
+    store.save = functools.partial(store.save)
+    for _ in range(2):
+        around_save(store, "save", hook)
+    asyncio.run(store.save("item"))
+    assert seen == ["hook"] * (1 + (wrapped == "after")) + ["item"]

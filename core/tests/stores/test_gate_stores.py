@@ -12,12 +12,30 @@ from gate_rig import CONFIG, SAVERS, Client, Worker
 from gate_servers import wait_until
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
 
 from resumegate import AlreadyAnswered, LeaseLost, Unsupported, _core, gated, once
 from resumegate.engine.store.records import Thread
 
 echoing = shapes.one_node(lambda question, answer: answer)
+
+
+@pytest.mark.parametrize("listing", ["stalled", "pending"])
+def test_a_listing_does_no_more_work_among_more_runs_that_have_ended(listing, monkeypatch):
+    monkeypatch.setattr("resumegate.langgraph.listings._FEW_CHECKPOINTS", 1)
+    connection, work = sqlite3.connect(":memory:", check_same_thread=False), []
+    builder = StateGraph(shapes.State).add_node("pay", lambda _: once("charge", lambda key: None))
+    app = gated(builder.add_edge(START, "pay").compile(SqliteSaver(connection)))
+    for batch in (0, 1):
+        for number in range(30):
+            app.invoke({"log": []}, {"configurable": {"thread_id": f"{batch} {number}"}})
+        getattr(app, listing)()
+        work.append([])
+        connection.set_progress_handler(lambda: work[-1].append(1), 1)
+        assert not getattr(app, listing)()
+        connection.set_progress_handler(None, 1)
+    assert 0 < len(work[1]) < len(work[0]) + 30
 
 
 def test_many_processes_make_the_tables_together(site):

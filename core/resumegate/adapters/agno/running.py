@@ -13,7 +13,7 @@ from agno.run.base import RunStatus
 from agno.team import Team
 from agno.tools import Function, Toolkit
 
-from resumegate.adapters import around, around_method
+from resumegate.adapters import around, around_method, around_save
 from resumegate.adapters.agno.calls import Tools
 from resumegate.adapters.mcp import hosted_mcp_name
 from resumegate.adapters.runs import Run, guards_of, mark, noting_failure
@@ -69,8 +69,8 @@ def _begin(agent: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Run:
         run.refuse(name, "the model's provider calls that MCP server itself")
     around_method(type(agent.model), "format_function_call_results", _before_the_model)
     for write in ("upsert_session", "upsert_run"):
-        is_async = inspect.iscoroutinefunction(getattr(agent.db, write, None))
-        around_method(type(agent.db), write, _awrite if is_async else _write)
+        is_async = inspect.iscoroutinefunction(getattr(type(agent.db), write, None))
+        around_save(agent.db, write, _awrite if is_async else _write)
     return run
 
 

@@ -27,7 +27,8 @@ async def stalled(gate: Gate[Any, Any]) -> dict[str, Status]:
     hung_ms = round(gate.settings.hung_after_s * 1000)
     rows = [
         *await tables.threads(f"watch IS NOT FALSE AND {unleased}"),
-        *await tables.threads(f"{calling} AND ({unleased} OR at_ms <= {{now}} - ?))", hung_ms),
+        *await tables.threads(f"{calling}) AND {unleased}"),
+        *await tables.threads(f"{calling} AND at_ms <= {{now}} - ?)", hung_ms),
     ]
     rows.sort(key=lambda row: row[2].thread.expires_ms)
     suspects = dict.fromkeys([*(row[0] for row in rows), *further])
