@@ -172,7 +172,9 @@ class Interpreter:
         """For longer than a lease, since a program may take the run up by itself."""
         self._client.by_ticket = True
         self._client.go_on()
-        self._pool.stopping.wait(self._struck_s + self._crew.arm.lease_s - time.monotonic())
+        # After the wait, a search could not tell a worker that was displaced from a lease's end.
+        if self._pool.serves_one_run or self._client.position <= END:
+            self._pool.stopping.wait(self._struck_s + self._crew.arm.lease_s - time.monotonic())
 
     def _stand(
         self, number: int, step: Step, points: list[str], site: Site, scope: contextlib.ExitStack

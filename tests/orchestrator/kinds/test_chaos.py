@@ -203,3 +203,10 @@ def test_the_gate_keeps_each_run_of_a_shared_worker_apart(lab):
     assert not trial.void
     assert judge(trial).outcome not in {*VIOLATIONS, Outcome.VOID}
     assert {"raise", "stall", "kill"} <= {t.name for t in Search.of(trial).landed}
+
+
+def test_a_stall_ends_once_others_have_finished_its_run_and_not_a_lease_later(lab):
+    stall = Step(request=1, at="before pay", fault="stall", lasts=1)
+    trial = attempt(lab, ChaosCell(lease_s=60), Schedule(runs=((stall,),))).history
+    assert judge(trial).outcome == Outcome.DUPLICATED
+    assert max(call.took_ms for call in trial.calls) < 1000 * Search.of(trial).lease_s
