@@ -75,7 +75,7 @@ WEAKNESSES = {
     "fork_once": Weakness("two_approvals", ((_TABLES, _LOG, _LOG + _OVERWRITE),)),
     "prune_only_ended": Weakness("two_approvals"),
     "prune_keeps_row": Weakness("two_approvals"),
-    "prune_spares_open_calls": Weakness("two_approvals"),
+    "prune_spares_open_calls": _OF_APPROVALS,
     "keep_lost_reply": Weakness("catching"),
     "block_other_keys": Weakness("catching"),
     "hold_twin": Weakness("catching"),

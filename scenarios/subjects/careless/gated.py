@@ -20,7 +20,7 @@ from resumebench.scenarios.subjects.careless.mistakes import MISTAKES
 from resumebench.scenarios.subjects.careless.store import Store
 from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State
 from resumebench.scenarios.subjects.plans import NOT_POINTS, Effects
-from resumegate import Approvals, NotPermitted, Refused, WrongState
+from resumegate import Approvals, NotPermitted, Pruned, Refused, WrongState
 
 # In leases. The receiver's margin covers the jumps of the clocks, two leases each way.
 _KEY_TRUSTED, _KEY_KEPT = 1.5, 5.6
@@ -93,6 +93,8 @@ class Gated:
     def release(self, run: str, fired: Sequence[str]) -> State:
         with _serving(run):
             for doubt in self._approvals.status(run).doubts:
+                if isinstance(doubt.details, Pruned):
+                    raise Refusal("without its details, the operator cannot look the call up")
                 if str(doubt.once).removesuffix(RENAMED) in fired:
                     self._approvals.resolve(run, doubt.key, None)
                 else:
