@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from resumebench.scenarios.receiver.conversation import Conversation, texts_in
 from resumebench.scenarios.receiver.messages import Reply, Request
-from resumebench.scenarios.receiver.model import ScriptedModel, texts_in
+from resumebench.scenarios.receiver.model import ScriptedModel
 
 _CUE_LENGTH = 50
 _DEEPEST = 6
@@ -18,14 +19,17 @@ class Improviser(ScriptedModel):
         asked, script = request.fields(), list(self.script)
         tools = [tool.get("function", tool) for tool in asked.get("tools") or ()]
         calls = [
-            {"name": tool["name"], "args": example_of(tool.get("parameters", {}))}
+            {"name": tool["name"], "args": example_of(_schema_of(tool))}
             for tool in tools
             if "name" in tool
         ]
         form = (asked.get("response_format") or {}).get("json_schema")
-        form = form or (asked.get("text") or {}).get("format") or {}
-        if "schema" in form or isinstance(asked.get("tool_choice"), dict):
-            said = texts_in(asked.get("instructions") or asked.get("messages") or asked["input"])
+        form = form or (asked.get("text") or asked.get("output_config") or {}).get("format") or {}
+        choice = asked.get("tool_choice")
+        names_a_tool = isinstance(choice, dict) and ("name" in choice or "function" in choice)
+        if "schema" in form or names_a_tool:
+            so_far = Conversation(asked)
+            said = texts_in(so_far.instructions or so_far.messages)
             cue = max(said, key=len).strip()[:_CUE_LENGTH]
             content = example_of(form["schema"]) if form else ""
             turn = [{"when": cue, "content": content, "tool_calls": [] if form else calls}]
@@ -41,6 +45,10 @@ class Improviser(ScriptedModel):
 
 
 _DONE = [{"when": "", "content": "Done.", "tool_calls": []}]
+
+
+def _schema_of(tool: Mapping[str, Any]) -> Any:
+    return tool.get("parameters") or tool.get("input_schema") or {}
 
 
 def example_of(schema: Mapping[str, Any], root: Any = None, depth: int = 0) -> Any:

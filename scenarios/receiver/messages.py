@@ -66,6 +66,6 @@ class Reply:
         return cls(json.dumps(value).encode(), status)
 
     @classmethod
-    def error(cls, message: str, status: int) -> "Reply":
+    def error(cls, message: str, status: int, kind: str = "api_error") -> "Reply":
         """In the shape that the usual SDKs show to their callers."""
-        return cls.of({"error": {"type": "api_error", "message": message}}, status)
+        return cls.of({"type": "error", "error": {"type": kind, "message": message}}, status)
