@@ -96,7 +96,10 @@ class Check(Measures):
     probe: str = ""
     questions: int = 0  # how many a plain run asks, where no reply shows which one was answered
     excused: list[Site] = []  # wrong in a plain run already, so only the control judges them
+    unjudged: str = ""  # why the trial cannot show that all is well
     # Of the control:
+    framework: str = ""  # that of a recipe, if the program is known to use one
+    gated: bool = False  # by an `Approvals` of its own
     faulty: list[Site] = []  # those same sites
     doubt: str = ""  # why no probe could pass
     silent: list[str] = []  # named effects that never fired

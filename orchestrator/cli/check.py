@@ -18,7 +18,9 @@ def _option(name: str, metavar: str, help_text: str) -> Any:
 
 
 # `init` takes these too.
-Input = Annotated[str, _option("--input", "JSON", "The workflow's input, or @FILE.")]
+Input = Annotated[
+    list[str] | None, _option("--input", "JSON", "The workflow's input, or @FILE. Repeatable.")
+]
 Answers = Annotated[
     list[str] | None,
     _option("--answer", "JSON", "One per question; the last serves the rest. Default: true."),
@@ -31,9 +33,19 @@ Effects = Annotated[
         'What must happen once; or a request to the receiver, "POST /path". Repeatable.',
     ),
 ]
+Stubs = Annotated[
+    list[str] | None,
+    _option(
+        "--stub", "MODULE:FUNCTION", "A call that only reads. It is replaced, and not counted."
+    ),
+]
+Returns = Annotated[
+    list[str] | None,
+    _option("--returns", "[EFFECT=]JSON", "What it returns; or a MODULE:FUNCTION for that."),
+]
 Env = Annotated[
     list[str] | None,
-    _option("--env", "NAME=VALUE", "For the workflow. {receiver} is the receiver's URL."),
+    _option("--env", "NAME[=VALUE]", "For the workflow. {receiver} is the receiver's URL."),
 ]
 Model = Annotated[str, _option("--model", "JSON", "A script for an OpenAI-style model.")]
 Python = Annotated[
@@ -61,7 +73,7 @@ def check(
             show_default=False,
         ),
     ] = "",
-    input: Input = "",
+    input: Input = None,
     answer: Answers = None,
     reject: Annotated[
         list[str] | None, _option("--reject", "JSON", "The answer that means no, like --answer.")
@@ -78,12 +90,17 @@ def check(
         list[str] | None,
         _option("--raises", "MODULE:CLASS", "The error of a lost reply. Default: usual timeouts."),
     ] = None,
-    returns: Annotated[
-        list[str] | None,
-        _option("--returns", "[EFFECT=]JSON", "What it returns; or a MODULE:FUNCTION for that."),
-    ] = None,
+    stub: Stubs = None,
+    returns: Returns = None,
     key: Annotated[
-        str, _option("--key", "ARGUMENT", "The effects' idempotency key, if receivers honour it.")
+        list[str] | None,
+        _option("--key", "[EFFECT=]ARGUMENT", "The idempotency key, if the receiver honours it."),
+    ] = None,
+    waive: Annotated[
+        list[str] | None, _option("--waive", "NAME", "A node, tool or thread that may go untested.")
+    ] = None,
+    accept: Annotated[
+        str, _option("--accept", "FILE", "Findings that do not fail the check.")
     ] = "",
     config: Annotated[str, _option("--config", "JSON", "Values for `configurable`.")] = "",
     context: Annotated[str, _option("--context", "JSON", "The run's context.")] = "",
@@ -93,13 +110,16 @@ def check(
         bool, typer.Option("--keep-saver", help="Test the graph with its own checkpointer.")
     ] = False,
     offline: Annotated[
-        bool, typer.Option("--offline", help="Refuse the workflow's connections and programs.")
+        bool, typer.Option("--offline", help="Confine it, even if the project says `unconfined`.")
+    ] = False,
+    unconfined: Annotated[
+        bool, typer.Option("--unconfined", help="Let the code reach any host and write any file.")
     ] = False,
     allow_host: Annotated[
-        list[str] | None, _option("--allow-host", "HOST[:PORT]", "Offline, but for this host.")
+        list[str] | None, _option("--allow-host", "HOST[:PORT]", "The code may reach this host.")
     ] = None,
-    allow_program: Annotated[
-        list[str] | None, _option("--allow-program", "NAME", "Offline, but for this program.")
+    allow_write: Annotated[
+        list[str] | None, _option("--allow-write", "PATH", "The code may write here, for real.")
     ] = None,
     explore: Annotated[
         str, _option("--explore", "DURATION", "Also search with random faults, such as for 60s.")

@@ -26,7 +26,7 @@ def init(
             metavar="FILE.py:NAME", help="Default: the graph found here.", show_default=False
         ),
     ] = "",
-    input: Input = "",
+    input: Input = None,
     answer: Answers = None,
     effect: Effects = None,
     env: Env = None,

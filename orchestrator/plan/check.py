@@ -9,8 +9,8 @@ from resumebench.orchestrator.programs import description
 from resumebench.orchestrator.programs.options import Options
 from resumebench.orchestrator.programs.table import sort_of
 
-_SETTABLE = ("key", "keep_saver", "offline")  # of a description. The others have an option.
-_NOT_SET = ("kind", "described", "secret_env", "workflow", "api", *description.KEYS)
+_SETTABLE = ("key", "keep_saver")  # of a description. The others have an option.
+_NOT_SET = ("kind", "described", "secret_env", "workflow", "api", "input_number", *description.KEYS)
 _UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 _DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([a-z]*)")
 
@@ -20,6 +20,8 @@ def scenario_of(options: Options) -> Scenario:
     if taken := [key for key in options.set if key in _NOT_SET and key not in _SETTABLE]:
         raise BadInput(f'--set: "{taken[0]}" cannot be set in a check. See check --help.')
     table = {"kind": "check", "described": described, "explore_s": seconds_of(options.explore)}
+    if described.more_inputs:
+        table["input_number"] = list(range(1, len(described.more_inputs) + 2))
     return parse_scenario({**table, **options.set}, "check", "check", options.set)
 
 

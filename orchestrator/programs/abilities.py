@@ -21,6 +21,11 @@ ABILITIES = {
     "named runs": "nothing in a start names its run",
     "answers": "nothing in a request carries its answer",
     "shown": "what a question shows cannot be seen",
+    "shown fields": "what a question shows cannot be seen",
+    "missing answers": "a request cannot be sent without its answer",
+    "messages": "the program has no call that takes a later message",
+    "model": "the program has no scripted model",
+    "folder": "the program keeps nothing in {folder}",
 }
 # Those of any program that runs in our workers.
 OF_WORKERS = frozenset(

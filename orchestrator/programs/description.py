@@ -1,6 +1,7 @@
 """What a user has said of their own program: its input, answers, effects and surroundings."""
 
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
@@ -28,7 +29,8 @@ _FOR_A_MODEL = {
     "OPENAI_API_BASE": "{receiver}/v1",
     "OPENAI_API_KEY": "dummy",
 }
-_PLAIN = ("target", "root", "key", "keep_saver", "offline")
+_GONE = ("offline", "allow_programs")  # run folders of 0.2.0 have these
+_PLAIN = ("target", "root", "key", "keep_saver", "unconfined")
 
 
 class Description(BaseModel):
@@ -37,24 +39,28 @@ class Description(BaseModel):
     target: str  # FILE.py:NAME, MODULE:NAME, or a service's file
     root: str = ""  # the project's folder, if a langgraph.json says so
     input: Any = {}
+    more_inputs: list[Any] = []  # a check tries each
     answers: Annotated[list[Any], Field(min_length=1)] = [True]  # the last serves the rest
     effects: dict[str, str] = {}  # MODULE:FUNCTION, or a route such as "POST /refunds", by name
+    stubs: dict[str, str] = {}  # MODULE:FUNCTION by name: replaced too, but no effects
     returns: dict[str, Any] = {}  # by name; "" is for all others
     factories: dict[str, str] = {}  # likewise: MODULE:FUNCTION, which makes what is returned
     statuses: dict[str, int] = {}  # of the receiver's replies, by route
     model: list[Any] | None = None  # its script
     env: dict[str, str | None] = {}  # a secret's value is None here
     keep_saver: bool = False
-    offline: bool = False
+    unconfined: bool = False
     allow_hosts: list[str] = []
-    allow_programs: list[str] = []
+    allow_writes: list[str] = []  # absolute paths
     key: str = ""  # the argument that is an idempotency key
+    effect_keys: dict[str, str] = {}  # the same, by the name of an effect that has its own
     config: dict[str, Any] | None = None
     context: Any = None
     rejects: list[Any] = []
     always: list[str] = []  # the names of effects
     fires: dict[str, int] = {}  # by name
     raises: list[str] = []  # each MODULE:CLASS
+    waived: list[str] = []  # nodes, tools and threads that the user knows to be untested
     # No run folder keeps these.
     secret_env: Annotated[dict[str, str], Field(exclude=True, repr=False)] = {}
     python: Annotated[str, Field(exclude=True)] = ""
@@ -69,11 +75,13 @@ class Description(BaseModel):
         return {k: v if k in _PLAIN else json.dumps(v) for k, v in self.model_dump().items()}
 
     def with_keys(self, keys: Mapping[str, Any]) -> Self:
-        read = {k: v if k in _PLAIN else json.loads(str(v)) for k, v in keys.items()}
+        read = {
+            k: v if k in _PLAIN else json.loads(str(v)) for k, v in keys.items() if k not in _GONE
+        }
         return self.model_validate({**dict(self), **read})
 
 
-KEYS = [name for name, field in Description.model_fields.items() if not field.exclude]
+KEYS = [name for name, field in Description.model_fields.items() if not field.exclude] + list(_GONE)
 
 
 class _ToolCall(BaseModel):
@@ -117,10 +125,15 @@ def environment_of(settings: Sequence[str], has_model: bool) -> dict[str, Any]:
     hidden = {}
     for setting in settings:
         name, equals, value = setting.partition("=")
-        if not equals or not re.fullmatch(r"[A-Za-z_]\w*", name) or "\0" in value:
-            raise BadInput("--env: write NAME=VALUE, such as BANK_URL={receiver}.")
+        if not re.fullmatch(r"[A-Za-z_]\w*", name) or "\0" in value:
+            raise BadInput("--env: write NAME=VALUE, such as BANK_URL={receiver}, or only NAME.")
+        if not equals:
+            if name not in os.environ:
+                raise BadInput(f"--env {name}: this variable is not set. Export it, or add =VALUE.")
+            value = os.environ[name]
         shown[name] = value
-        if "{receiver}" not in value and (_SECRET_NAME.search(name) or redact(value) != value):
+        looks_secret = not equals or _SECRET_NAME.search(name) or redact(value) != value
+        if "{receiver}" not in value and looks_secret:
             shown[name], hidden[name] = None, value
             if len(value) >= _SHORTEST_SECRET:
                 remember(value)

@@ -1,10 +1,6 @@
 """A user's Python code, imported by our workers with its effects replaced."""
 
-import secrets
 from collections.abc import Collection
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 from resumebench.analysis.history import Call, Role
 from resumebench.errors import BadInput, CallFailed, WorkerDied, WorkerHung
@@ -18,12 +14,22 @@ from resumebench.orchestrator.programs.description import Description
 from resumebench.orchestrator.programs.options import Options, describe, with_kept
 from resumebench.orchestrator.programs.own import MOST_QUESTIONS, OwnProgram
 from resumebench.orchestrator.programs.own_workflow import OwnWorkflow
-from resumebench.orchestrator.programs.project_copy import contents, send_files
+from resumebench.orchestrator.programs.placing import placed
 from resumebench.orchestrator.workflow.client import Client
 from resumebench.secrets import redact
 
-_ROOT_MARKS = ("pyproject.toml", "langgraph.json", "setup.py", "requirements.txt")
-_TOLD = {"input", "config", "context", "keep_saver", "returns", "factories", "statuses", "model"}
+_TOLD = {
+    "stubs",
+    "effect_keys",
+    "waived",
+    "config",
+    "context",
+    "keep_saver",
+    "returns",
+    "factories",
+    "statuses",
+    "model",
+}
 # The user's code or options, and the gate's refusal of their graph, saver or LangGraph.
 _THE_USERS = ("WorkflowError", "Unsupported")
 _LOOK_S = 5
@@ -53,6 +59,7 @@ class InProcess(OwnProgram):
         described, routes = self.description, self.description.routes
         arm = arm.told(
             **described.model_dump(include=_TOLD),
+            input=[described.input, *described.more_inputs][arm.options.get("input_number", 1) - 1],
             name=described.target.rpartition(":")[2],
             effects={name: r for name, r in described.effects.items() if name not in routes},
             routes=routes,
@@ -139,64 +146,17 @@ class InProcess(OwnProgram):
                 )
 
     def _has_receiver(self) -> bool:
-        texts = self.description.model_dump_json(include={"env", "input", "config", "context"})
+        texts = self.description.model_dump_json(
+            include={"env", "input", "more_inputs", "config", "context"}
+        )
         return "{receiver}" in texts
 
     def _install(self, lab: Lab, connection: Connection, overlay: tuple[str, ...]) -> Installed:
-        described = self.description
-        environment = described.model_dump(include={"offline", "allow_hosts", "allow_programs"})
-        environment["env"] = described.env | described.secret_env
-        project = self._project(lab, connection)
-        project["nonce"] = lab.once("nonce", lambda: secrets.token_hex(4))
-        project["salt"] = lab.once("salt", lambda: secrets.token_hex(16))
-        settings = {"project": project, "environment": environment}
-        return replace(super()._install(lab, connection, overlay), settings=settings)
-
-    def _project(self, lab: Lab, connection: Connection) -> dict[str, Any]:
-        root, file, here = root_of(self.description), self.file, Path.cwd().resolve()
-        near = [_import_root(file), root, root / "src", here, file.parent] if file else []
-        paths = [path for path in dict.fromkeys(near or [root, root / "src"]) if path.is_dir()]
-        entry = self.description.target.rpartition(":")[0]
-        if connection.host.kind == "local":
-            return {"folder": str(here), "paths": list(map(str, paths)), "entry": entry}
-        if file and not file.is_relative_to(root):
-            raise BadInput(
-                f"{entry} lies outside its project, {root}, so no other host can have it."
-            )
-        copy = send_files(lab, connection, root, contents)
-        return {
-            "folder": str(copy / here.relative_to(root) if here.is_relative_to(root) else copy),
-            "paths": [str(copy / p.relative_to(root)) for p in paths if p.is_relative_to(root)],
-            "entry": str(copy / file.relative_to(root)) if file else entry,
-        }
+        installed = super()._install(lab, connection, overlay)
+        return placed(installed, lab, self.description)
 
 
 def _seen(worker: Worker) -> Seen:
     if worker.process.ended or not (look := worker.call("seen")).ends_within(_LOOK_S):
         return Seen()
     return Seen(**look.value())
-
-
-def file_of(description: Description) -> Path | None:
-    entry = description.target.rpartition(":")[0]
-    return Path(entry).resolve() if entry.endswith(".py") else None
-
-
-def python_of(description: Description) -> str | None:
-    """The interpreter that the user named, or else that of the project's own environment."""
-    found = (root_of(description) / name / "bin" / "python" for name in (".venv", "venv"))
-    named = [Path(description.python).absolute()] if description.python else []
-    return next((str(python) for python in [*named, *found] if python.exists()), None)
-
-
-def root_of(description: Description) -> Path:
-    """The nearest folder above the workflow that looks like a project's."""
-    if description.root or not (file := file_of(description)):
-        return Path(description.root).resolve()
-    home = _import_root(file)
-    above = [folder for folder in (home, *home.parents) if folder != Path.home()]
-    return next((f for f in above if any((f / mark).is_file() for mark in _ROOT_MARKS)), home)
-
-
-def _import_root(file: Path) -> Path:
-    return next(folder for folder in file.parents if not (folder / "__init__.py").exists())

@@ -77,19 +77,24 @@ class Options:
     """As on the command line: JSON is text, and an option that is not given is empty."""
 
     target: _Reference = ""
-    input: _Json = ""
+    input: Annotated[Sequence[_Json], BeforeValidator(lambda value: [value])] = ()
+    inputs: Annotated[
+        Sequence[_Json], _ONE_OR_MORE
+    ] = ()  # for pyproject.toml, where an input may be a list
     answer: Annotated[Sequence[_Json], _ONE_OR_MORE] = ()
     effect: Annotated[Sequence[_Reference], _ONE_OR_MORE] = ()
+    stub: Annotated[Sequence[_Reference], _ONE_OR_MORE] = ()
     returns: Annotated[Sequence[_Json], _ONE_OR_MORE] = ()
-    key: str = ""
+    key: Annotated[Sequence[str], _ONE_OR_MORE, _PAIRS] = ()
     config: _Json = ""
     context: _Json = ""
     env: Annotated[Sequence[str], BeforeValidator(_as_settings)] = ()
     model: _Json = ""
     keep_saver: bool = False
-    offline: bool = False
+    offline: bool = False  # confined, whatever else says `unconfined`
+    unconfined: bool = False
     allow_host: Annotated[Sequence[str], _ONE_OR_MORE] = ()
-    allow_program: Annotated[Sequence[str], _ONE_OR_MORE] = ()
+    allow_write: Annotated[Sequence[_Path], _ONE_OR_MORE] = ()
     set: Annotated[Mapping[str, Any], _TABLE] = field(default_factory=dict)
     python: _Path = ""
     hosts: _Path = ""
@@ -100,6 +105,8 @@ class Options:
     fires: Annotated[Sequence[str], _ONE_OR_MORE, _PAIRS] = ()
     raises: Annotated[Sequence[_Reference], _ONE_OR_MORE] = ()
     explore: Annotated[str, BeforeValidator(str)] = ""
+    waive: Annotated[Sequence[str], _ONE_OR_MORE] = ()
+    accept: _Path = ""
 
 
 def with_kept(given: Options) -> Options:
@@ -112,7 +119,7 @@ def with_kept(given: Options) -> Options:
                 kept = _kept(tools["resumebench"], path)
                 typed = {f.name: v for f in fields(given) if (v := getattr(given, f.name))}
                 typed |= {"set": {**kept.set, **given.set}, "env": [*kept.env, *given.env]}
-                return replace(kept, **typed)
+                return replace(kept, inputs=() if given.input else kept.inputs, **typed)
     return given
 
 
@@ -133,29 +140,36 @@ def _kept(table: Any, path: Path) -> Options:
 def describe(options: Options) -> Description:
     target, root = _target(options.target)
     effects = _effects(options.effect)
+    stubs = _stubs(options.stub, effects)
+    first, *more = [_json("--input", text) for text in [*options.input, *options.inputs] or ["{}"]]
+    keys = dict(_key(text, effects) for text in options.key)
     config = _json("--config", options.config or "null")
     if not isinstance(config, dict | None) or "thread_id" in (config or {}):
         raise BadInput("--config is a JSON object of `configurable` values, without a thread_id.")
     return Description(
         target=target,
         root=root,
-        input=_json("--input", options.input or "{}"),
+        input=first,
+        more_inputs=more,
         answers=[_json("--answer", text) for text in options.answer or ["true"]],
         effects=effects,
-        **_returned(options.returns, effects),
+        stubs=stubs,
+        **_returned(options.returns, effects | stubs),
         model=script_of(_json("--model", options.model)) if options.model else None,
         **environment_of(options.env, bool(options.model)),
         keep_saver=options.keep_saver,
-        offline=bool(options.offline or options.allow_host or options.allow_program),
+        unconfined=options.unconfined and not options.offline,
         allow_hosts=hosts_of(options.allow_host),
-        allow_programs=list(options.allow_program),
-        key=options.key,
+        allow_writes=[str(Path(path).resolve()) for path in options.allow_write],
+        key=keys.pop("", ""),
+        effect_keys=keys,
         config=config,
         context=_json("--context", options.context or "null"),
         rejects=[_json("--reject", text) for text in options.reject],
         always=[_name_of(text, effects) for text in options.always],
         fires=dict(_due(text, effects) for text in options.fires),
         raises=list(map(_error_class, options.raises)),
+        waived=list(options.waive),
         python=options.python,
         defaults=dict(options.set),
     )
@@ -205,6 +219,22 @@ def _effects(references: Sequence[str]) -> dict[str, str]:
     short = {r: r if ROUTE.match(r) else r.rpartition(":")[2] for r in references}
     shared = Counter(short.values())
     return {r if shared[name] > 1 else name: r for r, name in short.items()}
+
+
+def _stubs(references: Sequence[str], effects: Mapping[str, str]) -> dict[str, str]:
+    """Named like effects. What is both stays an effect."""
+    for reference in (r for r in references if not _REFERENCE.fullmatch(r)):
+        raise BadInput(f'--stub "{reference[:200]}": write MODULE:FUNCTION, such as crm:look_up.')
+    named = _effects([r for r in references if r not in effects.values()])
+    return {reference if name in effects else name: reference for name, reference in named.items()}
+
+
+def _key(text: str, effects: Mapping[str, str]) -> tuple[str, str]:
+    """The effect, or "" for all others, and its argument."""
+    effect, _, argument = text.rpartition("=")
+    if effect and (effect := _name_of(effect, effects)) not in effects:
+        raise BadInput(f"--key: {unknown('effect', effect, effects)}")
+    return effect, argument.strip()
 
 
 def _route(text: str) -> str:

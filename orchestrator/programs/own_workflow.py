@@ -38,6 +38,9 @@ class OwnWorkflow(Workflow):
     faulty: Sequence[Site] = ()  # wrong in a plain run already, so only the control judges them
     why_not_at_once: str = ""
     map: WorkflowMap | None = None  # if plain runs are enough to show it
+    framework: str = ""  # that of a recipe, if the program is known to use one
+    gated: bool = False  # by an `Approvals` of its own
+    databases: Sequence[str] = ()  # the SQLite files that a plain run left in {folder}
     # For a check: probes of this program's own, the usual ones that it omits, and what is untested.
     probes: Mapping[Probe, Sequence[Step]] = field(default_factory=dict)
     omits: Collection[str] = ()

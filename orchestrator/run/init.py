@@ -61,8 +61,8 @@ def _lines(options: Options, described: Description, found: Surveyed) -> Iterato
     yield "offline = true"
     if options.python:
         yield f"python = {_text(options.python)}"
-    if options.input.startswith("@"):
-        yield f"input = {_text(options.input)}"
+    if options.input and options.input[0].startswith("@"):
+        yield f"input = {_text(options.input[0])}"
     else:
         yield f"input = {_json(described.input if options.input else found.input)}"
     if env := [

@@ -9,8 +9,6 @@ import traceback
 from types import FrameType
 from typing import Any
 
-from langgraph.config import get_config
-
 from resumebench.scenarios.check.project import Project, is_users
 from resumebench.secrets import redact
 
@@ -25,7 +23,7 @@ _LONGEST_CODE = 400
 def running_task() -> tuple[str, str, object]:
     """The path of the node that is running, its task, and an object for this attempt at it."""
     try:
-        config = get_config()["configurable"]
+        config = _config()["configurable"]
         namespace = config["checkpoint_ns"]
     except (RuntimeError, KeyError):
         return "", "", None  # a thread of the user's own
@@ -50,9 +48,14 @@ def caller(project: Project) -> dict[str, Any]:
         if frame.f_globals.get("__name__", "").startswith("langchain_core.tools"):
             found.setdefault("tool", str(getattr(frame.f_locals.get("self"), "name", "")))
     if found.get("tool") and running_task()[0]:
-        made_by = get_config().get("metadata", {}).get("ls_integration")
+        made_by = _config().get("metadata", {}).get("ls_integration")
         found["agent"] = made_by == "langchain_create_agent"
     return found
+
+
+def _config() -> Any:
+    """Raises KeyError in a program that has no LangGraph, and RuntimeError outside a node."""
+    return sys.modules["langgraph.config"].get_config()
 
 
 def code_at(source: str) -> str:

@@ -9,7 +9,7 @@ import asyncio
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from resumebench.scenarios.check import requests
@@ -18,13 +18,15 @@ from resumebench.scenarios.check.lost_replies import error_of
 from resumebench.scenarios.check.project import Project
 from resumebench.scenarios.check.replacement import Replaced
 from resumebench.scenarios.check.returns import Returns
-from resumebench.scenarios.check.words import text_of, words_of
+from resumebench.scenarios.check.words import fields_of, text_of, words_of
 from resumebench.scenarios.subjects.interface import Probe
 
 
 class Recorder:
     def __init__(self, project: Project, probe: Probe, options: Mapping[str, Any]):
-        self._project, self._probe, self._key = project, probe, options["key"]
+        self._project, self._probe = project, probe
+        self._keys: Mapping[str, str] = {"": options["key"], **options["effect_keys"]}
+        self._stubs: Collection[str] = options["stubs"]
         self.returns = Returns(project, options)
         self._raises = options.get("raises", "")  # MODULE:CLASS, in place of an injected error
         self._lean = options.get("lean")  # calls are being timed, so their callers are not traced
@@ -33,6 +35,10 @@ class Recorder:
     @property
     def run(self) -> str:
         return request.run if (request := requests.current()) else ""
+
+    def key_of(self, effect: str) -> str:
+        """The name of the argument that is its idempotency key, if it has one."""
+        return self._keys.get(effect, self._keys[""])
 
     def received(self, route: str, key: Any, arguments: Mapping[str, Any], source: str) -> None:
         """A request has come to the receiver. Call this in the context of its sender."""
@@ -50,7 +56,10 @@ class Recorder:
         def firing(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], None]:
             bound = effect.signature.bind(*args, **kwargs)  # a wrong call fails as it would have
             arguments = {**bound.arguments, **kwargs}
-            return self._firing(effect.name, self._key_in(arguments), arguments, about)
+            if effect.name in self._stubs:
+                return lambda: None
+            key = _key_in(arguments, self.key_of(effect.name))
+            return self._firing(effect.name, key, arguments, about)
 
         def record(*args: Any, **kwargs: Any) -> Any:
             firing(args, kwargs)()
@@ -62,12 +71,6 @@ class Recorder:
             return await result if inspect.isawaitable(result) else result
 
         return arecord if effect.is_async else record
-
-    def _key_in(self, arguments: Mapping[str, Any]) -> Any:
-        if not self._key:
-            return None
-        places = [arguments, *(value for value in arguments.values() if isinstance(value, Mapping))]
-        return next((place[self._key] for place in places if self._key in place), None)
 
     def _firing(self, step: str, key: Any, given: Any, about: dict[str, Any]) -> Callable[[], None]:
         """Reads the caller's stack and context now. What it returns may run on any thread."""
@@ -84,6 +87,7 @@ class Recorder:
         where = {**about, "node": node, "arguments": arguments, "once": bool(once)}
         if not self._lean:
             where |= {**caller(self._project), "words": words_of(given, self._project.salt)}
+            where["fields"] = fields_of(given, self._project.salt)
         sink_key = None if key is None else f"{step} {digest(str(key))}"
 
         def fire() -> None:
@@ -96,6 +100,11 @@ class Recorder:
             raise error_of(self._project, self._raises)
 
         return fire
+
+
+def _key_in(arguments: Mapping[str, Any], name: str) -> Any:
+    places = [arguments, *(value for value in arguments.values() if isinstance(value, Mapping))]
+    return next((place[name] for place in places if name and name in place), None)
 
 
 def _once_key() -> str:

@@ -52,7 +52,8 @@ class OwnGraph(LangGraph):
         resumebench._record = self._recorder.marker
         surroundings.late_imports.begin()
         began_s = time.monotonic()
-        async_effect = replace_effects(project, options["effects"], self._recorder.stand_in)
+        replaced = options["effects"] | options["stubs"]
+        async_effect = replace_effects(project, replaced, self._recorder.stand_in)
         self._target = target.find(project, options["name"])
         self._recorder.returns.load()
         self._is_async = async_effect or target.is_async_factory(self._target)

@@ -25,10 +25,11 @@ class CheckCell(FaultKeys):
     saver: Literal["auto", "sync", "async"] = "auto"
     probe: Annotated[str, Field(max_length=300)] = EVERY_PROBE
     explore_s: Annotated[Number, Field(ge=0, le=LONGEST_SEARCH_S)] = 0  # of the random search
+    input_number: Annotated[int, Field(ge=1)] = 1
 
     def options(self) -> dict[str, Any]:
-        saver = self.model_dump(include={"saver"}, exclude_defaults=True)
-        return {**super().options(), **saver, "unsynced": True}
+        chosen = self.model_dump(include={"saver", "input_number"}, exclude_defaults=True)
+        return {**super().options(), **chosen, "unsynced": True}
 
     def arm(self) -> Arm:
         """No worker serves twice, because the user's modules would remember."""

@@ -16,9 +16,10 @@ from resumebench.orchestrator.lab.templates import Installed
 from resumebench.orchestrator.programs.description import Description
 from resumebench.orchestrator.programs.frameworks import framework_named
 from resumebench.orchestrator.programs.graph.savers import lay_savers
-from resumebench.orchestrator.programs.in_process import InProcess, file_of, python_of
+from resumebench.orchestrator.programs.in_process import InProcess
 from resumebench.orchestrator.programs.own import PlainRun
 from resumebench.orchestrator.programs.own_workflow import OwnWorkflow
+from resumebench.orchestrator.programs.placing import file_of, python_of
 from resumebench.scenarios.gates.table import GateEntry
 from resumebench.scenarios.subjects.catalog import SUBJECTS
 from resumebench.scenarios.subjects.interface import Unsupported

@@ -1,7 +1,6 @@
 """Sets up a worker's environment, its network guard and its receiver."""
 
 import contextlib
-import functools
 import os
 import socket
 from collections.abc import Mapping, Sequence
@@ -9,14 +8,9 @@ from typing import Any
 
 from resumebench.scenarios.check.environment.late_imports import LateImports
 from resumebench.scenarios.check.environment.network import Network
-from resumebench.scenarios.check.environment.senders import Sender, watch_senders
-from resumebench.scenarios.check.project import Project, users_traceback
+from resumebench.scenarios.check.environment.receiving import Receiving
+from resumebench.scenarios.check.project import Project
 from resumebench.scenarios.check.recorder import Recorder
-from resumebench.scenarios.check.returns import Returns
-from resumebench.scenarios.receiver.improviser import Improviser
-from resumebench.scenarios.receiver.messages import Reply, Request
-from resumebench.scenarios.receiver.model import ScriptedModel
-from resumebench.scenarios.receiver.server import Mishap, Receiver
 from resumebench.scenarios.subjects.interface import Probe, Setup
 
 RECEIVER = "{receiver}"
@@ -38,8 +32,7 @@ class Surroundings:
         self._env = env  # None is a secret that a replay lacks
         self._network = Network(offline, allow_hosts, allow_programs)
         self._scope = contextlib.ExitStack()  # as long as the worker
-        self._others: dict[str, None] = {}  # requests to the receiver that nobody named
-        self._model: ScriptedModel | None = None
+        self._receiving: Receiving | None = None
 
     def enter(self) -> None:
         """Before any library is imported, and so before there is a worker. The address that they
@@ -60,40 +53,15 @@ class Surroundings:
             self._network.admit_postgres(setup.address)
         if not options["receiver"]:
             return
-        if options["model"]:
-            kind = Improviser if options.get("improvise") else ScriptedModel
-            self._model = kind(
-                options["model"], lambda conversation: probe.tally(recorder.run, conversation)
-            )
-
-        def sender_of(request: Request) -> Sender:
-            return senders.get(request.port) or Sender()
-
-        def record(route: str, request: Request) -> Mishap | None:
-            sender, key = sender_of(request), options["key"]
-            arguments = {"path": request.path, **request.fields()}
-            source = project.place(*sender.line) if sender.line else project.entry
-            try:
-                sender.context.copy().run(
-                    recorder.received, route, request.key(key) if key else None, arguments, source
-                )
-            except Exception as error:
-                return Mishap.behind(error)
-            return None
-
-        reply = functools.partial(self._reply, options["routes"], recorder.returns)
-        receiver = Receiver(
-            options["routes"], record, reply, while_late=lambda r: sender_of(r).hurry()
-        )
-        port = self._scope.enter_context(receiver.listening(_LOOPBACK))
-        senders = watch_senders((_LOOPBACK, port), self._alias)
+        self._receiving = Receiving(options, probe, project, recorder)
+        port = self._scope.enter_context(self._receiving.listening(self._alias))
         self._network.ours.add(f"{_LOOPBACK}:{port}")
         self._set_env(port)
 
     @property
     def script(self) -> Sequence[Any]:
         """The model's, if it was asked anything."""
-        return self._model.script if self._model and self._model.was_asked else []
+        return self._receiving.script if self._receiving else []
 
     def seen(self, project: Project) -> dict[str, Any]:
         self.late_imports.tell()
@@ -101,21 +69,7 @@ class Surroundings:
             {**contact, "name": name, "line": contact["line"] and project.place(*contact["line"])}
             for name, contact in list(self._network.contacts.items())
         ]
-        unvaried = sorted(self._model.unvaried) if self._model else []
-        return {"contacts": contacts, "requests": list(self._others), "unvaried": unvaried}
-
-    def _reply(self, effects: Sequence[str], returns: Returns, request: Request) -> Reply:
-        route = request.route_among(returns.named) or request.route_among(effects)
-        if self._model and route not in returns.named and self._model.serves(request):
-            return self._model.reply(request)
-        if not request.route_among(effects) and (not route or request.method != "GET"):
-            self._others[str(request)] = None
-        if not route:
-            return Reply.of({})
-        try:
-            return Reply.of(returns.to_request(route, request.fields()), returns.status(route))
-        except Exception as error:
-            return Reply.error(f"--returns for {route} failed: {users_traceback(error)}", 400)
+        return {"contacts": contacts, **(self._receiving.seen() if self._receiving else {})}
 
     def _set_env(self, port: int) -> None:
         for name, value in self._env.items():
