@@ -15,6 +15,7 @@ from resumebench.orchestrator.faults.disks import FillDisk
 from resumebench.orchestrator.faults.failover import Failover
 from resumebench.orchestrator.faults.fault import Fault
 from resumebench.orchestrator.faults.receiver import Mishandle, SlowReceiver
+from resumebench.orchestrator.faults.sqlite_writes import FailWrites
 from resumebench.scenarios.receiver.messages import ROUTE
 from resumebench.scenarios.receiver.server import Mishap
 from resumebench.scenarios.subjects.interface import STEPS_BEFORE_QUESTION
@@ -105,6 +106,12 @@ FAULTS: dict[str, Listed] = {
     "pgbouncer": Listed(stores.Pool, "have the worker go through PgBouncer", weight=0),
     "postgres_crash": Listed(stores.CrashStore, "crash Postgres, and start it again", weight=0.1),
     "sqlite_locked": Listed(stores.LockStore, "hold SQLite's write lock", weight=0.1),
+    "sqlite_write_fails": Listed(
+        FailWrites,
+        "have every write to {file} fail",
+        weight=0,
+        settings=lambda draw, lease_s: {"file": "store.sqlite"},
+    ),
     "container_kill": Listed(
         workers.KillContainer,
         "kill the worker's container",

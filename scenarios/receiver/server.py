@@ -19,9 +19,10 @@ _LOOK_S = 0.02
 
 
 class Mishap(str, Enum):
-    """What can go wrong with a request. Only the first leaves it unapplied."""
+    """What can go wrong with a request. Only the first two leave it unapplied."""
 
     REFUSED = "refused"  # a 503
+    OTHER_PARAMETERS = "other parameters"  # a 400: its key was first used with others
     LOST = "lost"  # the connection closes in place of the reply
     LATE = "late"  # no reply until the sender gives up
     ERROR = "error"  # a 500
@@ -37,6 +38,17 @@ class Mishap(str, Enum):
         if fault.how in list(cls):
             return cls(fault.how)
         return cls.REFUSED if fault.point.startswith("before ") else cls.LOST
+
+
+_ERRORS = {
+    Mishap.REFUSED: Reply.error("a fault that resumebench injected", 503),
+    Mishap.ERROR: Reply.error("a fault that resumebench injected", 500),
+    Mishap.OTHER_PARAMETERS: Reply.error(
+        "resumebench's receiver has had this idempotency key with other parameters",
+        400,
+        "idempotency_error",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -92,9 +104,8 @@ class _Handler(BaseHTTPRequestHandler):
         mishap = receiver.record(route, request) if route else None
         if mishap == Mishap.LOST or (mishap == Mishap.LATE and self._gives_up(request)):
             self.close_connection = True
-        elif mishap in (Mishap.REFUSED, Mishap.ERROR):
-            status = 503 if mishap == Mishap.REFUSED else 500
-            self._send(Reply.error("a fault that resumebench injected", status))
+        elif mishap in _ERRORS:
+            self._send(_ERRORS[mishap])
         else:
             self._send(receiver.reply(request))
 

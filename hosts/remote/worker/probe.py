@@ -109,7 +109,7 @@ class Probe:
     ) -> None:
         self.point(run, f"before {step}")
         effect = {"run": run, "branch": branch, "step": step, "item": item}
-        self._ask(
+        receipt = self._ask(
             {
                 "event": "emission",
                 "call": self._script(run).call,
@@ -118,6 +118,8 @@ class Probe:
             }
         )
         self.point(run, f"after {step}")
+        if how := receipt.get("fail"):  # the receiver has a stored reply for its key
+            raise InjectedFault(f"after {step}", how)
 
     def point(self, run: str, name: str) -> None:
         script = self._script(run)
