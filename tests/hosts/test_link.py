@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from resumebench.hosts.remote.faults.link import Link
+from resumebench.hosts.remote.faults.link import CommitWatch, Link
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.lab.lab import open_passing_lab
 
@@ -41,7 +41,40 @@ def after_a_block(session):
     session.execute(WRITE, [1])
 
 
+def merged(session):
+    session.execute(
+        "MERGE INTO paid p USING (VALUES (1)) v (n) ON p.n = v.n "
+        "WHEN MATCHED THEN UPDATE SET n = 2 WHEN NOT MATCHED THEN INSERT VALUES (v.n)"
+    )
+
+
+def copied(session):
+    with session.cursor().copy('/* rows */ COPY public."paid" (n) FROM STDIN') as rows:
+        rows.write_row([1])
+
+
+def copied_in_a_transaction(session):
+    with session.transaction():
+        copied(session)
+
+
+def after_a_failed_copy(session):
+    with pytest.raises(KeyError), session.cursor().copy("COPY paid FROM STDIN") as rows:
+        rows.write_row([1])
+        raise KeyError
+    with pytest.raises(psycopg.errors.UndefinedTable):
+        session.execute("COPY absent FROM STDIN")
+    session.execute(WRITE, [1])
+
+
+def in_a_block(session):
+    session.execute("DO $$ BEGIN INSERT INTO paid VALUES (1); END $$")
+
+
 def never(session):
+    session.execute("SELECT 'delete from paid' -- insert into paid")
+    with session.cursor().copy("COPY paid TO STDOUT") as rows:
+        list(rows)
     session.execute("SELECT * FROM paid FOR UPDATE")
     with session.transaction(force_rollback=True):
         session.execute(WRITE, [1])
@@ -53,9 +86,28 @@ def backend(postgres):
         yield lab.backend("postgres")
 
 
+WRITERS = [alone, prepared, in_a_transaction, in_a_pipeline, in_one_text, after_a_block, in_a_block]
+WRITERS += [merged, copied, copied_in_a_transaction, after_a_failed_copy]
+
+
 @pytest.mark.parametrize(
-    "write", [alone, prepared, in_a_transaction, in_a_pipeline, in_one_text, after_a_block, never]
+    "statement",
+    [
+        "TRUNCATE TABLE ONLY paid, other",
+        'UPDATE ONLY public.paid AS "p" SET n = 1',
+        'UPDATE"paid" SET n = 1',
+        "DELETE FROM ONLY paid",
+        "WITH m AS (MERGE INTO paid USING v ON true WHEN MATCHED THEN DELETE RETURNING 1) SELECT 1",
+        "COPY paid FROM '/rows.csv'",
+    ],
 )
+def test_each_form_of_a_write_names_its_table(statement):
+    watch, text = CommitWatch(), statement.encode() + b"\0"
+    assert watch.note_request(b"Q" + (len(text) + 4).to_bytes(4, "big") + text)
+    assert watch.table == "paid"
+
+
+@pytest.mark.parametrize("write", [*WRITERS, never])
 def test_a_commit_is_unseen_before_its_point_and_seen_after(backend, write):
     def at_commit(side, table):
         seen.append((side, table, *witness.execute("SELECT count(*) FROM paid").fetchone()))

@@ -8,11 +8,17 @@ import time
 from collections.abc import Callable
 
 _CONNECT_S = 10
-_WRITES = re.compile(
-    rb"\b(?:INSERT\s+INTO|DELETE\s+FROM|UPDATE(?=\s+\S+\s+(?:\w+\s+){0,2}SET\b))"
-    rb"\s*([^\s(;]+)",
-    re.I,
-)
+_TABLE = rb'\s*(?:ONLY\s+)?((?:"[^"]*"|[^\s(;,"])+)'
+_WRITES = [
+    re.compile(statement, re.I)
+    for statement in (
+        rb"\b(?:(?:INSERT|MERGE)\s+INTO|DELETE\s+FROM)\b" + _TABLE,
+        rb"\bUPDATE\b" + _TABLE + rb'\s+(?:[\w"]+\s+){0,2}SET\b',
+        rb"(?:^|;)\s*COPY\b" + _TABLE + rb"\s*(?:\([^)]*\))?\s*FROM\b",
+        rb"(?:^|;)\s*TRUNCATE\b(?:\s+TABLE\b)?" + _TABLE,
+    )
+]
+_FROM_THE_CLIENT = re.compile(rb"\bFROM\s+STDIN\b", re.I)
 _BOUNDS = re.compile(rb"(?:^|;)\s*(BEGIN|START|COMMIT|END(?=\s*;|\s*$)|ROLLBACK(?!\s+TO))\b", re.I)
 _QUOTED = re.compile(rb"(\$(?:[A-Za-z_]\w*)?\$).*?\1|'[^']*'|--[^\n]*|/\*.*?\*/", re.DOTALL)
 # In Postgres's wire protocol: an error or a rollback, and being outside any transaction.
@@ -22,12 +28,16 @@ _TLS_RECORD = 0x16
 
 
 def _deeds(text: bytes) -> list[tuple[str, str]]:
-    """In order: each write with its table, and each word that begins or ends a transaction."""
+    """In order: each write with its table, each word that begins or ends a transaction, and a
+    COPY where the server waits for the client's rows."""
     bare = _QUOTED.sub(lambda quoted: b" " * len(quoted[0]), text)  # a function has a BEGIN too
     found = [(m.start(1), m[1].decode().upper(), "") for m in _BOUNDS.finditer(bare)]
-    for write in _WRITES.finditer(text):
+    # A write may be in the body of a DO block, but not in a comment or a plain string.
+    code = _QUOTED.sub(lambda quoted: quoted[0] if quoted[1] else b" " * len(quoted[0]), text)
+    for write in (write for pattern in _WRITES for write in pattern.finditer(code)):
         table = write[1].decode(errors="replace").replace('"', "").rpartition(".")[2]
-        found.append((write.start(), "", table[:63] or "a table"))
+        found.append((write.start(1), "", table[:63] or "a table"))
+    found += [(rows.start(), "COPY", "") for rows in _FROM_THE_CLIENT.finditer(bare)]
     return [(deed, table) for _, deed, table in sorted(found)]
 
 
@@ -42,6 +52,8 @@ class CommitWatch:
         self._uncommitted = ""  # likewise, of the transaction that is open
         self._in_transaction = False
         self._writing = False
+        self._copying = False  # the server waits for rows
+        self._after_copy: list[tuple[str, str]] = []  # what it will do once it has them
         self._encrypted = False
 
     def note_request(self, chunk: bytes) -> bool:
@@ -57,14 +69,21 @@ class CommitWatch:
             kind, body = self._unread[:start], self._unread[start + 4 : end]
             self._unread = self._unread[end:]
             first, second, *_ = [*body.split(b"\0", 2), b""]
+            if kind in (b"P", b"Q") and self._copying:  # the server refused that COPY
+                self._after_copy, self._copying = [], False
+                self._follow([("FAILED", "")])
             if kind == b"P":
                 self._prepared[first] = _deeds(second)
             elif kind == b"B":
                 commits |= self._follow(self._prepared.get(second, []))
             elif kind == b"Q":
                 commits |= self._follow(_deeds(first))
-            if kind in (b"Q", b"S") and not self._in_transaction:
-                commits |= self._follow([("COMMIT", "")])
+            elif kind in (b"c", b"f"):  # the rows have ended, or the client has failed them
+                rest, self._after_copy, self._copying = self._after_copy, [], False
+                commits |= self._follow(rest if kind == b"c" else [("FAILED", "")])
+            # The server ignores a Sync while it waits for rows.
+            if kind == b"Q" or (kind == b"S" and not self._copying):
+                commits |= self._follow([("DONE", "")])
         if self._encrypted:
             self._unread = b""
         return commits
@@ -72,14 +91,18 @@ class CommitWatch:
     def _follow(self, deeds: list[tuple[str, str]]) -> bool:
         commits = False
         for deed, table in deeds:
-            if table:
+            if self._copying:
+                self._after_copy.append((deed, table))
+            elif table:
                 self._writing, self._uncommitted = True, self._uncommitted or table
-                continue
-            self._in_transaction = deed in ("BEGIN", "START")
-            if self._uncommitted and deed in ("COMMIT", "END"):
-                commits, self.table = True, self._uncommitted
-            if not self._in_transaction:
-                self._uncommitted = ""
+            elif deed == "COPY":
+                self._copying = True
+            elif deed in ("BEGIN", "START"):
+                self._in_transaction = True
+            elif not (self._in_transaction and deed in ("DONE", "FAILED")):
+                if self._uncommitted and deed in ("COMMIT", "END", "DONE"):
+                    commits, self.table = True, self._uncommitted
+                self._in_transaction, self._uncommitted = False, ""
         return commits
 
     def confirms_commit(self, chunk: bytes) -> bool:
