@@ -33,7 +33,7 @@ def _project(lab: Lab, connection: Connection, described: Description) -> dict[s
     root, file, here = root_of(described), file_of(described), Path.cwd().resolve()
     near = [_import_root(file), root, root / "src", here, file.parent] if file else []
     paths = [path for path in dict.fromkeys(near or [root, root / "src"]) if path.is_dir()]
-    entry = described.target.rpartition(":")[0]
+    entry = described.target.rpartition(":")[0] or described.target
     if connection.host.kind == "local":
         return {"folder": str(here), "paths": list(map(str, paths)), "entry": entry}
     if file and not file.is_relative_to(root):
@@ -47,7 +47,7 @@ def _project(lab: Lab, connection: Connection, described: Description) -> dict[s
 
 
 def file_of(description: Description) -> Path | None:
-    entry = description.target.rpartition(":")[0]
+    entry = description.target.rpartition(":")[0] or description.target
     return Path(entry).resolve() if entry.endswith(".py") else None
 
 

@@ -5,13 +5,14 @@ from typing import Any
 
 from resumebench.orchestrator.programs.description import Description
 from resumebench.orchestrator.programs.frameworks import framework_named
+from resumebench.orchestrator.programs.functions.program import Functions
 from resumebench.orchestrator.programs.graph.program import Graph
 from resumebench.orchestrator.programs.options import Options
 from resumebench.orchestrator.programs.own import OwnProgram
 from resumebench.orchestrator.programs.program import Program
 from resumebench.orchestrator.programs.service.program import ServiceProgram
 
-OWN_SORTS: tuple[type[OwnProgram], ...] = (ServiceProgram, Graph)
+OWN_SORTS: tuple[type[OwnProgram], ...] = (ServiceProgram, Functions, Graph)
 
 
 def sort_of(target: str) -> type[OwnProgram]:

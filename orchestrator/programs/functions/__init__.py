@@ -1,0 +1,1 @@
+"""A file with the functions `start`, `answer` and `status`, around any framework."""

@@ -1,0 +1,100 @@
+"""Calls the user's functions, sync or async, and cancels one as a client would.
+
+All run on the thread that imported their file, as in a script, since a SQLite connection serves
+no other. Only requests that overlap have threads of their own.
+"""
+
+import asyncio
+import inspect
+import signal
+import threading
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+_MOST_SIGNALS, _SIGNAL_S = 600, 0.05
+
+
+class Abandoned(Exception):
+    """The client gave the request up."""
+
+    reply_status = "failed"
+
+
+class Caller:
+    def __init__(self) -> None:
+        # One loop serves all requests, because clients and locks belong to the loop that made them.
+        self.loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self.loop)
+        self._turn = threading.Condition()
+        self._is_driven = False
+        self._task: asyncio.Task[Any] | None = None
+        self._interrupted = threading.Event()
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        result = function(*args)
+        return self.wait(result) if inspect.isawaitable(result) else result
+
+    def call_cancellably(self, function: Callable[..., Any], *args: Any) -> Any:
+        """On the main thread only."""
+
+        def interrupt(*_: object) -> None:
+            if not self._interrupted.is_set():
+                self._interrupted.set()
+                raise KeyboardInterrupt
+
+        async def as_the_task(result: Awaitable[Any]) -> Any:
+            self._task = asyncio.current_task()
+            return await result
+
+        signal.signal(signal.SIGINT, interrupt)
+        self._task = None
+        try:
+            result = function(*args)
+            return self.wait(as_the_task(result)) if inspect.isawaitable(result) else result
+        except KeyboardInterrupt:
+            raise Abandoned("the request was interrupted") from None
+
+    def cancel(self) -> bool:
+        """Cancel the request's task, or interrupt it as Ctrl-C does. Says whether that landed."""
+        if self._task:
+            self.loop.call_soon_threadsafe(self._task.cancel)
+            return not self._task.done()
+        # Python misses a signal that comes just as its main thread begins to wait.
+        self._interrupted.clear()
+        for _ in range(_MOST_SIGNALS):
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+            if self._interrupted.wait(_SIGNAL_S):
+                return True
+        return False
+
+    def wait(self, result: Awaitable[Any]) -> Any:
+        """The caller runs the loop until it has its result, unless another is doing so."""
+
+        async def outcome() -> tuple[Any, BaseException | None]:
+            try:
+                return await result, None
+            except asyncio.CancelledError:
+                return None, Abandoned("the task was cancelled")
+            except BaseException as error:  # a SystemExit would stop the loop under other callers
+                return None, error
+
+        future = asyncio.run_coroutine_threadsafe(outcome(), self.loop)
+        future.add_done_callback(lambda _: self._wake())
+        with self._turn:
+            self._turn.wait_for(lambda: future.done() or not self._is_driven)
+            drives = not future.done()
+            self._is_driven |= drives
+        if drives:
+            try:
+                self.loop.run_until_complete(asyncio.wrap_future(future, loop=self.loop))
+            finally:
+                self._is_driven = False
+                self._wake()
+        value, error = future.result()
+        if error:
+            raise error
+        return value
+
+    def _wake(self) -> None:
+        with self._turn:
+            self._turn.notify_all()

@@ -1,0 +1,264 @@
+"""A file of three functions as a subject."""
+
+import asyncio
+import inspect
+import json
+import sys
+import threading
+import time
+import traceback
+import uuid
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import resumebench
+from resumebench.scenarios.check import requests
+from resumebench.scenarios.check.callers import digest
+from resumebench.scenarios.check.environment.surroundings import Surroundings
+from resumebench.scenarios.check.functions import gate, writes
+from resumebench.scenarios.check.functions.calling import Caller
+from resumebench.scenarios.check.functions.sent import Sent
+from resumebench.scenarios.check.functions.statuses import Status, own_id, status_of
+from resumebench.scenarios.check.lost_replies import errors_to_try
+from resumebench.scenarios.check.project import (
+    Project,
+    WorkflowError,
+    blamed,
+    is_users,
+    users_traceback,
+)
+from resumebench.scenarios.check.recorder import Recorder
+from resumebench.scenarios.check.replacement import replace_effects
+from resumebench.scenarios.check.signatures import signature_of
+from resumebench.scenarios.check.words import fields_of, text_of
+from resumebench.scenarios.gates.opening import Forwarding
+from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State
+
+_NEEDED = {"start": ("run",), "answer": ("run", "question", "answer"), "status": ("run",)}
+_OPTIONAL = {"recover": ("run",), "message": ("run", "text")}
+_LATER_MESSAGE = "Thank you. What are your opening hours?"
+
+_serving: ContextVar[str | None] = ContextVar("functions_run", default=None)
+
+
+class _CountingProbe(Forwarding):
+    """Knows how often each run has come to an effect in this process."""
+
+    def __init__(self, probe: Probe) -> None:
+        super().__init__(probe)
+        self.reached: Counter[str] = Counter()
+        self.untraced: set[str] = set()  # effects whose thread does not tell its run
+
+    def emit(self, run: str, step: str, *args: Any, **how: Any) -> None:
+        self.reached[run] += 1
+        if _serving.get() is None:
+            self.untraced.add(step)
+        self._inner.emit(run, step, *args, **how)
+
+
+class OwnFunctions:
+    def __init__(
+        self,
+        project: Project,
+        setup: Setup,
+        probe: Probe,
+        surroundings: Surroundings,
+        home: Path,
+        point_at_the_store: Callable[[], None],
+    ) -> None:
+        self._project, self._options, self._home = project, setup.options, home
+        self._probe: Any = _CountingProbe(probe)
+        self._surroundings, self._caller = surroundings, Caller()
+        self._recorder = Recorder(project, self._probe, options := setup.options)
+        self._error, self._under_way = "", Counter[str]()
+        self._lock = threading.Lock()
+        surroundings.open(setup, self._probe, project, self._recorder)
+        point_at_the_store()
+        gate.tell(options["lease_s"], points=bool(options.get("crashes")))
+        if options.get("crashes"):
+            writes.listen([str(home / "folder"), project.folder], self._before_write)
+        resumebench._record = self._recorder.marker
+        surroundings.late_imports.begin()
+        began_s = time.monotonic()
+        replace_effects(project, options["effects"] | options["stubs"], self._recorder.stand_in)
+        self._functions = _functions_of(project)
+        self._recorder.returns.load()
+        self._import_s = time.monotonic() - began_s
+
+    def describe(self) -> dict[str, Any]:
+        """Ask after a run, since a program may make its gate and import its framework late."""
+        return {
+            "has": list(self._functions),
+            "gated": gate.is_used(),
+            "untraced": sorted(self._probe.untraced),
+            "libraries": self._project.libraries(),
+        }
+
+    def seen(self) -> dict[str, Any]:
+        return self._surroundings.seen(self._project) | {"import_s": self._import_s}
+
+    def errors_to_try(self, raises: Sequence[str]) -> list[str]:
+        return errors_to_try(self._project, raises)
+
+    def last_error(self) -> str:
+        return self._error
+
+    def whereabouts(self) -> str:
+        """Where the user's code stands, for a call that hangs."""
+        stacks = [traceback.extract_stack(frame) for frame in sys._current_frames().values()]
+        frames = [frame for stack in stacks for frame in stack]
+        for task in asyncio.all_tasks(self._caller.loop):
+            waiting: Any = task.get_coro()
+            while frame := getattr(waiting, "cr_frame", None):
+                frames += traceback.extract_stack(frame, 1)
+                waiting = waiting.cr_await
+        own = [frame for frame in frames if is_users(frame.filename)]
+        return "".join(traceback.format_list(own[-8:])).rstrip()
+
+    def start(self, run: str) -> State:
+        return self._request(run, "start", *self._input(run))
+
+    def resume(self, run: str, question: str | None, answer: Any, meet: bool = False) -> State:
+        """With `meet` it first passes the point "answering"."""
+        assert question is not None
+        if meet:
+            self._probe.point(run, "answering")
+        self._sent(run).note_answer(question, answer)
+        return self._request(run, "answer", own_id(question), answer)
+
+    def recover(self, run: str) -> State:
+        """Without a function for it, a careful client sends its last request again."""
+        if "recover" in self._functions:
+            return self._request(run, "recover")
+        if (state := self.inspect(run)).status != "running":
+            return state
+        if not (answers := self._sent(run).latest_answers()):
+            return self.start(run)
+        for question, answer in answers[:-1]:  # rival clients each send their own
+            try:
+                return self._request(run, "answer", own_id(question), answer)
+            except Refusal:
+                continue
+        return self._request(run, "answer", own_id(answers[-1][0]), answers[-1][1])
+
+    def message(self, run: str) -> State:
+        return self._request(run, "message", _LATER_MESSAGE)
+
+    def interfere(self) -> bool:
+        return self._caller.cancel()
+
+    def inspect(self, run: str) -> State:
+        try:
+            with requests.serving(requests.Request(run)):
+                status = self._status(run)
+        except Exception as error:
+            self._error = users_traceback(error)
+            raise
+        if gate.has_a_doubt(self._id(run)) or (status and status.in_doubt):
+            return State("in_doubt")
+        if status is None:
+            return State("unknown")
+        if not status.questions:
+            return State("finished" if status.finished else "running")
+        shown = list(status.questions.values())
+        detail = {"node": "", "place": "", "text": digest(text_of(shown[0]))}
+        fields = fields_of(shown, self._project.salt)
+        return State("parked", list(status.questions), detail={**detail, "fields": fields})
+
+    def _request(self, run: str, name: str, *args: Any) -> State:
+        """An error before any effect is the program's way to refuse a request."""
+        reached, token = self._probe.reached[run], _serving.set(run)
+        cancellable = self._options.get("request_style") == "cancel"
+        call = self._caller.call_cancellably if cancellable else self._caller.call
+        with self._lock:
+            self._under_way[run] += 1
+        try:
+            with requests.serving(requests.Request(run)):
+                call(self._functions[name], self._id(run), *args)
+        except Exception as error:
+            self._error = users_traceback(error)
+            if gate.has_refused(error) or self._probe.reached[run] == reached:
+                raise Refusal(error) from error
+            raise
+        finally:
+            _serving.reset(token)
+            with self._lock:
+                self._under_way[run] -= 1
+        self._sent(run).note_known()
+        state = self.inspect(run)
+        if name != "answer":
+            return state
+        edits = fields_of(args[1], self._project.salt)
+        return State(state.status, state.questions, detail={**state.detail, "edits": edits})
+
+    def _status(self, run: str) -> Status | None:
+        """Programs tell of a run that they do not have in many ways: by an error, as finished, or
+        as empty. So until a run has been seen, it is compared with one that was never started."""
+        sent, found = self._sent(run), self._outcome(self._id(run))
+        is_bare = not isinstance(found, Status) or not (found.questions or found.in_doubt)
+        if found and is_bare and not sent.is_known:
+            never = self._outcome(f"never-started-{uuid.uuid4().hex}")
+            if found == never or (isinstance(found, Exception) and type(found) is type(never)):
+                return None
+        if isinstance(found, Exception):
+            raise found
+        if found and found.questions:
+            sent.note_known()
+        return found
+
+    def _outcome(self, run_id: str) -> Status | Exception | None:
+        try:
+            return status_of(self._caller.call(self._functions["status"], run_id))
+        except Exception as error:
+            return error
+
+    def _before_write(self) -> None:
+        """A store's own thread has no context, and writes for the latest request."""
+        if (request := requests.current()) and self._under_way[request.run]:
+            self._probe.point(request.run, writes.POINT)
+
+    def _input(self, run: str) -> list[Any]:
+        """The further arguments of `start`. Its own default goes before an empty input."""
+        text = self._surroundings.filled(json.dumps(self._options["input"]))
+        given = json.loads(text.replace("{thread_id}", "{run}").replace("{run}", self._id(run)))
+        start = self._functions["start"]
+        if given == {} and _takes(start, 1):
+            return []
+        if not _takes(start, 2):
+            raise WorkflowError("--input is given, but start(run) has no second parameter for it.")
+        return [given]
+
+    def _id(self, run: str) -> str:
+        return f"{run}-{self._project.nonce}"
+
+    def _sent(self, run: str) -> Sent:
+        return Sent(self._home, run)
+
+
+def _functions_of(project: Project) -> dict[str, Callable[..., Any]]:
+    with blamed(f"Importing {project.entry}"):
+        module = project.load(project.entry)
+    found = {}
+    for name, parameters in (_NEEDED | _OPTIONAL).items():
+        function, form = getattr(module, name, None), f"{name}({', '.join(parameters)})"
+        counts = [len(parameters), 2] if name == "start" else [len(parameters)]
+        if callable(function) and any(_takes(function, count) for count in counts):
+            if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+                raise WorkflowError(f"{project.entry}: {form} must return, and not yield.")
+            found[name] = function
+        elif name in _NEEDED and not callable(function):
+            raise WorkflowError(f"{project.entry} has no function {form}.")
+        elif name in _NEEDED or getattr(function, "__module__", "") == module.__name__:
+            raise WorkflowError(f"{project.entry}: {name} cannot be called as {form}.")
+    return found
+
+
+def _takes(function: Callable[..., Any], count: int) -> bool:
+    try:
+        signature_of(function).bind(*[None] * count)
+    except (TypeError, ValueError):
+        return False
+    return True
