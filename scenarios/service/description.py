@@ -19,7 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-from resumebench.scenarios.service.placeholders import VARIABLE, Values, fill_text, names
+from resumebench.scenarios.service.placeholders import VARIABLE, Values, fill_text, names, without
 from resumebench.spelling import choose, unknown
 
 PACKAGES = ("httpx", "httpx-sse", "jmespath", "pydantic")  # that a client needs
@@ -46,6 +46,12 @@ def _listed(value: Any) -> Any:
 def _text(value: Any) -> Any:
     """`PORT = 8000` and `DEBUG = true` mean what they would in a shell."""
     return str(value).lower() if isinstance(value, int | float) else value
+
+
+def _by_effect(key: Any) -> Any:
+    if not isinstance(key, str | dict):
+        raise ValueError('must be text, or a table such as { "POST /refunds" = "request_id" }.')
+    return {"": key} if isinstance(key, str) else key
 
 
 def _words(command: Any) -> Any:
@@ -140,6 +146,7 @@ class Request(_Table):
     headers: Headers = {}
     question: Expression | None = None
     finished: Expression | None = None
+    in_doubt: Expression | None = None
     keep: dict[Annotated[str, _matching(r"[A-Za-z_]\w*", "a placeholder")], Expression] = {}
 
     @model_validator(mode="after")
@@ -153,6 +160,13 @@ class Request(_Table):
     def templates(self) -> list[Any]:
         return [self.send, self.body, self.form, self.headers]
 
+    def without_answer(self) -> "Request":
+        """Without the fields of its query, body and headers whose whole value is the answer."""
+        path, _, query = self.send.partition("?")
+        query = "&".join(pair for pair in query.split("&") if not pair.endswith("={answer}"))
+        rest = {key: without(part, "answer") for key, part in self.model_dump().items()}
+        return Request.model_validate({**rest, "send": f"{path}?{query}" if query else path})
+
     @functools.cached_property
     def placeholders(self) -> list[str]:
         return list(names(self.templates()))
@@ -163,6 +177,7 @@ class Requests(_Table):
     answer: Request
     status: Request
     recover: Request | None = None
+    message: Request | None = None
 
     @model_validator(mode="after")
     def _fits(self) -> "Requests":
@@ -189,6 +204,9 @@ class Service(_Table):
     receiver_port: Port | None = None
     ready: UrlPath = "/"
     env: dict[Annotated[str, _matching(r"[^=\x00]+", "a variable")], Text] = {}
+    unconfined: bool = False
+    allow_host: Texts = []
+    allow_write: Texts = []
 
     protocol: Annotated[Literal["http", "langgraph", "ag-ui"], _one_of("protocol", _PROTOCOLS)] = (
         "http"
@@ -209,7 +227,7 @@ class Service(_Table):
     reject: Answers = []
     always: Texts = []
     fires: dict[str, Annotated[int, Field(ge=0)]] = {}
-    key: str = ""
+    key: Annotated[dict[str, str], BeforeValidator(_by_effect)] = {}  # "" is for all others
     returns: dict[str, JsonValue] = {}
     model: list[JsonValue] = []
 
@@ -257,7 +275,12 @@ class Service(_Table):
             raise ValueError(
                 'name the request that must happen once, such as effect = ["POST /refunds"].'
             )
+        for effect in self.key.keys() - {"", *self.effect}:
+            raise ValueError(f"`key`: {unknown('effect', effect, self.effect)}")
         return self
+
+    def key_of(self, effect: str) -> str:
+        return self.key.get(effect, self.key.get("", ""))
 
     def argv(self, values: Values, environ: Mapping[str, str] = os.environ) -> list[str]:
         """Split into words before it is filled in, so that no value can add a word."""

@@ -15,6 +15,7 @@ _TYPES = {
     "dict_type": 'must be a table, such as { name = "value" }',
     "list_type": "must be a list, in [brackets]",
     "string_type": "must be text, in quotes",
+    "bool_type": "must be true or false, without quotes",
     "int_type": "must be a whole number, without quotes",
     "float_type": "must be a number, without quotes",
     "invalid-json-value": "must be JSON, so a date or a time needs quotes",

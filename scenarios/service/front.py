@@ -22,14 +22,14 @@ import httpx
 from resumebench.hosts.remote import activity
 from resumebench.hosts.remote.faults.link import Link
 from resumebench.hosts.remote.worker.probe import Probe
-from resumebench.scenarios.check.words import words_of
+from resumebench.scenarios.check.words import fields_of, words_of
 from resumebench.scenarios.receiver.messages import Reply, Request
 from resumebench.scenarios.receiver.model import ScriptedModel
 from resumebench.scenarios.receiver.server import Mishap, Receiver
-from resumebench.scenarios.service.clients import open_client
+from resumebench.scenarios.service.clients import MISSING, Client, open_client
 from resumebench.scenarios.service.description import Service
 from resumebench.scenarios.service.traffic import Traffic
-from resumebench.scenarios.service.web import check_host
+from resumebench.scenarios.service.web import ServiceError, Unsettled, check_host
 from resumebench.scenarios.subjects.interface import Setup, State, Unsupported
 
 _LOOPBACK = "127.0.0.1"
@@ -40,8 +40,8 @@ _MOST_LISTED = 12
 
 
 class Front:
-    def __init__(self, probe: Probe) -> None:
-        self._probe = probe
+    def __init__(self, probe: Probe, reads_shown: bool) -> None:
+        self._probe, self._reads_shown = probe, reads_shown
         self._traffic = Traffic()
         self._scope = contextlib.ExitStack()  # as long as the process
         self._salt = secrets.token_hex(16)
@@ -49,7 +49,7 @@ class Front:
         self._model: ScriptedModel | None = None
         self._others: dict[str, None] = {}  # requests to the receiver that are no effect
         self._seen: Counter[tuple[str, str, str]] = Counter()
-        self._linger_s = self._slowest_start_s = 0.0
+        self._linger_s = self._slowest_s = 0.0  # the slowest of a plain run's requests
         self._relays: list[Link] = []  # between the client and each replica, in one probe
 
     def surround(
@@ -117,21 +117,34 @@ class Front:
         return "" if ready else f"GET {url} gave {status}"
 
     def start(self, run: str, replica: int) -> State:
-        client, began_s = self._client, time.monotonic()
-        if self._traffic.run(run).notes.get("started"):
-            # If it is ignored, the run stays where the probe has paused it, and polling is in vain.
-            client = client.waiting(min(self._service.wait_s, 1 + 3 * self._slowest_start_s))
-            return self._request(client.start, run, replica)
-        state = self._request(client.start, run, replica)
-        self._slowest_start_s = max(self._slowest_start_s, time.monotonic() - began_s)
-        return state
+        again = self._traffic.run(run).notes.get("started")
+        return self._request((self._impatient() if again else self._client).start, run, replica)
 
     def resume(
-        self, run: str, question: str | None, answer: Any, replica: int, meet: bool = False
+        self,
+        run: str,
+        question: str | None,
+        answer: Any,
+        replica: int,
+        meet: bool = False,
+        missing: bool = False,
     ) -> State:
         if meet:
             self._probe.point(run, "answering")
-        return self._request(self._client.answer, run, replica, question, answer)
+        client = self._impatient() if answer is None else self._client
+
+        def send(*request: Any) -> State:
+            try:
+                return client.answer(*request)
+            except Unsettled as error:  # the service has taken the answer all the same
+                return State("running", detail={"why": str(error)})
+
+        state = self._request(send, run, replica, question, MISSING if missing else answer)
+        edits = {"edits": fields_of(answer, self._salt)} if self._reads_shown else {}
+        return dataclasses.replace(state, detail={**state.detail, **edits})
+
+    def message(self, run: str, replica: int) -> State:
+        return self._request(self._client.message, run, replica)
 
     def recover(self, run: str, replica: int) -> State:
         return self._request(self._client.recover, run, replica)
@@ -142,9 +155,13 @@ class Front:
     def play_model(self, script: list[Any]) -> None:
         self._model = ScriptedModel(script, self._traffic.tally)
 
-    def linger(self, seconds: float) -> None:
-        """From now on a request lasts this much longer, for effects that follow its reply."""
-        self._linger_s = seconds
+    def set_mood(self, mood: str) -> None:
+        if self._model:
+            self._model.mood = mood
+
+    def pace(self, linger_s: float, slowest_s: float) -> None:
+        """From now on a request lasts `linger_s` longer, for effects that follow its reply."""
+        self._linger_s, self._slowest_s = linger_s, slowest_s
 
     def settle(self, quiet_s: float) -> dict[str, Any]:
         """Ends a trial, once no effect has come for a while. Says what was sent and received."""
@@ -187,6 +204,11 @@ class Front:
     def swallowed_at(self) -> int | None:
         return next((link.swallowed_ns for link in self._links if link.swallowed_ns), None)
 
+    def _impatient(self) -> Client:
+        """For a request that the service may rightly ignore, so that polling would be in vain."""
+        service = self._service
+        return self._client.waiting(min(service.wait_s, service.settle_s + 3 * self._slowest_s))
+
     def _request(self, send: Callable[..., State], run: str, replica: int, *more: Any) -> State:
         with self._traffic.request(run, replica) as request:
             state = self._ask(send, run, replica, *more)
@@ -197,7 +219,11 @@ class Front:
                 self._probe.await_expected(run, self._service.recover_s + _PROOF_S)
                 self._probe.stepping.rest(_LONGEST_AFTERMATH_S)
                 self._traffic.await_steps(request)
-            return state
+        if self._reads_shown and state.questions and "fields" not in state.detail:
+            with contextlib.suppress(ServiceError):  # a fault may have taken the replica since
+                if (read := self.inspect(run, replica)).questions == state.questions:
+                    return read
+        return state
 
     def _ask(self, send: Callable[..., State], run: str, replica: int, *more: Any) -> State:
         known, relays = self._traffic.run(run), self._relays
@@ -206,6 +232,8 @@ class Front:
         known.notes.update(state.detail.get("notes", {}))
         # The notes may hold a session's token, and so stay out of the history.
         detail = {"node": "", "text": "", "why": state.detail.get("why", "")}
+        if self._reads_shown and "shown" in state.detail:
+            detail["fields"] = fields_of(state.detail["shown"], self._salt)
         return dataclasses.replace(state, detail=detail)
 
     def _record(self, replica: int, route: str, request: Request) -> Mishap | None:
@@ -213,13 +241,15 @@ class Front:
         text = json.dumps(arguments, sort_keys=True)
         digest = hashlib.sha256(f"{self._salt} {text}".encode()).hexdigest()[:12]
         named = self._traffic.run_named_in(f"{text} {list(request.headers.values())}")
-        key = request.key(self._service.key) if self._service.key else None
+        key = request.key(name) if (name := self._service.key_of(route)) else None
         with self._traffic.acting(replica, route, named) as cause:
             # Two like requests are one effect made twice, unless the file says how many are due.
             self._seen[alike := (cause.run, route, digest)] += 1
             item = f"{digest} {self._seen[alike]}" if route in self._service.fires else digest
             made = {"node": "", "source": "", "arguments": digest, "named": bool(named)}
             made |= {"words": words_of(arguments, self._salt), "late": cause.replied}
+            if self._reads_shown:
+                made["fields"] = fields_of(request.fields(), self._salt)
             try:
                 if named and named.effect_s:
                     time.sleep(named.effect_s)
@@ -256,4 +286,4 @@ class Front:
 
 
 def open(setup: Setup, probe: Probe) -> Front:
-    return Front(probe)
+    return Front(probe, reads_shown="crashes" in setup.options)

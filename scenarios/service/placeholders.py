@@ -52,6 +52,16 @@ def fill_json(template: Any, values: Values) -> Any:
     return template
 
 
+def without(template: Any, name: str) -> Any:
+    """Without each field whose whole value is that placeholder. None if the template is."""
+    whole = f"{{{name}}}"
+    if isinstance(template, dict):
+        return {key: without(part, name) for key, part in template.items() if part != whole}
+    if isinstance(template, list):
+        return [without(part, name) for part in template if part != whole]
+    return None if template == whole else template
+
+
 def _one_part(text: str) -> str:
     """Dots alone would name another folder of the path."""
     return quote(text, safe="") if text.strip(".") else text.replace(".", "%2E")

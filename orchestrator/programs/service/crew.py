@@ -15,7 +15,7 @@ from resumebench.orchestrator.programs.service.replicas import Replica
 from resumebench.scenarios.subjects.interface import Unsupported
 from resumebench.secrets import redact
 
-_REQUESTS = frozenset({"start", "resume", "recover", "inspect"})
+_REQUESTS = frozenset({"start", "resume", "recover", "inspect", "message"})
 QUIET_S = 0.2  # without an effect, before a trial ends
 
 
@@ -34,6 +34,9 @@ class Caller(Worker):
             self.host = self.deployment.host_of(self.replica).host.name
         return super().call(method, **how)
 
+    def has_made(self, call: int | None) -> bool:
+        return call in self.sent or call in self.pending
+
     def standing(self) -> list[Pause]:
         return [pause for call in list(self.pending.values()) if (pause := call.paused_at)]
 
@@ -47,6 +50,11 @@ class ServiceCrew(Crew):
         self.others: list[str] = []  # requests to the receiver that are no effect
         self._callers: list[Caller] = []
         self._requests: list[tuple[int, str, str]] = []
+        self._mood = ""
+
+    @property
+    def folder(self) -> str:
+        return self.deployment.folder
 
     @property
     def hosts(self) -> int:
@@ -54,6 +62,9 @@ class ServiceCrew(Crew):
 
     def workers(self, role: str, count: int, first_host: int = 0, **how: Any) -> list[Worker]:
         """Dealt to the replicas in turn."""
+        if mood := (how.get("arm") or self.arm).options.get("model_mood"):
+            self.deployment.ask("set_mood", mood=mood)
+            self._mood = mood
         made = [Caller(self, first_host + n) for n in range(count)]
         for caller in made:
             self._name(caller, role)
@@ -105,6 +116,8 @@ class ServiceCrew(Crew):
             for caller in self._callers:
                 for call in list(caller.pending.values()):
                     call.waive_all()
+            if self._mood and not self.deployment.front.process.ended:
+                self.deployment.ask("set_mood", mood="")
             if not sound and not self.deployment.front.process.ended:
                 self.settle()  # or what was paused would count in the next trial
                 for replica in self.deployment.replicas:

@@ -1,10 +1,11 @@
 """A service as a lab runs it: started once, and restarted only where a replica was killed."""
 
+import re
 import secrets
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from resumebench.errors import BadInput, CallFailed
 from resumebench.hosts.backends.files import FileStore
@@ -12,7 +13,7 @@ from resumebench.hosts.backends.postgres import Postgres
 from resumebench.hosts.backends.postgres_server import ThrowawayServer
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.remote.wire import Message
-from resumebench.orchestrator.lab import Arm, Lab, SharedStore, Worker
+from resumebench.orchestrator.lab import Arm, Lab, SharedStore
 from resumebench.orchestrator.programs.service.compose import ContainerReplica, open_project
 from resumebench.orchestrator.programs.service.far_replicas import FarReplica
 from resumebench.orchestrator.programs.service.replicas import Replica
@@ -21,6 +22,14 @@ from resumebench.secrets import redact
 
 _LOOPBACK = "127.0.0.1"
 _LOOK_S = 0.03
+_ERROR = re.compile(r"error|exception|fail|fatal|panic|warn|cannot|could not", re.IGNORECASE)
+_MOST_ERROR_LINES = 5
+
+
+class Sender(Protocol):
+    def has_made(self, call: int | None) -> bool: ...
+
+    def receive(self, event: Message) -> None: ...
 
 
 class Deployment:
@@ -31,8 +40,9 @@ class Deployment:
         self.store = SharedStore(FileStore(""))  # the service makes what it needs
         here = arm.recipe(lab.fleet.local_agent(), self.store)
         self.front = lab.open_worker(here, arm.timeout_s)
-        self.callers: list[Worker] = []  # of the trials under way; they share the front's process
+        self.callers: list[Sender] = []  # of the trials under way; they share the front's process
         self.replicas: list[Replica] = []  # none, if they were already running
+        self.folder = ""  # the {folder} of those that are started here
         self._lab = lab
         self._own_events: Callable[[Message], None] = self.front.process.on_event
         self.front.process.on_event = self._receive
@@ -80,6 +90,12 @@ class Deployment:
         assert replica.process
         return f"{replica.name} {replica.process.how_it_ended()}.{replica.last_lines()}"
 
+    def error_lines(self) -> list[str]:
+        """The last that its replicas have printed."""
+        printed = [line for r in self.replicas if r.process for line in list(r.process.lines)]
+        found = dict.fromkeys(redact(line.strip())[:300] for line in printed if _ERROR.search(line))
+        return list(found)[-_MOST_ERROR_LINES:]
+
     def _surround(self, allow_hosts: list[str], wants_commits: bool) -> None:
         lab, service = self._lab, self.service
         project = None
@@ -109,7 +125,7 @@ class Deployment:
             for number in range(service.replicas):
                 self._await_ready(number)
             return
-        folder = lab.fleet.connections[0].folder()
+        self.folder = folder = lab.fleet.connections[0].folder()
         for number, own in enumerate(ports):
             connection = self.host_of(number)
             values = {"replica": str(number + 1), "port": str(own["port"]), "folder": folder}
@@ -162,7 +178,7 @@ class Deployment:
         if event["event"] == "exit":
             for caller in callers:
                 caller.receive(event)
-        elif sender := next((c for c in callers if event.get("call") in c.sent), None):
+        elif sender := next((c for c in callers if c.has_made(event.get("call"))), None):
             sender.receive(event)
             return
         self._own_events(event)

@@ -81,7 +81,8 @@ def _untested(service: Service, places: Mapping[str, Place], has: frozenset[str]
         yield "A start that is sent again: nothing in it names the run."
     if "answers" not in has:
         yield "Whether a no stops the effects: [requests.answer] has no {answer} in it."
-    yield "Whether an effect's arguments are what its question showed."
+    if "messages" not in has and service.model:
+        yield "A later message on a finished run. [requests.message] says how one is sent."
 
 
 def _is_commit(point: str) -> bool:

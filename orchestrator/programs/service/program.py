@@ -13,21 +13,24 @@ from resumebench.errors import BadInput, InstrumentError
 from resumebench.hosts.backends import backend_named
 from resumebench.orchestrator.lab import Arm, Crew, Lab, Trial
 from resumebench.orchestrator.lab.crew import dry_run
-from resumebench.orchestrator.programs.description import Description, script_of
-from resumebench.orchestrator.programs.options import Options
-from resumebench.orchestrator.programs.own import MOST_QUESTIONS, OwnProgram, PlainRun
+from resumebench.orchestrator.programs.description import Description, hosts_of, script_of
+from resumebench.orchestrator.programs.options import Options, describe
+from resumebench.orchestrator.programs.own import MOST_QUESTIONS, OwnProgram, PlainRun, requests_in
 from resumebench.orchestrator.programs.own_workflow import OwnWorkflow
 from resumebench.orchestrator.programs.service import probes
 from resumebench.orchestrator.programs.service.crew import QUIET_S, ServiceCrew
 from resumebench.orchestrator.programs.service.deployment import Deployment
 from resumebench.orchestrator.programs.service.serving import Replicas
+from resumebench.orchestrator.programs.sqlite_files import sqlite_files
 from resumebench.orchestrator.workflow.client import Client
+from resumebench.scenarios.service.clients import takes_messages
 from resumebench.scenarios.service.description import Service
 from resumebench.scenarios.service.file import read_service
 from resumebench.scenarios.service.placeholders import names
 from resumebench.scenarios.subjects.catalog import Entry
 
-_OPTIONS = ("target", "allow_host", "set", "junit", "markdown", "explore")
+_SHARED = ("answer", "reject", "unconfined", "offline", "allow_host", "allow_write")  # with a graph
+_OPTIONS = (*_SHARED, "target", "set", "junit", "markdown", "explore", "accept")
 _SETTABLE = ("probe", "racers", "reps", "seed", "node_ms", "timeout_s")
 _SPARE_S = 10
 _DYING_S = 0.5  # from a connection that breaks to the news that its process has ended
@@ -62,14 +65,20 @@ class ServiceProgram(OwnProgram):
                 f'--set: a service takes {", ".join(_SETTABLE)}, but not "{strange[0]}".'
             )
         service = read_service(Path(path))
+        typed = describe(Options("service:file", **{n: getattr(options, n) for n in _SHARED}))
+        writes = (Path(path).parent / Path(one).expanduser() for one in service.allow_write)
         return Description(
             target=path,
-            answers=service.answer,
-            rejects=service.reject,
+            answers=typed.answers if options.answer else service.answer,
+            rejects=typed.rejects or service.reject,
             effects={route: route for route in service.effect},
-            **service.model_dump(include={"always", "fires", "key"}),
+            **service.model_dump(include={"always", "fires"}),
+            key=service.key.get("", ""),
+            effect_keys={effect: key for effect, key in service.key.items() if effect},
             model=script_of(service.model) if service.model else None,
-            allow_hosts=list(options.allow_host),
+            unconfined=typed.unconfined or (service.unconfined and not options.offline),
+            allow_hosts=[*hosts_of(service.allow_host), *typed.allow_hosts],
+            allow_writes=[*(str(one.resolve()) for one in writes), *typed.allow_writes],
             # A request may be waited for, polled for, and then lingered after.
             defaults={
                 "timeout_s": min(3600, 2 * service.wait_s + 4 * service.recover_s + _SPARE_S)
@@ -110,10 +119,17 @@ class ServiceProgram(OwnProgram):
             "answers": not requests or "answer" in names(requests.answer.templates()),
             # Otherwise a second start is a second order, and rightly pays again.
             "named runs": not service.client,
+            "shown fields": True,
+            "messages": takes_messages(service, Path(self.text).parent),
+            "model": service.model,
+            "folder": service.uses("folder"),
         }
         if requests:
             named = {"run", "uuid"} & set(names(requests.start.templates()))
             has["named runs"] = bool(named) and not requests.start.keep
+            has["missing answers"] = (
+                has["answers"] and "answer" not in requests.answer.without_answer().placeholders
+            )
         return super().abilities(arm) | {ability for ability, found in has.items() if found}
 
     def _takes(self, gate: str) -> bool:
@@ -145,33 +161,49 @@ class ServiceProgram(OwnProgram):
     def run_plainly(self, lab: Lab, arm: Arm, first: bool) -> PlainRun:
         """The first run lingers after each reply, and shows whether later ones have to."""
 
-        def protocol(crew: Crew) -> list[str]:
+        def protocol(crew: Crew) -> tuple[OwnWorkflow, str]:
             assert isinstance(crew, ServiceCrew)
+            deployment, service = crew.deployment, self.service
             if first:
-                crew.deployment.ask("linger", seconds=QUIET_S)
-            self._answer_all(crew)
+                deployment.ask("pace", linger_s=QUIET_S, slowest_s=0)
+            wrong = self._answer_all(crew)
             if first:
-                crew.settle(max(QUIET_S, self.service.recover_s))
+                crew.settle(max(QUIET_S, service.recover_s))
                 late = any(emission.answer["late"] for emission in crew.trial.emissions)
-                crew.deployment.ask("linger", seconds=self.service.recover_s if late else 0)
+                slowest_s = max(call.took_ms for call in crew.trial.calls) / 1000 - QUIET_S
+                linger_s = service.recover_s if late else 0
+                deployment.ask("pace", linger_s=linger_s, slowest_s=max(0, slowest_s))
             try:
                 crew.conclude()
             except InstrumentError as error:
                 raise BadInput(str(error)) from None
-            return crew.others
+            notes = [wrong] if wrong else []
+            if others := ", ".join(crew.others):
+                notes.append(f"The receiver also got {others}, which `effect` does not name.")
+            fired = {emission.step for emission in crew.trial.emissions}
+            due = {effect for effect in service.effect if service.fires.get(effect) != 0}
+            if (wrong or due - fired) and (lines := deployment.error_lines()):
+                notes.append("\n  ".join(["The service's last error lines:", *lines]))
+            found = OwnWorkflow(arm, self.description, notes=notes)
+            if "folder" in arm.abilities:
+                found = replace(found, databases=sqlite_files(crew.folder))
+            return found, self._hint([one for one in crew.others if one not in service.returns])
 
-        history, others = dry_run(lab, arm, protocol)
-        listed = ", ".join(others)
-        notes = [f"The receiver also got {listed}, which `effect` does not name."] if others else []
-        return PlainRun(history, OwnWorkflow(arm, self.description, notes=notes), listed)
+        history, (workflow, hint) = dry_run(lab, arm, protocol)
+        return PlainRun(history, workflow, hint)
 
     def require_asked(self, run: PlainRun) -> None:
-        if not (asked := len(run.workflow.questions)):
+        """An effect without a question, and a run that sticks, are findings."""
+        asked, last = len(run.workflow.questions), requests_in(run.history)[-1].state
+        if not (asked or run.history.emissions):
             raise BadInput(
-                f"{self}: the run finished without asking anything, so there is no approval to "
+                f"{self}: the run ended without asking anything, so there is no approval to "
                 "check. Start one that needs approval."
             )
-        for key, given in (("answer", self.service.answer), ("reject", self.service.reject)):
+        if not (asked and last and last.status == "finished"):
+            return
+        described = self.description
+        for key, given in (("answer", described.answers), ("reject", described.rejects)):
             if len(given) > asked:
                 raise BadInput(
                     f"{self}: `{key}` has {len(given)} entries, for {counted(asked, 'question')}."
@@ -180,12 +212,11 @@ class ServiceProgram(OwnProgram):
     def why_silent(self, effects: str, hint: str) -> str:
         return (
             f"the receiver never got {effects} in a plain run, so the check stopped there: the "
-            "real one may have. "
-            + (f"It got {hint}." if hint else "Is the service pointed at {receiver}?")
-        )
+            f"real one may have. {hint}"
+        ).strip()
 
     def amend(self, found: OwnWorkflow, runs: Sequence[TrialHistory]) -> OwnWorkflow:
-        notes, why = [] if found.silent else list(found.notes), ""
+        notes, why = list(found.notes), ""
         if late := [emission.step for emission in runs[0].emissions if emission.answer["late"]]:
             notes.insert(
                 0,
@@ -206,35 +237,46 @@ class ServiceProgram(OwnProgram):
     def _allow_hosts(self, lab: Lab) -> list[str]:
         return [*self.description.allow_hosts, *lab.allow_hosts]
 
-    def _answer_all(self, crew: ServiceCrew) -> None:
+    def _hint(self, others: Sequence[str]) -> str:
+        """The evidence, if there is any, that an effect is silent because of the set-up."""
+        if others:
+            return f"It got {', '.join(others)}."
+        unseen = self.service.urls or self.description.unconfined
+        return "Is the service pointed at {receiver}?" if unseen else ""
+
+    def _answer_all(self, crew: ServiceCrew) -> str:
+        """Says what the run did, if it went wrong although the service took each request."""
         worker, asked = crew.worker(Role.OWNER), set[str]()
         worker.traced = True
         client = Client.begin(crew, OwnWorkflow(crew.arm, self.description))
         for number, request in enumerate(client.walk(worker)):
             doing = f"answer {number}" if number else "the start"
-            call = request.wait()
-            if not call.state or call.state.status not in ("parked", "finished"):
-                why = call.state.detail["why"] if call.state else call.error
-                raise _failure(crew, f"{doing} failed, in a plain run. {why}")
-            if (question := next(iter(call.state.questions), "")) in asked:
-                raise _failure(
-                    crew,
-                    f"after {doing} the run asks {question[:80]} again. Does the service take that "
-                    "`answer`, and does `question` give each question an id of its own?",
-                )
-            if question and number >= MOST_QUESTIONS:
-                raise _failure(
-                    crew, f"the run still asks after {MOST_QUESTIONS} answers, the limit."
-                )
-            asked.add(question)
+            if not (state := (call := request.wait()).state):
+                raise _failure(crew, f"{doing} failed, in a plain run. {call.error}")
+            if state.status == "in_doubt":
+                return f"After {doing} the run is in doubt, although there was no fault."
+            if state.status not in ("parked", "finished"):
+                return f"After {doing} {state.detail['why']}"
             # Only a read shows that the expressions fit it, and all recovery rests on reads.
             look = worker.inspect(client.run).wait()
-            if not look.state or look.state.status != call.state.status:
+            for seen in filter(None, (state, look.state)):
+                if (question := next(iter(seen.questions), "")) in asked:
+                    return (
+                        f"After {doing} the run asks {question[:80]} again. If that is a new "
+                        "question, `question` must give each an id of its own."
+                    )
+            if not look.state or look.state.status != state.status:
                 why = (
                     look.state.detail["why"] or f"It is {look.state.status}." if look.state else ""
                 )
-                told = f"after {doing} the run was {call.state.status}, and its status disagrees."
+                told = f"after {doing} the run was {state.status}, and its status disagrees."
                 raise _failure(crew, f"{told} {why or look.error}")
+            if state.questions and number >= MOST_QUESTIONS:
+                raise _failure(
+                    crew, f"the run still asks after {MOST_QUESTIONS} answers, the limit."
+                )
+            asked.update(state.questions[:1])
+        return ""
 
 
 def _failure(crew: ServiceCrew, what: str) -> BadInput:

@@ -9,15 +9,15 @@ import httpx
 from resumebench.scenarios.service.clients.ag_ui import AgUi
 from resumebench.scenarios.service.clients.agent_server import AgentServer
 from resumebench.scenarios.service.clients.client import Client, merged
-from resumebench.scenarios.service.clients.protocol import Api, uuid_of
-from resumebench.scenarios.service.clients.python_file import PythonFile
+from resumebench.scenarios.service.clients.protocol import MISSING, Api, Chat, uuid_of
+from resumebench.scenarios.service.clients.python_file import PythonFile, defines
 from resumebench.scenarios.service.clients.templates import Templates
 from resumebench.scenarios.service.curl import remember_secrets
 from resumebench.scenarios.service.description import Service
 from resumebench.scenarios.service.placeholders import fill_text
 from resumebench.scenarios.service.web import Record, Web
 
-__all__ = ["Client", "merged", "open_client", "uuid_of"]
+__all__ = ["MISSING", "Client", "merged", "open_client", "takes_messages", "uuid_of"]
 
 
 def open_client(
@@ -34,6 +34,14 @@ def open_client(
     headers = {name: fill_text(text, secrets) for name, text in service.headers.items()}
     web = Web(allow_hosts, service.wait_s, headers, record, transport)
     return Client(_api(service, folder), web, secrets, service.wait_s, service.settle_s)
+
+
+def takes_messages(service: Service, folder: Path) -> bool:
+    if service.requests:
+        return service.requests.message is not None
+    if service.client:
+        return defines(folder / service.client, "message")
+    return isinstance(_api(service, folder), Chat)
 
 
 def _api(service: Service, folder: Path) -> Api:

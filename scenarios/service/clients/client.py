@@ -8,13 +8,14 @@ import httpx
 
 from resumebench.scenarios.service.clients.protocol import (
     Api,
+    Chat,
     Run,
     Seen,
     question_name,
     question_value,
 )
 from resumebench.scenarios.service.web import Refused, ServiceError, Unsettled, Web
-from resumebench.scenarios.subjects.interface import State
+from resumebench.scenarios.subjects.interface import State, Unsupported
 
 Notes = Mapping[str, Any]
 
@@ -62,6 +63,12 @@ class Client:
     def recover(self, url: str, run: str, notes: Notes | None = None) -> State:
         return self._request(url, run, notes, self._api.recover, "started", repeated=False)
 
+    def message(self, url: str, run: str, notes: Notes | None = None) -> State:
+        """As after a repeat, the state from before says nothing of whether it has been acted on."""
+        if not isinstance(self._api, Chat):
+            raise Unsupported("the service takes no later message")
+        return self._request(url, run, notes, self._api.message, "started", repeated=True)
+
     def status(self, url: str, run: str, notes: Notes | None = None) -> State:
         known = self._run(run, notes)
         return _state(self._look(self._web.at(url), known), known, notes)
@@ -99,7 +106,7 @@ class Client:
     def _await(self, http: httpx.Client, run: Run, seen: Seen, answered: str | None) -> Seen:
         """While a queue has the answer, the run still shows the question that it is for."""
         waits = _pauses(self._wait_s)
-        while not (seen.finished or (seen.questions and answered not in _names(seen))):
+        while not (_is_over(seen) or (seen.questions and answered not in _names(seen))):
             if next(waits, "over") == "over":
                 if seen.questions:
                     break
@@ -114,7 +121,7 @@ class Client:
         """A repeat that was accepted may be acted on later, so the state before it says nothing."""
         for _ in _pauses(self._settle_s):
             seen = self._look(http, run)
-            if (seen.finished, _names(seen)) != (before.finished, _names(before)):
+            if (_is_over(seen), _names(seen)) != (_is_over(before), _names(before)):
                 return self._await(http, run, seen, None)
         return before
 
@@ -132,6 +139,10 @@ class Client:
         return Run(run, kept, self._secrets)
 
 
+def _is_over(seen: Seen) -> bool:
+    return seen.finished or seen.in_doubt
+
+
 def _names(seen: Seen) -> list[str]:
     return [question_name(question) for question in seen.questions]
 
@@ -143,6 +154,9 @@ def _state(seen: Seen, run: Run, before: Notes | None, note: str = "") -> State:
     detail: dict[str, Any] = {"notes": notes | ({note: True} if note else {})}
     if seen.finished:
         return State("finished", detail=detail)
+    if seen.in_doubt:
+        return State("in_doubt", detail=detail)
     if seen.questions:
-        return State("parked", _names(seen), detail=detail)
+        shown = {} if seen.shown is None else {"shown": seen.shown}
+        return State("parked", _names(seen), detail=detail | shown)
     return State("unknown" if seen.unknown else "running", detail=detail | {"why": seen.why()})

@@ -5,9 +5,11 @@ import json
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import httpx
+
+MISSING: Any = object()  # as an answer: the request leaves its field out
 
 
 @functools.lru_cache(4096)
@@ -42,6 +44,8 @@ class Seen:
     # Whether the request is known to be over. If not, it may still wait in a queue.
     settled: bool = False
     why: Callable[[], str] = str  # shows the reply
+    in_doubt: bool = False  # it waits for an operator, as nobody knows whether an effect happened
+    shown: Any = None  # what the open questions show to the approver, as JSON
 
 
 class Api(Protocol):
@@ -53,6 +57,14 @@ class Api(Protocol):
 
     def recover(self, http: httpx.Client, run: Run) -> Seen | None:
         """None if there is no such request."""
+
+
+@runtime_checkable
+class Chat(Protocol):
+    """An API whose runs are conversations, which go on after a run has finished."""
+
+    def message(self, http: httpx.Client, run: Run) -> Seen:
+        """Send one more ordinary message of the user, which answers no question."""
 
 
 def open_questions(found: Any) -> list[Any]:

@@ -1,6 +1,7 @@
 """A client that the user wrote, for what templates cannot say."""
 
 import runpy
+import symtable
 import traceback
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,15 @@ _NEEDED = {
     "answer": "http, run, question, answer",
     "status": "http, run",
 }
+
+
+def defines(path: Path, function: str) -> bool:
+    """Told without running the file. One that cannot be read is reported when it is loaded."""
+    try:
+        names = symtable.symtable(path.read_text(), str(path), "exec").get_identifiers()
+    except (OSError, SyntaxError, ValueError):
+        return False
+    return function in names
 
 
 class PythonFile:
@@ -43,6 +53,9 @@ class PythonFile:
     def recover(self, http: httpx.Client, run: Run) -> Seen | None:
         return self._call("recover", http, run) if "recover" in self._functions else None
 
+    def message(self, http: httpx.Client, run: Run) -> Seen:
+        return self._call("message", http, run)
+
     def _call(self, name: str, *arguments: Any) -> Seen:
         try:
             result = self._functions[name](*arguments)
@@ -53,8 +66,8 @@ class PythonFile:
         said = {} if result is None else result
         if not (
             isinstance(said, dict)
-            and said.keys() <= {"question", "finished", "unknown"}
-            and isinstance(said.get("finished"), bool | None)
+            and said.keys() <= {"question", "finished", "unknown", "in_doubt", "shown"}
+            and all(isinstance(said.get(key), bool | None) for key in ("finished", "in_doubt"))
         ):
             raise Unreadable(
                 f"{name} in {self._path} must return None, or a dict such as "
@@ -65,6 +78,8 @@ class PythonFile:
             bool(said.get("finished")),
             bool(said.get("unknown")),
             why=lambda: redact(f"{name} in {self._path} returned {result!r}."),
+            in_doubt=bool(said.get("in_doubt")),
+            shown=said.get("shown"),
         )
 
     def _shown(self, error: BaseException) -> str:
