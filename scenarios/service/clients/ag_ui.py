@@ -1,14 +1,26 @@
-"""The AG-UI protocol: every request is a run, and its reply is a stream of events."""
+"""The AG-UI protocol: every request is a run, and its reply is a stream of events.
+
+The front end holds the conversation. Here it is in the run's notes:
+
+- "transcript", "questions" and "finished" are from the last whole reply.
+- "round ID" has the transcript and the interrupts of the reply that asked that question.
+- "answer ID" is its entry for `resume`, once it has been answered.
+"""
 
 from typing import Any
 
 import httpx
 
-from resumebench.scenarios.service.clients.protocol import Run, Seen
+from resumebench.scenarios.service.clients.ag_ui_transcript import Transcript
+from resumebench.scenarios.service.clients.protocol import MISSING, Run, Seen
 from resumebench.scenarios.service.curl import shown_reply
 from resumebench.scenarios.service.description import Service
 from resumebench.scenarios.service.placeholders import fill_json
 from resumebench.scenarios.service.web import ServiceError, Unreadable, documents
+from resumebench.scenarios.subjects.interface import Unsupported
+
+_VERSION = "1.0"
+LATER_MESSAGE = "Thank you. That is all."
 
 
 class AgUi:
@@ -19,32 +31,70 @@ class AgUi:
         return self._run(http, run, state=fill_json(self._service.input, run.values()))
 
     def answer(self, http: httpx.Client, run: Run, question: Any, answer: Any) -> Seen:
-        resume = {"interruptId": question, "status": "resolved", "payload": answer}
-        return self._run(http, run, resume=[resume])
+        """A resume must cover every interrupt of its round, so it waits for their last answer.
+        An answer that is sent again has the transcript of that time, as from a stale tab."""
+        entry = {"interruptId": question, "status": "resolved"}
+        run.kept[f"answer {question}"] = entry | ({} if answer is MISSING else {"payload": answer})
+        unasked = {"transcript": run.kept.get("transcript", {}), "questions": [question]}
+        asked = run.kept.get(f"round {question}", unasked)
+        resume = [run.kept.get(f"answer {one}") for one in asked["questions"]]
+        if not all(resume):
+            return _seen(run, settled=True)
+        return self._run(http, run, **asked["transcript"], resume=resume)
 
     def status(self, http: httpx.Client, run: Run) -> Seen:
         """The protocol has no read, and a request without an answer starts a finished thread
         again. So this is what the last whole reply said, as a front end would show it."""
-        finished, questions = run.kept.get("finished", False), run.kept.get("questions", [])
-        unknown = not (finished or questions)
-        return Seen(questions, finished, unknown, why=lambda: "No request had a whole reply.")
+        return _seen(run)
 
     def recover(self, http: httpx.Client, run: Run) -> None:
         return None
 
+    def message(self, http: httpx.Client, run: Run) -> Seen:
+        if not self._service.extra.get("messages"):
+            raise Unsupported("`extra` has no messages, so the run is no conversation")
+        transcript = run.kept.get("transcript", {})
+        said = {"id": run.values()["request"], "role": "user", "content": LATER_MESSAGE}
+        run.kept["finished"] = False
+        messages = [*transcript.get("messages", ()), said]
+        return self._run(http, run, **{**transcript, "messages": messages})
+
     def _run(self, http: httpx.Client, run: Run, **request: Any) -> Seen:
         values = run.values()
-        body = {"threadId": run.uuid, "runId": values["request"], "state": {}}
-        body |= {"messages": [], "tools": [], "context": [], "forwardedProps": {}}
+        body = {"threadId": run.uuid, "runId": values["request"], "protocolVersion": _VERSION}
+        body |= {"state": {}, "messages": [], "tools": [], "context": [], "forwardedProps": {}}
         body |= fill_json(self._service.extra, values) | request
         response = http.post(self._service.path, json=body, headers={"Accept": "text/event-stream"})
-        questions = _questions(response)
-        run.kept.update({"questions": questions} if questions else {"finished": True})
-        return Seen(questions, finished=not questions, settled=True)
+        events = [event for event in documents(response) if isinstance(event, dict)]
+        interrupts, transcript = _interrupts(events, response), Transcript(body)
+        for event in events:
+            transcript.take(event)
+        run.kept["transcript"] = transcript.to_send()
+        if not interrupts:
+            run.kept["finished"] = True
+            return Seen(finished=True, settled=True)
+        questions = [one["id"] for one in interrupts]
+        shown = [
+            transcript.arguments_of(one.get("toolCallId")) or one.get("metadata")
+            for one in interrupts
+        ]
+        run.kept["questions"] = questions
+        asked = {"transcript": run.kept["transcript"], "questions": questions, "shown": shown}
+        for question in questions:
+            run.kept.update({f"round {question}": asked, f"answer {question}": None})
+        return Seen(questions, settled=True, shown=shown)
 
 
-def _questions(response: httpx.Response) -> list[Any]:
-    events = [event for event in documents(response) if isinstance(event, dict)]
+def _seen(run: Run, settled: bool = False) -> Seen:
+    if run.kept.get("finished"):
+        return Seen(finished=True, settled=settled)
+    if not (asked := run.kept.get("questions")):
+        return Seen(unknown=True, why=lambda: "No request had a whole reply.")
+    questions = [one for one in asked if not run.kept.get(f"answer {one}")] or asked
+    return Seen(questions, settled=settled, shown=run.kept[f"round {asked[0]}"]["shown"])
+
+
+def _interrupts(events: list[dict[str, Any]], response: httpx.Response) -> list[dict[str, Any]]:
     last = {str(event.get("type")): event for event in events}
     if "RUN_ERROR" in last:
         raise ServiceError(f"the run ended with RUN_ERROR. {shown_reply(response)}")
@@ -56,7 +106,7 @@ def _questions(response: httpx.Response) -> list[Any]:
         case {"type": "interrupt", "interrupts": [_, *_] as asked} if all(
             isinstance(one, dict) and "id" in one for one in asked
         ):
-            return [one["id"] for one in asked]
+            return list(asked)
         case None if any(event.get("name") == "on_interrupt" for event in events):
             raise Unreadable(
                 "the run stopped at a question, but RUN_FINISHED has no outcome that says so. "

@@ -14,7 +14,7 @@ from httpx import Response
 
 from resumebench.errors import BadInput
 from resumebench.scenarios.service import web
-from resumebench.scenarios.service.clients import merged, open_client, uuid_of
+from resumebench.scenarios.service.clients import MISSING, merged, open_client, uuid_of
 from resumebench.scenarios.service.description import Service
 from resumebench.scenarios.service.web import HostRefused, ServiceError, Unreadable
 from resumebench.scenarios.subjects.interface import Refusal
@@ -199,6 +199,70 @@ def test_the_agent_server_is_sent_what_its_own_client_sends():
     assert json.loads(sent[4].content) == always | {"command": {"resume": {"q": True}}}
     with pytest.raises(ServiceError, match="boom"):
         scripted({"__error__": "boom"}, protocol="langgraph")[0].answer(URL, "r", "q", True)
+
+
+def interrupted(*interrupts):
+    return {"type": "RUN_FINISHED", "outcome": {"type": "interrupt", "interrupts": interrupts}}
+
+
+@pytest.mark.parametrize(
+    ("result", "value", "still_open"),
+    [({"paid": 1}, "first", ["b"]), ({}, "first", ["b"]), ({}, "second", ["a", "b"])],
+)
+def test_an_answered_parallel_interrupt_is_not_open(result, value, still_open):
+    def state(result, value):
+        a = {"interrupts": [{"id": "a", "value": value}], "result": result}
+        b = {"interrupts": [{"id": "b", "value": {"cents": 9}}], "result": None}
+        return {"checkpoint": {"checkpoint_id": "c"}, "next": ["b"], "tasks": [a, b]}
+
+    thread = {"status": "interrupted"}
+    replies = {}, {}, thread, state(None, "first"), {}, thread, state(result, value)
+    client, sent = scripted(*replies, protocol="langgraph")
+    started = client.start(URL, "r")
+    assert started.detail["shown"] == ["first", {"cents": 9}]
+    assert client.answer(URL, "r", "a", True, merged([started.detail])).questions == still_open
+    assert json.loads(sent[4].content)["command"] == {"resume": {"a": True}}
+
+
+def test_a_later_message_goes_to_an_agent_server_as_input():
+    state = {"checkpoint": {"checkpoint_id": "c"}, "next": [], "tasks": []}
+    keys = {"protocol": "langgraph", "input": {"messages": "Refund it.", "order": 1}}
+    client, sent = scripted({}, {"status": "idle"}, state, **keys)
+    assert client.message(URL, "r").status == "finished"
+    assert [said["role"] for said in json.loads(sent[0].content)["input"]["messages"]] == ["user"]
+
+
+def test_an_ag_ui_resume_has_the_conversation_and_an_answer_to_every_interrupt():
+    asking = events(
+        {"type": "TOOL_CALL_CHUNK", "toolCallId": "c", "toolCallName": "pay", "delta": "{}"},
+        {"type": "STATE_DELTA", "delta": [{"op": "add", "path": "/step", "value": 1}]},
+        interrupted({"id": "a", "toolCallId": "c"}, {"id": "b", "metadata": {"cents": 9}}),
+    )
+    result = {"type": "TOOL_CALL_RESULT", "messageId": "r", "toolCallId": "c", "content": "paid"}
+    keys = {"input": {"order": 1}, "extra": {"messages": [{"id": "u", "role": "user"}]}}
+    client, sent = scripted(
+        asking, events(result, {"type": "RUN_FINISHED"}), protocol="ag-ui", **keys
+    )
+    states = [client.start(URL, "r")]
+
+    def then(call, *arguments):
+        states.append(call(URL, "r", *arguments, merged(state.detail for state in states)))
+        return states[-1]
+
+    assert states[0].detail["shown"] == ["{}", {"cents": 9}]
+    assert then(client.answer, "a", False).questions == then(client.status).questions == ["b"]
+    assert then(client.answer, "b", MISSING).status == "finished"
+    then(client.message)
+    then(client.answer, "a", False)
+    _, resume, later, again = (json.loads(request.content) for request in sent)
+    assert resume["resume"] == [
+        {"interruptId": "a", "status": "resolved", "payload": False},
+        {"interruptId": "b", "status": "resolved"},
+    ]
+    assert (resume["protocolVersion"], resume["state"]) == ("1.0", {"order": 1, "step": 1})
+    assert [said["role"] for said in resume["messages"]] == ["user", "assistant"]
+    assert [said["role"] for said in later["messages"]] == ["user", "assistant", "tool", "user"]
+    assert "resume" not in later and again | {"runId": 0} == resume | {"runId": 0}
 
 
 def test_an_ag_ui_run_is_never_started_again_by_a_look():
