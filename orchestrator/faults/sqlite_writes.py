@@ -11,8 +11,8 @@ from resumebench.orchestrator.lab import Missed
 from resumebench.orchestrator.programs.sqlite_files import sqlite_files
 from resumebench.scenarios.subjects.interface import Unsupported
 
-# A trigger calls this function, which does not exist. RAISE would give a constraint's error, and
-# programs rightly take that for "the row is there already".
+# A trigger gives this as a JSON path, which is a plain error that quotes it. RAISE would give a
+# constraint's error, and programs rightly take that for "the row is there already".
 _FAILURE = "write_failure_injected_by_resumebench"
 _TABLES = (
     "SELECT name FROM sqlite_master WHERE type = 'table' AND substr(name, 1, 7) != 'sqlite_' "
@@ -49,14 +49,14 @@ def failing_writes(path: Path) -> Iterator[bool]:
                 for number, table in enumerate(tables)
                 for verb in ("INSERT", "UPDATE", "DELETE")
             }
-            body = f"BEGIN SELECT {_FAILURE}(); END"
+            body = f"BEGIN SELECT json_extract('{{}}', '{_FAILURE}'); END"
             _commit(database, [f"CREATE TRIGGER {n} {on} {body}" for n, on in triggers.items()])
         except sqlite3.Error as error:
             raise Unsupported(f"{path.name} cannot be changed at that point: {error}") from None
         if not tables:
             raise Unsupported(f"{path.name} has no table by then")
         try:
-            yield all(_refuses_a_write(database, table) for table in tables)
+            yield any(_refuses_a_write(database, table) for table in tables)
         finally:
             try:
                 database.execute(f"PRAGMA busy_timeout = {_HEALING_S * 1000}")
@@ -71,9 +71,11 @@ def _commit(database: sqlite3.Connection, statements: list[str]) -> None:
 
 def _refuses_a_write(database: sqlite3.Connection, table: str) -> bool:
     try:
-        database.execute(f"DELETE FROM {table} WHERE 0")
+        database.executescript(f"BEGIN IMMEDIATE; INSERT INTO {table} DEFAULT VALUES")
     except sqlite3.Error as error:
         return _FAILURE in str(error)
+    finally:
+        database.rollback()
     return False
 
 

@@ -127,7 +127,10 @@ class Chat:
                 self.chain = {"previous_response_id": whole["id"]} if self.form == "chained" else {}
         self.history += [new, *spoken]
         match part:
-            case {"function": {"arguments": given}, "id": id_} | {"arguments": given, "call_id": id_}:
+            case {"function": {"arguments": given}, "id": id_} | {
+                "arguments": given,
+                "call_id": id_,
+            }:
                 return id_, json.loads(given)
             case {"input": given, "id": id_}:
                 return id_, given
@@ -191,7 +194,9 @@ def test_anthropics_stream_builds_the_message_that_is_sent_whole():
 def test_a_used_key_refuses_other_parameters_and_replays_a_500_for_a_while(monkeypatch):
     def request(arguments, applied=False, key="k", step="POST /pay"):
         place = {"run": "r", "worker": "w", "host": "h", "at_ns": 0}
-        return Emission(step=step, key=key, applied=applied, answer={"arguments": arguments}, **place)
+        return Emission(
+            step=step, key=key, applied=applied, answer={"arguments": arguments}, **place
+        )
 
     replies = stored_replies.StoredReplies()
     gets, first = replies.mishap_of, request("900", applied=True)

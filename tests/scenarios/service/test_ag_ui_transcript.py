@@ -104,7 +104,9 @@ def test_a_snapshot_replaces_all_but_reasoning_and_no_activity_is_sent():
     assert sent["messages"] == [USER, thought, asked]
 
 
-KINDS = "STATE_DELTA MESSAGES_SNAPSHOT RUN_STARTED TOOL_CALL_START TOOL_CALL_RESULT TEXT_MESSAGE_END"
+KINDS = (
+    "STATE_DELTA MESSAGES_SNAPSHOT RUN_STARTED TOOL_CALL_START TOOL_CALL_RESULT TEXT_MESSAGE_END"
+)
 FIELDS = "delta messages input messageId toolCallId toolCallName content metadata id"
 
 
