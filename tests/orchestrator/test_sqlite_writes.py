@@ -21,15 +21,15 @@ def program(request, tmp_path):
 
 
 def test_writes_fail_until_it_is_healed_and_reads_go_on(program, tmp_path):
-    for write in WRITES:  # so that they are among its cached statements
+    for write in reversed(WRITES):  # which leaves a row, and the statements in its cache
         program.execute(write)
     with sqlite_writes.failing_writes(tmp_path / "a?b") as landed:
         assert landed
         for write in WRITES:
             with pytest.raises(sqlite3.OperationalError, match="injected"):
                 program.execute(write)
-        assert program.execute(f"SELECT * FROM {TABLE}").fetchall() == []
-    assert [program.execute(write).rowcount for write in WRITES] == [1, 1, 1]
+        assert program.execute(f"SELECT * FROM {TABLE}").fetchall() == [(1,)]
+    assert [program.execute(write).rowcount for write in WRITES] == [1, 2, 2]
     assert program.execute("SELECT type FROM sqlite_master").fetchall() == [("table",)]
 
 
