@@ -66,7 +66,7 @@ def _lines(options: Options, described: Description, found: Surveyed) -> Iterato
     else:
         yield f"input = {_json(described.input if options.input else found.input)}"
     if env := [
-        setting for setting in options.env if described.env[setting.partition("=")[0]] is not None
+        setting for setting in options.env if setting.partition("=")[0] not in described.secret_env
     ]:
         yield f"env = [{', '.join(map(_text, env))}]"
     if options.model:

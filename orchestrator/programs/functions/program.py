@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -95,8 +96,13 @@ class Functions(InProcess):
         text = subject.strip() or description.target
         return cls(text, entry, environment, pins, file_of(description), description)
 
+    @cached_property
+    def _names(self) -> set[str]:
+        return names_in(self.file) if self.file else set()
+
     def abilities(self, arm: Arm) -> set[str]:
         found = super().abilities(arm) | {"shown fields", "cancels"}
+        found |= {"messages"} if "message" in self._names else set()
         if _uses(self.description, "{folder}"):
             return found | {"folder"}
         return found if arm.backend == "postgres" else found - {"own stores"}
@@ -142,7 +148,9 @@ class Functions(InProcess):
             untested.append("Failed writes to SQLite: they need its file to be in {folder}.")
         if "message" not in found["has"]:
             untested.append("A later message on the run: there is no function message(run, text).")
-        abilities = arm.abilities | ({"messages"} if "message" in found["has"] else set())
+        abilities = arm.abilities - {"messages"} | (
+            {"messages"} if "message" in found["has"] else set()
+        )
         gate = "resumegate" if found["gated"] and arm.gate == "none" else arm.gate
         untraced = ", ".join(found["untraced"])
         return OwnWorkflow(
