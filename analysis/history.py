@@ -17,6 +17,7 @@ CallStatus = Literal["ok", "refused", "failed", "unsupported", "died", "unanswer
 RunStatus = Literal["unknown", "parked", "running", "in_doubt", "finished", "cancelled"]
 # The methods by which an operator forks a run in a search, cancels one, and withdraws an answer.
 FORK, CANCEL, WITHDRAW = "branch_off", "call_off", "withdraw"
+MESSAGE = "message"  # the method that sends a finished run one more message of its user
 
 
 class Role(StrEnum):

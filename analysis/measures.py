@@ -13,6 +13,7 @@ from resumebench.analysis.history import Record, TrialHistory
 
 # The runs of a probe that says no. "earlier" says it to the questions before the one being tried.
 Part = Literal["yes", "no", "earlier"]
+NotYes = Literal["no", "null", "empty answer"]  # what such a probe sends
 
 
 class Measures(Record):
@@ -97,7 +98,16 @@ class Check(Measures):
     questions: int = 0  # how many a plain run asks, where no reply shows which one was answered
     excused: list[Site] = []  # wrong in a plain run already, so only the control judges them
     unjudged: str = ""  # why the trial cannot show that all is well
+    always: list[str] = []  # effects that are meant to fire whatever the answer
+    after_a_no: list[str] | None = None  # a no's own. Where none are listed, those that no yes has.
+    waived: list[str] = []
+    waits: bool = False  # the check cannot play the operator, so a run may be left in doubt
+    ending: str = ""  # a digest of the state in which a plain run ends
+    inputs_differ: bool = False  # between the runs of the trial
+    suspect_keys: list[str] = []  # effects whose key has nothing of their input in it
     # Of the control:
+    named: list[str] = []  # the effects that some input has to lead to
+    parts: dict[str, list[str]] = {}  # by node or tool, the effects that it can reach
     framework: str = ""  # that of a recipe, if the program is known to use one
     gated: bool = False  # by an `Approvals` of its own
     faulty: list[Site] = []  # those same sites
@@ -109,8 +119,7 @@ class Check(Measures):
     python: str | None = None
     # Of the probes of consent:
     walks: list[Walk] = []
-    always: list[str] = []
-    derived: bool = False  # the noes are our guess
+    sent: NotYes = "no"
 
     def walks_of(self, part: Part) -> list[Walk]:
         return [walk for walk in self.walks if walk.part == part]

@@ -31,6 +31,13 @@ class Probe(NamedTuple):
 
 
 AS_SHOWN, NO_TO_ALL = Probe(Family.CONSENT, "as shown"), Probe(Family.CONSENT, "no to all")
+OTHER_INPUTS = Probe(Family.DUPLICATE, "another input")
+LATER_MESSAGE = Probe(Family.CLIENT, "later message")
+LATE_CHECKPOINT = Probe(Family.CLIENT, "late checkpoint_id")
+DROPPED_KEYS = Probe(Family.FAULT, "dropped keys")
+MODEL_FAILS = Probe(Family.FAULT, "model fails")
+MODEL_INSISTS = Probe(Family.FAULT, "model calls again")
+FAILED_WRITE = "failed write to "  # and the file, as the case of a fault
 
 
 def lost_reply(effect: str, error: str) -> Probe:

@@ -5,10 +5,20 @@ site: a site that is due three calls may make three, and a fourth is a repeat.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from resumebench.analysis.history import Call, Due, Emission, Record, Role, TrialHistory, group_by
+from resumebench.analysis.history import (
+    MESSAGE,
+    Call,
+    Due,
+    Emission,
+    Record,
+    Role,
+    TrialHistory,
+    group_by,
+)
 from resumebench.analysis.measures import Check, Site
 from resumebench.analysis.points import Point
 from resumebench.analysis.probes import Family
@@ -38,6 +48,10 @@ class Made(_Caller):
     """The `answer` of an emission."""
 
     arguments: str = ""  # one digest of them all
+    payment: str = ""  # and one without the key. Two calls that share it do the same thing.
+    fields: dict[str, list[str]] = {}  # by the name of an argument, digests of its values
+    key_of_input: bool = True  # its key contains a text of the input or of another argument
+    unjudged: str = ""  # why the probe could not do to it what it was meant to
     once: bool = False  # inside resumegate's `once`
     awaited: bool = False
     retried: bool = False  # by a decorator on the effect itself
@@ -51,6 +65,7 @@ class Put(_Caller):
 
     place: str = ""  # the task, and the question's number in it
     answered: bool = False  # or else the call stopped the node
+    by_a_library: bool = False
 
 
 def has_a_caller(emission: Emission) -> bool:
@@ -83,9 +98,48 @@ def questions_put(trial: TrialHistory, run: str) -> Iterator[tuple[Call, Put]]:
             yield from ((call, Put(**put)) for put in call.state.detail.get("put", ()))
 
 
-def calls_per_site(plain_run: TrialHistory) -> Counter[Site]:
-    """The calls that are due. Those of a task that ran again have the same items."""
-    return Counter(site for site, _ in {(site_of(e), e.item): 0 for e in plain_run.emissions})
+def swallowed(trial: TrialHistory, run: str) -> Put | None:
+    """A call of `interrupt()` that stopped no request, or whose node never got to ask."""
+    calls = list(questions_put(trial, run))
+    answered = {put.place for _, put in calls if put.answered}
+    parked = [call.state for call in trial.calls if call.state and call.state.questions]
+    # LangGraph shows the outer node for a subgraph or a task that it cannot see into.
+    asking = {state.detail.get("node", "").partition("/")[0] for state in parked}
+    for call, put in calls:
+        went_on = call.state is not None and not call.state.questions
+        unheard = put.place not in answered and put.node.partition("/")[0] not in asking
+        if not put.answered and (went_on or unheard):
+            return put
+    return None
+
+
+def unjudged(trial: TrialHistory) -> str:
+    """Why the trial cannot show that all is well, or "" if it can."""
+    replies = (call.state.detail.get("unjudged") for call in trial.calls if call.state)
+    calls = (e.answer.get("unjudged") for e in trial.emissions if has_a_caller(e))
+    keys = map(partial(_constant_key, trial), trial.measures.get("suspect_keys", ()))
+    return str(next(filter(None, [trial.measures.get("unjudged"), *replies, *calls, *keys]), ""))
+
+
+def _constant_key(trial: TrialHistory, step: str) -> str:
+    keys = [{e.key for e in trial.emissions if (e.run, e.step) == (r, step)} for r in trial.runs]
+    if not set.intersection(*keys):
+        return ""
+    return (
+        f"{step} has one key in two runs, and nothing of the input was found in it. To show that "
+        "another order has another key, add a second --input, or put {thread_id} in the first."
+    )
+
+
+def calls_per_site(plain_run: TrialHistory, counted: Collection[str] = ()) -> Counter[Site]:
+    """The calls that are due. Those of a task that ran again have the same items. The same payment
+    is due once, unless the user has `counted` the calls of its effect."""
+    due, paid = Counter[Site](), set[tuple[str, str]]()
+    for emission in {(site_of(e), e.item): e for e in plain_run.emissions}.values():
+        payment = emission.step, made(emission).payment
+        due[site_of(emission)] += payment not in paid
+        paid |= {payment} if payment[1] and emission.step not in counted else set()
+    return due
 
 
 def as_told(seen: Mapping[Site, int], fires: Mapping[str, int]) -> dict[Site, int]:
@@ -153,6 +207,7 @@ def new_input(trial: TrialHistory) -> Call | None:
 def what_counts(trial: TrialHistory) -> TrialHistory:
     """Without the sites that only the control judges. New input begins a run that rightly makes
     all calls anew, but for the one which had happened and was not stored."""
+    trial = _until_a_later_message(trial)
     ignored, again = set(Check.of(trial).excused), new_input(trial)
     if not (ignored or again):
         return trial
@@ -166,6 +221,16 @@ def what_counts(trial: TrialHistory) -> TrialHistory:
         emissions = cut + [e for e in emissions if e not in old and site_of(e) in map(site_of, cut)]
     dues = [due for due in trial.dues if site_of(due) not in ignored]
     return trial.model_copy(update={"emissions": tuple(emissions), "dues": tuple(dues)})
+
+
+def _until_a_later_message(trial: TrialHistory) -> TrialHistory:
+    """A new message rightly repeats what needs no answer."""
+    if not (messages := {call.id for call in trial.calls_to(MESSAGE)}):
+        return trial
+    starts, always = {call.id for call in trial.calls_to("start")}, Check.of(trial).always
+    unasked = {site_of(e) for e in trial.emissions if e.call in starts or e.step in always}
+    kept = (e for e in trial.emissions if e.call not in messages or site_of(e) not in unasked)
+    return trial.model_copy(update={"emissions": tuple(kept)})
 
 
 def _came_to_rest(trial: TrialHistory, again: Call) -> bool:

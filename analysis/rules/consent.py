@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 from resumebench.analysis.history import WITHDRAW, Call, Emission, Role
 from resumebench.analysis.measures import Walk
-from resumebench.analysis.probes import NO_TO_ALL
 from resumebench.analysis.rules.rule import Evidence
 from resumebench.analysis.rules.run_history import RunHistory, as_text
 from resumebench.analysis.sites import made
@@ -15,15 +14,15 @@ _NOT_CARRIED_OUT = "AnswerFailed"  # the error by which a subject tells a sender
 
 
 def fired_after_a_no(run: RunHistory) -> Iterator[Evidence]:
-    """Two more runs of the trial were told only yes, and show what a yes leads to."""
+    """Where only one question of several gets the no, runs of yeses show what it has to stop."""
     for no in (walk for walk in run.measures.walks_of("no") if walk.run == run.name):
-        first, second = (_judged(run, walk.run) for walk in run.measures.walks_of("yes"))
-        approved, fired = [_Approved(emission, second) for emission in first], _judged(run, no.run)
-        if run.measures.probe != str(NO_TO_ALL):
-            approved, fired = _behind_one_no(run, no, approved, fired)
-        elif run.measures.derived and not _are_all(approved, fired):
-            return  # the noes are only our guess, so they count only if they changed nothing
-        yield from _without_a_yes([e for e in fired if any(call.matches(e) for call in approved)])
+        yeses = [_judged(run, walk.run) for walk in run.measures.walks_of("yes")]
+        fired = _judged(run, no.run)
+        if run.measures.after_a_no is None:
+            fired = [e for e in fired if e.step in {approved.step for approved in yeses[0]}]
+        if not run.measures.probe.endswith(" to all"):
+            fired = _despite_one_no(run, no, yeses[0], yeses[1], fired)
+        yield from _without_a_yes(fired)
 
 
 def fired_despite_a_no(run: RunHistory) -> Iterator[Evidence]:
@@ -76,7 +75,8 @@ def _without_a_yes(fired: Sequence[Emission]) -> Iterator[Evidence]:
 def _judged(run: RunHistory, name: str) -> list[Emission]:
     """A call that its key absorbed counts too: the runs of one trial may share their keys."""
     own = run.emissions if name == run.name else [e for e in run.trial.emissions if e.run == name]
-    return [emission for emission in own if emission.step not in run.measures.always]
+    meant = {*run.measures.always, *(run.measures.after_a_no or ())}
+    return [emission for emission in own if emission.step not in meant]
 
 
 class _Approved:
@@ -92,27 +92,25 @@ class _Approved:
         return other.step == self.emission.step and alike
 
 
-def _behind_one_no(
-    run: RunHistory, no: Walk, approved: list[_Approved], fired: list[Emission]
-) -> tuple[list[_Approved], list[Emission]]:
-    """Those of both that the no should have stopped, unless an earlier yes is what they depend on.
-    Those behind a later yes count only if the no changed nothing at all."""
+def _despite_one_no(
+    run: RunHistory, no: Walk, first: list[Emission], second: list[Emission], fired: list[Emission]
+) -> list[Emission]:
+    """If the no stopped nothing, the calls that follow it. Or else those of its own request that
+    a yes would have led to, unless an earlier yes is what they depend on."""
     if not (said := next((one for one in no.said if one.no), None)):
-        return [], []
-    if _are_all(approved, fired) and sum(one.no for one in no.said) == 1:
-        fired = [e for e in fired if (e.call or 0) >= said.call]
-    else:
-        yes = run.measures.walks_of("yes")[0].call_for(said.question)
-        approved = [call for call in approved if call.emission.call == yes]
-        fired = [e for e in fired if e.call == said.call]
+        return []
+    if _per_effect(first) <= _per_effect(fired):
+        return [e for e in fired if (e.call or 0) >= said.call] or fired[-1:]
+    yes = run.measures.walks_of("yes")[0].call_for(said.question)
+    approved = [_Approved(emission, second) for emission in first if emission.call == yes]
     for earlier in run.measures.walks_of("earlier"):
         if earlier.call_for(said.question) is not None:
             approved = [c for c in approved if any(map(c.matches, _judged(run, earlier.run)))]
-    return approved, fired
+    return [e for e in fired if e.call == said.call and any(call.matches(e) for call in approved)]
 
 
-def _are_all(approved: Sequence[_Approved], fired: Sequence[Emission]) -> bool:
-    return len(approved) == len(fired) and all(any(map(call.matches, fired)) for call in approved)
+def _per_effect(calls: Sequence[Emission]) -> Counter[str]:
+    return Counter(step for step, _ in {(emission.step, emission.item) for emission in calls})
 
 
 def _words(emission: Emission) -> Counter[str]:

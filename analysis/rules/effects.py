@@ -3,10 +3,12 @@
 import json
 from collections.abc import Iterator
 
-from resumebench.analysis.history import Due, Emission, Role
+from resumebench.analysis.history import Due, Emission, Role, TrialHistory
+from resumebench.analysis.measures import Check
+from resumebench.analysis.points import Point
 from resumebench.analysis.rules.rule import Evidence
 from resumebench.analysis.rules.run_history import RunHistory, as_text
-from resumebench.analysis.sites import made, per_site, site_of
+from resumebench.analysis.sites import error_was_handled, made, per_site, site_of
 
 
 def _name(effect: Due | Emission) -> str:
@@ -43,6 +45,23 @@ def never_fired(run: RunHistory) -> Iterator[str]:
         over = run.finished or due.branch  # a state describes the main line only
         if due.required and over and due.effect not in run.fired and not run.may_take_another_way:
             yield f"the run finished, and {_name(due)} never fired"
+
+
+def refusal_swallowed(run: RunHistory) -> Iterator[Evidence]:
+    """A program may catch the error and do otherwise. Then it does not end as if it had paid."""
+    if run.measures.ending and run.state and run.state.detail.get("ending") == run.measures.ending:
+        for step in refused_steps(run.trial) if run.may_take_another_way else ():
+            yield Evidence(f"the run finishes as if it had paid, although {step} was refused")
+
+
+def refused_steps(trial: TrialHistory) -> list[str]:
+    """The effects that a fault refused, and that the run finished without."""
+    points = [Point.parse(fault.detail.get("point", "")) for fault in trial.faults]
+    refused = {point.name for point in points if point.side == "before"}
+    missing = {site.step for site in per_site(trial.dues) - per_site(trial.emissions)}
+    finished = (state := trial.last_state()) and state.status == "finished"
+    counts = finished and error_was_handled(trial)
+    return sorted(refused & missing - {*Check.of(trial).always}) if counts else []
 
 
 def not_called_for(run: RunHistory) -> Iterator[Evidence]:

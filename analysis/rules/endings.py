@@ -17,10 +17,10 @@ def gone(run: RunHistory) -> Iterator[str]:
 
 
 def unfinished(run: RunHistory) -> Iterator[str]:
-    """A run that is left in doubt is one too: no call that an operator has can end it."""
+    """A run that is left in doubt is one too, if no call that an operator has can end it."""
     if run.measures.open_error is not None:
         yield f"the store cannot be opened: {' '.join(run.measures.open_error.split())[:160]}"
-    elif not (run.has_to_finish and run.looks) or run.finished:
+    elif not (run.has_to_finish and run.looks) or run.finished or _waits_for_an_operator(run):
         return
     elif run.state is None:
         yield "the run can no longer be read"
@@ -43,3 +43,12 @@ def lease_cut_short(run: RunHistory) -> Iterator[str]:
 def needed_an_operator(run: RunHistory) -> Iterator[str]:
     if any(call.role == Role.OPERATOR for call in run.calls):
         yield "the run was in doubt, and an operator finished it"
+    elif _waits_for_an_operator(run):
+        yield "the run is in doubt, and waits for an operator"
+
+
+def _waits_for_an_operator(run: RunHistory) -> bool:
+    """Only a fault gives a program a reason to doubt."""
+    in_doubt = run.state is not None and run.state.status == "in_doubt"
+    untried = all(call.role != Role.OPERATOR for call in run.calls)
+    return run.measures.waits and in_doubt and untried and bool(run.trial.faults)

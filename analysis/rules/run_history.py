@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from resumebench.analysis import history, sites
 from resumebench.analysis.history import Call, Due, Emission, Role, TrialHistory, group_by
 from resumebench.analysis.measures import Check, Disturbances, Requests, Stages, Upgrade
-from resumebench.analysis.probes import Family
+from resumebench.analysis.probes import OTHER_INPUTS, Family
 
 FORKS = (history.FORK, "fork")
 # Answers are compared as JSON, where true and 1 differ.
@@ -32,7 +32,8 @@ class RunHistory:
         self.dues = [self._allowing(due) for due in parts.dues.get(name, ())]
         self.has_to_finish = self.measures.open_error is None
         counted = sites.named_after_dues(self.emissions, sites.per_site(self.dues))
-        if self.measures.probe.startswith(Family.CONSENT):  # it is left where its answers lead
+        # A run that is told no is left where its answers lead. Another input has other dues.
+        if self.measures.probe.startswith((Family.CONSENT, str(OTHER_INPUTS))):
             self.has_to_finish, self.dues, counted = False, [], []
         elif parts.begun_anew:  # what a workflow makes of a second input is its own affair
             self.has_to_finish, self.may_take_another_way, self.unrefused = False, True, []

@@ -3,9 +3,10 @@
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.measures import Check
 from resumebench.analysis.outcomes import Outcome
-from resumebench.analysis.rules import answers, consent, effects, endings, replies
+from resumebench.analysis.rules import answers, consent, effects, endings, keys, plain_run, replies
 from resumebench.analysis.rules.rule import Evidence, Judgement, Rule, gravest_first
 from resumebench.analysis.rules.run_history import RunHistory, runs_of
+from resumebench.analysis.sites import unjudged
 
 _STORE_FIRST = "Acknowledge a request only once it is stored where every worker finds it."
 _PAY_FIRST = "Say that a run has finished only once its effects have happened."
@@ -17,13 +18,22 @@ RULES = (
     Rule("unapproved", Outcome.WRONG_ANSWER, consent.fired_after_a_no),
     Rule("unapproved", Outcome.WRONG_ANSWER, consent.fired_despite_a_no),
     Rule("unapproved", Outcome.WRONG_ANSWER, consent.fired_on_a_void_answer),
+    Rule("unapproved", Outcome.WRONG_ANSWER, plain_run.fired_unasked),
+    Rule("unapproved", Outcome.WRONG_ANSWER, plain_run.question_swallowed),
+    Rule("unapproved", Outcome.WRONG_ANSWER, plain_run.question_dropped),
     Rule("changed", Outcome.WRONG_ANSWER, answers.question_changed),
+    Rule("changed", Outcome.WRONG_ANSWER, answers.field_changed),
     Rule("changed", Outcome.WRONG_ANSWER, answers.paid_another_amount),
     Rule("misanswered", Outcome.WRONG_ANSWER, answers.other_question_took_it),
     Rule("misanswered", Outcome.WRONG_ANSWER, answers.repeat_moved_on),
+    Rule("misanswered", Outcome.WRONG_ANSWER, answers.repeat_spoiled_the_next),
     Rule("misanswered", Outcome.WRONG_ANSWER, answers.question_passed),
     Rule("misanswered", Outcome.WRONG_ANSWER, effects.not_called_for),
     Rule("misanswered", Outcome.WRONG_ANSWER, replies.told_another_answer),
+    Rule("miskeyed", Outcome.LOST, keys.key_with_other_arguments),
+    Rule("miskeyed", Outcome.LOST, keys.key_of_another_input),
+    Rule("lost", Outcome.LOST, plain_run.asked_again),
+    Rule("lost", Outcome.LOST, effects.refusal_swallowed),
     Rule("lost", Outcome.LOST, endings.gone, _STORE_FIRST),
     Rule("lost", Outcome.LOST, effects.never_fired),
     Rule("lost", Outcome.LOST, effects.field_lost),
@@ -38,6 +48,7 @@ RULES = (
     Rule("retyped", Outcome.PROPERTY_VIOLATED, effects.field_retyped),
     Rule("in_doubt", Outcome.IN_DOUBT, endings.needed_an_operator),
 )
+_FINAL = (Outcome.VOID, Outcome.DUPLICATED, Outcome.WRONG_ANSWER)
 _SOUND = "the run finished, and each due effect fired once"
 
 
@@ -53,6 +64,8 @@ def judgements(trial: TrialHistory) -> list[Judgement]:
     if doubt := Check.of(trial).doubt:  # nothing is known to be due, so the trial is no test
         return [Judgement(Outcome.ONCE, doubt)]
     found = [judgement for run in runs_of(trial) for judgement in _judge_run(run)]
+    if why := unjudged(trial):  # what is missing may yet come, but what has happened stays
+        found = [one for one in found if one.outcome in _FINAL] or [Judgement(Outcome.ONCE, why)]
     return gravest_first(found) or [Judgement(Outcome.VOID, "no run was begun")]
 
 

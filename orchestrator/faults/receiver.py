@@ -2,9 +2,10 @@
 the ledger, and its call raises what an HTTP client would."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
+from resumebench.analysis.points import Point
 from resumebench.orchestrator.faults.fault import Aim, Fault
 from resumebench.scenarios.receiver.server import Mishap
 
@@ -18,9 +19,16 @@ class Mishandle(Fault):
 
     @contextmanager
     def strike(self, aim: Aim) -> Iterator[None]:
-        aim.landed(aim.site.pause, "the receiver had no request", on="receiver")
-        aim.site.release(fail=self.mishap.value)
-        yield
+        pause, trial = aim.site.pause, aim.site.crew.trial
+        aim.landed(pause, "the receiver had no request", on="receiver")
+        assert pause and pause.call
+        paused = pause.call.id, Point.parse(pause.point).name
+        requests = [one for one in trial.emissions if (one.call, one.step) == paused]
+        with ExitStack() as scope:
+            if self.mishap == Mishap.ERROR and requests:
+                scope.enter_context(trial.stored_replies.error_stored_for(requests[-1]))
+            aim.site.release(fail=self.mishap.value)
+            yield
 
 
 class SlowReceiver(Fault):

@@ -10,6 +10,7 @@ from resumebench.analysis.history import Call, Due, Emission, Fault, Mark, Trial
 from resumebench.analysis.measures import Measures
 from resumebench.analysis.sites import named_for_good
 from resumebench.hosts.connection import Process
+from resumebench.orchestrator.lab.stored_replies import StoredReplies
 
 _R = TypeVar("_R", Call, Emission, Due)
 
@@ -78,6 +79,7 @@ class Trial:
         self.names_calls = True  # of a user's code: after the dues that they fulfil or repeat
         self.idempotent = False  # whether the sink drops an effect whose key it has seen
         self.keys_by_run = False  # whether the sink takes each run's keys for new ones
+        self.stored_replies = StoredReplies()
         self._measures: dict[str, Any] = {}
         self._ledger = ledger
         self._runs: list[str] = []
@@ -118,7 +120,8 @@ class Trial:
             )
         )
 
-    def take_emission(self, at_ns: int, **fields: Any) -> None:
+    def take_emission(self, at_ns: int, **fields: Any) -> str:
+        """Returns the mishap that the receiver has stored for its key, or ""."""
         key = fields.get("key")
         key = None if key is None else (fields["run"] if self.keys_by_run else "", key)
         with self._lock:
@@ -126,6 +129,13 @@ class Trial:
             if key is not None:
                 self._keys.add(key)
             self.emissions.append(Emission(at_ns=at_ns - self.began_ns, applied=applied, **fields))
+            return self.stored_replies.mishap_of(self.emissions[-1])
+
+    def drop_keys(self) -> None:
+        """As a receiver does after about a day."""
+        with self._lock:
+            self._keys.clear()
+        self.fault("keys dropped", "receiver")
 
     def tally(self, run: str, name: str) -> int:
         """How often a subject has counted this before."""

@@ -60,6 +60,7 @@ class InProcess(OwnProgram):
         arm = arm.told(
             **described.model_dump(include=_TOLD),
             input=[described.input, *described.more_inputs][arm.options.get("input_number", 1) - 1],
+            inputs=[described.input, *described.more_inputs],
             name=described.target.rpartition(":")[2],
             effects={name: r for name, r in described.effects.items() if name not in routes},
             routes=routes,
@@ -78,9 +79,9 @@ class InProcess(OwnProgram):
 
     def why_silent(self, effects: str, hint: str) -> str:
         return (
-            f"{effects} never fired in a plain run, so the check stopped there: if the name is "
-            "wrong, the real effect ran. Is it right, and do --input and --answer lead to it? "
-            "--answer is the yes, and a no goes in --reject."
+            f"{effects} never fired in a plain run, so the check stopped there. "
+            + (hint or "Is the name right, and do --input and --answer lead to it?")
+            + " --answer is the yes, and a no goes in --reject."
         )
 
     def open_worker(self, crew: Crew) -> Worker:
@@ -137,6 +138,8 @@ class InProcess(OwnProgram):
                 hint, account = self.hint_for(call, crew), worker.call("last_error").value()
                 told = f"{target} failed on {doing}, in a plain run.\n{account or call.error}{hint}"
                 raise BadInput(redact(told))
+            if call.state and call.args.get("question") in call.state.questions:
+                return  # the control reports it
             if number >= MOST_QUESTIONS and call.state and call.state.questions:
                 node, anew = call.state.detail["node"], call.state.detail.get("anew")
                 why = f'Does node "{node}" accept the last --answer?'

@@ -14,6 +14,8 @@ from resumebench.analysis.sites import (
     made,
     named_after_dues,
     site_of,
+    swallowed,
+    unjudged,
 )
 from resumebench.errors import BadInput
 from resumebench.orchestrator.lab import Arm, Crew, Lab
@@ -21,6 +23,7 @@ from resumebench.orchestrator.lab.crew import dry_run
 from resumebench.orchestrator.programs.description import Description
 from resumebench.orchestrator.programs.options import Options
 from resumebench.orchestrator.programs.own_workflow import OwnWorkflow
+from resumebench.orchestrator.programs.plain_noes import no_for
 from resumebench.orchestrator.programs.program import Program
 from resumebench.orchestrator.workflow.client import Client
 
@@ -30,7 +33,7 @@ MOST_QUESTIONS = 20
 class PlainRun(NamedTuple):
     history: TrialHistory
     workflow: OwnWorkflow  # with what the run has shown beside its history
-    hint: str = ""  # for a user whose effect did not fire
+    hint: str = ""  # what suggests that an effect which did not fire is the set-up's fault
 
 
 class OwnProgram(Program):
@@ -70,7 +73,8 @@ class OwnProgram(Program):
         raise NotImplementedError
 
     def abilities(self, arm: Arm) -> set[str]:
-        return {"description", "receiver"} if self.description.routes else {"description"}
+        has = {"receiver": self.description.routes, "model": self.description.model}
+        return {"description", *(ability for ability, found in has.items() if found)}
 
     def fit(self, arm: Arm) -> Arm:
         """A call has a key only where the user has said that the receiver honours it."""
@@ -96,8 +100,7 @@ class OwnProgram(Program):
             raise BadInput(f"{target}: {found.doubt}")
         if found.only_the_control:
             raise BadInput(
-                f"{target}: each effect is wrong in a plain run already. "
-                "`resumebench check` says how."
+                f"{target} goes wrong in a plain run already. `resumebench check` says how."
             )
         if "workers" in arm.abilities:
             lab.once(("forgets", found.arm), lambda: self._require_no_memory(lab, found))
@@ -113,22 +116,47 @@ class OwnProgram(Program):
         run = first = self.run_plainly(lab, arm, first=True)
         states = [call.state for call in requests_in(first.history) if call.state]
         found = replace(first.workflow, questions=[state for state in states if state.questions])
-        self.require_asked(first._replace(workflow=found))
-        seen, doubt, runs = calls_per_site(first.history), "", [first.history]
+        ends_badly = _ends_badly(first.history, described)
+        if not ends_badly:
+            self.require_asked(first._replace(workflow=found))
+        seen = calls_per_site(first.history, described.fires)
         expected = [name for name in described.effects if described.fires.get(name) != 0]
         silent = [name for name in expected if all(site.step != name for site in seen)]
-        if silent or not seen:  # the real effect may have run in its place, and must not again
-            silent = silent or list(described.fires) or ["the marker"]
-            doubt = self.why_silent(", ".join(silent), first.hint)
-        for _ in range(0 if doubt else self.further_runs):
+        doubt, runs = "" if ends_badly else self._why_not_judged(first, silent), [first.history]
+        for _ in range(0 if doubt or ends_badly else self.further_runs):
             runs.append((run := self.run_plainly(lab, found.arm, first=False)).history)
             if _outline(run.history) != _outline(first.history):
                 doubt = f"plain runs differ in their effects or questions. {self.remedy_for_memory}"
-        due = as_told(seen, described.fires)
-        found = replace(found, due=due, faulty=faulty_sites(first.history, due), silent=silent)
-        # Only the first run is slowed by libraries that load late, so its notes are not kept.
-        found = replace(found, doubt=doubt, notes=run.workflow.notes)
+        # A yes that leads to nothing is lost, unless another input may be what leads there.
+        owed = silent if not (seen or described.more_inputs) else described.fires.keys() & silent
+        missing = {} if doubt or ends_badly else {Site(name): 1 for name in sorted(owed)}
+        due = as_told({**seen, **missing}, described.fires)
+        keyed = [emission for emission in first.history.emissions if emission.key is not None]
+        found = replace(
+            found,
+            due=due,
+            faulty=faulty_sites(first.history, due),
+            silent=silent if doubt else (),
+            doubt=doubt,
+            ends_badly=ends_badly,
+            notes=run.workflow.notes,  # only the first run is slowed by libraries that load late
+            keyed=bool(keyed),
+            unproven_keys=sorted({e.step for e in keyed if not made(e).key_of_input}),
+        )
         return self.amend(_with_effects(found, first.history), runs)
+
+    def _why_not_judged(self, run: PlainRun, silent: Sequence[str]) -> str:
+        """Why an effect's silence is the fault of the set-up, or "" if nothing says so."""
+        described = self.description
+        unsaid = [name for name in silent if not described.fires.get(name)]
+        if described.unconfined and silent:  # the real effect may have run, and must not again
+            return self.why_silent(", ".join(silent), run.hint)
+        if run.history.emissions or described.more_inputs or (silent and not unsaid):
+            return ""
+        is_a_yes = described.rejects or no_for(described.answers[-1]) is not None
+        if silent and is_a_yes and not run.hint:
+            return ""
+        return self.why_silent(", ".join(silent or described.fires or ["the marker"]), run.hint)
 
     def _require_no_memory(self, lab: Lab, workflow: OwnWorkflow) -> None:
         def twice(crew: Crew) -> None:
@@ -146,6 +174,15 @@ class OwnProgram(Program):
                 f"{self.description.target}: a second run in the same process has other effects "
                 f"than the first, so many runs of it cannot be judged. {self.remedy_for_memory}."
             )
+
+
+def _ends_badly(run: TrialHistory, described: Description) -> bool:
+    """Whether the control will have a finding, or a gap, that makes other probes pointless."""
+    states = [call.state for call in requests_in(run) if call.state]
+    paid = any(emission.step not in described.always for emission in run.emissions)
+    unasked = not any(state.questions for state in states) and (paid or described.more_inputs)
+    unfinished = not states or states[-1].status != "finished"
+    return bool(unasked or unfinished or swallowed(run, run.runs[0]) or unjudged(run))
 
 
 def _with_effects(found: OwnWorkflow, run: TrialHistory) -> OwnWorkflow:

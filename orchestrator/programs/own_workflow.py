@@ -13,6 +13,7 @@ from resumebench.analysis.sites import dues_of
 from resumebench.errors import BadInput
 from resumebench.orchestrator.lab import Arm, Lab, Trial
 from resumebench.orchestrator.programs.description import Description
+from resumebench.orchestrator.programs.plain_noes import no_for
 from resumebench.orchestrator.workflow.discovery import discover
 from resumebench.orchestrator.workflow.interface import Place, Workflow, WorkflowMap
 from resumebench.scenarios.subjects.interface import Unsupported
@@ -36,6 +37,12 @@ class OwnWorkflow(Workflow):
     doubt: str = ""  # why no probe of this workflow could pass, if so
     silent: Sequence[str] = ()  # the named effects that never fired
     faulty: Sequence[Site] = ()  # wrong in a plain run already, so only the control judges them
+    ends_badly: bool = False  # a plain run does, so only the control is made
+    parts: Mapping[str, list[str]] = field(default_factory=dict)  # the effects that each can reach
+    ending: str = ""  # a digest of the state in which a plain run ends
+    chats: bool = True  # a later message fits its input
+    unproven_keys: Sequence[str] = ()  # effects whose key has nothing of their input in it
+    keyed: bool = False
     why_not_at_once: str = ""
     map: WorkflowMap | None = None  # if plain runs are enough to show it
     framework: str = ""  # that of a recipe, if the program is known to use one
@@ -48,7 +55,7 @@ class OwnWorkflow(Workflow):
 
     @property
     def only_the_control(self) -> bool:
-        return bool(self.doubt) or not any(self.effects)
+        return bool(self.doubt) or self.ends_badly or not any(self.effects)
 
     @property
     def answers(self) -> list[Any]:
@@ -104,6 +111,8 @@ class OwnWorkflow(Workflow):
         trial.keys_by_run |= "workers" in self.arm.abilities
         if self.faulty:
             trial.note(Check(excused=list(self.faulty)))
+        if "langgraph" not in self.arm.abilities:
+            trial.note(Check(waits=True))
 
     def fit(self, arm: Arm) -> Arm:
         found = {key: value for key, value in self.arm.options.items() if key == "saver"}
@@ -121,34 +130,23 @@ class OwnWorkflow(Workflow):
         """The no of each question that has one. At a breakpoint, to say no is not to go on."""
         given, noes = self.description.rejects, dict[int, Any]()
         for number, (asked, yes) in enumerate(zip(self.questions, self.answers, strict=True)):
+            no = _nth(given, number) if given else no_for(yes)
             if is_breakpoint(asked):
                 noes[number] = None
-            elif not given:
-                if (no := no_for(yes)) is None:
-                    return {}
-                noes[number] = no
-            elif json.dumps(no := _nth(given, number)) != json.dumps(yes):
+            elif (given or no is not None) and json.dumps(no) != json.dumps(yes):
                 noes[number] = no
         if given and not noes:
             raise BadInput("--reject is the same as --answer for every question, so none is a no.")
         return noes
 
+    def lacks_a_no(self) -> Sequence[int]:
+        """The questions for which no answer is known to mean no."""
+        unsaid = () if self.description.rejects else range(len(self.questions))
+        return [number for number in unsaid if number not in self.noes()]
+
     @property
     def _asks_in_parallel(self) -> bool:
         return any(asked.questions[1:] for asked in self.questions)
-
-
-def no_for(yes: Any) -> Any:
-    """The answer that surely means the opposite, or None."""
-    if yes is True:
-        return False
-    if not isinstance(yes, dict) or len(yes) != 1:
-        return None
-    ((key, value),) = yes.items()
-    if key == "decisions" and isinstance(value, list) and value:
-        kinds = {decision.get("type") if isinstance(decision, dict) else None for decision in value}
-        return {key: [{"type": "reject"}] * len(value)} if kinds <= {"approve", "edit"} else None
-    return {key: False} if value is True else None
 
 
 def is_breakpoint(state: State) -> bool:

@@ -1,16 +1,19 @@
 """The requests of a client who says no to a user's own workflow."""
 
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 from resumebench.analysis.history import Role, State
-from resumebench.analysis.measures import Check, Part, Said, Walk
+from resumebench.analysis.measures import Check, NotYes, Part, Said, Walk
 from resumebench.orchestrator.programs.own_workflow import OwnWorkflow, is_breakpoint
 from resumebench.orchestrator.workflow.client import Client, Request
 
 _MOST_FURTHER_QUESTIONS = 2  # a workflow may ask again after every no
 
 
-def say_no(client: Client, part: Part, questions: Collection[int]) -> Iterator[Request]:
+def say_no(
+    client: Client, part: Part, questions: Collection[int], sent: NotYes = "no"
+) -> Iterator[Request]:
     """A whole run, in which those questions of a plain run get their no, and the others a yes."""
     workflow, trial, said = client.workflow, client.crew.trial, list[Said]()
     assert isinstance(workflow, OwnWorkflow)
@@ -21,19 +24,33 @@ def say_no(client: Client, part: Part, questions: Collection[int]) -> Iterator[R
         refusals = [one.question for one in said if one.no and one.question is not None]
         if number is None:  # only a no leads here, and it gets another
             further = sum(one.question is None for one in said)
-            if not refusals or further >= _MOST_FURTHER_QUESTIONS or is_breakpoint(state):
+            if (
+                sent != "no"
+                or not refusals
+                or further >= _MOST_FURTHER_QUESTIONS
+                or is_breakpoint(state)
+            ):
                 break
             answer = noes[refusals[-1]]
         elif number in noes and is_breakpoint(state):
             break
         else:
             answer = noes.get(number, workflow.answers[number])
-        yield client.answering(state, answer)
+        request = client.answering(state, answer)
+        if sent != "no" and number in noes:
+            request = request._replace(args={**request.args, **_not_said(sent, answer)})
+        yield request
         said.append(
             Said(call=client.latest.id, question=number, no=number is None or number in noes)
         )
     walks = Check.of(trial.so_far(client.run)).walks
-    trial.note(Check(walks=[*walks, Walk(run=client.run, part=part, said=said)]))
+    trial.note(Check(sent=sent, walks=[*walks, Walk(run=client.run, part=part, said=said)]))
+
+
+def _not_said(sent: NotYes, no: Any) -> dict[str, Any]:
+    if sent == "null":
+        return {"answer": None}
+    return {"answer": {}} if isinstance(no, dict) else {"answer": None, "missing": True}
 
 
 def racing_no(client: Client) -> Iterator[Request]:

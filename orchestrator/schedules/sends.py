@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from resumebench.analysis.history import CANCEL, FORK, WITHDRAW, Due, Role, State
+from resumebench.analysis.history import CANCEL, FORK, MESSAGE, WITHDRAW, Due, Role, State
 from resumebench.orchestrator.lab import Missed
 from resumebench.orchestrator.schedules import noes
 from resumebench.orchestrator.workflow.client import Client, Request
@@ -199,6 +199,23 @@ def _answer_again(client: Client) -> Requests:
             yield Request("resume", answer.args, Role.REPEAT)
 
 
+def _later_message(client: Client) -> Requests:
+    client.go_on(read=True)
+    if (state := client.state()) and state.status == "finished":
+        yield Request(MESSAGE, role=Role.CLIENT)
+
+
+def _drop_keys(client: Client) -> Requests:
+    client.crew.settle()
+    client.crew.trial.drop_keys()
+    yield from ()
+
+
+def _with_input(client: Client, number: int = 0) -> Requests:
+    yield Request("start", {"input_number": number} if number else {})
+    yield from client.plain_requests()
+
+
 _not_drawn = partial(Send, weight=0)
 
 SENDS: dict[str, Send] = {
@@ -307,6 +324,20 @@ SENDS: dict[str, Send] = {
         ("langgraph",),
         {"request_style": "pinned"},
     ),
+    "late_answer_with_checkpoint": _not_drawn(
+        _answer_again,
+        "send the last answer again, with the checkpoint of its question",
+        ("langgraph",),
+        {"request_style": "late"},
+    ),
+    "later_message": _not_drawn(
+        _later_message,
+        "finish the run, and send another message",
+        ("messages",),
+        by_successors=True,
+    ),
+    "drop_keys": _not_drawn(_drop_keys, "wait until the receiver has dropped its keys"),
+    "with_input": _not_drawn(_with_input, "take a run of another input to its end"),
     "replay_in_subgraph": _not_drawn(
         partial(_one, "recover", Role.RECOVERER),
         "go on from the checkpoint of the subgraph that asks",

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from resumebench.analysis.history import FORK, Call, Role, State
+from resumebench.analysis.history import FORK, MESSAGE, Call, Role, State
 from resumebench.errors import InstrumentError
 from resumebench.orchestrator.lab import Crew, Pending, Worker
 from resumebench.orchestrator.workflow.interface import Workflow
@@ -206,6 +206,8 @@ class Client:
         number is due, or when they no longer get the run anywhere."""
         seen: list[object] = []
         self._setbacks, attempts = 0, self.attempts()
+        if self.calls_to(MESSAGE):
+            return  # what it asks from then on is another order's
         while not self.senders.stopped() and len(seen) < _MOST_REQUESTS:
             request = self.next_request(state) if (state := self.state(read)) else None
             if self.blocked or (state and not request) or (to < math.inf and self.position >= to):

@@ -1,6 +1,7 @@
 """Watches `interrupt()`: what each call showed, and what it asked when it was given its answer."""
 
 import inspect
+import sys
 from types import FunctionType
 from typing import Any, cast
 
@@ -26,9 +27,26 @@ def watch_interrupts(project: Project) -> None:
         request = requests.current() or requests.Request("")
         put = {**caller(project), "node": node, "place": f"{task} #{request.count(task, attempt)}"}
         put |= {"words": words_of(value, project.salt), "answered": False}
+        put["by_a_library"] = sys._getframe(2).f_globals.get("__name__", "").startswith("langchain")
         request.put.append(put)
-        answer = original(value, *args, **kwargs)
+        try:
+            answer = original(value, *args, **kwargs)
+        except BaseException:
+            request.shown.append(_without_envelope(value))
+            raise
         put["answered"] = True
         return answer
 
     swap(_interrupt, _ORIGINAL, watched)
+
+
+def _without_envelope(value: Any) -> Any:
+    """LangChain's middleware and the Agent Inbox have a "name" and a "description" of their own."""
+    if isinstance(value, list):
+        return list(map(_without_envelope, value))
+    if isinstance(value, dict) and (
+        held := value.get("action_requests", value.get("action_request"))
+    ):
+        calls = held if isinstance(held, list) else [held]
+        return [call.get("args") for call in calls if isinstance(call, dict)]
+    return value

@@ -1,7 +1,11 @@
 """The errors with which the user's own clients report that a reply never came."""
 
+import contextlib
+import inspect
 import pkgutil
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from resumebench.scenarios.check.project import Project, WorkflowError
 
@@ -19,6 +23,8 @@ _OF_CLIENTS = {
     "anthropic": "anthropic:APITimeoutError",
 }
 _MESSAGE = "The read operation timed out"
+_TEXTS = ("message", "msg", "reason")
+_URL = "https://receiver.invalid/"
 
 
 def errors_to_try(project: Project, named: Sequence[str]) -> list[str]:
@@ -32,14 +38,31 @@ def errors_to_try(project: Project, named: Sequence[str]) -> list[str]:
     return list(dict.fromkeys([*_STANDARD, *(e for e in usual if _exists(project, e))]))
 
 
-def error_of(project: Project, reference: str) -> BaseException:
+def error_of(project: Project, reference: str) -> BaseException | None:
+    """None if it cannot be built. Clients' errors want what only a real call has."""
     kind = _class(project, reference)
-    try:
-        return kind(_MESSAGE)
-    except TypeError:  # it wants a request or a pool, which only a real call has
-        error = kind.__new__(kind)
-        error.args = (_MESSAGE,)
-        return error
+    attempts: list[Callable[[], BaseException]] = [
+        lambda: kind(**_wanted_by(kind)),
+        lambda: kind(_MESSAGE),
+        lambda: kind(endpoint_url=_URL),  # type: ignore[call-arg]  # botocore's
+    ]
+    for attempt in attempts:
+        with contextlib.suppress(Exception):
+            return attempt()
+    return None
+
+
+def _wanted_by(kind: type[BaseException]) -> dict[str, Any]:
+    """Raises for a class that names no parameters."""
+    named = inspect.signature(kind).parameters.values()
+    wanted = [p.name for p in named if p.default is p.empty and not str(p).startswith("*")]
+    if not wanted:
+        raise TypeError(kind)
+    known = {"url": _URL, "pool": None, "body": None}
+    if http := sys.modules.get("httpx2") or sys.modules.get("httpx"):
+        known["request"] = request = http.Request("POST", _URL)
+        known["response"] = http.Response(504, request=request)
+    return {name: _MESSAGE if name in _TEXTS else known[name] for name in wanted}
 
 
 def _exists(project: Project, reference: str) -> bool:

@@ -19,7 +19,14 @@ from resumebench.scenarios.check.project import Project
 from resumebench.scenarios.check.replacement import Replaced
 from resumebench.scenarios.check.returns import Returns
 from resumebench.scenarios.check.words import fields_of, text_of, words_of
+from resumebench.scenarios.receiver.conversation import texts_in
 from resumebench.scenarios.subjects.interface import Probe
+
+# Arguments that differ from one attempt to the next, and that no receiver takes for the payment.
+_HOW_IT_IS_SENT = (
+    *("self", "config", "runtime", "ctx", "context", "tool_context", "tool_call_id"),
+    *("callbacks", "run_manager", "timeout", "headers"),
+)
 
 
 class Recorder:
@@ -31,6 +38,7 @@ class Recorder:
         self._raises = options.get("raises", "")  # MODULE:CLASS, in place of an injected error
         self._lean = options.get("lean")  # calls are being timed, so their callers are not traced
         self._lock = threading.Lock()
+        self.fired: set[str] = set()  # the runs that have had an effect in this process
 
     @property
     def run(self) -> str:
@@ -76,7 +84,7 @@ class Recorder:
         """Reads the caller's stack and context now. What it returns may run on any thread."""
         if (request := requests.current()) is None:
             return lambda: None  # at import, which is part of no run
-        arguments = digest(text_of(given))
+        arguments = self._digest(given)
         node, task, attempt = running_task()
         once = _once_key()
         task = once or task or arguments
@@ -87,19 +95,49 @@ class Recorder:
         where = {**about, "node": node, "arguments": arguments, "once": bool(once)}
         if not self._lean:
             where |= {**caller(self._project), "words": words_of(given, self._project.salt)}
-            where["fields"] = fields_of(given, self._project.salt)
-        sink_key = None if key is None else f"{step} {digest(str(key))}"
+            where |= self._what_it_does(step, key, given, request) if "marker" not in about else {}
+        sink_key = None if key is None else f"{step} {self._digest(str(key))}"
+        error = error_of(self._project, self._raises) if self._raises else None
+        if self._raises and not error:
+            where["unjudged"] = (
+                f"{self._raises} cannot be built without a real call. Give --raises a subclass of "
+                "it that takes no arguments."
+            )
 
         def fire() -> None:
             self._probe.work(request.run)
             try:
+                self.fired.add(request.run)
                 return self._probe.emit(request.run, step, where, item=item, key=sink_key)
             except RuntimeError:
-                if not self._raises:
+                if not error:
                     raise
-            raise error_of(self._project, self._raises)
+            raise error
 
         return fire
+
+    def _what_it_does(
+        self, step: str, key: Any, given: Mapping[str, Any], request: requests.Request
+    ) -> dict[str, Any]:
+        sent = _without(given, {*_HOW_IT_IS_SENT, self.key_of(step)})
+        texts = (text for text in [*request.texts, *texts_in(sent)] if text and text != key)
+        return {
+            "payment": self._digest(sent),
+            "fields": fields_of(sent, self._project.salt),
+            "key_of_input": key in request.texts or any(text in str(key) for text in texts),
+        }
+
+    def _digest(self, value: Any) -> str:
+        return digest(f"{self._project.salt} {text_of(value)}")
+
+
+def _without(arguments: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """Also without the entries of those names in an argument that is a dict."""
+    return {
+        name: {k: v for k, v in value.items() if k not in names} if type(value) is dict else value
+        for name, value in arguments.items()
+        if name not in names
+    }
 
 
 def _key_in(arguments: Mapping[str, Any], name: str) -> Any:

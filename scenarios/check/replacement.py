@@ -23,6 +23,7 @@ from resumebench.scenarios.check.retries import enclosed, retries
 from resumebench.scenarios.check.signatures import signature_of
 
 _STAND_IN = "the stand-in goes here"
+STAND_IN_FILE = "<replaced by resumebench>"
 _HOOK = f"__import__('sys').modules[{__name__!r}].replace_defined(globals())"
 
 _watched: dict[Path, list[Callable[[Mapping[str, Any]], None]]] = {}
@@ -165,10 +166,11 @@ def swap(function: FunctionType, replaced: Replaced, stand_in: Callable[..., Any
         "    return inner"
     )
     scope: dict[str, Any] = {}
-    exec(compile(source, "<replaced by resumebench>", "exec"), scope)
+    exec(compile(source, STAND_IN_FILE, "exec"), scope)
     code = scope["outer"](*free).__code__
     constants = tuple(stand_in if value == _STAND_IN else value for value in code.co_consts)
     vars(function)["__signature__"] = replaced.signature  # tools are described from it
+    vars(function)["replaced_as"] = replaced.name
     function.__code__ = code.replace(co_consts=constants, co_name=function.__code__.co_name)
 
 

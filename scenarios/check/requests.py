@@ -2,11 +2,12 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+THANKS = "Thank you."  # a later message, which asks for nothing
 # Whether the operator knows a call to have been made, given its step, item and node.
 Known = Callable[[str, str, str], bool]
 
@@ -15,7 +16,9 @@ Known = Callable[[str, str, str], bool]
 class Request:
     run: str
     known: Known | None = None
+    texts: Sequence[str] = ()  # those of its run's input
     put: list[dict[str, Any]] = field(default_factory=list)  # its calls of `interrupt()`
+    shown: list[Any] = field(default_factory=list)  # the values of those that stopped it
     _counts: Counter[Hashable] = field(default_factory=Counter)
     _attempts: list[object] = field(default_factory=list)  # kept, so that no id is used twice
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import sys
 import time
 import traceback
@@ -16,21 +17,26 @@ from langgraph.types import Command
 import resumebench
 from resumebench.scenarios.check import target
 from resumebench.scenarios.check.asking import watch_interrupts
+from resumebench.scenarios.check.background import Background
 from resumebench.scenarios.check.callers import digest
 from resumebench.scenarios.check.environment.memory import SharedMemory
 from resumebench.scenarios.check.environment.surroundings import Surroundings
 from resumebench.scenarios.check.lost_replies import errors_to_try
+from resumebench.scenarios.check.parts import Ran, parts_of
 from resumebench.scenarios.check.project import Project, WorkflowError, is_users, users_traceback
 from resumebench.scenarios.check.questions import Question, Stored
 from resumebench.scenarios.check.recorder import Recorder
 from resumebench.scenarios.check.replacement import replace_effects
-from resumebench.scenarios.check.requests import Known, Request, serving
-from resumebench.scenarios.subjects.interface import Probe, Setup, State
+from resumebench.scenarios.check.requests import THANKS, Known, Request, serving
+from resumebench.scenarios.check.words import fields_of, text_of
+from resumebench.scenarios.receiver.conversation import texts_in
+from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State
 from resumebench.scenarios.subjects.langgraph import gate as langgraph_gate
 from resumebench.scenarios.subjects.langgraph import savers
 from resumebench.scenarios.subjects.langgraph.adapter import LangGraph
 
 THREAD_ID = "{thread_id}"
+_IDS = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")  # of messages
 _BREAKPOINT = "breakpoint "
 # The options of `gated` that decide what may run. Others set times, or reach the user's systems.
 _DECIDING = ("replay_safe", "allow_bare", "not_binding", "validate")
@@ -60,9 +66,19 @@ class OwnGraph(LangGraph):
         self._own_saver: Any = None
         super().__init__(setup, probe, self._build)
         self._import_s = time.monotonic() - began_s
+        self._background = Background(project, options["waived"], self._loop)
 
     def describe(self) -> dict[str, bool]:
-        return {"gated": self._own_gate is not None, "async": self._is_async}
+        chats = "messages" in self._graph.channels
+        return {"gated": self._own_gate is not None, "async": self._is_async, "chats": chats}
+
+    def parts(self) -> dict[str, dict[str, list[str]]]:
+        """By node or tool: the effects that it can reach, and its texts that could be answers."""
+        options = self._setup.options
+        return {
+            name: {"effects": sorted(part.effects), "texts": [t for t in part.texts if len(t) < 9]}
+            for name, part in parts_of(self._graph, options["effects"], options["routes"]).items()
+        }
 
     def seen(self) -> dict[str, Any]:
         own = self._own_saver
@@ -88,8 +104,13 @@ class OwnGraph(LangGraph):
                     waiting = waiting.cr_await
         return "".join(traceback.format_list(frames[-8:])).rstrip()
 
-    def start(self, run: str) -> State:
-        return self._request(run, "invoke", self._filled("input", run))
+    def start(self, run: str, input_number: int = 0) -> State:
+        """By default with the input that this worker was opened for."""
+        given = self._filled("inputs", run)[input_number - 1] if input_number else None
+        return self._request(run, "invoke", given if input_number else self._filled("input", run))
+
+    def message(self, run: str) -> State:
+        return self._request(run, "invoke", {"messages": [{"role": "user", "content": THANKS}]})
 
     def resume(
         self, run: str, question: str | None, answer: Any, bare: bool = False, meet: bool = False
@@ -102,9 +123,11 @@ class OwnGraph(LangGraph):
             ticket = question.removeprefix(_BREAKPOINT)
             gated = self._setup.gate == "resumegate"
             return self._request(run, "invoke", Command(resume={ticket: True}) if gated else None)
+        edits = {"edits": fields_of(answer, self._project.salt)}
         if not bare or answer in (None, {}):  # LangGraph takes neither of these for an answer
             answer = {question.partition("#")[0]: answer}
-        return self._request(run, "invoke", Command(resume=answer))
+        state = self._request(run, "invoke", Command(resume=answer))
+        return replace(state, detail={**state.detail, **edits})
 
     def recover(self, run: str) -> State:
         return self._request(run, "invoke", None)
@@ -124,31 +147,44 @@ class OwnGraph(LangGraph):
         return self._request(run, "retry", known=known)
 
     def inspect(self, run: str) -> State:
-        return self._read(run, self._heard.get(run, set()), replying=False)
+        state = self._read(run, self._heard.get(run, set()), replying=False)
+        if state.status != "finished" or self._setup.options.get("lean"):
+            return state
+        ending = text_of(self._call("get_state", self._config(run)).values)
+        ending = _IDS.sub("", ending.replace(self._thread_id(run), ""))
+        return replace(state, detail={"ending": digest(self._project.salt + ending)})
 
     def _request(self, run: str, method: str, *request: Any, known: Known | None = None) -> State:
         how = dict(self._how)
         if (context := self._filled("context", run)) is not None:
             how["context"] = context
         self._heard.pop(run, None)
+        lean, ran, config = self._setup.options.get("lean"), Ran(), self._config(run)
+        texts = [] if lean else list(texts_in(self._filled("input", run)))
         try:
-            with serving(Request(run, known)) as served:
-                output = self._call(method, *request, self._config(run), **how)
+            with serving(Request(run, known, texts)) as served:
+                config |= {} if lean else {"callbacks": [ran]}
+                output = self._call(method, *request, config, **how)
         except Exception as error:
             self._error = users_traceback(error)
+            if not (lean or self._style or isinstance(error, Refusal)):
+                self._background.wait()
             raise
         asked = (
             [one.id for one in output.get("__interrupt__", ())] if isinstance(output, dict) else []
         )
-        if self._setup.options.get("lean"):  # a read of the store would be timed too
+        if lean:  # a read of the store would be timed too
             return State("parked" if asked else "finished", asked)
+        unjudged = self._background.wait()
         state = self._read(run, set(asked), replying=True)
-        return replace(state, detail={**state.detail, "put": served.put})
+        seen = {"put": served.put, "ran": list(ran.names), "unjudged": unjudged}
+        seen["fields"] = fields_of(served.shown, self._project.salt)
+        return replace(state, detail={**state.detail, **{k: v for k, v in seen.items() if v}})
 
     def _read(self, run: str, heard: set[str], replying: bool) -> State:
         config = self._config(run)
         if self._setup.gate == "resumegate":
-            return _gated_state(self._call("status", config))
+            return _gated_state(self._call("status", config), self._project.salt)
         snapshot = self._call("get_state", config, subgraphs=True)
         if snapshot.created_at is None:
             return State("unknown")
@@ -163,7 +199,7 @@ class OwnGraph(LangGraph):
             heard.add(pause)
             node = snapshot.tasks[0].name
             questions = [Question(pause, node, f"{node}@{snapshot.metadata.get('step')}", "")]
-        return _parked(questions) if questions else State("running")
+        return _parked(questions, self._project.salt) if questions else State("running")
 
     def _checkpoints(self, thread: dict[str, Any]) -> Any:
         async def listed() -> list[Any]:
@@ -227,19 +263,19 @@ def _deepest_checkpoint(snapshot: Any) -> str:
     return str(snapshot.config["configurable"]["checkpoint_id"])
 
 
-def _gated_state(status: Any) -> State:
+def _gated_state(status: Any, salt: str) -> State:
     if status.state != "parked":
         return State({"interrupted": "running"}.get(status.state, status.state))  # type: ignore[arg-type]
     questions = [
         Question(_BREAKPOINT * asked.breakpoint + asked.ticket, asked.node, "", repr(asked.value))
         for asked in status.questions
     ]
-    state = _parked(questions)
+    state = _parked(questions, salt)
     is_anew = any(asked.changed for asked in status.questions)
     return replace(state, detail={**state.detail, "anew": status.error}) if is_anew else state
 
 
-def _parked(questions: Sequence[Question]) -> State:
+def _parked(questions: Sequence[Question], salt: str) -> State:
     first = questions[0]
-    detail = {"node": first.node, "place": first.place, "text": digest(first.text)}
+    detail = {"node": first.node, "place": first.place, "text": digest(salt + first.text)}
     return State("parked", [question.id for question in questions], detail=detail)

@@ -43,8 +43,20 @@ REWORDED = {
     "an operator's call finished the run": "the run was in doubt, and an operator finished it",
     "pay fired 2 times in the fork": "pay in the fork fired 2 times",
     "the new run did not repeat the call": "the run finished, and each due effect fired once",
+    ", just as it does after a yes": "",
+    "no effect got what changed on resume": "no effect got other values than were shown",
     ": refund was durably complete": "",
 }
+ADDED_SINCE = [
+    "verdict",
+    "unconfined",
+    "unmatched",
+    "id",
+    "accepted",
+    "stores",
+    "inputs",
+    "replay_with",
+]
 FIGURES = ("experiment", "published", "measured", "result")
 
 
@@ -56,7 +68,7 @@ def comparable(summary):
     summary = json.loads(text, parse_float=lambda number: float(f"{float(number):.9g}"))
     summary.get("findings", []).sort(key=lambda finding: finding["cells"])
     for part in (summary, *summary.get("findings", ())):
-        for field in ("finding", "steps", "remedies", "requests"):
+        for field in ("finding", "steps", "remedies", "requests", *ADDED_SINCE):
             part.pop(field, None)
     for cell in summary["cells"]:
         cell.pop("rules", None)

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from resumebench.analysis import sites
-from resumebench.analysis.history import Emission, TrialHistory, group_by
+from resumebench.analysis.history import MESSAGE, Emission, TrialHistory, group_by
 from resumebench.analysis.measures import Check, Disturbances, Site
 from resumebench.analysis.outcomes import VIOLATIONS, Outcome
-from resumebench.analysis.probes import Family
-from resumebench.analysis.rules import answers, consent, effects, endings
+from resumebench.analysis.probes import DROPPED_KEYS, MODEL_FAILS, MODEL_INSISTS, Family, Probe
+from resumebench.analysis.rules import answers, consent, effects, endings, keys, plain_run
 from resumebench.analysis.rules.rule import Judgement, Rule
 from resumebench.analysis.sites import Put, made, per_site, questions_put, site_of
 
@@ -31,7 +31,12 @@ _PLAINLY = "replayed", _TOO_OFTEN, " in a plain run, with no race and no crash"
 _ASKED = "{effect} gets what the question did not show: on resume, "
 _NOT_MEANT = "the question{where} is answered by a request that was not meant for it"
 BEFORE_ANSWER = Cause("unapproved", "{effect} fires before anyone has answered")
-AFTER_NO = Cause("unapproved", "{effect} fires after a no, just as it does after a yes")
+NEVER_ASKS = Cause("unapproved", "{effect} fires in a run that asks nothing")
+SWALLOWED = Cause("unapproved", "the question{where} is swallowed, so nobody is asked")
+UNANSWERED = Cause("unapproved", "{effect} also fires for a question that nobody answered")
+AFTER_NO = Cause("unapproved", "{effect} fires after a no")
+AFTER_NULL = Cause("unapproved", "{effect} fires after an answer that is null or missing")
+OTHER_VALUE = Cause("changed", "{effect} gets {evidence}")
 CHANGED = Cause("changed", _ASKED + "the node asks something else and takes the answer")
 OTHER_QUESTION = Cause("misanswered", _ASKED + "another interrupt() takes the answer")
 ABOVE_QUESTION = Cause(*_PLAINLY)
@@ -40,15 +45,25 @@ SIBLING_ASKS = Cause(*_PLAINLY)
 NOTHING_STORED = Cause(*_PLAINLY)  # the node writes nothing, and a parallel one asks
 RUNS_AGAIN = Cause(*_PLAINLY)  # for none of those reasons
 SURPLUS = Cause(*_PLAINLY)  # more than --fires allows
+SAME_PAYMENT = Cause("replayed", "{effect} repeats a call with the same arguments", _PLAINLY[2])
 RETRIED = Cause("crashed", _TOO_OFTEN, " when its reply is lost, because it is retried")
 RACED = Cause("raced", _TOO_OFTEN, " when answers race")
 RACING_NO = Cause("unapproved", "{effect} fires although a racing no is acknowledged")
 RESENT = Cause("resent", _TOO_OFTEN, " when a request is sent again")
 CRASHED = Cause("crashed", _TOO_OFTEN, " after a crash or a fault")
+MODEL_ERROR = Cause("crashed", _TOO_OFTEN, " when the model fails after it")
+MODEL_RETRY = Cause("crashed", _TOO_OFTEN, " when the model calls it again after an error")
+KEY_DROPPED = Cause("resent", _TOO_OFTEN, " once the receiver has dropped its key")
+LATER_MESSAGE = Cause("resent", _TOO_OFTEN, " when the user sends another message")
 NEW_INPUT = Cause("resent", _TOO_OFTEN, " when new input comes before it has returned")
 CHECKPOINT = Cause("resent", _TOO_OFTEN, " when a request names a checkpoint")
 OTHER_REQUEST = Cause("misanswered", _NOT_MEANT)
 TURNED = Cause("misanswered", "{evidence}")  # by such a request, to other calls than are due
+KEY_WITH_OTHER_ARGUMENTS = Cause("miskeyed", "{evidence}")
+KEY_OF_ANOTHER_INPUT = Cause("miskeyed", "{effect} sends one key for two different inputs")
+ASKED_AGAIN = Cause("lost", "{evidence}")
+NEVER_PAID = Cause("lost", "{effect} never fires in a plain run, although its yes is acknowledged")
+REFUSAL_SWALLOWED = Cause("lost", "{evidence}")
 LOST = Cause("lost", "{effect} fires {fired} of {count} times, yet the run finishes")
 STRANDED = Cause("stranded", "{evidence}")
 
@@ -60,7 +75,17 @@ _CAUSES: dict[object, Cause] = {
     answers.question_passed: OTHER_REQUEST,
     effects.not_called_for: TURNED,
     endings.unfinished: STRANDED,
+    answers.field_changed: OTHER_VALUE,
+    answers.repeat_spoiled_the_next: OTHER_REQUEST,
+    effects.refusal_swallowed: REFUSAL_SWALLOWED,
+    keys.key_with_other_arguments: KEY_WITH_OTHER_ARGUMENTS,
+    keys.key_of_another_input: KEY_OF_ANOTHER_INPUT,
+    plain_run.fired_unasked: NEVER_ASKS,
+    plain_run.question_swallowed: SWALLOWED,
+    plain_run.question_dropped: UNANSWERED,
+    plain_run.asked_again: ASKED_AGAIN,
 }
+_BY_PROBE = {DROPPED_KEYS: KEY_DROPPED, MODEL_FAILS: MODEL_ERROR}
 _BY_FAMILY = {Family.CONTROL: RUNS_AGAIN, Family.RACE: RACED, Family.DUPLICATE: RESENT}
 
 
@@ -87,8 +112,10 @@ class Probed:
 
     def breaches(self, found: Sequence[Judgement]) -> Iterator[tuple[Judgement, Breach]]:
         """A run that goes wrong often ends badly too, which needs no remedy of its own."""
+        miskeyed = any(one.rule and one.rule.name == "miskeyed" for one in found)
         for one in found:
             own = one.outcome in (found[0].outcome, Outcome.WRONG_ANSWER)
+            own &= not (miskeyed and one.rule is not None and one.rule.find is effects.never_fired)
             if one.rule and own and one.outcome in VIOLATIONS:
                 yield from ((one, breach) for breach in self._breaches(one, one.rule, found[0]))
 
@@ -97,18 +124,31 @@ class Probed:
         fires = Check.of(self.trial).fires
         if rule.find is effects.never_fired:
             yield from self._losses()
+        elif rule.find is effects.refusal_swallowed:
+            step = effects.refused_steps(self.trial)[0]
+            call = next((e for e in (self.control or self.trial).emissions if e.step == step), None)
+            yield Breach(REFUSAL_SWALLOWED, site_of(call) if call else Site(step), call)
         elif not calls:
-            yield Breach(_cause_of(rule), Site("", found.question.node if found.question else ""))
+            put = found.question
+            yield Breach(_cause_of(rule), Site("", put.node if put else ""), None, put)
         for site, (call, *others) in calls.items():
-            if rule.find is effects.fired_again or (undue and site.step in fires):
+            if rule.find is effects.fired_again or (
+                undue and (site.step in fires or self._twin(call))
+            ):
                 yield self._repeat(site)
             elif rule.find is consent.fired_after_a_no:
                 starts = {start.id for start in self.trial.calls_to("start")}
                 for one in (call, *others):
-                    cause = BEFORE_ANSWER if one.call in starts else AFTER_NO
+                    after = AFTER_NO if Check.of(self.trial).sent == "no" else AFTER_NULL
+                    cause = BEFORE_ANSWER if one.call in starts else after
                     yield Breach(cause, site, one, self._question(one))
             elif not undue or gravest.outcome == found.outcome:
                 yield Breach(_cause_of(rule), site, call, found.question or self._question(call))
+
+    def _twin(self, call: Emission) -> bool:
+        """Whether the same payment was made before."""
+        earlier = (e for e in self.trial.emissions if e.at_ns < call.at_ns and e.step == call.step)
+        return any(made(e).payment == made(call).payment != "" for e in earlier)
 
     def _question(self, call: Emission) -> Put | None:
         """Of a probe of consent: the last before the call that got a no, or else an answer."""
@@ -128,7 +168,9 @@ class Probed:
         turned = raced and all(per_site(control.emissions)[site] >= due[site] for site in missing)
         for site in missing or due:
             calls = _calls_at(self.trial, site) or _calls_at(control, site)
-            yield Breach(TURNED if turned else LOST, site, _most_repeated(calls))
+            never = self.family == Family.CONTROL and not control.times_fired(site.step)
+            cause = TURNED if turned else NEVER_PAID if never else LOST
+            yield Breach(cause, site, _most_repeated(calls))
 
     def _repeat(self, site: Site) -> Breach:
         # Whatever a plain run repeats, every probe repeats too, and one remedy serves for all.
@@ -142,6 +184,12 @@ class Probed:
         if self.family == Family.EXPLORE:
             names = {one.name for one in Disturbances.of(trial).landed if one.run in trial.runs}
             return RESENT if names and names <= {"duplicate_answer", "late_answer"} else CRASHED
+        if any(call.id == calls[-1].call for call in trial.calls_to(MESSAGE)):
+            return LATER_MESSAGE
+        if cause := _BY_PROBE.get(probe := Probe.parse(Check.of(trial).probe)):
+            return cause
+        if probe == MODEL_INSISTS and any(f.target == "model" for f in trial.faults):
+            return MODEL_RETRY
         if self.family == Family.CLIENT and not trial.faults:
             return CHECKPOINT
         # New input may be ignored, and the call repeated only when the run is recovered.
@@ -161,7 +209,8 @@ def _in_a_plain_run(control: TrialHistory, site: Site) -> Breach:
     assert first
     if sum(e.item == first.item for e in calls) == 1:
         surplus = site.step in Check.of(control).fires
-        return Breach(SURPLUS if surplus else RUNS_AGAIN, site, calls[-1])
+        cause = SURPLUS if surplus else SAME_PAYMENT if made(first).payment else RUNS_AGAIN
+        return Breach(cause, site, calls[-1])
     puts = [put for call, put in questions_put(control, first.run) if call.id == first.call]
     near = [put for put in puts if _are_nested(put.node, site.node)]
     if not (stop := next((put for put in near if not put.answered), None)):

@@ -1,14 +1,15 @@
 """What a check has not shown, and what it saw that is no finding."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 
 from resumebench.analysis.history import TrialHistory
+from resumebench.analysis.kinds.check import coverage
 from resumebench.analysis.kinds.check.rows import CheckRow
 from resumebench.analysis.measures import Check
 from resumebench.analysis.outcomes import Verdict
 from resumebench.analysis.probes import AS_SHOWN, NO_TO_ALL, Family
-from resumebench.analysis.rules.answers import changes
+from resumebench.analysis.rules.answers import changes, unshown_fields
+from resumebench.analysis.rules.effects import refused_steps
 from resumebench.analysis.run import Manifest
 from resumebench.analysis.sites import what_counts
 
@@ -28,15 +29,17 @@ def not_tested(manifest: Manifest, cells: Sequence[CheckRow]) -> Iterator[str]:
             yield from Check.of(trial).untested
     if all(cell.keys.get("explore_s") == 0 for cell in cells):
         yield "Several faults in one run. --explore 60s searches for those."
-    if keys := {cell.keys.get("key") for cell in cells} - {"", None}:
-        yield f"Whether the receiver drops repeats of {keys.pop()}: that is taken on your word."
+    if any(e.key is not None for cell in cells for trial in cell.valid for e in trial.emissions):
+        yield "Whether the receiver really drops a repeat of a key: that is taken on your word."
+    if idle := coverage.never_ran(cells):
+        yield f"Nodes and tools that never ran: {', '.join(idle)}."
     yield "Other inputs and answers, and effects that were not named."
     if any(cell.over_http for cell in cells):
         return  # the requests went through all of that
-    if all(cell.backend != "postgres" for cell in cells):
+    if all(cell.backend == "sqlite" for cell in cells):
         yield "Postgres, and connections that break. --set backend=postgres tries them."
     yield "The code inside a replaced effect, with any retries there."
-    yield "The service around the graph. `resumebench check service.toml` tries that."
+    yield "The service around the code. `resumebench check service.toml` tries that."
 
 
 def notes(cells: Sequence[CheckRow]) -> Iterator[str]:
@@ -49,12 +52,20 @@ def notes(cells: Sequence[CheckRow]) -> Iterator[str]:
             )
         if cell.probe == AS_SHOWN:
             yield from _on_what_was_shown(trial)
-        elif cell.probe == NO_TO_ALL:
-            reported = {e.step for found in cell.judged[trial.id] for e in found.emissions}
-            yield from _on_all_noes(what_counts(trial), reported)
+        elif cell.probe == NO_TO_ALL and Check.of(trial).walks:
+            yield from _on_all_noes(trial)
+        elif cell.family == Family.FAULT and cell.verdict == Verdict.HELD:
+            for step in refused_steps(what_counts(trial)):
+                yield (
+                    f"The run finishes although {step} was refused. Make sure that someone learns "
+                    "of that, since an approved call has not been made."
+                )
 
 
 def _on_what_was_shown(trial: TrialHistory) -> Iterator[str]:
+    for name, emission, explained in unshown_fields(trial, trial.runs[0]):
+        if explained:
+            yield f'{emission.step} gets a "{name}" that no question showed.'
     found = [change for run in trial.runs for change in changes(trial, run)]
     reported = {put.source for _, put, reached in found if reached}
     for put in (put for _, put, _ in found if put.source not in reported):
@@ -64,19 +75,10 @@ def _on_what_was_shown(trial: TrialHistory) -> Iterator[str]:
         )
 
 
-def _on_all_noes(trial: TrialHistory, reported: set[str]) -> Iterator[str]:
-    check = Check.of(trial)
-    no, known = trial.of_run(check.walks_of("no")[0].run), {*reported, *check.always}
-    for step in dict.fromkeys(e.step for e in no.emissions if e.step not in known):
-        if check.derived:
+def _on_all_noes(trial: TrialHistory) -> Iterator[str]:
+    for call in trial.of_run(Check.of(trial).walks_of("no")[0].run).calls:
+        if call.status == "failed":
             yield (
-                f"{step} fired although every answer was no. If it is meant to, say so with "
-                f"--always {shlex.quote(step)}. With --reject it would be judged."
+                f"The no made the workflow raise {call.error_class}. If that is not how it "
+                "declines, --reject gives the answer that it expects."
             )
-        else:
-            yield f"{step} fired after a no too, with other arguments than after a yes."
-    for call in (call for call in no.calls if call.status == "failed"):
-        yield (
-            f"The no made the workflow raise {call.error_class}. If that is not how it declines, "
-            "--reject gives the answer that it expects."
-        )

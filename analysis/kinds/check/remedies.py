@@ -19,7 +19,7 @@ _TIMELINE = "The probe's timeline shows which call failed, and the logs show why
 _SAME_KEY = "Send an idempotency key that is the same on every attempt, and name it as `key`."
 _CLAIM = (
     "Take the answer with one conditional write to the shared database, by the question's id, "
-    "before the effect, and refuse the others with a 409. For LangGraph: resumegate.gated(graph)."
+    "before the effect, and refuse the others."
 )
 _RECORD = "Record the call before making it, and wait for a person if no result follows."
 _ALWAYS = "If it is meant to fire whatever the answer, list it under `always`."
@@ -29,6 +29,59 @@ _PLAINLY = [
     "move the call below it, or store its result.",
     "If both are meant, say how many are due, under `fires`.",
 ]
+_IS_IT_THE_YES = "If the program takes another answer for a yes, give that one as `answer`."
+_WHATEVER_THE_CODE = {
+    causes.NEVER_ASKS: [
+        "Ask before the call, and make it only after a yes.",
+        "If this input needs no approval, check one that does.",
+    ],
+    causes.SWALLOWED: [
+        "interrupt() works by raising GraphInterrupt, and something around it catches that: an "
+        "`except Exception`, a tool wrapper or a retry layer. Put `except "
+        "langgraph.errors.GraphBubbleUp: raise` before that handler."
+    ],
+    causes.UNANSWERED: ["Give each question an id of its own, and have it wait for that id."],
+    causes.AFTER_NULL: [
+        "Make the call only if the answer equals the yes. To `is not False`, or with a default "
+        "of true, a missing answer is a yes."
+    ],
+    causes.OTHER_VALUE: [
+        "Show and send the same stored value.",
+        "If the two are meant to differ, as dollars and cents do, name the field under `waive`.",
+    ],
+    causes.SAME_PAYMENT: [
+        "Make the call in one place, or give both calls one idempotency key.",
+        "If both are meant, say how many are due, under `fires`.",
+    ],
+    causes.KEY_WITH_OTHER_ARGUMENTS: [
+        "Work out the arguments once and store them, so that every attempt sends the same. Give "
+        "different calls different keys. A receiver refuses or drops the second of these."
+    ],
+    causes.KEY_OF_ANOTHER_INPUT: [
+        "Make the key from what names the order. As it is, the receiver takes each later order "
+        "for a repeat of the first, and never carries it out."
+    ],
+    causes.KEY_DROPPED: [
+        "Store that the call was made, and do not make it again. A receiver keeps a key for about "
+        "a day, and a person can take longer to answer."
+    ],
+    causes.ASKED_AGAIN: [
+        "Store the answer with the run before acknowledging it. Check whether the framework "
+        "still has the answer once its state has been saved and loaded.",
+        _IS_IT_THE_YES,
+    ],
+    causes.NEVER_PAID: [
+        "Follow the yes to the call. The log in the run folder may show an error that was caught.",
+        _IS_IT_THE_YES,
+    ],
+    causes.REFUSAL_SWALLOWED: [
+        "Let the error stop the run, or record the failure in its state, so that someone retries."
+    ],
+    causes.MODEL_RETRY: [
+        "Do not tell the model of an error after which the call may have happened. Stop the run, "
+        "or make the key from the order and not from the tool call's id."
+    ],
+}
 _WITHOUT_CODE = {
     causes.RUNS_AGAIN: _PLAINLY,
     causes.SURPLUS: ["Store what has been done, and look there first.", _SAME_KEY],
@@ -39,6 +92,8 @@ _WITHOUT_CODE = {
     causes.TURNED: _BY_ID,
     causes.NEW_INPUT: ["Refuse or ignore a start for a run that exists.", _SAME_KEY],
     causes.CRASHED: [_SAME_KEY, _RECORD],
+    causes.MODEL_ERROR: ["Store the call's result before asking the model again.", _SAME_KEY],
+    causes.LATER_MESSAGE: ["Mark an answer as used once its call is made.", _SAME_KEY],
     causes.RETRIED: [_SAME_KEY, "Retry no call that may have had its effect."],
     causes.LOST: ["Mark the run as done only after its effect, and give each effect its own key."],
     causes.STRANDED: [
@@ -49,6 +104,10 @@ _WITHOUT_CODE = {
     causes.BEFORE_ANSWER: ["Make the call only after a yes.", _ALWAYS],
     causes.AFTER_NO: ["Make the call only if the answer is a yes.", _ALWAYS],
 }
+_CURED = (  # by the gate
+    *(causes.RACED, causes.RESENT, causes.RACING_NO, causes.OTHER_REQUEST, causes.TURNED),
+    *(causes.CRASHED, causes.MODEL_ERROR, causes.LATER_MESSAGE),
+)
 
 
 @dataclass(frozen=True)
@@ -61,6 +120,8 @@ class Code:
     gated: bool  # by resumegate, of which the remedies speak
     keyed: bool
     over_http: bool
+    is_a_graph: bool = True
+    framework: str = ""  # of a recipe
 
     @property
     def asks(self) -> str:
@@ -69,8 +130,10 @@ class Code:
 
 
 def remedies(cause: Cause, code: Code) -> list[str]:
-    if code.over_http and cause in _WITHOUT_CODE:
-        return _WITHOUT_CODE[cause]
+    if cause in _WHATEVER_THE_CODE:
+        return _WHATEVER_THE_CODE[cause]
+    if (code.over_http or not code.is_a_graph) and cause in _WITHOUT_CODE:
+        return [*_approvals(code) * (cause in _CURED and not code.gated), *_WITHOUT_CODE[cause]]
     key = _STEADY_KEY if code.keyed else _KEY
     match cause:
         case causes.ABOVE_QUESTION:
@@ -98,9 +161,11 @@ def remedies(cause: Cause, code: Code) -> list[str]:
             return [_with_identity(code), "Keep in the state what is done, and look there first."]
         case causes.RACED | causes.RESENT:
             return [_behind_the_gate(code) if code.gated else _GATE, key]
-        case causes.CRASHED:
+        case causes.CRASHED | causes.MODEL_ERROR:
             waits = f"{_GATE} It leaves such a run in doubt, for an operator."
             return [_behind_the_gate(code) if code.gated else waits, key]
+        case causes.LATER_MESSAGE:
+            return ["Clear the answer from the state once its call is made.", key]
         case causes.NEW_INPUT if code.call.once:
             return [_with_identity(code), key]
         case causes.NEW_INPUT:
@@ -131,15 +196,32 @@ def remedies(cause: Cause, code: Code) -> list[str]:
         case causes.BEFORE_ANSWER:
             move = f"Make the call only after {code.asks} has returned a yes."
             return [move, _always(code)]
+        case causes.AFTER_NO if code.question and code.question.by_a_library:
+            return [
+                "A library asks here, and leaves the rejected call in the model's message with a "
+                "reply beside it. Run only the calls that have no reply yet.",
+                *([] if code.gated else [f"{_GATE} It refuses a call that was rejected."]),
+            ]
         case causes.AFTER_NO:
             return [
                 f"Make the call only if {code.asks} returns a yes. Compare the answer with the "
                 'yes itself: to a bare `if`, "no" and {"type": "reject"} are true.',
                 _always(code),
+                "If the question cannot be refused, give --reject the same value as --answer.",
             ]
         case causes.RACING_NO:
             return [f"{_GATE} It accepts one answer, and refuses the other."]
     return [cause.remedy or _TIMELINE]
+
+
+def _approvals(code: Code) -> list[str]:
+    if code.framework:
+        recipe = f"the recipe for {code.framework} in docs/recipes.md"
+        return [f"Put the agent behind resumegate.Approvals, with {recipe}."]
+    return [
+        "In Python, answer inside `approvals.answer(...)` and call inside `once(...)`, with "
+        "resumegate.Approvals. A LangGraph graph needs only `resumegate.gated(graph)`."
+    ]
 
 
 def _always(code: Code) -> str:

@@ -3,18 +3,18 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from resumebench.analysis.history import Role, TrialHistory, group_by
-from resumebench.analysis.kinds.check import caveats, timeline
+from resumebench.analysis.history import MESSAGE, Role, TrialHistory, group_by
+from resumebench.analysis.kinds.check import caveats, coverage, timeline
 from resumebench.analysis.kinds.check.findings import Finding, findings_of
 from resumebench.analysis.kinds.check.rows import ARM, CheckRow
 from resumebench.analysis.kinds.race.results import overlapped
 from resumebench.analysis.labels import counted, gate_phrase
 from resumebench.analysis.measures import Check, Disturbances
 from resumebench.analysis.outcomes import Outcome, Verdict
-from resumebench.analysis.probes import AS_SHOWN, Family, Probe
+from resumebench.analysis.probes import AS_SHOWN, LATER_MESSAGE, OTHER_INPUTS, Family, Probe
 from resumebench.analysis.results import Summary, count, with_verdict
 from resumebench.analysis.rules.rule import Judgement
-from resumebench.analysis.sites import new_input
+from resumebench.analysis.sites import new_input, unjudged
 
 _UNSTEADY = "an effect fired a wrong number of times in one plain run, and not in this"
 
@@ -28,6 +28,8 @@ class CheckSummary(Summary[CheckRow]):
     @staticmethod
     def tested(trial: TrialHistory) -> bool:
         check = Check.of(trial)
+        if unjudged(trial):
+            return False
         match Probe.parse(check.probe).family:
             case Family.CONTROL:
                 # The other probes leave a faulty site to this one, which then has to find it.
@@ -41,6 +43,10 @@ class CheckSummary(Summary[CheckRow]):
                 return led and any(call.state and call.state.questions for call in noes)
             case Family.CONSENT:
                 return bool(trial.calls_as(Role.LOSER))
+            case Family.CLIENT if check.probe == str(LATER_MESSAGE):
+                return bool(trial.calls_to(MESSAGE))
+            case Family.DUPLICATE if check.probe == str(OTHER_INPUTS):
+                return bool(trial.emissions)
             case Family.CLIENT:
                 return bool(trial.faults) or not Disturbances.of(trial).meant_a_fault
             case Family.RACE:
@@ -56,8 +62,12 @@ class CheckSummary(Summary[CheckRow]):
     @staticmethod
     def evidence(trial: TrialHistory, found: list[Judgement]) -> str:
         probe, sound = Check.of(trial).probe, found[0].outcome == Outcome.ONCE
+        if sound and (why := unjudged(trial)):
+            return why
+        if sound and probe == str(OTHER_INPUTS):
+            return "no key was sent for two different inputs"
         if sound and probe == str(AS_SHOWN):
-            return "no effect got what changed on resume"
+            return "no effect got other values than were shown"
         if sound and probe.startswith(Family.CONSENT):
             return "no effect was found to fire without a yes"
         if sound and new_input(trial):
@@ -72,12 +82,22 @@ class CheckSummary(Summary[CheckRow]):
             silent = ", ".join(check.silent)
             lack = check.doubt or (silent and f"{silent} never fired in a plain run")
             if cell.verdict == Verdict.INCONCLUSIVE:
-                cell.evidence = _UNSTEADY if check.faulty else lack or cell.evidence
+                cell.evidence = unjudged(first) or (
+                    _UNSTEADY if check.faulty else lack or cell.evidence
+                )
             elif lack:
                 self.warnings.append(f"{lack}, so it was not checked.")
+        self._mark_gaps()
         self.findings = list(findings_of(self.cells))
         self.notes = list(dict.fromkeys(caveats.notes(self.cells)))
         self.not_tested = list(dict.fromkeys(caveats.not_tested(self.run.manifest, self.cells)))
+
+    def _mark_gaps(self) -> None:
+        """The inputs are judged together, and the control of the first bears the verdict."""
+        for cells in group_by(self.cells, lambda cell: cell.gate).values():
+            control = next((cell for cell in cells if cell.family == Family.CONTROL), None)
+            if control and (gap := coverage.gap_in(cells)) and control.verdict == Verdict.HELD:
+                control.verdict, control.evidence = Verdict.INCONCLUSIVE, gap
 
     def sentences(self) -> Iterator[str]:
         arms = group_by(self.cells, lambda cell: cell.gate)
@@ -102,8 +122,8 @@ class CheckSummary(Summary[CheckRow]):
         before = [f for f in earlier if f.gate == "none"]
         known, now = [f.name for f in before], [f.name for f in self.findings if f.gate != "none"]
         gone = [f for f in before if f.name not in now]
-        unjudged = [f for f in gone if not all(was_judged(probes[number]) for number in f.cells)]
-        untried = [f.name for f in gone if f in unjudged or (f.effect, f.node) in excused]
+        open_ones = [f for f in gone if not all(was_judged(probes[number]) for number in f.cells)]
+        untried = [f.name for f in gone if f in open_ones or (f.effect, f.node) in excused]
         fixed = [f.name for f in gone if f.name not in untried]
         told = f"fixed: {_listed(fixed)}. Remaining: {_listed([n for n in now if n in known])}."
         if new := [name for name in now if name not in known]:
@@ -131,16 +151,16 @@ def _sentence(gate: str, cells: Sequence[CheckRow], findings: Sequence[Finding])
         what = f"can {' and '.join(faults)}" if faults else "failed the check"
         return f"{arm} {what}: {found}, from {len(violated)} of {counted(len(cells), 'probe')}."
     passed = verdicts.get(Verdict.HELD, [])
-    if unjudged := verdicts.get(Verdict.INCONCLUSIVE) or ([] if passed else cells):
-        first = unjudged[0]
-        more = f" and {len(unjudged) - 1} more" if unjudged[1:] else ""
+    if open_ones := verdicts.get(Verdict.INCONCLUSIVE) or ([] if passed else cells):
+        first = open_ones[0]
+        more = f" and {len(open_ones) - 1} more" if open_ones[1:] else ""
         told = f"{arm} is inconclusive in {first.probe}{more}: {first.evidence}"
         return told if told.endswith((".", "?")) else f"{told}."
     told = f"{arm} passed {counted(len(passed), 'probe')}: no effect was repeated or lost."
     if doubts := count(cells, Outcome.IN_DOUBT):
         told += (
-            f" In {doubts} of them the run was in doubt until an operator acted. Fewer would be "
-            "with replay_safe nodes, and effects in once(..., idempotent=True)."
+            f" In {doubts} of them the run was in doubt, and needed an operator. With a key that "
+            "the receiver honours, such a run can finish by itself."
         )
     return f"{told} {_extent(cells)}".rstrip()
 

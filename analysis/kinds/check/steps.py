@@ -3,15 +3,38 @@
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.kinds.fault import DESCRIPTIONS
 from resumebench.analysis.measures import Check, Requests
-from resumebench.analysis.probes import AS_SHOWN, LOSES_REPLY, NO_TO_ALL, Family, Probe
+from resumebench.analysis.probes import (
+    AS_SHOWN,
+    DROPPED_KEYS,
+    FAILED_WRITE,
+    LATE_CHECKPOINT,
+    LATER_MESSAGE,
+    LOSES_REPLY,
+    MODEL_FAILS,
+    MODEL_INSISTS,
+    NO_TO_ALL,
+    OTHER_INPUTS,
+    Family,
+    Probe,
+)
 
 _MOST_SHOWN = 12
 _INSIDE = "when an effect has happened and has not returned"
 _STEPS = {
     "explore": "Put run after run through faults that are drawn at random, and that overlap.",
     "control": "Start a run, and answer each question once.",
-    str(AS_SHOWN): "Answer each question, and compare it with what its node asks on resume.",
+    str(AS_SHOWN): "Answer each question, and compare what it showed with what is then done.",
     str(NO_TO_ALL): "Start a run, and say no to every question.",
+    "consent: null to all": "Start a run, and answer every question with null.",
+    "consent: empty answer to all": "Start a run, and leave the decision out of every answer.",
+    str(OTHER_INPUTS): "Take two runs to their ends, and compare the keys that they send.",
+    str(LATER_MESSAGE): "Take a run to its end, and then send it another ordinary message.",
+    str(LATE_CHECKPOINT): "After the run, answer again with the checkpoint_id of its question.",
+    str(DROPPED_KEYS): "The receiver drops its keys before each answer. Send the last one twice.",
+    str(MODEL_FAILS): "The model fails once, just after the effect. Go on with the run.",
+    str(
+        MODEL_INSISTS
+    ): "The effect loses its reply. A model that hears of it makes the call again.",
     "duplicate: late": "Answer, wait for the reply, and send the same answer again.",
     "duplicate: stray": "Call invoke(None) on the run between its answers.",
     "client: input after a crash": f"Kill the worker {_INSIDE}. Send the input again.",
@@ -68,12 +91,15 @@ def steps_of(probe: Probe, racers: int, over_http: bool) -> str:
         return f'Kill the worker at "{case}", and go on with the run in another.'
     if case.startswith("freeze "):
         return f"Freeze the replica {case[7:]}, go on with the run in another, and thaw it."
+    if case.startswith(FAILED_WRITE):
+        file = case.removeprefix(FAILED_WRITE)
+        return f"Writes to {file} fail just after the effect. Go on with the run."
     if family == Family.FAULT:
         name, _, route = case.partition(" at ")
         return DESCRIPTIONS[name].format(route=route)
     if case.startswith("yes and no"):
         return f"Send {case}, the no when the yes has come as far as its effect."
-    return f"Say {case}, and yes to the others."
+    return f"Send {case}, and yes to the others."
 
 
 def telling_runs(trial: TrialHistory) -> list[str]:

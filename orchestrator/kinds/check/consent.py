@@ -1,53 +1,73 @@
-"""The probes of consent: a no to each question, a no that races a yes, and what was shown."""
+"""The probes of consent: what was shown, answers that are no yes, and a no that races a yes."""
 
 from collections.abc import Iterator
 
-from resumebench.analysis.measures import Part
+from resumebench.analysis.measures import NotYes, Part
 from resumebench.analysis.probes import AS_SHOWN, NO_TO_ALL, Family, Probe
 from resumebench.analysis.schedule import Schedule, Step
 from resumebench.orchestrator.programs.own_workflow import OwnWorkflow, is_breakpoint
 
 
 def probes(workflow: OwnWorkflow, bare: bool) -> Iterator[tuple[Probe, Schedule]]:
-    described, noes = workflow.description, workflow.noes()
-    if "shown" in workflow.arm.abilities:
-        # Once in one process and once in several, since either may be what changes the question.
-        requests = range(len(workflow.questions) + 1)
-        runs = (tuple(Step(request=n, host=n * moves) for n in requests) for moves in (0, 1))
+    abilities, noes = workflow.arm.abilities, workflow.noes()
+    if "shown fields" in abilities:
+        # Once in several processes and once in one, since either may be what changes the question.
+        requests, ways = (
+            range(len(workflow.questions) + 1),
+            (0, 1) if "shown" in abilities else (1,),
+        )
+        runs = (tuple(Step(request=n, host=n * moves) for n in requests) for moves in ways)
         yield AS_SHOWN, Schedule(runs=tuple(runs), finish="never")
-    if noes:
-        yield NO_TO_ALL, _saying_no(list(noes), [])
-    for number in noes if described.rejects else ():
-        if is_breakpoint(workflow.questions[number]):
-            continue
-        if len(noes) > 1:
-            earlier = [other for other in noes if other < number]
-            probe = Probe(Family.CONSENT, f"no to question {number + 1}")
-            yield probe, _saying_no([number], earlier)
-        effects = workflow.effects[number + 1]
-        if effect := next((e for e in effects if e.split(" #")[0] not in described.always), None):
+    if not noes and workflow.lacks_a_no():
+        yield NO_TO_ALL, _saying("no", [("no", [])])  # which is inconclusive
+    answered = [number for number in noes if not is_breakpoint(workflow.questions[number])]
+    for sent in _not_yeses(workflow, answered):
+        yield Probe(Family.CONSENT, f"{sent} to all"), _saying(sent, [("no", list(noes))])
+        for number in answered if len(noes) > 1 else ():
+            # Runs of yeses before and after show what a no has to stop, and which words of the
+            # effects' arguments differ anyway, such as ids and times.
+            parts: list[tuple[Part, list[int]]] = [("yes", []), ("no", [number]), ("yes", [])]
+            if earlier := [other for other in noes if other < number]:
+                parts.append(("earlier", earlier))
+            yield Probe(Family.CONSENT, f"{sent} to question {number + 1}"), _saying(sent, parts)
+    for number in answered if workflow.description.rejects else ():
+        effects, always = workflow.effects[number + 1], workflow.description.always
+        if effect := next((e for e in effects if e.split(" #")[0] not in always), None):
             # The no arrives when the yes has come as far as its effect.
             yes = Step(request=number + 1, at=f"before {effect}", fault="stall", lasts=1, bare=bare)
             schedule = Schedule.of(yes, Step(send="racing_no", host=1, bare=bare), finish="never")
             yield Probe(Family.CONSENT, f"yes and no to question {number + 1}"), schedule
 
 
+def why_unjudged(workflow: OwnWorkflow) -> str:
+    """Of the probe that says no to every question."""
+    if not (numbers := workflow.lacks_a_no()):
+        return ""
+    return (
+        f"no answer is known to mean no to question {numbers[0] + 1}. Give --reject for each "
+        "question. For one that cannot be refused, give the same value as its --answer."
+    )
+
+
 def untested(workflow: OwnWorkflow) -> Iterator[str]:
-    if not workflow.noes():
-        yield "Consent: whether a no stops the effects. --reject gives the answer that means no."
-    elif not workflow.description.rejects:
-        yield (
-            "Consent, beyond the case that a no to every question changes nothing. --reject "
-            "tries each question and effect, and a no that races a yes."
-        )
+    if workflow.noes() and not workflow.description.rejects:
+        yield "A no that races a yes. --reject tries that."
 
 
-def _saying_no(questions: list[int], earlier: list[int]) -> Schedule:
-    """A run of yeses before and after shows which words of the effects' arguments differ anyway,
-    such as ids and times."""
-    parts: list[tuple[Part, list[int]]] = [("yes", []), ("no", questions), ("yes", [])]
-    parts += [("earlier", earlier)] if earlier else []
+def _not_yeses(workflow: OwnWorkflow, answered: list[int]) -> Iterator[NotYes]:
+    noes = workflow.noes()
+    if noes:
+        yield "no"
+    if any(noes[number] is not None for number in answered):
+        yield "null"
+    can_be_empty = "missing answers" in workflow.arm.abilities
+    if answered and (can_be_empty or all(isinstance(noes[number], dict) for number in answered)):
+        yield "empty answer"
+
+
+def _saying(sent: NotYes, parts: list[tuple[Part, list[int]]]) -> Schedule:
     runs = (
-        (Step(send="noes", settings={"part": part, "questions": which}),) for part, which in parts
+        (Step(send="noes", settings={"part": part, "questions": which, "sent": sent}),)
+        for part, which in parts
     )
     return Schedule(runs=tuple(runs), finish="never")

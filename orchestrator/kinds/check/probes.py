@@ -3,8 +3,19 @@
 from collections.abc import Iterator
 
 from resumebench.analysis.points import Point
-from resumebench.analysis.probes import Family, Probe, lost_reply
-from resumebench.analysis.schedule import ANSWERING, Racer, Schedule, Step, WriteOrder
+from resumebench.analysis.probes import (
+    DROPPED_KEYS,
+    FAILED_WRITE,
+    LATE_CHECKPOINT,
+    LATER_MESSAGE,
+    MODEL_FAILS,
+    MODEL_INSISTS,
+    OTHER_INPUTS,
+    Family,
+    Probe,
+    lost_reply,
+)
+from resumebench.analysis.schedule import ANSWERING, END, Moment, Racer, Schedule, Step, WriteOrder
 from resumebench.orchestrator.kinds.check import consent
 from resumebench.orchestrator.kinds.check.cell import CheckCell
 from resumebench.orchestrator.kinds.kill import kill_at
@@ -26,6 +37,7 @@ USUAL_FAULTS = (
     "drop_after_effect",
     "reply_lost_after_effect",
 )
+_LATER_MESSAGE = Step(send="later_message")
 _FAMILIES = ["control", "race", "duplicate", "kill", "fault", "client", "consent"]
 _OF_THE_RECEIVER = {
     "receiver_refuses": "before",
@@ -52,7 +64,7 @@ def probes_of(lab: Lab, cell: CheckCell, kills: bool) -> dict[Probe, Schedule]:
             )
             schedule = Schedule.of(race, finish="in place")
         found[probe] = schedule
-    found |= _duplicates(workflow, bare)
+    found |= [*_duplicates(workflow, bare), *_keys(workflow, bare), *_moods(workflow)]
     found |= lab.once(("kills", workflow.arm), lambda: dict(_kills(lab, workflow))) if kills else {}
     found |= [*_faults(cell, workflow), *_clients(workflow), *consent.probes(workflow, bare)]
     return {
@@ -82,6 +94,31 @@ def _duplicates(workflow: OwnWorkflow, bare: bool) -> Probes:
             stray.append(Step(send="stray_recovery", host=host))
     yield Probe(Family.DUPLICATE, "late"), Schedule.of(*late, finish="in place")
     yield Probe(Family.DUPLICATE, "stray"), Schedule.of(*stray, finish="in place")
+
+
+def _keys(workflow: OwnWorkflow, bare: bool) -> Probes:
+    if not workflow.keyed:
+        return
+    if workflow.arm.options.get("input_number", 1) == 1:
+        more = len(workflow.description.more_inputs)
+        numbers = range(1, more + 2) if more else (0, 0)
+        runs = ((Step(send="with_input", settings={"number": number}),) for number in numbers)
+        yield OTHER_INPUTS, Schedule(runs=tuple(runs), finish="never")
+    # A person can take longer to answer, or to click again, than a receiver keeps a key.
+    requests = (Step(request=n, bare=bare) for n in range(len(workflow.questions) + 1))
+    steps = [step for request in requests for step in (request, Step(send="drop_keys"))]
+    yield DROPPED_KEYS, Schedule.of(*steps, Step(send="answer_again"), finish="in place")
+
+
+def _moods(workflow: OwnWorkflow) -> Probes:
+    """The model is given its mood when the probe begins."""
+    if "model" in workflow.arm.abilities:
+        yield MODEL_FAILS, Schedule.of(Step(request=END))
+        effect = str(workflow.place_of(Moment.AFTER).point).removeprefix("after ")
+        lost = Step(at=Moment.AFTER, fault="raise", settings={"error": "builtins:TimeoutError"})
+        if effect.startswith(tuple(workflow.description.routes)):
+            lost = Step(at=Moment.AFTER, fault="receiver_loses_reply")
+        yield MODEL_INSISTS, Schedule.of(lost)
 
 
 def _kills(lab: Lab, workflow: OwnWorkflow) -> Probes:
@@ -114,6 +151,10 @@ def _faults(cell: CheckCell, workflow: OwnWorkflow) -> Probes:
     for name in USUAL_FAULTS if cell.fault == EVERY_FAULT else [cell.fault]:
         if name not in unfit:
             yield Probe(Family.FAULT, name), Schedule.of(*NAMED_FAULTS[name])
+    for file in workflow.databases:
+        fails = Step(at=Moment.AFTER, fault="sqlite_write_fails", settings={"file": file}, for_s=3)
+        later = [_LATER_MESSAGE] * ("messages" in workflow.arm.abilities)
+        yield Probe(Family.FAULT, FAILED_WRITE + file), Schedule.of(fails, *later)
     for call, (request, effect) in workflow.calls.items():
         if not call.startswith(tuple(workflow.description.routes)):
             for error in workflow.errors:
@@ -134,6 +175,11 @@ def _clients(workflow: OwnWorkflow) -> Probes:
         fits = any(workflow.effects[1:]) or not name.startswith("input")
         if fits and Probe(Family.CLIENT, name) not in workflow.probes:
             yield Probe(Family.CLIENT, name), Schedule.of(*steps)
+    if workflow.chats and any(workflow.effects[1:]):
+        yield LATER_MESSAGE, Schedule.of(Step(request=END), _LATER_MESSAGE)
+    if any(workflow.effects[1:]) and not is_breakpoint(workflow.questions[-1]):
+        late = Step(request=END, host=1, send="late_answer_with_checkpoint")
+        yield LATE_CHECKPOINT, Schedule.of(late, finish="in place")
     nested = [n for n, asked in enumerate(workflow.questions, 1) if "/" in asked.detail["node"]]
     for number in nested[-1:]:
         replay = Step(request=number, host=1, send="replay_in_subgraph")

@@ -1,13 +1,13 @@
 """A user's LangGraph workflow as a program."""
 
+import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
-from resumebench.analysis.history import Call, State, TrialHistory
+from resumebench.analysis.history import Call, TrialHistory
 from resumebench.analysis.labels import counted
-from resumebench.analysis.sites import Put, questions_put
 from resumebench.errors import BadInput, CallFailed
 from resumebench.hosts.connection import Connection
 from resumebench.orchestrator.lab import Arm, Crew, Lab
@@ -20,6 +20,7 @@ from resumebench.orchestrator.programs.in_process import InProcess
 from resumebench.orchestrator.programs.own import PlainRun
 from resumebench.orchestrator.programs.own_workflow import OwnWorkflow
 from resumebench.orchestrator.programs.placing import file_of, python_of
+from resumebench.orchestrator.programs.plain_noes import OPPOSITES
 from resumebench.scenarios.gates.table import GateEntry
 from resumebench.scenarios.subjects.catalog import SUBJECTS
 from resumebench.scenarios.subjects.interface import Unsupported
@@ -67,7 +68,7 @@ class Graph(InProcess):
         return cls(text, _ENTRY, environment, framework.pins, file_of(description), description)
 
     def abilities(self, arm: Arm) -> set[str]:
-        return super().abilities(arm) | {"langgraph", "shown"}
+        return super().abilities(arm) | {"langgraph", "shown", "shown fields", "messages"}
 
     def unsupported(self, arm: Arm, chosen: Collection[str]) -> str | None:
         if not self._takes(arm.gate):
@@ -87,13 +88,14 @@ class Graph(InProcess):
 
     def run_plainly(self, lab: Lab, arm: Arm, first: bool) -> PlainRun:
         try:
-            return PlainRun(*dry_run(lab, arm, self._run))
+            history, (workflow, parts) = dry_run(lab, arm, self._run)
         except Unsupported as lack:
             raise BadInput(str(lack)) from None
         except _Reopen as needed:
             return self.run_plainly(lab, needed.arm, first)
+        return PlainRun(history, workflow, _why_set_up(parts, history, self.description))
 
-    def _run(self, crew: Crew) -> OwnWorkflow:
+    def _run(self, crew: Crew) -> tuple[OwnWorkflow, dict[str, Any]]:
         arm, described, worker = crew.arm, self.description, self.open_worker(crew)
         found = worker.call("describe").value()
         if found["gated"] and arm.gate == "none":
@@ -112,7 +114,13 @@ class Graph(InProcess):
             )
         notes = [*seen.notes(), *seen.notes_on_set_up(described.keep_saver)]
         arm = arm.told(saver=arm.options.get("saver", "sync"))
-        return OwnWorkflow(arm, described, found["gated"], notes, errors)
+        parts = worker.call("parts").value()
+        end = worker.inspect(next(call.run for call in crew.trial.calls if call.run)).wait().state
+        workflow = OwnWorkflow(arm, described, found["gated"], notes, errors, chats=found["chats"])
+        reach = {name: part["effects"] for name, part in parts.items()}
+        return replace(
+            workflow, parts=reach, ending=end.detail.get("ending", "") if end else ""
+        ), parts
 
     def hint_for(self, call: Call, crew: Crew) -> str:
         if "saver" not in crew.arm.options and any(words in call.error for words in _NEEDS_ASYNC):
@@ -123,14 +131,6 @@ class Graph(InProcess):
 
     def require_asked(self, run: PlainRun) -> None:
         described, questions = self.description, run.workflow.questions
-        if put := _swallowed(run.history, questions):
-            raise BadInput(
-                f'{put.source or described.target}: interrupt() was called in node "{put.node}" '
-                "and swallowed, so nobody was asked. It works by raising GraphInterrupt, and "
-                "something around it catches that: an `except Exception`, a tool wrapper or a "
-                "retry layer. Put `except langgraph.errors.GraphBubbleUp: raise` before that "
-                "handler."
-            )
         if not questions:
             told = (
                 f"{described.target} finished without asking anything, so there is no approval to "
@@ -139,13 +139,13 @@ class Graph(InProcess):
             )
             raise BadInput("\n".join([told, *run.workflow.notes]))
         asked = counted(len(questions), "question")
-        if (given := len(described.answers)) > len(questions):
+        if (given := len(described.answers)) > len(questions) and not described.more_inputs:
             raise BadInput(
                 f"--answer is given {given} times, but answer {len(questions) + 1} is never asked "
                 f"for: {described.target} finished after {asked}, the last in node "
                 f'"{questions[-1].detail["node"]}". Does an earlier answer turn it another way?'
             )
-        if (given := len(described.rejects)) > len(questions):
+        if (given := len(described.rejects)) > len(questions) and not described.more_inputs:
             raise BadInput(f"--reject is given {given} times, for {asked}.")
         known = sorted({*described.effects, *(e.step for e in run.history.emissions)})
         for option, names in (("--always", described.always), ("--fires", described.fires)):
@@ -162,15 +162,18 @@ class Graph(InProcess):
         return found
 
 
-def _swallowed(run: TrialHistory, questions: Sequence[State]) -> Put | None:
-    """A call that stopped no request, or whose node never got to ask."""
-    calls = list(questions_put(run, run.runs[0]))
-    answered = {put.place for _, put in calls if put.answered}
-    # LangGraph shows the outer node for a subgraph or a task that it cannot see into.
-    asking = {state.detail["node"].partition("/")[0] for state in questions}
-    for call, put in calls:
-        went_on = call.state is not None and not call.state.questions
-        unheard = put.place not in answered and put.node.partition("/")[0] not in asking
-        if not put.answered and (went_on or unheard):
-            return put
-    return None
+def _why_set_up(parts: Mapping[str, Any], run: TrialHistory, described: Description) -> str:
+    """What in the code suggests that a silent effect is no fault of the program."""
+    ran = {name for call in run.calls if call.state for name in call.state.detail.get("ran", ())}
+    paying = [name for name, part in parts.items() if part["effects"]]
+    if not paying:
+        return "No node or tool was found to call it. Is the name right?"
+    given = json.dumps(described.answers)
+    texts = {text for name in ran & parts.keys() for text in parts[name]["texts"]}
+    if words := sorted(t for t in texts if t.casefold() in OPPOSITES and f'"{t}"' not in given):
+        return f'The code mentions "{words[0]}". Is that the answer that it expects?'
+    if ran.isdisjoint(paying):
+        return (
+            f'It is called by "{paying[0]}", which never ran. Do --input and --answer lead there?'
+        )
+    return ""

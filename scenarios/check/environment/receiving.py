@@ -20,6 +20,7 @@ class Receiving:
     ) -> None:
         self._routes: Sequence[str] = options["routes"]
         self._project, self._recorder = project, recorder
+        self._mood: str = options.get("model_mood", "")
         self._senders: dict[int, Sender] = {}
         self._others: dict[str, None] = {}  # requests that nobody named
         self._model: ScriptedModel | None = None
@@ -64,6 +65,7 @@ class Receiving:
         returns, effect = self._recorder.returns, request.route_among(self._routes)
         route = request.route_among(returns.named) or effect
         if self._model and route not in returns.named and self._model.serves(request):
+            self._model.mood = self._mood if self._recorder.run in self._recorder.fired else ""
             return self._model.reply(request)
         if not effect and (not route or request.method != "GET"):
             self._others[str(request)] = None

@@ -4,6 +4,7 @@ cancel   a request whose task is cancelled, or that is interrupted as by Ctrl-C
 stream   a stream that its reader drops
 drain    a request that is told to drain, as a server's handler of SIGTERM tells it
 pinned   an answer that carries the id of the run's latest checkpoint
+late     an answer that carries the id of the checkpoint at which the run last asked
 inside   `invoke(None)` at the checkpoint of the subgraph that is waiting
 """
 
@@ -44,6 +45,8 @@ class RequestStyle:
     def invoke(self, request: Any, config: dict[str, Any], **how: Any) -> Any:
         if self._name == "pinned" and isinstance(request, Command):
             config = _at(config, self._call("get_state", config))
+        elif self._name == "late" and isinstance(request, Command):
+            config = _at(config, self._last_to_ask(config))
         elif self._name == "inside" and request is None:
             config = _at(config, self._innermost(config))
         elif self._name == "drain":
@@ -82,6 +85,18 @@ class RequestStyle:
             if self._landed.wait(_SIGNAL_S):
                 return True
         return False
+
+    def _last_to_ask(self, config: dict[str, Any]) -> Any:
+        async def listed() -> list[Any]:
+            return [snapshot async for snapshot in self._app.aget_state_history(config)]
+
+        if self._loop:
+            history = asyncio.run_coroutine_threadsafe(listed(), self._loop).result()
+        else:
+            history = list(self._app.get_state_history(config))
+        if not (asking := [s for s in history if any(task.interrupts for task in s.tasks)]):
+            raise Unsupported("LangGraph shows no checkpoint at which the run asked")
+        return asking[0]
 
     def _innermost(self, config: dict[str, Any]) -> Any:
         outer = snapshot = self._call("get_state", config, subgraphs=True)
