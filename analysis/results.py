@@ -158,6 +158,10 @@ class Summary(Generic[R]):
         """The result in plain words. The first is the report's headline."""
         raise NotImplementedError
 
+    def verdicts(self) -> set[Verdict]:
+        """Those that decide the exit status."""
+        return {cell.verdict for cell in self.cells}
+
     def afterword(self, folder: Path) -> Iterable[str]:
         """What the terminal prints after the conclusion."""
         return ()

@@ -45,6 +45,10 @@ class Manifest(Record):
     hosts: list[dict[str, Any]] = []
     backends: dict[str, dict[str, str]] = {}
     packages: dict[str, dict[str, str]] = {}  # by environment: every version found in it
+    # Of a check:
+    checked: str = ""  # its target, as the ids of its findings have it
+    accepted: dict[str, str] = {}  # the reason, by the id of a finding
+    replay_with: list[str] = []  # the options that were typed, and that a replay needs again
 
     def first_cell(self) -> dict[str, Any]:
         return self.keys_of(0) if self.cells else {}

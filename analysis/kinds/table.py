@@ -31,7 +31,7 @@ KINDS = {
     "growth": Parts("growth:GrowthSummary", "growth"),
     "upgrade": Parts("upgrade:UpgradeSummary", "upgrade", "sections"),
     "conformance": Parts("conformance.results:ConformanceSummary", "conformance.tables", "tables"),
-    "check": Parts("check.results:CheckSummary", "check.tables", "tables", "check.html"),
+    "check": Parts("check.verdict:JudgedCheck", "check.tables", "tables", "check.html"),
 }
 
 

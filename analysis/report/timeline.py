@@ -76,16 +76,18 @@ def _events(trial: TrialHistory) -> Iterator[Event]:
 
 
 def _lanes(trial: TrialHistory) -> dict[int, str]:
-    """Each call's lane. Calls that overlap in one worker get a lane each."""
+    """Each call's lane. Calls that overlap in one worker or replica get a lane each."""
     several_hosts = len({call.host for call in trial.calls}) > 1
     busy_until: dict[str, list[int]] = {}
     lanes = {}
     for call in sorted(trial.calls, key=lambda call: call.began_ns):
-        ends = busy_until.setdefault(call.worker, [])
+        replica = call.args.get("replica")
+        name = f"replica {replica + 1}" if isinstance(replica, int) else call.worker
+        ends = busy_until.setdefault(name, [])
         place = next((n for n, end in enumerate(ends) if end <= call.began_ns), len(ends))
         ends[place : place + 1] = [call.ended_ns]
-        thread = f", thread {place + 1}" if place else ""
-        lanes[call.id] = call.worker + thread + (f" on {call.host}" if several_hosts else "")
+        thread = f", {'thread' if replica is None else 'request'} {place + 1}" if place else ""
+        lanes[call.id] = name + thread + (f" on {call.host}" if several_hosts else "")
     return lanes
 
 

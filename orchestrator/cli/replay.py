@@ -1,24 +1,27 @@
 """The command `replay`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from resumebench.errors import BadInput, InstrumentError
-from resumebench.orchestrator.cli import command
+from resumebench.orchestrator.cli import check, command
 
 if TYPE_CHECKING:
     from resumebench.analysis.history import TrialHistory
     from resumebench.analysis.run import Run
     from resumebench.hosts.fleet import Listed
+    from resumebench.orchestrator.programs.options import Options
 
 _MOST_EVENTS = 200
 
 
 def replay(
+    typed: typer.Context,
     folder: Annotated[
         Path, typer.Argument(metavar="RUN", help="A run folder, or the file of a shrunk failure.")
     ],
@@ -34,8 +37,25 @@ def replay(
     tries: Annotated[
         int, typer.Option(min=1, max=1000, help="How many times to run a shrunk failure.")
     ] = 1,
+    input: check.Input = None,
+    answer: check.Answers = None,
+    reject: check.Rejects = None,
+    effect: check.Effects = None,
+    stub: check.Stubs = None,
+    returns: check.Returns = None,
+    config: check.Config = "",
+    context: check.Context = "",
+    env: check.Env = None,
+    model: check.Model = "",
+    unconfined: check.Unconfined = False,
+    allow_host: check.AllowHosts = None,
+    allow_write: check.AllowWrites = None,
 ) -> None:
-    """Print a recorded trial, run it again, and say whether the outcome is the same."""
+    """Print a recorded trial, run it again, and say whether the outcome is the same.
+
+    A run folder keeps no value that may be secret. Those come from the project again, or from the
+    options that were given to `check`.
+    """
     from resumebench.analysis.run import read_run
     from resumebench.hosts.fleet import read_hosts
     from resumebench.orchestrator.cli.printing import say
@@ -43,16 +63,17 @@ def replay(
     from resumebench.orchestrator.kinds.table import kind_named
     from resumebench.orchestrator.lab.lab import open_passing_lab
     from resumebench.orchestrator.plan.scenario import parse_scenario
-    from resumebench.orchestrator.run.folder import judging
+    from resumebench.orchestrator.run.folder import as_kept, judging
 
+    options = replace(check.options_of(typed), python="", hosts="")
     if folder.is_file() and not trial:
-        _replay_case(folder, tries, read_hosts(hosts, python), dsn)
+        _replay_case(folder, tries, read_hosts(hosts, python), dsn, options)
         return
     run = read_run(folder)
     manifest, recorded, fleet = run.manifest, _find(run, trial), read_hosts(hosts, python)
     with judging(folder):
-        before = _show("Recorded", manifest.kind, recorded)
-        keys = {"kind": manifest.kind, **manifest.cells[recorded.cell]}
+        keys = _with_values({"kind": manifest.kind, **manifest.cells[recorded.cell]}, options)
+        before = _show("Recorded", manifest.kind, as_kept(recorded, keys))
     (cell,) = parse_scenario(keys, manifest.name, str(folder)).cells
     if len(manifest.hosts) > 1 and not hosts:
         say(f"The run had {len(manifest.hosts)} hosts. Without --hosts, this replay has one.")
@@ -62,14 +83,49 @@ def replay(
         again = run_trial(lab, protocol, cell, recorded.cell, recorded.rep, manifest.seed)
     if again.failure:
         raise InstrumentError(again.history.void)
-    after = _show("Replayed", manifest.kind, again.history)
+    after = _show("Replayed", manifest.kind, as_kept(again.history, keys))
     if before == after:
         say(f"The same outcome: {after}.", "bold")
     else:
         say(f"A different outcome: {before} then, {after} now.", "bold")
 
 
-def _replay_case(path: Path, tries: int, fleet: "Sequence[Listed]", dsn: str | None) -> None:
+def _with_values(keys: Mapping[str, Any], typed: "Options") -> dict[str, Any]:
+    """The keys of a recorded cell, with the values that its folder does not keep."""
+    from resumebench.analysis.kinds.check.verdict import UNCONFINED
+    from resumebench.orchestrator.cli.printing import say
+    from resumebench.orchestrator.programs.options import Options
+    from resumebench.orchestrator.programs.restoring import restore
+    from resumebench.orchestrator.programs.table import described_today, target_of
+
+    if not target_of(keys):
+        if typed != Options():
+            raise BadInput("The options of `check` are only for a graph or a service of your own.")
+        return dict(keys)
+    today = described_today(keys, typed)
+    if today.unconfined:
+        say(f"Warning: {UNCONFINED}", "yellow")
+    if "effects" not in keys:  # such a run keeps no description at all
+        return {**keys, "described": today}
+    found = restore(keys, today, typed)
+    if found.missing:
+        raise BadInput(
+            f"The replay lacks {', '.join(found.missing)}. A run folder keeps no value that may be "
+            "secret, and the project does not have these. Add them as they were given to the check."
+        )
+    if found.differing:
+        say(f"Warning: not as in the recorded run: {', '.join(found.differing)}.", "yellow")
+    if found.withheld:
+        say(
+            f"The recorded run had {' and '.join(found.withheld)}, which a replay never takes from "
+            "a run folder. If it is refused something that you trust, add that yourself."
+        )
+    return found.keys
+
+
+def _replay_case(
+    path: Path, tries: int, fleet: "Sequence[Listed]", dsn: str | None, typed: "Options"
+) -> None:
     from resumebench.analysis.rules.table import judge
     from resumebench.orchestrator.cli.printing import say
     from resumebench.orchestrator.kinds.chaos.case import check_steps, read_case
@@ -77,10 +133,13 @@ def _replay_case(path: Path, tries: int, fleet: "Sequence[Listed]", dsn: str | N
     from resumebench.orchestrator.kinds.chaos.shrinking import attempt
     from resumebench.orchestrator.lab.lab import open_passing_lab
     from resumebench.orchestrator.plan.scenario import parse_scenario
+    from resumebench.orchestrator.run.folder import as_kept, judging
     from resumebench.orchestrator.schedules.sentences import sentences
 
     case = read_case(path)
-    cell, *others = parse_scenario(case.scenario, path.stem, str(path)).cells
+    with judging(path):
+        keys = _with_values(case.scenario, typed)
+    cell, *others = parse_scenario(keys, path.stem, str(path)).cells
     if others or not isinstance(cell, ChaosCell):
         raise BadInput(f'{path}: "scenario" must be one cell of a search.')
     check_steps(case, path)
@@ -98,7 +157,7 @@ def _replay_case(path: Path, tries: int, fleet: "Sequence[Listed]", dsn: str | N
             if again.failure:
                 raise InstrumentError(again.history.void)
             if not rep:
-                _show("Replayed", "chaos", again.history)
+                _show("Replayed", "chaos", as_kept(again.history, keys))
             alike += judge(again.history).outcome == case.outcome
     say(f"The file's outcome, {case.outcome}, came about in {alike} of {tries}.", "bold")
 

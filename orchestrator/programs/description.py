@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -17,17 +18,27 @@ from pydantic import (
 )
 
 from resumebench.errors import BadInput
+from resumebench.orchestrator.programs.env_files import remember_env_files
+from resumebench.orchestrator.programs.sealing import is_harmless
 from resumebench.scenarios.receiver.messages import ROUTE
-from resumebench.secrets import redact, remember
+from resumebench.secrets import (
+    is_opaque,
+    is_secret_name,
+    redact,
+    remember_fields,
+    remember_variables,
+)
 
-_SECRET_NAME = re.compile(r"KEY|SECRET|TOKEN|PASS|CREDENTIAL|AUTH", re.IGNORECASE)
-_SHORTEST_SECRET = 8  # hiding a shorter text everywhere would garble the output
 _HOST = re.compile(r"/.+|[\w.-]+(:\d{1,5})?|[0-9a-f:]+")
 # A real key is not even sent to the receiver.
 _FOR_A_MODEL = {
     "OPENAI_BASE_URL": "{receiver}/v1",
     "OPENAI_API_BASE": "{receiver}/v1",
     "OPENAI_API_KEY": "dummy",
+    "ANTHROPIC_BASE_URL": "{receiver}",  # its SDK adds /v1 itself
+    "ANTHROPIC_API_URL": "{receiver}",  # langchain-anthropic's
+    "ANTHROPIC_API_BASE": "{receiver}",  # LiteLLM's
+    "ANTHROPIC_API_KEY": "dummy",
 }
 _GONE = ("offline", "allow_programs")  # run folders of 0.2.0 have these
 _PLAIN = ("target", "root", "key", "keep_saver", "unconfined")
@@ -47,7 +58,7 @@ class Description(BaseModel):
     factories: dict[str, str] = {}  # likewise: MODULE:FUNCTION, which makes what is returned
     statuses: dict[str, int] = {}  # of the receiver's replies, by route
     model: list[Any] | None = None  # its script
-    env: dict[str, str | None] = {}  # a secret's value is None here
+    env: Annotated[dict[str, str], Field(repr=False)] = {}
     keep_saver: bool = False
     unconfined: bool = False
     allow_hosts: list[str] = []
@@ -62,7 +73,6 @@ class Description(BaseModel):
     raises: list[str] = []  # each MODULE:CLASS
     waived: list[str] = []  # nodes, tools and threads that the user knows to be untested
     # No run folder keeps these.
-    secret_env: Annotated[dict[str, str], Field(exclude=True, repr=False)] = {}
     python: Annotated[str, Field(exclude=True)] = ""
     defaults: Annotated[dict[str, Any], Field(exclude=True)] = {}  # for the keys of a scenario
 
@@ -70,8 +80,31 @@ class Description(BaseModel):
     def routes(self) -> list[str]:
         return [name for name in self.effects if ROUTE.match(name)]
 
+    @property
+    def secret_env(self) -> dict[str, str]:
+        """The variables whose values are written nowhere."""
+        return {name: value for name, value in self.env.items() if not is_harmless(value, name)}
+
+    def remember_secrets(self) -> None:
+        """From now on, its values and those of its project are struck from what is shown."""
+        file = Path(self.target.rpartition(":")[0] or self.target)
+        for folder in {Path.cwd(), file.resolve().parent, Path(self.root).resolve()}:
+            remember_env_files(folder)
+        remember_variables(os.environ)
+        remember_variables(self.env)
+        variables = {**os.environ, **self.env}
+        tokens = [v for name, v in variables.items() if is_secret_name(name) and is_opaque(v)]
+        for route in self.routes:
+            if any(token in route for token in tokens):
+                raise BadInput(
+                    f'the effect "{redact(route)}" has a secret in its path, and its name is in '
+                    "every result. Write * for that part."
+                )
+        data = self.input, self.more_inputs, self.answers, self.rejects, self.config, self.context
+        remember_fields([*data, *self.returns.values(), self.model])
+
     def as_keys(self) -> dict[str, Any]:
-        """As a run folder has it. There JSON is text, since a list stands for several cells."""
+        """As a cell has it. There JSON is text, since a list stands for several cells."""
         return {k: v if k in _PLAIN else json.dumps(v) for k, v in self.model_dump().items()}
 
     def with_keys(self, keys: Mapping[str, Any]) -> Self:
@@ -119,10 +152,8 @@ def script_of(typed: Any) -> Any:
         raise BadInput(f"--model{where}: {first['msg']}. A script is like {example}") from None
 
 
-def environment_of(settings: Sequence[str], has_model: bool) -> dict[str, Any]:
-    """A description's `env` and `secret_env`."""
-    shown: dict[str, str | None] = dict(_FOR_A_MODEL if has_model else {})
-    hidden = {}
+def environment_of(settings: Sequence[str], has_model: bool) -> dict[str, str]:
+    variables = dict(_FOR_A_MODEL if has_model else {})
     for setting in settings:
         name, equals, value = setting.partition("=")
         if not re.fullmatch(r"[A-Za-z_]\w*", name) or "\0" in value:
@@ -131,13 +162,8 @@ def environment_of(settings: Sequence[str], has_model: bool) -> dict[str, Any]:
             if name not in os.environ:
                 raise BadInput(f"--env {name}: this variable is not set. Export it, or add =VALUE.")
             value = os.environ[name]
-        shown[name] = value
-        looks_secret = not equals or _SECRET_NAME.search(name) or redact(value) != value
-        if "{receiver}" not in value and looks_secret:
-            shown[name], hidden[name] = None, value
-            if len(value) >= _SHORTEST_SECRET:
-                remember(value)
-    return {"env": shown, "secret_env": hidden}
+        variables[name] = value
+    return variables
 
 
 def hosts_of(typed: Sequence[str]) -> list[str]:

@@ -27,6 +27,14 @@ _REFERENCE = re.compile(r"(.+\.py|\w+(\.\w+)*):\w+(\.\w+)*")
 _FACTORY = re.compile(r"([\w./-]+\.py|[A-Za-z_][\w.]*):[A-Za-z_][\w.]*")
 _NAMED = re.compile(rf"({ROUTE.pattern}|[\w.:/-]+)=", re.IGNORECASE)
 _SINGULAR = {"answers": "answer", "effects": "effect", "rejects": "reject"}
+_SINGULAR |= {f"{name}s": name for name in ("stub", "allow_host", "allow_write")}
+# What is typed adds to these, so that no option can take an effect off the project's list.
+_ADDED = ["effect", "stub", "always", "fires", "returns", "key", "raises", "waive", "env"]
+_ADDED += ["allow_host", "allow_write"]
+NO_ALLOW_PROGRAM = (
+    "allow_program is gone, since the kernel now confines the programs that your code starts. "
+    "Remove it, and give allow_host and allow_write for what such a program may reach and write."
+)
 
 
 def _as_json(value: Any, info: ValidationInfo) -> str:
@@ -78,9 +86,8 @@ class Options:
 
     target: _Reference = ""
     input: Annotated[Sequence[_Json], BeforeValidator(lambda value: [value])] = ()
-    inputs: Annotated[
-        Sequence[_Json], _ONE_OR_MORE
-    ] = ()  # for pyproject.toml, where an input may be a list
+    # For pyproject.toml, where one input may itself be a list.
+    inputs: Annotated[Sequence[_Json], _ONE_OR_MORE] = ()
     answer: Annotated[Sequence[_Json], _ONE_OR_MORE] = ()
     effect: Annotated[Sequence[_Reference], _ONE_OR_MORE] = ()
     stub: Annotated[Sequence[_Reference], _ONE_OR_MORE] = ()
@@ -110,24 +117,41 @@ class Options:
 
 
 def with_kept(given: Options) -> Options:
-    """Fills in from the nearest [tool.resumebench] above the workflow, or else above here."""
-    named = Path(given.target.rpartition(":")[0] or given.target or "langgraph.json").resolve()
+    """What is typed adds to the project's lists, and replaces its other options."""
+    kept = kept_for(given.target)
+    typed = {f.name: value for f in fields(given) if (value := getattr(given, f.name))}
+    typed |= {name: [*getattr(kept, name), *typed[name]] for name in _ADDED if name in typed}
+    typed["set"] = {**kept.set, **given.set}
+    if given.input or given.inputs:
+        typed |= {"input": given.input, "inputs": given.inputs}
+    if given.unconfined:
+        typed["offline"] = given.offline
+    return replace(kept, **typed)
+
+
+def kept_for(target: str) -> Options:
+    """The nearest [tool.resumebench] above the workflow, or else above here."""
+    named = Path(target.rpartition(":")[0] or target or "langgraph.json").resolve()
     for folder in (*named.parents, Path.cwd(), *Path.cwd().parents):
         if (path := folder / "pyproject.toml").is_file():
             tools = read_toml(path).get("tool")
             if isinstance(tools, dict) and "resumebench" in tools:
-                kept = _kept(tools["resumebench"], path)
-                typed = {f.name: v for f in fields(given) if (v := getattr(given, f.name))}
-                typed |= {"set": {**kept.set, **given.set}, "env": [*kept.env, *given.env]}
-                return replace(kept, inputs=() if given.input else kept.inputs, **typed)
-    return given
+                return _kept(tools["resumebench"], path)
+    return Options()
 
 
 def _kept(table: Any, path: Path) -> Options:
     where = f"{path}, [tool.resumebench]"
     if not isinstance(table, dict):
         raise BadInput(f"{where}: this must be a table.")
-    table = {_SINGULAR.get(key, key.replace("-", "_")): value for key, value in table.items()}
+    spelled = {key: _SINGULAR.get(name := key.replace("-", "_"), name) for key in table}
+    for name, count in Counter(spelled.values()).items():
+        if count > 1:
+            twins = " and ".join(f'"{key}"' for key in table if spelled[key] == name)
+            raise BadInput(f"{where}: {twins} are the same key. Keep one, with all the values.")
+    table = {spelled[key]: value for key, value in table.items()}
+    if table.keys() & {"allow_program", "allow_programs"}:
+        raise BadInput(f"{where}: {NO_ALLOW_PROGRAM}")
     names = [option.name for option in fields(Options)]
     if strange := [key for key in table if key not in names]:
         raise BadInput(f"{where}: {unknown('key', strange[0], names)}")
@@ -146,7 +170,7 @@ def describe(options: Options) -> Description:
     config = _json("--config", options.config or "null")
     if not isinstance(config, dict | None) or "thread_id" in (config or {}):
         raise BadInput("--config is a JSON object of `configurable` values, without a thread_id.")
-    return Description(
+    described = Description(
         target=target,
         root=root,
         input=first,
@@ -156,7 +180,7 @@ def describe(options: Options) -> Description:
         stubs=stubs,
         **_returned(options.returns, effects | stubs),
         model=script_of(_json("--model", options.model)) if options.model else None,
-        **environment_of(options.env, bool(options.model)),
+        env=environment_of(options.env, bool(options.model)),
         keep_saver=options.keep_saver,
         unconfined=options.unconfined and not options.offline,
         allow_hosts=hosts_of(options.allow_host),
@@ -168,11 +192,13 @@ def describe(options: Options) -> Description:
         rejects=[_json("--reject", text) for text in options.reject],
         always=[_name_of(text, effects) for text in options.always],
         fires=dict(_due(text, effects) for text in options.fires),
-        raises=list(map(_error_class, options.raises)),
-        waived=list(options.waive),
+        raises=list(dict.fromkeys(map(_error_class, options.raises))),
+        waived=list(dict.fromkeys(options.waive)),
         python=options.python,
         defaults=dict(options.set),
     )
+    described.remember_secrets()
+    return described
 
 
 def _target(text: str) -> tuple[str, str]:
@@ -187,7 +213,10 @@ def _target(text: str) -> tuple[str, str]:
         listing = Path(f"{file}.json" if name else text)
         text, root = _listed(listing, name), str(listing.parent)
     if not _REFERENCE.fullmatch(text):
-        raise BadInput(f'"{text[:200]}": name the workflow as FILE.py:NAME, such as app.py:graph.')
+        raise BadInput(
+            f'"{text[:200]}": name a graph as FILE.py:NAME, such as app.py:graph; or a file that '
+            "has the functions start, answer and status."
+        )
     entry = text.rpartition(":")[0]
     if entry.endswith(".py") and not Path(entry).is_file():
         raise BadInput(f"{entry}: no such file.")
@@ -209,7 +238,8 @@ def _listed(listing: Path, name: str) -> str:
 
 def _effects(references: Sequence[str]) -> dict[str, str]:
     """By the name that results use: the function's own, unless two share it."""
-    references = list(dict.fromkeys(map(_route, references)))
+    spellings = {_as_module(r): r for r in map(_route, reversed(references))}
+    references = [spellings[name] for name in dict.fromkeys(map(_as_module, references))]
     for reference in references:
         if not (_REFERENCE.fullmatch(reference) or ROUTE.fullmatch(reference)):
             raise BadInput(
@@ -225,8 +255,16 @@ def _stubs(references: Sequence[str], effects: Mapping[str, str]) -> dict[str, s
     """Named like effects. What is both stays an effect."""
     for reference in (r for r in references if not _REFERENCE.fullmatch(r)):
         raise BadInput(f'--stub "{reference[:200]}": write MODULE:FUNCTION, such as crm:look_up.')
-    named = _effects([r for r in references if r not in effects.values()])
+    named = _effects(
+        [r for r in references if _as_module(r) not in map(_as_module, effects.values())]
+    )
     return {reference if name in effects else name: reference for name, reference in named.items()}
+
+
+def _as_module(reference: str) -> str:
+    """The same for bank.py:pay and bank:pay."""
+    file, is_file, name = (reference := _route(reference)).partition(".py:")
+    return f"{'.'.join(Path(file).parts)}:{name}" if is_file else reference
 
 
 def _key(text: str, effects: Mapping[str, str]) -> tuple[str, str]:
@@ -253,6 +291,8 @@ def _returned(texts: Sequence[str], effects: Mapping[str, str]) -> dict[str, Any
             if name not in names and not ROUTE.match(name):
                 raise BadInput(f"--returns: {unknown('effect', name, effects)}")
             name = names.get(name, name)
+        for earlier in found.values():
+            earlier.pop(name, None)
         if ROUTE.match(name) and (status := re.match(r"([2-5]\d\d) +(?=\S)", value)):
             found["statuses"][name], value = int(status[1]), value[status.end() :]
         if _FACTORY.fullmatch(value):

@@ -13,15 +13,20 @@ from typing import Any
 
 from resumebench.analysis.kinds.check import exports
 from resumebench.analysis.kinds.check.findings import Finding, as_text
-from resumebench.analysis.kinds.check.results import CheckSummary
+from resumebench.analysis.kinds.check.verdict import JudgedCheck
 from resumebench.analysis.outputs import replace_file
+from resumebench.analysis.run import read_manifest
 from resumebench.errors import BadInput
 from resumebench.hosts.fleet import read_hosts
 from resumebench.orchestrator.plan.check import scenario_of
-from resumebench.orchestrator.programs.options import Options
+from resumebench.orchestrator.programs.options import NO_ALLOW_PROGRAM, Options
+from resumebench.orchestrator.programs.restoring import to_type_again
 from resumebench.orchestrator.programs.table import sort_of
+from resumebench.orchestrator.run.accepting import accepted_for, name_of
 from resumebench.orchestrator.run.exit_status import exit_status
-from resumebench.orchestrator.run.runner import Result, Settings, Watcher, run_scenario
+from resumebench.orchestrator.run.folder import RunFolder
+from resumebench.orchestrator.run.runner import Result, Settings, Watcher, derive, record
+from resumebench.secrets import redact
 
 JUNIT, MARKDOWN = "junit.xml", "summary.md"
 
@@ -46,13 +51,18 @@ class Checked:
     def findings(self) -> list[dict[str, Any]]:
         return list(self.summary["findings"])
 
+    @property
+    def unconfined(self) -> bool:
+        return bool(self.summary["unconfined"])
+
     def __bool__(self) -> bool:
         return self.passed
 
     def __repr__(self) -> str:
         findings = [as_text(Finding(**f), self.folder, self.replay_options) for f in self.findings]
         gaps = ["\n- ".join(["Not tested:", *self.summary.get("not_tested", ())])] if self else []
-        return "\n\n".join([self.summary["finding"], *findings, *self.failures, *gaps])
+        warnings = [f"Warning: {text}" for text in self.summary["warnings"]]
+        return "\n\n".join([self.summary["finding"], *warnings, *findings, *self.failures, *gaps])
 
 
 def check(
@@ -92,6 +102,8 @@ def check(
     What is left out comes from [tool.resumebench]. Without `out`, the run folder is a temporary
     one. Raises `BadInput` where the command would exit with 2.
     """
+    if "allow_programs" in keys:
+        raise BadInput(NO_ALLOW_PROGRAM)
     for name, given in (("answers", answers), ("rejects", rejects)):
         if isinstance(given, str) or not isinstance(given, Sequence):
             raise BadInput(f"{name} is a list with one answer for each question, such as [True].")
@@ -130,7 +142,11 @@ def check(
         explore=_duration(explore),
     )
     folder = Path(out or tempfile.mkdtemp(prefix="resumebench-check-"))
-    result = run_check(options := sort_of(target).complete(options), folder, dsn)
+    try:
+        result = run_check(options, folder, dsn)
+    except BadInput as error:
+        raise BadInput(redact(str(error))) from None
+    options = sort_of(target).complete(options)
     status = int(exit_status(result, strict=True))
     summary = result.summary.as_json()
     return Checked(result.folder, summary, status, result.failures, replay_options(options))
@@ -162,14 +178,25 @@ def _returned(name: str, value: Any) -> str:
 
 
 def run_check(
-    options: Options, out: Path | None, dsn: str | None, watcher: Watcher | None = None
+    typed: Options, out: Path | None, dsn: str | None, watcher: Watcher | None = None
 ) -> Result:
+    options, watcher = sort_of(typed.target).complete(typed), watcher or Watcher()
     scenario = scenario_of(options)
+    described = scenario.cells[0].program.description
+    assert described
+    accepted = accepted_for(described.target, options.accept)
     hosts = read_hosts(Path(options.hosts) if options.hosts else None, options.python)
     if out and out.is_dir() and any(out.iterdir()):
         raise BadInput(f"{out} already exists, and is never overwritten. Choose another --out.")
-    result = run_scenario(scenario, Settings(out, hosts, dsn), watcher)
-    assert isinstance(result.summary, CheckSummary)
+    folder, failures = record(scenario, Settings(out, hosts, dsn), watcher)
+    RunFolder(folder, read_manifest(folder)).amend(
+        checked=name_of(described.target),
+        accepted=accepted,
+        replay_with=list(dict.fromkeys(to_type_again(typed, described))),
+    )
+    watcher.status("writing the report")
+    result = Result(folder, derive(folder), tuple(map(redact, failures)))
+    assert isinstance(result.summary, JudgedCheck)
     junit = exports.junit(result.summary, result.folder, result.failures, replay_options(options))
     markdown = exports.markdown(result.summary, result.folder, replay_options(options))
     for text, name, copy in ((junit, JUNIT, options.junit), (markdown, MARKDOWN, options.markdown)):

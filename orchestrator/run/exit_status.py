@@ -16,7 +16,7 @@ class Exit(IntEnum):
 
 
 def exit_status(result: "Result", strict: bool) -> Exit:
-    verdicts = {cell.verdict for cell in result.summary.cells}
+    verdicts = result.summary.verdicts()
     if result.failures:
         return Exit.INSTRUMENT_FAILED
     if strict and "violated" in verdicts:

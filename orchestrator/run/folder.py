@@ -7,8 +7,9 @@ import itertools
 import json
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from resumebench import scenarios
 from resumebench.analysis.history import TrialHistory
@@ -24,24 +25,71 @@ from resumebench.analysis.run import (
 )
 from resumebench.errors import BadInput, InstrumentError
 from resumebench.hosts.remote import shortage
+from resumebench.orchestrator.programs.sealing import (
+    IN_PARTS,
+    WHOLE,
+    key_stands_for,
+    sealed_history,
+    sealed_key,
+    sealed_keys,
+)
+from resumebench.orchestrator.programs.table import target_of
+from resumebench.secrets import redact
 
 RESULTS = Path("results")
 _SUBFOLDERS = ("logs", "figures")
 
 
 class RunFolder:
+    """Its `manifest` has the user's values. They are sealed on their way to the disk."""
+
     def __init__(self, path: Path, manifest: Manifest) -> None:
         self.path = path
         self.manifest = manifest
 
     def amend(self, **changes: object) -> None:
         self.manifest = self.manifest.model_copy(update=changes)
+        text = _sealed(self.manifest).model_dump_json(indent=1) + "\n"
         with writing(self.path):
-            replace_file(self.path / MANIFEST, self.manifest.model_dump_json(indent=1) + "\n")
+            replace_file(self.path / MANIFEST, text)
 
     def append(self, trial: TrialHistory) -> None:
+        trial = as_kept(trial, self.manifest.cells[trial.cell])
         with writing(self.path), (self.path / HISTORY).open("ab") as history:
             history.write(trial.model_dump_json(exclude_defaults=True).encode() + b"\n")
+
+
+def as_kept(trial: TrialHistory, keys: Mapping[str, Any]) -> TrialHistory:
+    """Without the answers and the secrets of a user's program. `keys` are those of its cell."""
+    if not target_of(keys):
+        return trial
+    written = trial.model_dump(mode="json", exclude_defaults=True)
+    return TrialHistory.model_validate(sealed_history(written))
+
+
+def _sealed(manifest: Manifest) -> Manifest:
+    changes: dict[str, Any] = {"cells": list(map(sealed_keys, manifest.cells))}
+    if "effects" in (scenario := manifest.scenario):
+        changes["scenario"] = {k: [sealed_key(k, v) for v in scenario[k]] for k in scenario}
+    for name in ("unsupported", "failed"):
+        changes[name] = {cell: redact(why) for cell, why in getattr(manifest, name).items()}
+    return manifest.model_copy(update=changes)
+
+
+def _unsealed(found: Manifest, wanted: Manifest) -> Manifest:
+    """With the values of the scenario that is to continue it, where they are the same."""
+
+    def value(key: str, kept: Any) -> Any:
+        given = wanted.scenario.get(key, ())
+        return next((one for one in given if key_stands_for(key, kept, one)), kept)
+
+    if "effects" not in found.scenario:
+        return found
+    scenario = {
+        key: [value(key, kept) for kept in values] for key, values in found.scenario.items()
+    }
+    cells = [{key: value(key, kept) for key, kept in cell.items()} for cell in found.cells]
+    return found.model_copy(update={"scenario": scenario, "cells": cells})
 
 
 @contextlib.contextmanager
@@ -96,7 +144,7 @@ def choose_folder(out: Path | None, wanted: Manifest, continuing: bool) -> Path:
         manifests = sorted(RESULTS.glob(f"*/{MANIFEST}"), key=lambda path: path.stat().st_mtime)
         for path in reversed(manifests):
             with contextlib.suppress(UnreadableRun):
-                if not _difference(read_manifest(path.parent), wanted):
+                if not _difference(_unsealed(read_manifest(path.parent), wanted), wanted):
                     return path.parent
         raise BadInput(f"--continue: {RESULTS}/ has no run of this scenario. Name one with --out.")
     stem = f"{wanted.name}-{time.strftime('%Y%m%d-%H%M%S')}"
@@ -111,7 +159,7 @@ def open_run_folder(path: Path, wanted: Manifest, continuing: bool) -> Iterator[
             used = is_used(path, continuing)
             if (path / PACKED_HISTORY).exists():
                 raise BadInput(f"{path}: unpack {PACKED_HISTORY} with gunzip to continue the run.")
-            manifest = read_manifest(path) if used else wanted
+            manifest = _unsealed(read_manifest(path), wanted) if used else wanted
             if difference := _difference(manifest, wanted):
                 raise BadInput(f"{path} holds a run of another scenario: {difference}.")
             path.mkdir(parents=True, exist_ok=True)
@@ -155,6 +203,8 @@ def _difference(found: Manifest, wanted: Manifest) -> str | None:
     asked = keys(wanted)
     for key, value in keys(found).items():
         if asked.get(key, value) != value:
+            if "effects" in asked and key in (*WHOLE, *IN_PARTS):
+                return f'its "{key}" had another value'
             return f'its "{key}" is {json.dumps(value)}, not {json.dumps(asked[key])}'
     changed = (
         name for name, digest in found.files.items() if wanted.files.get(name, digest) != digest

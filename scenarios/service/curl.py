@@ -1,26 +1,27 @@
 """Shows requests and replies to a person, with the secrets left out."""
 
+import itertools
 import json
 import re
 import shlex
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import parse_qsl, quote_plus, urlencode
+from urllib.parse import parse_qsl, urlencode
 
 import httpx
 
 from resumebench.scenarios.service.description import Service
-from resumebench.scenarios.service.placeholders import names
-from resumebench.secrets import redact, remember
+from resumebench.secrets import (
+    HIDDEN,
+    is_secret_name,
+    redact,
+    remember,
+    remember_fields,
+    remember_variables,
+)
 
 SHOWN_CHARACTERS = 1500
-HIDDEN = "***"
 
-_SECRET_NAME = re.compile(
-    r"auth(?!or$)|token(?!s$)|secret|passw|pwd|cookie|credential|signature|jwt|csrf"
-    r"|(api|access|private|subscription|functions).?key|^key$",
-    re.IGNORECASE,
-)
 # curl or httpx adds these by itself.
 _IMPLIED = {"host", "content-length", "connection", "user-agent", "accept-encoding"}
 _SHORTEST_SECRET = 6  # hiding "1" or "true" everywhere would garble every message
@@ -29,19 +30,17 @@ _SHORTEST_SECRET = 6  # hiding "1" or "true" everywhere would garble every messa
 def remember_secrets(service: Service, variables: Mapping[str, str]) -> None:
     """From now on they are also hidden where a service repeats them."""
     requests = [request for _, request in service.requests or () if request]
-    tables = [service.env, service.headers, *(request.headers for request in requests)]
-    written = [
-        part
-        for table in tables
-        for name, value in table.items()
-        if _SECRET_NAME.search(name) and not any(names(value))
-        for part in (value, value.rpartition(" ")[2])  # what follows "Bearer"
-    ]
-    for secret in (*variables.values(), *written):
-        if len(secret) >= _SHORTEST_SECRET:
-            escaped = [json.dumps(secret, ensure_ascii=only)[1:-1] for only in (True, False)]
-            for form in (secret, quote_plus(secret), *escaped):
-                remember(form)
+    remember_variables(service.env)
+    for value in variables.values():  # the file has kept these out of itself for a reason
+        if len(value) >= _SHORTEST_SECRET and not value.isdigit():
+            remember(value)
+    remember_variables(variables)
+    remember_fields([service.headers, service.input, service.extra, *service.returns.values()])
+    for request in requests:
+        remember_fields(request.templates())
+    for before, word in itertools.pairwise(["", *service.command]):
+        name, equals, value = word.partition("=")
+        remember_fields(value if equals else word, name if equals else before * (before[:1] == "-"))
 
 
 def as_curl(request: httpx.Request) -> str:
@@ -49,7 +48,7 @@ def as_curl(request: httpx.Request) -> str:
     for raw_name, raw_value in request.headers.raw:
         name, value = raw_name.decode(), raw_value.decode(errors="replace")
         if name.lower() not in _IMPLIED and (name.lower(), value) != ("accept", "*/*"):
-            words += ["-H", f"{name}: {HIDDEN if _SECRET_NAME.search(name) else redact(value)}"]
+            words += ["-H", f"{name}: {HIDDEN if is_secret_name(name) else redact(value)}"]
     if body := request.read().decode(errors="replace"):
         kind = request.headers.get("content-type", "")
         if kind.startswith("multipart/"):
@@ -82,7 +81,7 @@ def _shown_line(line: str) -> str:
 
 def _query(text: str) -> str:
     pairs = parse_qsl(text, keep_blank_values=True)
-    hidden = [(k, HIDDEN if _SECRET_NAME.search(k) else _without_secrets(v)) for k, v in pairs]
+    hidden = [(k, HIDDEN if is_secret_name(k) else _without_secrets(v)) for k, v in pairs]
     return redact(text if hidden == pairs else urlencode(hidden, safe="*"))
 
 
@@ -98,7 +97,7 @@ def _without_secrets(text: str) -> str:
 def _hidden(value: Any) -> Any:
     if isinstance(value, dict):
         return {
-            key: HIDDEN if isinstance(part, str) and _SECRET_NAME.search(key) else _hidden(part)
+            key: HIDDEN if type(part) in (str, int) and is_secret_name(key) else _hidden(part)
             for key, part in value.items()
         }
     return [_hidden(part) for part in value] if isinstance(value, list) else value

@@ -1,7 +1,7 @@
 """Finds the ungated check of the same workflow, to say what the gate has changed."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,16 @@ _MOST_EARLIER_RUNS = 50
 # The keys that must agree, with what each is where an older check lacks it.
 _SAME = dict.fromkeys(("target", "input", "answers", "effects", "returns", "key", "backend"))
 _SAME |= {"config": None, "context": None, "sink": None}
+_SAME |= {"more_inputs": "[]", "stubs": "{}", "effect_keys": "{}"}
 _SAME |= {"rejects": "[]", "always": "[]", "fires": "{}", "raises": "[]"}
 _VERSIONED = ("langgraph", "langchain")
 
 
-def with_earlier_check(summary: CheckSummary, folder: Path) -> str:
-    """For a gated check: a comparison with the latest ungated one beside it, if there is one."""
+def with_earlier_check(
+    summary: CheckSummary, folder: Path, is_ours: Callable[[str, Any], bool] = lambda *_: False
+) -> str:
+    """For a gated check: a comparison with the latest ungated one beside it, if there is one.
+    `is_ours` knows this check's value of a key by the digest that another folder has for it."""
     if any(cell.gate == "none" for cell in summary.cells):
         return ""
     ours = summary.run.manifest
@@ -28,7 +32,7 @@ def with_earlier_check(summary: CheckSummary, folder: Path) -> str:
         try:
             theirs = read_manifest(path.parent)
             ungated = {cell.get("gate") for cell in theirs.cells} == {"none"}
-            if theirs.kind != "check" or not ungated or _settings(theirs) != _settings(ours):
+            if theirs.kind != "check" or not ungated or not _alike(theirs, ours, is_ours):
                 continue
             findings = [Finding(**found) for found in json.loads(path.read_bytes())["findings"]]
             probes = [Probe.parse(cell["probe"]) for cell in theirs.cells]
@@ -42,8 +46,12 @@ def with_earlier_check(summary: CheckSummary, folder: Path) -> str:
     return ""
 
 
-def _settings(manifest: Manifest) -> set[tuple[Any, ...]]:
-    return {tuple(cell.get(key, usual) for key, usual in _SAME.items()) for cell in manifest.cells}
+def _alike(theirs: Manifest, ours: Manifest, is_ours: Callable[[str, Any], bool]) -> bool:
+    for key, usual in _SAME.items():
+        then, now = ({cell.get(key, usual) for cell in one.cells} for one in (theirs, ours))
+        if then != now and not (len(then) == len(now) == 1 and is_ours(key, *then)):
+            return False
+    return True
 
 
 def _other_versions(before: Manifest, now: Manifest) -> Iterator[str]:

@@ -42,9 +42,24 @@ def _families(summary: CheckSummary) -> Section:
 
 def tables(summary: CheckSummary) -> list[Section]:
     """For the terminal."""
-    rows = [[found.source, found.rule, found.headline] for found in summary.findings]
-    findings = Section("findings", "Findings", "", table=Table(["where", "finding", "what"], rows))
-    return [*([findings] if rows else []), _families(summary)]
+    findings = Section("findings", "Findings", "", table=findings_table(summary))
+    return [_families(summary), *([findings] if summary.findings else [])]
+
+
+def findings_table(summary: CheckSummary) -> Table:
+    rows: list[list[Entry | str]] = [
+        [
+            f"{found.rule} (accepted)" if found.accepted else Entry(found.rule, tone="violated"),
+            found.source,
+            found.headline,
+        ]
+        for found in summary.findings
+    ]
+    return Table(["finding", "where", "what"], rows)
+
+
+def _headers(keys: list[str]) -> list[str]:
+    return [{"input_number": "input", "backend": "store"}.get(key, key) for key in keys]
 
 
 def families_table(summary: CheckSummary) -> Table:
@@ -59,7 +74,7 @@ def families_table(summary: CheckSummary) -> Table:
             counts += f" ({waited} needed an operator)"
         verdict = Entry(worst.verdict, worst.number, worst.verdict)
         rows.append([*names, _TRIES[worst.family], counts, verdict])
-    return Table([*keys, "family", "tries", "probes", "verdict"], rows)
+    return Table([*_headers(keys), "family", "tries", "probes", "verdict"], rows)
 
 
 def _probes(summary: CheckSummary) -> Table:
@@ -74,7 +89,7 @@ def _probes(summary: CheckSummary) -> Table:
         for cell in _failures_first(summary)
         for names in [[found.name for found in summary.findings if cell.number in found.cells]]
     ]
-    return Table(["verdict", *keys, "probe", "result"], rows)
+    return Table(["verdict", *_headers(keys), "probe", "result"], rows)
 
 
 def _failures_first(summary: CheckSummary) -> list[CheckRow]:

@@ -127,6 +127,7 @@ async function showCell(view, chapter, wanted) {
   field("verdict").className = `tone ${sample.verdict}`;
   field("story").textContent = story(sample);
   field("arguments").textContent = `${runFolder(chapter)} ${sample.trial}${chapter.dataset.replayOptions ?? ""}`;
+  field("hint").textContent = chapter.dataset.replayHint ?? "";
 
   const number = view.querySelector("input");
   number.value = cell;

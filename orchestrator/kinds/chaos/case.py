@@ -11,6 +11,7 @@ from resumebench.analysis.schedule import Schedule
 from resumebench.errors import BadInput
 from resumebench.orchestrator.faults.table import FAULTS
 from resumebench.orchestrator.kinds.chaos.cell import DRAWN, ChaosCell
+from resumebench.orchestrator.programs.sealing import sealed_keys
 from resumebench.orchestrator.schedules.sends import SENDS
 from resumebench.spelling import unknown
 
@@ -39,7 +40,9 @@ class Case(BaseModel):
     @classmethod
     def of(cls, cell: ChaosCell, outcome: Outcome, schedule: Schedule) -> "Case":
         keys = {key: value for key, value in cell.as_keys().items() if key not in _OF_THE_SEARCH}
-        return cls(scenario={"kind": "chaos", **keys}, outcome=outcome, schedule=schedule)
+        return cls(
+            scenario={"kind": "chaos", **sealed_keys(keys)}, outcome=outcome, schedule=schedule
+        )
 
     def as_text(self) -> str:
         return json.dumps(self.model_dump(mode="json", exclude_defaults=True), indent=1) + "\n"
