@@ -40,7 +40,7 @@ _ORDINARY = re.compile(
 _PLACEHOLDER = re.compile(r"\{[\w.]+\}")
 # Generated text, as opposed to words: a long run that has both letters and digits.
 _OPAQUE = re.compile(r"(?<![^\W_])(?=[^\W_]*\d)(?=[^\W_]*[^\W\d_])[^\W_]{12,}")
-_SHORTEST, _SHORTEST_IF_NAMED = 8, 4
+_SHORTEST, _SHORTEST_IF_NAMED = 6, 4
 
 # Each finds a secret by what stands around it. The first group is kept.
 _IN_CONTEXT = [
@@ -157,7 +157,8 @@ def _longest_first(count: int) -> list[str]:
 def without_known(text: str) -> str:
     _remember_the_environment()
     for secret in _longest_first(len(_known)):
-        if secret in text and len(secret) < _SHORTEST:  # it may be part of a word by chance
+        # A short word or number may be part of another by chance.
+        if secret in text and len(secret) < 8 and (secret.isalpha() or secret.isdigit()):
             text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", HIDDEN, text)
         else:
             text = text.replace(secret, HIDDEN)
