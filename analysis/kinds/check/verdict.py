@@ -10,6 +10,7 @@ from resumebench.analysis.labels import counted
 from resumebench.analysis.measures import Check
 from resumebench.analysis.outcomes import Verdict
 from resumebench.analysis.probes import Family
+from resumebench.analysis.sites import unjudged
 
 UNCONFINED = "With --unconfined, the code is free to reach any host and to write any file."
 # An accepted finding in these has kept the check from looking further.
@@ -60,7 +61,7 @@ class JudgedCheck(CheckSummary):
         found = self.findings_in(cell)
         if not (found and all(finding.accepted for finding in found)):
             return cell.verdict, cell.evidence
-        doubts = (Check.of(trial).unjudged or Check.of(trial).doubt for trial in cell.valid)
+        doubts = (unjudged(trial) or Check.of(trial).doubt for trial in cell.valid)
         if why := _CUTS_SHORT.get(cell.family) or next(filter(None, doubts), ""):
             return Verdict.INCONCLUSIVE, why
         return Verdict.HELD, f"accepted: {'; '.join(finding.accepted for finding in found)}"
