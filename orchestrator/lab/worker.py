@@ -121,8 +121,8 @@ class Worker:
             case "reply" if self.pending.pop(event["call"], None) and pending:
                 pending.answered(event)
             case "emission":
-                self._take_emission(event, clock.from_host(event["at_ns"]))
-                self.process.send({"ack": event["ack"]})
+                mishap = self._take_emission(event, clock.from_host(event["at_ns"]))
+                self.process.send({"ack": event["ack"], "fail": mishap})
             case "point":
                 self._take_point(event, clock.from_host(event["at_ns"]), pending)
             case "tally":
@@ -152,15 +152,15 @@ class Worker:
             self.abandon_calls("died", self.process.how_it_ended())
         return pending
 
-    def _take_emission(self, event: Message, at_ns: int) -> None:
+    def _take_emission(self, event: Message, at_ns: int) -> str:
         fields = event["emission"]
         names = {name: str(fields[name]) for name in ("run", "branch", "step", "item")}
         if trial := self._ledger.open_runs.get(names["run"]):
             origin = {"worker": self.name, "host": self.host, "call": event["call"]}
             key = None if fields["key"] is None else str(fields["key"])
-            trial.take_emission(at_ns, **names, **origin, answer=fields["answer"], key=key)
-        else:
-            self._ledger.strays.append(f'{names["step"]} of run "{names["run"]}"')
+            return trial.take_emission(at_ns, **names, **origin, answer=fields["answer"], key=key)
+        self._ledger.strays.append(f'{names["step"]} of run "{names["run"]}"')
+        return ""
 
     def _take_point(self, event: Message, at_ns: int, pending: Pending | None) -> None:
         if trial := self.trial:
