@@ -21,6 +21,7 @@ from resumebench.hosts.host import Host, Stream
 from resumebench.hosts.log import Log
 from resumebench.hosts.remote import shortage
 from resumebench.hosts.remote.agent import identity
+from resumebench.hosts.remote.confinement.enclosure import Enclosure
 from resumebench.hosts.remote.wire import HEARTBEAT_S, LEASE_S, Decoder, Message, encode
 from resumebench.secrets import redact
 
@@ -140,6 +141,8 @@ class Connection:
         self.clock = Clock()
         self.lost: str | None = None
         self.home = ""  # the agent's private folder
+        self.pid = 0  # the agent's, on its host
+        self.on_refusal: Callable[[Message], None] = lambda contact: None
         self.python = ""  # the agent's interpreter
         self.facts: dict[str, Any] = {}
         self._stream = stream
@@ -184,9 +187,17 @@ class Connection:
         cwd: str | None = None,
         stop_signal: str = "SIGKILL",
         channel: bool = False,
+        enclosure: Enclosure | None = None,
     ) -> Process:
-        """Start a command that ends with the agent at the latest. None in `env` unsets a name."""
-        options = {"user": user, "cwd": cwd, "stop_signal": stop_signal, "channel": channel}
+        """Start a command that ends with the agent at the latest. None in `env` unsets a name.
+        A user's code is given an `enclosure`."""
+        options: Message = {
+            "user": user,
+            "cwd": cwd,
+            "stop_signal": stop_signal,
+            "channel": channel,
+        }
+        options |= {"enclosure": enclosure}
         return self._start("spawn", label, argv=list(argv), env=dict(env or {}), **options)
 
     def spawn_module(
@@ -294,8 +305,10 @@ class Connection:
     def _dispatch(self, message: Message) -> None:
         if "shortage" in message:
             self.give_up(f'host "{self.host.name}": {message["shortage"]}')
+        elif "refused" in message:
+            self.on_refusal(message["refused"])
         elif "hello" in message:
-            self.home, self.python, self.facts = message["hello"]
+            self.home, self.pid, self.python, self.facts = message["hello"]
             self._booted.set()
         elif "from" in message:
             find = self._processes.pop if message["event"] == "exit" else self._processes.get

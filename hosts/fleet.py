@@ -12,6 +12,7 @@ from resumebench.hosts.connection import Connection, connect
 from resumebench.hosts.gate_wheels import fit_gate
 from resumebench.hosts.host import Endpoint, Host
 from resumebench.hosts.hosts_file import MOST_HOSTS, Container, Listed, read_hosts
+from resumebench.hosts.remote.wire import Message
 from resumebench.hosts.routes import Routes
 from resumebench.hosts.transports.local import LocalHost
 
@@ -31,6 +32,7 @@ class Fleet:
         self.connections: list[Connection] = []
         self.network: Network | None = None  # if any host is a container
         self.checks: list[Callable[[], None]] = []  # each gives the run up if it finds a failure
+        self.on_refusal: Callable[[Message], None] = lambda contact: None
         self._logs = logs
         self._progress = progress
         self._routes = Routes()
@@ -53,7 +55,17 @@ class Fleet:
             if host.kind != "local":
                 fit_gate(connection)
             self._scopes[connection] = scope.pop_all()
+        connection.on_refusal = lambda contact: self.on_refusal(contact)
+        # Confined code may use the servers and folders of every agent on its machine.
+        here = [joined for joined in list(self._scopes) if joined.host.kind == "local"]
+        for agent in here if here[1:] else ():
+            agent.submit("admit", agents=[a.pid for a in here], files=[a.home for a in here])
         return connection
+
+    def stop(self, reason: str) -> None:
+        """Whatever waits on any agent fails, also on one that only supervises servers."""
+        for connection in list(self._scopes):
+            connection.give_up(reason)
 
     def give_up(self, reason: str) -> None:
         for connection in self.connections:
@@ -71,7 +83,10 @@ class Fleet:
         self, connection: Connection | None, service: Endpoint, at: Connection | None = None
     ) -> Endpoint:
         """Where a host finds a service that listens at another. None is the orchestrator."""
-        return self._routes.find(connection, service, at)
+        found = self._routes.find(connection, service, at)
+        if connection and at and at is not connection:  # no process of its agent's listens there
+            connection.submit("admit", hosts=["{}:{}".format(*found)])
+        return found
 
     def kill(self, connection: Connection) -> None:
         """Kill a container with all that is in it, and return once its loss has been seen."""

@@ -147,8 +147,8 @@ class Postgres:
         if self.server:
             address, port = self.server.endpoint_for(connection)
             return {**self._parts, "host": address, "port": port}
-        if connection.host.kind == "local":
-            return self._parts
+        if connection.host.kind == "local":  # a user's code sees no PGHOST, and no ~/.pgpass
+            return {**self._defaults, **self._parts}
         given = self.found
         if given.address.startswith(("/", "@")):
             raise BadInput(

@@ -2,7 +2,8 @@
 
 Orchestrator to agent:  {"op": NAME, "id": N, "args": {...}}  or  {"to": PROCESS, ...}
 Agent to orchestrator:  {"id": N, "result" | "error": ...}    or  {"from": PROCESS, "event": ...}
-                        {"hello": [HOME, PYTHON, FACTS]} once, and {"shortage": TEXT} to end the run
+                        {"hello": [HOME, PID, PYTHON, FACTS]} once, {"refused": CONTACT} for what
+                        confined code may not do, and {"shortage": TEXT} to end the run
 """
 
 import dataclasses

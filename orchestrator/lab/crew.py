@@ -196,16 +196,19 @@ class Crew:
 
 @contextlib.contextmanager
 def open_crew(lab: Lab, arm: Arm, trial: Trial) -> Iterator[Crew]:
-    crew, sound = arm.program.crew(lab, arm, trial), False
-    try:
+    """Raises BadInput if the user's code was refused anything, unless it is only surveyed."""
+    lab.refusals.tolerated = bool(arm.options.get("survey"))
+    with lab.refusals.stopping():
+        crew, sound = arm.program.crew(lab, arm, trial), False
         try:
-            yield crew
+            try:
+                yield crew
+            finally:
+                lab.fleet.raise_if_unsound()
+            crew.conclude()
+            sound = True
         finally:
-            lab.fleet.raise_if_unsound()
-        crew.conclude()
-        sound = True
-    finally:
-        crew.close(sound)
+            crew.close(sound)
 
 
 def dry_run(lab: Lab, arm: Arm, protocol: Callable[[Crew], T]) -> tuple[TrialHistory, T]:

@@ -12,8 +12,10 @@ from typing import Any, Protocol, TypeVar, cast
 
 from resumebench.errors import HostLost, InstrumentError
 from resumebench.hosts.backends import Backend, Store, backend_named
+from resumebench.hosts.backends.addresses import reach_of
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.fleet import Fleet, Listed, Progress, open_fleet
+from resumebench.orchestrator.lab.refusals import Refusals
 from resumebench.orchestrator.lab.templates import Installed, Templates
 from resumebench.orchestrator.lab.trial import Ledger
 from resumebench.orchestrator.lab.worker import Worker
@@ -65,7 +67,8 @@ class Lab:
     ) -> None:
         self.fleet = fleet
         self.dsn = dsn
-        self.allow_hosts: Sequence[str] = ()  # beyond loopback, for the client of a service
+        self.allow_hosts: Sequence[str] = ()  # for a user's code, and for the client of a service
+        self.refusals = Refusals(fleet)
         self.ledger = Ledger()
         self.templates = Templates()
         self.backends: dict[str, Backend] = {}
@@ -155,6 +158,8 @@ class Lab:
             address = recipe.address or recipe.store.store.address(connection)
         backend, gate = backend_named(recipe.backend).speaks, recipe.gate
         program = recipe.program.install(self, connection, backend, gate)
+        if program.enclosure:
+            connection.submit("admit", **reach_of(address))
         module = recipe.module or program.module
         process = self.templates.new_process(program, module, recipe.cold, recipe.fake_clock)
         self._workers.add(worker := Worker(process, self.ledger))
@@ -193,8 +198,10 @@ class Lab:
 def open_lab(
     hosts: Sequence[Listed], logs: Path, dsn: str | None, progress: Progress = lambda text: None
 ) -> Iterator[Lab]:
-    with open_fleet(hosts, logs, progress) as fleet, contextlib.ExitStack() as scope:
-        yield Lab(fleet, dsn, progress, scope)
+    with open_fleet(hosts, logs, progress) as fleet:
+        lab = Lab(fleet, dsn, progress, contextlib.ExitStack())
+        with lab.refusals.stopping(), lab.scope:
+            yield lab
 
 
 @contextlib.contextmanager

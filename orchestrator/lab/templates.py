@@ -8,6 +8,7 @@ from typing import Any
 
 from resumebench.errors import BadInput, CallFailed, HostLost, InstrumentError, WorkerHung
 from resumebench.hosts.connection import Connection, Process
+from resumebench.hosts.remote.confinement.enclosure import Enclosure
 from resumebench.hosts.remote.faults import faketime
 from resumebench.hosts.remote.install.provision import NEWEST
 from resumebench.hosts.remote.worker import template
@@ -32,6 +33,8 @@ class Installed:
     pins: Mapping[str, str] = field(hash=False)  # the versions that the user asked for
     settings: Mapping[str, Any] = field(default_factory=dict, hash=False)  # for its `preload`
     gate_file: str = field(default="", compare=False)  # a user's, which each worker loads
+    enclosure: Enclosure | None = field(default=None, hash=False)  # if it is a user's code
+    folder: str | None = None  # in which it starts
 
 
 class Templates:
@@ -67,8 +70,9 @@ def _launch(program: Installed, module: str, fake_clock: bool, cold: bool) -> Pr
     env = {name: v and v.format(scratch=connection.home) for name, v in program.env.items()}
     env = {**NO_TELEMETRY, **env, **(faketime.environment(connection.home) if fake_clock else {})}
     label, python = "worker" if cold else "template", program.python
+    place: dict[str, Any] = {"enclosure": program.enclosure, "cwd": program.folder}
     process = connection.spawn_module(
-        label, template.__name__, python=python, env=env, channel=True
+        label, template.__name__, python=python, env=env, channel=True, **place
     )
     setup = {"module": module, "subject": program.module, "settings": program.settings}
     process.send({**setup, "opener": _OPENER, "paths": program.paths, "cold": cold})

@@ -13,7 +13,7 @@ _SLOW_IMPORT_S = 3
 
 class Contact(BaseModel):
     name: str
-    kind: Literal["host", "program"]
+    kind: Literal["host", "file", "process"]
     refused: bool
     line: str | None
 
@@ -31,11 +31,16 @@ class Seen(BaseModel):
     unvaried: list[int] = []  # turns of the model's script
 
     def notes(self) -> Iterator[str]:
-        for kind, did in (("host", "contacted"), ("program", "started")):
-            if real := self._listed(kind, refused=False):
-                yield f"A plain run {did} {real}, for real."
+        if real := self._listed("host", refused=False):
+            yield f"A plain run contacted {real}, for real."
+        if written := self._listed("file", refused=False):
+            yield (
+                f"A plain run wrote to {written}, in a copy of the project that was dropped. If "
+                "that must happen only once, name the function that does it with --effect."
+            )
+        for kind, option in (("host", "--allow-host"), ("file", "--allow-write")):
             if refused := self._listed(kind, refused=True):
-                yield f"--offline refused {refused}. --allow-{kind} makes an exception."
+                yield f"The run was refused {refused}. {option} makes an exception."
         if self.requests:
             yield f"The receiver also got {_listing(self.requests)}, which no --effect names."
         for turn in self.unvaried:

@@ -1,49 +1,51 @@
 """Where a user's Python project lies, and how it and its settings get to a host."""
 
+import os
 import secrets
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from resumebench.errors import BadInput
-from resumebench.hosts.connection import Connection
+from resumebench.hosts.remote.confinement.enclosure import Enclosure
 from resumebench.orchestrator.lab import Lab
 from resumebench.orchestrator.lab.templates import Installed
 from resumebench.orchestrator.programs.description import Description
-from resumebench.orchestrator.programs.project_copy import contents, send_files
+from resumebench.orchestrator.programs.enclosing import QUIET, enclose
 
 _ROOT_MARKS = ("pyproject.toml", "langgraph.json", "setup.py", "requirements.txt")
+_ALLOWING = {"unconfined", "allow_hosts", "allow_writes"}
 
 
 def placed(installed: Installed, lab: Lab, described: Description) -> Installed:
-    """With the settings of its template's `preload`."""
-    environment: dict[str, Any] = {
-        "offline": not described.unconfined,
-        "allow_hosts": described.allow_hosts,
-        "allow_programs": [],
-    }
-    environment["env"] = described.env | described.secret_env
-    project = _project(lab, installed.connection, described)
+    """In an enclosure, and with the settings of its template's `preload`."""
+    connection, root, file = installed.connection, root_of(described), file_of(described)
+    is_here = connection.host.kind == "local"
+    if file and not is_here and not file.is_relative_to(root):
+        raise BadInput(f"{file} lies outside its project, {root}, so no other host can have it.")
+    used = [Path.cwd().resolve(), *filter(None, [file])]
+    key = ("enclosure", connection, root, described.model_dump_json(include=_ALLOWING))
+    enclosure = lab.once(key, lambda: enclose(lab, connection, described, root, used))
+    project = _project(enclosure, described, is_here)
     project["nonce"] = lab.once("nonce", lambda: secrets.token_hex(4))
     project["salt"] = lab.once("salt", lambda: secrets.token_hex(16))
-    return replace(installed, settings={"project": project, "environment": environment})
+    env = {name: os.environ.get(name) if v is None else v for name, v in described.env.items()}
+    settings = {"project": project, "environment": {"env": env | described.secret_env}}
+    installed = replace(installed, env={**QUIET, **installed.env}, settings=settings)
+    return replace(installed, enclosure=enclosure, folder=project["folder"])
 
 
-def _project(lab: Lab, connection: Connection, described: Description) -> dict[str, Any]:
+def _project(enclosure: Enclosure, described: Description, is_here: bool) -> dict[str, Any]:
     root, file, here = root_of(described), file_of(described), Path.cwd().resolve()
     near = [_import_root(file), root, root / "src", here, file.parent] if file else []
     paths = [path for path in dict.fromkeys(near or [root, root / "src"]) if path.is_dir()]
     entry = described.target.rpartition(":")[0] or described.target
-    if connection.host.kind == "local":
-        return {"folder": str(here), "paths": list(map(str, paths)), "entry": entry}
-    if file and not file.is_relative_to(root):
-        raise BadInput(f"{entry} lies outside its project, {root}, so no other host can have it.")
-    copy = send_files(lab, connection, root, contents)
-    return {
-        "folder": str(copy / here.relative_to(root) if here.is_relative_to(root) else copy),
-        "paths": [str(copy / p.relative_to(root)) for p in paths if p.is_relative_to(root)],
-        "entry": str(copy / file.relative_to(root)) if file else entry,
-    }
+    if not is_here:  # it has only the project, and the empty folders above it
+        paths = [path for path in paths if path.is_relative_to(root)]
+        if not (here.is_relative_to(root) or root.is_relative_to(here)):
+            here, entry = root, str(file or entry)
+    copies = list(map(enclosure.copy_of, paths))
+    return {"folder": enclosure.copy_of(here), "paths": copies, "entry": entry}
 
 
 def file_of(description: Description) -> Path | None:

@@ -16,6 +16,9 @@ from types import ModuleType
 
 import resumebench
 
+# The folder that the agent has given this code. The project's copy lies at its own path below it.
+ENCLOSURE = os.environ.get("RESUMEBENCH_ENCLOSURE", "")
+_COPIES = f"{ENCLOSURE}/copy"
 _OURS = Path(resumebench.__file__).parents[1]
 _not_the_users = [f"{_OURS}{os.sep}", f"{sysconfig.get_path('stdlib')}{os.sep}", "<"]
 _MOST_FILES = 2000
@@ -44,8 +47,7 @@ class Project:
     def file_of(self, module: str) -> Path | None:
         """Finds a module's source without running it or its packages."""
         if module.endswith(".py"):
-            path = Path(self.folder, module)
-            return path.resolve() if path.is_file() else None
+            return path if (path := self._located(module)).is_file() else None
         head, *rest = module.split(".")
         spec = importlib.machinery.PathFinder.find_spec(head, list(self.paths))
         if not (spec and spec.origin):
@@ -61,7 +63,7 @@ class Project:
         """A file is imported under the name that the project's other modules know it by."""
         if not module.endswith(".py"):
             return importlib.import_module(module)
-        path = Path(self.folder, module).resolve()
+        path = self._located(module)
         for root in (Path(entry).resolve() for entry in self.paths):
             if path.is_relative_to(root):
                 name = ".".join(path.relative_to(root).with_suffix("").parts)
@@ -116,9 +118,27 @@ class Project:
                     yield name, None
 
     def place(self, file: str, line: int | None) -> str:
-        path = Path(file)
-        inside = path.is_relative_to(self.folder)
-        return f"{path.relative_to(self.folder) if inside else path}:{line}"
+        return f"{self.shown(file)}:{line}"
+
+    def shown(self, file: str) -> str:
+        """As the user would name it."""
+        path, folder = Path(as_the_users(file)), as_the_users(self.folder)
+        return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
+
+    def _located(self, file: str) -> Path:
+        """In the copy, even if it is named by its real path."""
+        path = Path(self.folder, file).resolve()
+        return copy.resolve() if ENCLOSURE and (copy := Path(f"{_COPIES}{path}")).exists() else path
+
+
+def as_the_users(text: str) -> str:
+    """With each path in the project's copy changed to that of the real file."""
+    return text.replace(_COPIES + os.sep, os.sep) if ENCLOSURE else text
+
+
+def original(file: Path | str) -> Path:
+    """The same for a file of the project and for its copy, since code may import either."""
+    return Path(as_the_users(str(Path(file).resolve())))
 
 
 def _relative(file: Path, level: int, names: Iterable[str]) -> Iterator[tuple[str, Path]]:
@@ -158,7 +178,7 @@ def users_traceback(error: BaseException) -> str:
     frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users(f.filename)]
     heading = ["Traceback (most recent call last):\n"] if frames else []
     what = "".join(traceback.format_exception_only(error))[:1500]
-    return "".join([*heading, *traceback.format_list(frames[-8:]), what]).rstrip()
+    return as_the_users("".join([*heading, *traceback.format_list(frames[-8:]), what]).rstrip())
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ import base64
 import codecs
 import contextlib
 import ctypes
+import functools
 import os
 import pwd
 import shutil
@@ -26,6 +27,10 @@ from typing import Any
 
 from resumebench.hosts.remote import shortage
 from resumebench.hosts.remote.agent import identity
+from resumebench.hosts.remote.confinement import seccomp
+from resumebench.hosts.remote.confinement.enclosure import Enclosure
+from resumebench.hosts.remote.confinement.kin import Kin
+from resumebench.hosts.remote.confinement.warden import Warden
 from resumebench.hosts.remote.event_loop import Loop, Pipe
 from resumebench.hosts.remote.wire import LEASE_S, Decoder, Message, encode
 
@@ -55,6 +60,7 @@ class Agent:
         self._disks = {str(Path(home).parent): shortage.SPARE_BYTES}  # what must stay free, where
         self._watched_ns = 0
         self._children: dict[str, Child] = {}
+        self._kin = Kin(home)
         self._decoder = Decoder()
         self._heard_s = time.monotonic()
         self._input = Pipe(self._loop, from_orchestrator, self._receive)
@@ -67,6 +73,8 @@ class Agent:
             "spawn": self._spawn,
             "fork": self._fork,
             "signal": self._signal,
+            "confinement": seccomp.lack,
+            "admit": self._kin.admit,
         }
 
     def serve(self) -> None:
@@ -77,7 +85,8 @@ class Agent:
         for ending in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
             signal.signal(ending, lambda *_: self._loop.call_at(0, self._input.close))
         Pipe(self._loop, wake_read, lambda _: self._reap())
-        self._uplink.write(encode({"hello": [self._home, sys.executable, identity.describe()]}))
+        hello = [self._home, os.getpid(), sys.executable, identity.describe()]
+        self._uplink.write(encode({"hello": hello}))
         try:
             while not self._input.closed and time.monotonic() - self._heard_s < LEASE_S:
                 self._loop.turn(0.1)
@@ -111,6 +120,9 @@ class Agent:
             self._watch_disks()  # first, so that no trial can end unaware of a shortage
         self._uplink.write(encode({**event, "from": child.name}))
 
+    def _tell_refused(self, child: Child, contact: Message) -> None:
+        self._uplink.write(encode({"refused": {**contact, "by": child.name}}))
+
     def _watch_disks(self) -> None:
         self._watched_ns = time.monotonic_ns()
         for disk, spare_bytes in self._disks.items():
@@ -119,7 +131,7 @@ class Agent:
 
     def _folder(self, user: str | None, spare_bytes: int) -> str:
         """A private folder, for `user` if one is given, that is removed when the agent ends."""
-        parent = Path(tempfile.gettempdir())
+        parent = Path(tempfile.gettempdir()).resolve()
         if user and not all(p.stat().st_mode & stat.S_IXOTH for p in (parent, *parent.parents)):
             parent = Path("/tmp")
         self._folders.append(tempfile.mkdtemp(prefix=f"{Path(self._home).name}-", dir=parent))
@@ -151,12 +163,22 @@ class Agent:
         cwd: str | None,
         stop_signal: str,
         channel: bool,
+        enclosure: Message | None,
     ) -> int:
         """Start a command in a process group of its own. With `channel`, its last argument is
         the descriptor of a socket that carries its messages."""
         child = Child(name, stop_signal=signal.Signals[stop_signal])
         account = pwd.getpwnam(user) if user else None
+        enclosed = Enclosure(**enclosure) if enclosure else None
+        env = enclosed.prepare(env) if enclosed else {**os.environ, **env}
         with contextlib.ExitStack() as far_ends:
+            near, far = map(far_ends.enter_context, socket.socketpair())
+
+            def prepare() -> None:
+                _end_with_parent(child.stop_signal)
+                if enclosed and enclosed.confined:
+                    seccomp.confine(far)
+
             output = self._open_output(child, far_ends)
             passed = [self._open_channel(child, far_ends)] if channel else []
             child.process = subprocess.Popen(
@@ -166,13 +188,16 @@ class Agent:
                 stderr=output,
                 pass_fds=passed,
                 cwd=cwd,
-                env={k: v for k, v in {**os.environ, **env}.items() if v is not None},
+                env={k: v for k, v in env.items() if v is not None},
                 user=account.pw_uid if account else None,
                 group=account.pw_gid if account else None,
                 extra_groups=[] if account else None,
                 start_new_session=True,
-                preexec_fn=lambda: _end_with_parent(child.stop_signal),
+                preexec_fn=prepare,
             )
+            if enclosed and enclosed.confined:
+                refused = functools.partial(self._tell_refused, child)
+                Warden(self._loop, seccomp.Listener(near), self._kin, enclosed, refused)
         child.pid = child.process.pid
         self._children[name] = child
         return child.pid

@@ -7,9 +7,10 @@ from pathlib import Path, PurePosixPath
 
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.host import LOOPBACK, Endpoint
+from resumebench.hosts.remote.confinement.enclosure import Enclosure
 from resumebench.orchestrator.lab.lab import Lab
-from resumebench.orchestrator.programs.project_copy import contents, send_files
-from resumebench.orchestrator.programs.service.replicas import Replica
+from resumebench.orchestrator.programs.description import Description
+from resumebench.orchestrator.programs.service.replicas import Replica, enclosure_for
 from resumebench.scenarios.service.description import Service
 
 _LOOK_S = 60
@@ -31,17 +32,19 @@ class FarReplica(Replica):
         file: Path,
         values: Mapping[str, str],
         receiver_port: int,
+        enclosure: Enclosure | None = None,
     ) -> None:
-        copy = send_files(lab, connection, file.resolve().parent, contents)
+        enclosure = enclosure or enclosure_for(
+            lab, connection, Description(target=str(file)), file, values["folder"]
+        )
         look = connection.spawn("free port", [connection.python, "-c", _FREE_PORT_AND_PATH])
         port, self._path = json.loads(look.succeed(_LOOK_S, "found no free port"))
         receiver = lab.fleet.route(connection, Endpoint(LOOPBACK, receiver_port))
         own = {"port": str(port), "receiver": "http://{}:{}".format(*receiver)}
-        super().__init__(connection, service, file, {**values, **own})
+        super().__init__(connection, service, file, {**values, **own}, enclosure)
         self.name += f" on {connection.host.name}"
         from_here = lab.fleet.route(None, Endpoint(LOOPBACK, port), connection)
         self.url = "http://{}:{}".format(*from_here)
-        self._folder = str(copy)
 
     def freeze(self, is_stopped: Callable[[int], bool]) -> bool:
         """This machine's kernel knows nothing of it, so its agent's word has to do."""

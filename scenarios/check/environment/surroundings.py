@@ -1,15 +1,16 @@
-"""Sets up a worker's environment, its network guard and its receiver."""
+"""Sets up a worker's environment and its receiver."""
 
 import contextlib
+import json
 import os
 import socket
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from resumebench.scenarios.check.environment.late_imports import LateImports
-from resumebench.scenarios.check.environment.network import Network
 from resumebench.scenarios.check.environment.receiving import Receiving
-from resumebench.scenarios.check.project import Project
+from resumebench.scenarios.check.project import ENCLOSURE, Project
 from resumebench.scenarios.check.recorder import Recorder
 from resumebench.scenarios.subjects.interface import Probe, Setup
 
@@ -20,17 +21,9 @@ _LOOPBACK = "127.0.0.1"
 class Surroundings:
     """Each worker has a receiver of its own, so that a request is known to be that worker's."""
 
-    def __init__(
-        self,
-        entry: str,
-        env: Mapping[str, str | None],
-        offline: bool,
-        allow_hosts: list[str],
-        allow_programs: list[str],
-    ) -> None:
+    def __init__(self, entry: str, env: Mapping[str, str | None]) -> None:
         self.late_imports = LateImports(entry.partition(".")[0])
         self._env = env  # None is a secret that a replay lacks
-        self._network = Network(offline, allow_hosts, allow_programs)
         self._scope = contextlib.ExitStack()  # as long as the worker
         self._receiving: Receiving | None = None
 
@@ -41,7 +34,6 @@ class Surroundings:
         reserved.bind((_LOOPBACK, 0))
         self._alias: tuple[str, int] = reserved.getsockname()
         self._set_env(self._alias[1])
-        self._network.watch()
 
     def filled(self, text: str) -> str:
         """With the alias, since a run's input is stored and then read by other workers."""
@@ -49,13 +41,10 @@ class Surroundings:
 
     def open(self, setup: Setup, probe: Probe, project: Project, recorder: Recorder) -> None:
         options = setup.options
-        if setup.backend == "postgres":
-            self._network.admit_postgres(setup.address)
         if not options["receiver"]:
             return
         self._receiving = Receiving(options, probe, project, recorder)
         port = self._scope.enter_context(self._receiving.listening(self._alias))
-        self._network.ours.add(f"{_LOOPBACK}:{port}")
         self._set_env(port)
 
     @property
@@ -65,15 +54,19 @@ class Surroundings:
 
     def seen(self, project: Project) -> dict[str, Any]:
         self.late_imports.tell()
-        contacts = [
-            {**contact, "name": name, "line": contact["line"] and project.place(*contact["line"])}
-            for name, contact in list(self._network.contacts.items())
-        ]
+        # The agent lists them. To open its list for writing is to wait until it has done so.
+        with Path(ENCLOSURE, "contacts").open("a+") as file:
+            file.seek(0)
+            contacts = [json.loads(line) for line in dict.fromkeys(file) if line.endswith("\n")]
+        for contact in contacts:
+            contact["line"] = contact["line"] and project.place(*contact["line"])
+            if contact["kind"] == "file":
+                contact["name"] = project.shown(contact["name"])
         return {"contacts": contacts, **(self._receiving.seen() if self._receiving else {})}
 
     def _set_env(self, port: int) -> None:
         for name, value in self._env.items():
-            given = os.environ.get(name, "***") if value is None else value
+            given = "***" if value is None else value
             os.environ[name] = given.replace(RECEIVER, f"http://{_LOOPBACK}:{port}")
         # A proxy would have the requests, and could not reach this machine's loopback.
         for name in ("no_proxy", "NO_PROXY"):

@@ -1,0 +1,87 @@
+"""Finds the line at which a thread of a confined Python process stands.
+
+Each such process writes a thread's stack to a file at SIGURG (see startup/sitecustomize.py). That
+needs no lock of Python's, so it works inside C libraries too. Other programs ignore the signal.
+"""
+
+import contextlib
+import os
+import re
+import signal
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from resumebench.hosts.remote.confinement import seccomp
+from resumebench.hosts.remote.confinement.kin import Kin, parent_of, status_of
+
+Line = tuple[str, int]
+
+_FRAME = re.compile(r'File "(.*)", line (\d+) in ')
+_LIBRARY = re.compile(r"^<|-packages/|/lib/python3[^/]*/|/resume(bench|gate)/")
+_DUMP_S = 1
+_BIT = 1 << signal.SIGURG - 1
+
+
+class Stacks:
+    def __init__(self, kin: Kin, file: Path, project: str) -> None:
+        self._kin, self._file, self._project = kin, file, project
+
+    def line_of(self, thread: int, let_go: Callable[[], None]) -> Line | None:
+        """The thread takes the signal as `let_go` ends its call, before it does anything else.
+        For a program that is not Python, it is the line that waits for that program."""
+        parents: list[int] = []
+        with contextlib.suppress(OSError):
+            parents = list(self._ancestors(thread))
+        if line := self._users(self._stack(thread, let_go)):
+            return line
+        for parent in parents:
+            threads = [int(task.name) for task in Path(f"/proc/{parent}").glob("task/*")]
+            for stack in map(self._stack, threads):
+                innermost = stack.partition(" in ")[2].partition("\n")[0]
+                waits = "/subprocess.py" in stack or len(threads) == 1 or innermost == "system"
+                if waits and (line := self._users(stack)):
+                    return line
+        return None
+
+    def _ancestors(self, thread: int) -> Iterator[int]:
+        while self._kin.has_process(thread := parent_of(thread)):
+            yield thread
+
+    def _stack(self, thread: int, let_go: Callable[[], None] = lambda: None) -> str:
+        try:
+            try:
+                start = self._file.stat().st_size
+                if not self._dumps(thread):
+                    return ""
+                seccomp.signal_thread(int(status_of(thread, "Tgid")), thread, signal.SIGURG)
+            finally:
+                let_go()
+            until_s = time.monotonic() + _DUMP_S
+            # The signal is first pending, and then blocked while its handler runs.
+            while time.monotonic() < until_s and (
+                self._file.stat().st_size == start or _has(thread, "SigPnd", "SigBlk")
+            ):
+                time.sleep(0.001)
+        except (OSError, ValueError):  # it has ended, maybe of the refusal
+            pass
+        with contextlib.suppress(OSError, NameError), self._file.open("rb") as file:
+            file.seek(start)
+            return file.read().decode("unicode_escape", "replace")
+        return ""
+
+    def _dumps(self, thread: int) -> bool:
+        opened = (os.path.realpath(entry) for entry in os.scandir(f"/proc/{thread}/fd"))
+        ready = _has(thread, "SigCgt") and not _has(thread, "SigBlk")
+        return ready and str(self._file) in opened
+
+    def _users(self, stack: str) -> Line | None:
+        for file, line in _FRAME.findall(stack):
+            inside = file.startswith(self._project) and "-packages/" not in file
+            if inside or not _LIBRARY.search(file):
+                return file, int(line)
+        return None
+
+
+def _has(thread: int, *masks: str) -> bool:
+    return any(int(status_of(thread, mask), 16) & _BIT for mask in masks)
