@@ -66,6 +66,7 @@ def _fork_on_request(agent: Channel, opener: serving.Opener, subject: ModuleType
     os.set_blocking(wake_write, False)
     signal.set_wakeup_fd(wake_write, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.siginterrupt(signal.SIGCHLD, False)  # or a call that waits for the agent would fail
     workers: set[int] = set()
     while True:
         ready, _, _ = select.select([agent.socket.fileno(), wake_read], [], [])
