@@ -40,7 +40,7 @@ class Project:
 
 
 @contextlib.contextmanager
-def open_project(file: Path) -> Iterator[Project]:
+def open_project(file: Path, confined: bool = True) -> Iterator[Project]:
     if not shutil.which("docker") or _docker("info") is None:
         raise BadInput(f"{file} needs Docker, and `docker info` fails. Start it, or use `command`.")
     program = ["docker", "compose"] if _docker("compose", "version") else ["docker-compose"]
