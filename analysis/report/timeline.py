@@ -78,12 +78,13 @@ def _events(trial: TrialHistory) -> Iterator[Event]:
 def _lanes(trial: TrialHistory) -> dict[int, str]:
     """Each call's lane. Calls that overlap in one worker or replica get a lane each."""
     several_hosts = len({call.host for call in trial.calls}) > 1
-    replicas = {c.worker: c.args["replica"] for c in trial.calls if "replica" in c.args}
+    has_replicas = any("replica" in call.args for call in trial.calls)
     busy_until: dict[str, list[int]] = {}
     lanes = {}
     for call in sorted(trial.calls, key=lambda call: call.began_ns):
-        replica = call.args.get("replica", replicas.get(call.worker))
-        name = f"replica {replica + 1}" if isinstance(replica, int) else call.worker
+        replica = call.args.get("replica")
+        other = "client" if has_replicas else call.worker
+        name = f"replica {replica + 1}" if isinstance(replica, int) else other
         ends = busy_until.setdefault(name, [])
         place = next((n for n, end in enumerate(ends) if end <= call.began_ns), len(ends))
         ends[place : place + 1] = [call.ended_ns]

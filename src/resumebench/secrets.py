@@ -83,7 +83,10 @@ def remember(secret: str) -> None:
         escaped = [json.dumps(text, ensure_ascii=only)[1:-1] for only in (True, False)]
         escaped += [json.dumps(escaped[0])[1:-1], escaped[0].replace("/", "\\/")]
         quoted = [quote(raw), quote(raw, safe=""), quote_plus(raw)]
-        _known.update({text, repr(text)[1:-1], repr(raw)[2:-1], *escaped, *quoted})
+        # Whether Python escapes a quote depends on the text around it.
+        for shown in (repr(text)[1:-1], ascii(text)[1:-1], repr(raw)[2:-1]):
+            escaped += [bare := shown.replace("\\'", "'"), bare.replace("'", "\\'"), shown]
+        _known.update({text, *escaped, *quoted})
 
 
 def remember_variables(variables: Mapping[str, str]) -> None:

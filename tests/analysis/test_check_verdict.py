@@ -102,6 +102,7 @@ def test_a_cause_is_one_finding_on_all_stores_and_inputs():
     summary, _ = judged(Run(run.manifest, (*run.history, *again)), cells=both)
     assert [finding.id for finding in summary.findings] == ids(run)
     assert summary.findings[0].seen_in.endswith("on sqlite and postgres, with inputs 1 and 2")
+    assert "| store | input | family |" in exports.markdown(summary, Path())
 
 
 @pytest.mark.parametrize("unconfined", [True, False])

@@ -22,7 +22,6 @@ from resumebench.analysis.rules.rule import Judgement
 from resumebench.analysis.rules.table import judgements
 from resumebench.analysis.sites import made, per_site, what_counts
 
-_ARM = [key for key in ARM if key != "input_number"]  # which earlier releases lack
 # Several causes share a finding's name. Users' files tell them apart by these words.
 _CAUSES = {
     cause: name.lower().replace("_", " ")
@@ -91,7 +90,7 @@ def findings_of(cells: Sequence[CheckRow]) -> Iterator[Finding]:
     """One for each cause and call, on however many inputs, stores and probes it was seen."""
     several_inputs = len({_input_of(cell) for cell in cells}) > 1
     for gated in group_by(cells, lambda cell: cell.gate).values():
-        arms = group_by(gated, lambda cell: (*(cell.keys[key] for key in _ARM), _input_of(cell)))
+        arms = group_by(gated, lambda cell: (*(cell.keys[key] for key in ARM), _input_of(cell)))
         sightings = [sighting for arm in arms.values() for sighting in _sightings(arm)]
         sightings.sort(key=lambda s: (s.cell.family == Family.EXPLORE, s.breach.cause.rank))
         for alike in group_by(sightings, lambda s: s.breach[:2]).values():

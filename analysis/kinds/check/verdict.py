@@ -86,5 +86,10 @@ class JudgedCheck(CheckSummary):
         yield f"{target} has {remain}, and no new one in {counted(len(self.cells), 'probe')}."
 
     @property
+    def arm_keys(self) -> list[str]:
+        several = ["input_number"] * ("input_number" in self.axes)
+        return list(dict.fromkeys([*super().arm_keys, *several]))
+
+    @property
     def replay_hint(self) -> str:
         return replay_hint(self.run.manifest.replay_with)
