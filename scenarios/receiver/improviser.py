@@ -16,7 +16,7 @@ class Improviser(ScriptedModel):
     """It fills in any form, calls every tool once, and has nothing more to say."""
 
     def reply(self, request: Request) -> Reply:
-        asked, script = request.fields(), list(self.script)
+        asked, script = request.fields_as_sent(), list(self.script)
         tools = [tool.get("function", tool) for tool in asked.get("tools") or ()]
         calls = [
             {"name": tool["name"], "args": example_of(_schema_of(tool))}

@@ -25,6 +25,10 @@ class Request:
         return f"{self.method} {self.path}"
 
     def fields(self) -> dict[str, Any]:
+        """By name at every depth, so that a retry in another order has the same parameters."""
+        return dict(json.loads(json.dumps(self.fields_as_sent(), sort_keys=True)))
+
+    def fields_as_sent(self) -> dict[str, Any]:
         """Those of the query, and of a form or a JSON object. Any other body is "body"."""
         text = self.body.decode(errors="replace")
         kind = self.headers.get("content-type", "")

@@ -40,7 +40,7 @@ class ScriptedModel:
         return format_for(request) is not None
 
     def reply(self, request: Request) -> Reply:
-        asked, self.was_asked = request.fields(), True
+        asked, self.was_asked = request.fields_as_sent(), True
         form, so_far = format_for(request), Conversation(asked)
         assert form
         if self.mood == FAILS and so_far.new_results() and self._takes_mood():

@@ -55,6 +55,11 @@ def test_a_key_is_found_wherever_clients_put_it(key):
     assert Request("POST", "/", body=key.encode()).key("request_id") is None
 
 
+def test_the_order_of_a_requests_fields_does_not_count():
+    bodies = b'{"a": 1, "b": {"c": 2, "d": 3}}', b'{"b": {"d": 3, "c": 2}, "a": 1}'
+    assert len({repr(Request("POST", "/", body=body).fields()) for body in bodies}) == 1
+
+
 def test_a_request_is_recorded_whole_or_not_at_all():
     bodies = []
     receiver = Receiver(["POST /pay"], lambda _, r: bodies.append(r.body), lambda _: Reply.of({}))
