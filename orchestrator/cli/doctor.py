@@ -23,6 +23,7 @@ def doctor() -> None:
         ("gate module", _gate, True, reinstall),
         ("LangGraph", lambda: version("langgraph"), True, reinstall),
         ("self-test", _self_test, True, "`resumebench run race` keeps full logs."),
+        ("confinement", _confinement, False, "`check` refuses to start without --unconfined."),
         ("uv", _uv, False, "Pinned subjects need it: pip install uv."),
         ("cache folder", _cache, False, "Set RESUMEBENCH_CACHE to a writable folder."),
         ("Postgres", _postgres, False, "Install it (apt install postgresql), or use --dsn."),
@@ -66,6 +67,16 @@ def _self_test() -> str:
     if found.outcome != Outcome.ONCE:
         raise RuntimeError(found.evidence)
     return "a real run parked, was approved and paid once"
+
+
+def _confinement() -> str:
+    from resumebench.hosts.transports.local import LocalHost
+    from resumebench.orchestrator.lab.lab import open_passing_lab
+
+    with open_passing_lab([LocalHost()]) as lab:
+        if lack := lab.fleet.local_agent().request("confinement"):
+            raise OSError(lack)
+    return "the kernel can confine the code that is checked"
 
 
 def _uv() -> str:

@@ -1,7 +1,6 @@
 """Stops a run at the first thing that confined code was refused, and tells the user of it."""
 
 import contextlib
-import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -12,7 +11,18 @@ from resumebench.hosts.fleet import Fleet
 from resumebench.hosts.remote.wire import Message
 from resumebench.secrets import redact
 
-_AS_AN_EFFECT = "name the function that does it with --effect MODULE:FUNCTION"
+_IN_PROCESS = (
+    "Name the function that does it with --effect MODULE:FUNCTION, or with --stub if it need not "
+    "be counted."
+)
+_IN_A_CHILD = (
+    "It happened in a process that your code started, where no effect is replaced. Name the "
+    "function that starts that process with --effect MODULE:FUNCTION."
+)
+_IN_A_SERVICE = {
+    "host": "Point it at {receiver} under `env`, and if it is an effect, name it under `effect`.",
+    "file": "Point it at {folder} under `env`.",
+}
 
 
 class Refusals:
@@ -40,32 +50,21 @@ class Refusals:
 
 
 def account_of(contact: Message) -> str:
-    name, where = contact["name"], ""
-    if contact["line"]:
-        file, number = contact["line"]
-        where = (
-            f"{os.path.relpath(file) if Path(file).is_relative_to(Path.cwd()) else file}:{number}"
-        )
-    is_service = contact["by"].startswith("replica")
-    who = f"{where}: your code" if where else "Your code"
-    who += f", in {re.sub(r' [0-9]+$', '', contact['by'])}," if is_service else ""
-    if contact["kind"] == "host":
-        tried = f"contact {name}"
-        as_a_route = "point it at {receiver} under `env`, and name its request under `effect`"
-        remedy = (
-            f"If that is an effect, {as_a_route if is_service else _AS_AN_EFFECT}. "
-            + ("" if is_service else "If it only reads, --stub replaces it. ")
-            + f"If it may happen for real, many times, pass --allow-host {shlex.quote(name)}."
-        )
-    elif contact["kind"] == "file":
-        tried = f"write to {name}"
-        in_its_folder = "Point it at {folder} under `env`"
-        remedy = (
-            f"{in_its_folder if is_service else f'If that is an effect, {_AS_AN_EFFECT}'}. "
-            f"If it may happen for real, many times, pass --allow-write {shlex.quote(name)}."
-        )
+    name, kind = contact["name"], contact["kind"]
+    replica = re.match(r"replica \d+", contact["by"])
+    who = f"{_shown(*contact['line'])}: your code" if contact["line"] else "Your code"
+    tried = {"host": f"contact {name}", "file": f"write to {name}"}.get(kind, name)
+    if replica:
+        tried, naming = f"{tried}, in {replica[0]}", _IN_A_SERVICE.get(kind, "")
     else:
-        tried = name
-        remedy = "" if is_service else f"If that is an effect, {_AS_AN_EFFECT}. "
-        remedy += "Only --unconfined would allow it."
-    return redact(f"{who} tried to {tried}. That was refused, and the check stopped.\n{remedy}")
+        naming = _IN_A_CHILD if contact["in_a_child"] else _IN_PROCESS
+    allowing = "Only --unconfined would allow it."
+    if option := {"host": "--allow-host", "file": "--allow-write"}.get(kind):
+        allowing = f"If it may happen for real, many times, pass {option} {shlex.quote(name)}."
+    told = f"{who} tried to {tried}. That was refused, and the check stopped."
+    return redact("\n".join(filter(None, [told, naming, allowing])))
+
+
+def _shown(file: str, line: int) -> str:
+    path, here = Path(file), Path.cwd().resolve()
+    return f"{path.relative_to(here) if path.is_relative_to(here) else path}:{line}"

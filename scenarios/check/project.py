@@ -21,6 +21,8 @@ ENCLOSURE = os.environ.get("RESUMEBENCH_ENCLOSURE", "")
 _COPIES = f"{ENCLOSURE}/copy"
 _OURS = Path(resumebench.__file__).parents[1]
 _not_the_users = [f"{_OURS}{os.sep}", f"{sysconfig.get_path('stdlib')}{os.sep}", "<"]
+if _gate := importlib.util.find_spec("resumegate"):  # it may be a checkout, or have been sent
+    _not_the_users += [f"{folder}{os.sep}" for folder in _gate.submodule_search_locations or ()]
 _MOST_FILES = 2000
 
 

@@ -120,8 +120,10 @@ class Agent:
             self._watch_disks()  # first, so that no trial can end unaware of a shortage
         self._uplink.write(encode({**event, "from": child.name}))
 
-    def _tell_refused(self, child: Child, contact: Message) -> None:
-        self._uplink.write(encode({"refused": {**contact, "by": child.name}}))
+    def _tell_refused(self, child: Child, contact: Message, pid: int) -> None:
+        started = {0, *(known.pid for known in self._children.values())}
+        origin = {"by": child.name, "in_a_child": pid not in started}
+        self._uplink.write(encode({"refused": contact | origin}))
 
     def _watch_disks(self) -> None:
         self._watched_ns = time.monotonic_ns()

@@ -1,5 +1,6 @@
 """Answers the calls of one confined process and its descendants, on the agent's loop."""
 
+import contextlib
 import errno
 import functools
 import os
@@ -13,7 +14,7 @@ from pathlib import Path
 from resumebench.hosts.remote.confinement import network
 from resumebench.hosts.remote.confinement.enclosure import Enclosure
 from resumebench.hosts.remote.confinement.files import Files, resolve
-from resumebench.hosts.remote.confinement.kin import Kin, processes
+from resumebench.hosts.remote.confinement.kin import Kin, processes, status_of
 from resumebench.hosts.remote.confinement.seccomp import Listener, Stopped
 from resumebench.hosts.remote.confinement.sink import Sink
 from resumebench.hosts.remote.confinement.stacks import Line, Stacks
@@ -26,7 +27,8 @@ _LOOK_AGAIN_NS = 2_000_000
 
 
 class Warden:
-    """`refused` is told of each refusal before the agent passes on anything that comes of it."""
+    """`refused` is told of each refusal, and of its process, before the agent passes on anything
+    that comes of it."""
 
     def __init__(
         self,
@@ -34,7 +36,7 @@ class Warden:
         listener: Listener,
         kin: Kin,
         enclosure: Enclosure,
-        refused: Callable[[Message], None],
+        refused: Callable[[Message, int], None],
     ) -> None:
         self._loop, self._listener, self._kin = loop, listener, kin
         self._enclosure, self._refused = enclosure, refused
@@ -133,13 +135,16 @@ class Warden:
 
     def _refuse(self, verdict: Verdict, thread: int, fail: Callable[[], None]) -> None:
         self._refusals += bool(verdict.name)
+        process = 0
+        with contextlib.suppress(OSError, ValueError):
+            process = int(status_of(thread, "Tgid"))
         if verdict.name and self._refusals <= _MOST_STACKS:
-            self._note(verdict, self._stacks.line_of(thread, fail))
+            self._note(verdict, self._stacks.line_of(thread, fail), process)
         else:
             fail()
-            self._note(verdict, None)
+            self._note(verdict, None, process)
 
-    def _note(self, verdict: Verdict, line: Line | None) -> None:
+    def _note(self, verdict: Verdict, line: Line | None, process: int = 0) -> None:
         if not verdict.name or (verdict, line) in self._noted:
             return
         refused = verdict.error is not None
@@ -147,7 +152,7 @@ class Warden:
         contact: Message = {"kind": verdict.kind, "name": shown(verdict.name), "refused": refused}
         contact["line"] = line and (shown(line[0]), line[1])
         if refused:
-            self._refused(contact)
+            self._refused(contact, process)
         if refused or len(self._noted) < _MOST_NOTED:
             self._noted.add((verdict, line))
             with self._enclosure.contacts.open("ab") as file:
