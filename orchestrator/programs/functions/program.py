@@ -15,15 +15,21 @@ from resumebench.hosts.environments import Environment
 from resumebench.orchestrator.lab import Arm, Crew, Lab, Trial, Worker
 from resumebench.orchestrator.lab.crew import dry_run
 from resumebench.orchestrator.lab.templates import Installed
+from resumebench.orchestrator.programs.contacts import Seen
 from resumebench.orchestrator.programs.description import Description
 from resumebench.orchestrator.programs.frameworks import framework_named
 from resumebench.orchestrator.programs.functions import points
-from resumebench.orchestrator.programs.functions.source import framework_among, names_in
+from resumebench.orchestrator.programs.functions.source import (
+    expected_answers,
+    framework_among,
+    is_used,
+    names_in,
+)
 from resumebench.orchestrator.programs.in_process import InProcess
 from resumebench.orchestrator.programs.options import Options
 from resumebench.orchestrator.programs.own import PlainRun
 from resumebench.orchestrator.programs.own_workflow import OwnWorkflow
-from resumebench.orchestrator.programs.placing import file_of, python_of
+from resumebench.orchestrator.programs.placing import file_of, python_of, root_of
 from resumebench.orchestrator.programs.sqlite_files import sqlite_files
 from resumebench.orchestrator.workflow.client import Client
 from resumebench.scenarios.subjects.catalog import SUBJECTS, Entry
@@ -49,10 +55,6 @@ class FunctionsCrew(Crew):
 
 
 class Functions(InProcess):
-    remedy_for_memory = (
-        "Script the model, and if the code remembers what it has paid, put {run} in the ids of "
-        "--input"
-    )
     unheeded = (*InProcess.unheeded, "answer_by", "saver", "durability")
 
     @classmethod
@@ -116,14 +118,30 @@ class Functions(InProcess):
         return FunctionsCrew(lab, arm, trial)
 
     def run_plainly(self, lab: Lab, arm: Arm, first: bool) -> PlainRun:
-        run = PlainRun(*dry_run(lab, arm, self._run))
-        asked = any(call.state and call.state.questions for call in run.history.calls)
-        # If an effect was silent, the real one may have run, and must not again.
-        if first and asked and {e.step for e in run.history.emissions} >= self._due_effects():
+        described = self.description
+        history, (workflow, seen) = dry_run(lab, arm, self._run)
+        fired = {emission.step for emission in history.emissions}
+        silent = [n for n in described.effects if n not in fired and described.fires.get(n) != 0]
+        asked = any(call.state and call.state.questions for call in history.calls)
+        # Unconfined, the real effect may have run in the place of a silent one, and must not again.
+        if first and asked and not (silent and described.unconfined):
             dry_run(lab, arm, self._require_a_store)
-        return run
+        return PlainRun(history, workflow, self._why_set_up(silent, seen) if silent else "")
 
-    def _run(self, crew: Crew) -> OwnWorkflow:
+    def _why_set_up(self, silent: Sequence[str], seen: Seen) -> str:
+        """What suggests that an effect's silence is no fault of the program."""
+        described = self.description
+        if seen.requests:
+            return f"The receiver got {seen.requests[0]}. Is that the effect?"
+        references = [described.effects[name] for name in silent if name not in described.routes]
+        if references and not any(is_used(one, root_of(described)) for one in references):
+            return "Nothing in the project calls it. Is the name right?"
+        words = list(expected_answers(self.file)) if self.file else []
+        if words and not any(word in described.answers for word in words):
+            return f'The code compares the answer with "{words[0]}". Is that the yes?'
+        return ""
+
+    def _run(self, crew: Crew) -> tuple[OwnWorkflow, Seen]:
         assert isinstance(crew, FunctionsCrew)
         arm, described, worker = crew.arm, self.description, self.open_worker(crew)
         try:
@@ -153,7 +171,7 @@ class Functions(InProcess):
         )
         gate = "resumegate" if found["gated"] and arm.gate == "none" else arm.gate
         untraced = ", ".join(found["untraced"])
-        return OwnWorkflow(
+        workflow = OwnWorkflow(
             replace(arm, gate=gate, abilities=abilities),
             described,
             gates_itself=gate == "resumegate",
@@ -167,9 +185,7 @@ class Functions(InProcess):
             why_not_at_once=untraced
             and f"{untraced} is called in a thread of its own, which cannot be traced to its run.",
         )
-
-    def _due_effects(self) -> set[str]:
-        return {name for name in self.description.effects if self.description.fires.get(name) != 0}
+        return workflow, seen
 
     def _require_a_store(self, crew: Crew) -> None:
         """Every probe has another process go on with a run."""
@@ -199,7 +215,7 @@ class Functions(InProcess):
             )
             raise BadInput("\n".join([told, *run.workflow.notes]))
         for option, given in (("--answer", described.answers), ("--reject", described.rejects)):
-            if len(given) > asked:
+            if len(given) > asked and not described.more_inputs:
                 raise BadInput(
                     f"{option} is given {len(given)} times, for {counted(asked, 'question')}."
                 )

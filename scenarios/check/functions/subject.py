@@ -11,11 +11,13 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import resumebench
 from resumebench.scenarios.check import requests
+from resumebench.scenarios.check.background import Background
 from resumebench.scenarios.check.callers import digest
 from resumebench.scenarios.check.environment.surroundings import Surroundings
 from resumebench.scenarios.check.functions import gate, writes
@@ -35,11 +37,11 @@ from resumebench.scenarios.check.replacement import replace_effects
 from resumebench.scenarios.check.signatures import signature_of
 from resumebench.scenarios.check.words import fields_of, text_of
 from resumebench.scenarios.gates.opening import Forwarding
+from resumebench.scenarios.receiver.conversation import texts_in
 from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State
 
 _NEEDED = {"start": ("run",), "answer": ("run", "question", "answer"), "status": ("run",)}
 _OPTIONAL = {"recover": ("run",), "message": ("run", "text")}
-_LATER_MESSAGE = "Thank you. What are your opening hours?"
 
 _serving: ContextVar[str | None] = ContextVar("functions_run", default=None)
 
@@ -87,6 +89,7 @@ class OwnFunctions:
         self._functions = _functions_of(project)
         self._recorder.returns.load()
         self._import_s = time.monotonic() - began_s
+        self._background = Background(project, options["waived"], self._caller.loop)
 
     def describe(self) -> dict[str, Any]:
         """Ask after a run, since a program may make its gate and import its framework late."""
@@ -118,8 +121,15 @@ class OwnFunctions:
         own = [frame for frame in frames if is_users(frame.filename)]
         return "".join(traceback.format_list(own[-8:])).rstrip()
 
-    def start(self, run: str) -> State:
-        return self._request(run, "start", *self._input(run))
+    def start(self, run: str, input_number: int = 0) -> State:
+        """By default with the input that this worker was opened for. The function's own default
+        goes before an empty input."""
+        given, start = self._input(run, input_number), self._functions["start"]
+        if given == {} and _takes(start, 1):
+            return self._request(run, "start")
+        if not _takes(start, 2):
+            raise WorkflowError("--input is given, but start(run) has no second parameter for it.")
+        return self._request(run, "start", given)
 
     def resume(self, run: str, question: str | None, answer: Any, meet: bool = False) -> State:
         """With `meet` it first passes the point "answering"."""
@@ -145,14 +155,17 @@ class OwnFunctions:
         return self._request(run, "answer", own_id(answers[-1][0]), answers[-1][1])
 
     def message(self, run: str) -> State:
-        return self._request(run, "message", _LATER_MESSAGE)
+        return self._request(run, "message", requests.THANKS)
 
     def interfere(self) -> bool:
         return self._caller.cancel()
 
     def inspect(self, run: str) -> State:
+        # An effect of `status` counts too. A thread that is still at work keeps its request.
+        latest = requests.current()
+        request = latest if latest and latest.run == run else requests.Request(run)
         try:
-            with requests.serving(requests.Request(run)):
+            with requests.serving(request):
                 status = self._status(run)
         except Exception as error:
             self._error = users_traceback(error)
@@ -164,7 +177,7 @@ class OwnFunctions:
         if not status.questions:
             return State("finished" if status.finished else "running")
         shown = list(status.questions.values())
-        detail = {"node": "", "place": "", "text": digest(text_of(shown[0]))}
+        detail = {"node": "", "place": "", "text": digest(self._project.salt + text_of(shown[0]))}
         fields = fields_of(shown, self._project.salt)
         return State("parked", list(status.questions), detail={**detail, "fields": fields})
 
@@ -176,10 +189,13 @@ class OwnFunctions:
         with self._lock:
             self._under_way[run] += 1
         try:
-            with requests.serving(requests.Request(run)):
+            with requests.serving(requests.Request(run, texts=list(texts_in(self._input(run))))):
                 call(self._functions[name], self._id(run), *args)
+            unjudged = self._await_its_work()
         except Exception as error:
             self._error = users_traceback(error)
+            if not cancellable:
+                self._await_its_work()
             if gate.has_refused(error) or self._probe.reached[run] == reached:
                 raise Refusal(error) from error
             raise
@@ -188,11 +204,19 @@ class OwnFunctions:
             with self._lock:
                 self._under_way[run] -= 1
         self._sent(run).note_known()
-        state = self.inspect(run)
-        if name != "answer":
-            return state
-        edits = fields_of(args[1], self._project.salt)
-        return State(state.status, state.questions, detail={**state.detail, "edits": edits})
+        state, more = self.inspect(run), dict[str, Any]({"unjudged": unjudged} if unjudged else {})
+        if name == "answer":
+            more["edits"] = fields_of(args[1], self._project.salt)
+        return replace(state, detail={**state.detail, **more})
+
+    def _await_its_work(self) -> str:
+        """Says why a request cannot be judged, if what it has left running does not end. The work
+        of requests that overlap cannot be told apart, so the last of them waits for all of it."""
+        if self._options.get("lean") or self._under_way.total() > 1:
+            return ""
+        if not self._caller.is_async:
+            return self._background.wait()
+        return str(self._caller.wait(asyncio.to_thread(self._background.wait)))
 
     def _status(self, run: str) -> Status | None:
         """Programs tell of a run that they do not have in many ways: by an error, as finished, or
@@ -220,16 +244,10 @@ class OwnFunctions:
         if (request := requests.current()) and self._under_way[request.run]:
             self._probe.point(request.run, writes.POINT)
 
-    def _input(self, run: str) -> list[Any]:
-        """The further arguments of `start`. Its own default goes before an empty input."""
-        text = self._surroundings.filled(json.dumps(self._options["input"]))
-        given = json.loads(text.replace("{thread_id}", "{run}").replace("{run}", self._id(run)))
-        start = self._functions["start"]
-        if given == {} and _takes(start, 1):
-            return []
-        if not _takes(start, 2):
-            raise WorkflowError("--input is given, but start(run) has no second parameter for it.")
-        return [given]
+    def _input(self, run: str, number: int = 0) -> Any:
+        given = self._options["inputs"][number - 1] if number else self._options["input"]
+        text = self._surroundings.filled(json.dumps(given))
+        return json.loads(text.replace("{thread_id}", self._id(run)))
 
     def _id(self, run: str) -> str:
         return f"{run}-{self._project.nonce}"
