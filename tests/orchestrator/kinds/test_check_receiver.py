@@ -1,6 +1,7 @@
-"""Checks of workflows whose real HTTP clients are pointed at the receiver. All run offline."""
+"""Checks of workflows whose real HTTP clients are pointed at the receiver."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -72,9 +73,7 @@ def check(tmp_path, monkeypatch):
     def run(body, *effects, env=(), **options):
         Path("app.py").write_text(HEAD + body)
         env = {"BANK": "{receiver}", **dict(env)}
-        return resumebench.check(
-            "app.py:graph", effects=effects, env=env, offline=True, out="run", **options
-        )
+        return resumebench.check("app.py:graph", effects=effects, env=env, out="run", **options)
 
     return run
 
@@ -98,22 +97,40 @@ def refunds(check, request_options, **options):
     )
 
 
-def test_stripes_own_key_covers_its_retries_and_not_a_second_worker(check):
+def test_stripes_own_key_covers_its_retries_and_no_second_attempt(check):
     checked = refunds(check, {"max_network_retries": 1}, probe=["race", "fault"], fault="none")
     found = counts(checked)
     assert found["fault: receiver_refuses at POST /v1/refunds"] == (1, 1)
-    for fault in ("loses_reply", "late", "500"):
+    for fault in ("loses_reply", "late"):
         assert found[f"fault: receiver_{fault} at POST /v1/refunds"] == (1, 2)
-    assert [(f["rule"], f["node"], f["source"]) for f in checked.findings] == [
-        ("raced", "pay", "app.py:16")
-    ]
+    # The SDK's retry gets the stored 500, and the node's next attempt has a fresh key.
+    assert found["fault: receiver_500 at POST /v1/refunds"] == (2, 3)
+    assert {(f["rule"], f["node"], f["source"]) for f in checked.findings} == {
+        (rule, "pay", "app.py:16") for rule in ("raced", "crashed")
+    }
     assert not [p for p in Path("run").rglob("*") if p.is_file() and b"dummy123" in p.read_bytes()]
 
 
-def test_a_steady_key_survives_a_kill(check):
-    checked = refunds(check, {"idempotency_key": "order 1"}, probe="fault: kill_winner")
+def test_a_steady_key_survives_a_kill_and_a_stored_500(check):
+    probes = ["fault: kill_winner", "fault: receiver_500 at POST /v1/refunds"]
+    checked = refunds(check, {"idempotency_key": "order 1", "max_network_retries": 1}, probe=probes)
     assert checked
-    assert counts(checked)["fault: kill_winner"][0] == 1
+    assert [counts(checked)[probe][0] for probe in probes] == [1, 1]
+
+
+def test_a_used_key_with_other_parameters_is_refused(check):
+    body = """
+import requests
+def pay(state):
+    if interrupt("Pay?"):
+        for cents in (9, 9, 90):
+            status = requests.post(f"{URL}/pay", json=[cents], headers={"K": "k"}).status_code
+            requests.post(f"{URL}/got/{cents}/{status}")
+graph = chain(pay)
+"""
+    checked = check(body, "POST /pay", key="K", probe="control")
+    assert checked.exit_status == 1
+    assert set(re.findall(r"/got/(\d+/\d+)", json.dumps(checked.summary))) == {"9/200", "90/400"}
 
 
 @pytest.mark.parametrize("style", RETRIES_A_TIMEOUT)
@@ -152,7 +169,7 @@ def test_an_unedited_agent_runs_on_the_scripted_model(check):
     assert [(f["rule"], f["node"]) for f in checked.findings] == [("raced", "tools")]
 
 
-def test_the_model_answers_anew_in_another_process(check):
+def test_the_model_answers_anew_in_another_process(check, tmp_path_factory):
     body = """
 import json, urllib.request
 def post(path, body):
@@ -160,13 +177,15 @@ def post(path, body):
 
 def pay(state):
     said = post("/v1/chat/completions", {"messages": []})["choices"][0]["message"]["content"]
-    print(said, file=open("heard", "a"))
+    print(said, file=open(os.environ["HEARD"], "a"))
     interrupt("Pay?") and post("/pay", {})
 
 graph = chain(pay)
 """
-    check(body, "POST /pay", model=[["9", "9000"]], probe="control")
-    assert Path("heard").read_text().split()[-2:] == ["9", "9000"]
+    (notes := tmp_path_factory.mktemp("notes")).joinpath("heard").touch()
+    seen = {"env": {"HEARD": str(notes / "heard")}, "allow_writes": [notes]}
+    check(body, "POST /pay", model=[["9", "9000"]], probe="control", **seen)
+    assert (notes / "heard").read_text().split()[-2:] == ["9", "9000"]
 
 
 def test_a_misnamed_route_is_told_what_came_instead(check):
@@ -202,5 +221,4 @@ graph = chain(pay)
 )
 def test_bad_options_stop_before_the_workflow_is_imported(check, options, said):
     with pytest.raises(BadInput, match=said):
-        check("open('imported', 'w')", "POST /pay", **options)
-    assert not Path("imported").exists()
+        check("raise SystemExit('imported')", "POST /pay", **options)
