@@ -63,7 +63,7 @@ class Stopped:
 
 
 class Listener:
-    """An answer to a thread that has been killed or interrupted meanwhile is dropped."""
+    """An answer is dropped if its thread has had one, or was killed or interrupted meanwhile."""
 
     def __init__(self, carrier: socket.socket) -> None:
         """`carrier` is the other end of the socket that `confine` was given."""
@@ -100,11 +100,15 @@ class Listener:
         os.close(self.descriptor)
 
     def _tell(self, request: int, order: bytes) -> None:
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            while True:
-                with contextlib.suppress(InterruptedError):
-                    fcntl.ioctl(self.descriptor, request, order)
-                    return
+        while True:
+            try:
+                fcntl.ioctl(self.descriptor, request, order)
+            except InterruptedError:
+                continue
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, errno.ESRCH, errno.EINPROGRESS):
+                    raise
+            return
 
 
 def confine(carrier: socket.socket) -> None:

@@ -6,6 +6,7 @@ contact is a datagram that arrives.
 """
 
 import contextlib
+import os
 import selectors
 import socket
 from collections.abc import Callable
@@ -15,10 +16,9 @@ from resumebench.hosts.host import LOOPBACK
 from resumebench.hosts.remote.confinement.seccomp import Listener, Stopped
 from resumebench.hosts.remote.event_loop import Loop
 
-_O_NONBLOCK = 0o4000
-_MOST_KEPT = 64
+_MOST_AT_ONCE = 64
 
-Heard = Callable[[bytes, Callable[[], None]], None]  # gets the datagram, and a way to hang up
+Heard = Callable[[bytes], bytes | None]  # gets a socket's first datagram, and may reply
 
 
 class Sink:
@@ -28,37 +28,25 @@ class Sink:
         self._socket.bind((LOOPBACK, 0))
         self._socket.setblocking(False)
         self._heard: dict[int, Heard] = {}  # by the sender's port
-        self._latest: dict[int, socket.socket] = {}
         loop.selector.register(self._socket, selectors.EVENT_READ, lambda _: self.drain())
 
     def divert(self, listener: Listener, stopped: Stopped, is_v6: bool, heard: Heard) -> None:
-        theirs = stopped.integer(0)
+        theirs, port = stopped.integer(0), self._socket.getsockname()[1]
         told = Path(f"/proc/{stopped.thread}/fdinfo/{theirs}").read_text()
-        ours = socket.socket(socket.AF_INET6 if is_v6 else socket.AF_INET, socket.SOCK_DGRAM)
-        ours.setblocking(not int(told.partition("flags:")[2].split()[0], 8) & _O_NONBLOCK)
-        ours.connect((f"::ffff:{LOOPBACK}" if is_v6 else LOOPBACK, self._socket.getsockname()[1]))
-        port = ours.getsockname()[1]
-        self._heard[port], self._latest[port] = heard, ours
-        listener.replace(stopped, theirs, ours.fileno())
-        if len(self._latest) > _MOST_KEPT:
-            self._latest.pop(next(iter(self._latest))).close()
+        with socket.socket(socket.AF_INET6 if is_v6 else socket.AF_INET, socket.SOCK_DGRAM) as ours:
+            ours.setblocking(not int(told.partition("flags:")[2].split()[0], 8) & os.O_NONBLOCK)
+            ours.connect((f"::ffff:{LOOPBACK}" if is_v6 else LOOPBACK, port))
+            self._heard[ours.getsockname()[1]] = heard
+            listener.replace(stopped, theirs, ours.fileno())
 
     def drain(self) -> None:
-        for _ in range(_MOST_KEPT):
-            try:
-                datagram, (_, port) = self._socket.recvfrom(1024)
-            except OSError:
-                return
-            if heard := self._heard.pop(port, None):
-                heard(datagram, lambda port=port: self._hang_up(port))  # type: ignore[misc]
+        with contextlib.suppress(BlockingIOError):
+            for _ in range(_MOST_AT_ONCE):
+                datagram, sender = self._socket.recvfrom(1024)
+                if (heard := self._heard.pop(sender[1], None)) and (reply := heard(datagram)):
+                    self._socket.sendto(reply, sender)
 
     def close(self) -> None:
         self.drain()
         self._loop.selector.unregister(self._socket)
-        for opened in (self._socket, *self._latest.values()):
-            opened.close()
-
-    def _hang_up(self, port: int) -> None:
-        """Or a resolver would wait for its answer until it timed out."""
-        with contextlib.suppress(KeyError, OSError):
-            self._latest[port].shutdown(socket.SHUT_RDWR)
+        self._socket.close()

@@ -30,18 +30,19 @@ class Stacks:
     def line_of(self, thread: int, let_go: Callable[[], None]) -> Line | None:
         """The thread takes the signal as `let_go` ends its call, before it does anything else.
         For a program that is not Python, it is the line that waits for that program."""
-        parents: list[int] = []
-        with contextlib.suppress(OSError):
-            parents = list(self._ancestors(thread))
-        if line := self._users(self._stack(thread, let_go)):
-            return line
-        for parent in parents:
-            threads = [int(task.name) for task in Path(f"/proc/{parent}").glob("task/*")]
-            for stack in map(self._stack, threads):
-                innermost = stack.partition(" in ")[2].partition("\n")[0]
-                waits = "/subprocess.py" in stack or len(threads) == 1 or innermost == "system"
-                if waits and (line := self._users(stack)):
-                    return line
+        try:
+            if self._dumps(thread):
+                return self._users(self._stack(thread, let_go))
+            for parent in self._ancestors(thread):
+                threads = [int(task.name) for task in Path(f"/proc/{parent}/task").iterdir()]
+                for stack in map(self._stack, filter(self._dumps, threads)):
+                    waits = "/subprocess.py" in stack or len(threads) == 1
+                    if waits and (line := self._users(stack)):
+                        return line
+        except (OSError, ValueError):  # it has ended
+            pass
+        finally:
+            let_go()  # a second answer is dropped
         return None
 
     def _ancestors(self, thread: int) -> Iterator[int]:
@@ -49,26 +50,17 @@ class Stacks:
             yield thread
 
     def _stack(self, thread: int, let_go: Callable[[], None] = lambda: None) -> str:
-        try:
-            try:
-                start = self._file.stat().st_size
-                if not self._dumps(thread):
-                    return ""
-                seccomp.signal_thread(int(status_of(thread, "Tgid")), thread, signal.SIGURG)
-            finally:
-                let_go()
-            until_s = time.monotonic() + _DUMP_S
+        with self._file.open("rb") as file:
+            start, until_s = file.seek(0, os.SEEK_END), time.monotonic() + _DUMP_S
+            seccomp.signal_thread(int(status_of(thread, "Tgid")), thread, signal.SIGURG)
+            let_go()
             # The signal is first pending, and then blocked while its handler runs.
-            while time.monotonic() < until_s and (
-                self._file.stat().st_size == start or _has(thread, "SigPnd", "SigBlk")
-            ):
-                time.sleep(0.001)
-        except (OSError, ValueError):  # it has ended, maybe of the refusal
-            pass
-        with contextlib.suppress(OSError, NameError), self._file.open("rb") as file:
-            file.seek(start)
+            with contextlib.suppress(OSError, ValueError):  # it may end of the refusal
+                while time.monotonic() < until_s and (
+                    _has(thread, "SigPnd", "SigBlk") or self._file.stat().st_size == start
+                ):
+                    time.sleep(0.001)
             return file.read().decode("unicode_escape", "replace")
-        return ""
 
     def _dumps(self, thread: int) -> bool:
         opened = (os.path.realpath(entry) for entry in os.scandir(f"/proc/{thread}/fd"))

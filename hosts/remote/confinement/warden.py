@@ -118,20 +118,13 @@ class Warden:
         elif not self._closed:
             self._decide(stopped, looked_up=True)
 
-    def _heard(
-        self,
-        thread: int,
-        aim: network.Aim,
-        verdict: Verdict,
-        datagram: bytes,
-        hang_up: Callable[[], None],
-    ) -> None:
+    def _heard(self, thread: int, aim: network.Aim, verdict: Verdict, data: bytes) -> bytes | None:
         """Only a resolver is sure to stand where it sent the datagram."""
         if aim.endpoint[1] != network.NAME_SERVICE:
             self._note(verdict, None)
-        else:
-            self._refuse(self._network.judge_query(datagram), thread, lambda: None)
-            hang_up()
+            return None
+        self._refuse(self._network.judge_query(data), thread, lambda: None)
+        return b"no"  # too short for an answer, so it gives up at once
 
     def _refuse(self, verdict: Verdict, thread: int, fail: Callable[[], None]) -> None:
         self._refusals += bool(verdict.name)
