@@ -6,16 +6,21 @@ import typer
 
 from resumebench.orchestrator.cli import command
 from resumebench.orchestrator.cli.check import (
+    AllowHosts,
     Answers,
     Effects,
     Env,
     Input,
     Model,
     Python,
+    Rejects,
+    Returns,
+    Stubs,
+    Unconfined,
     options_of,
 )
 
-_WARNING = "The workflow runs once, offline. What it does to this machine's files, it really does."
+_WARNING = "Unconfined, the program runs once for real: its effects happen unless you name them."
 
 
 def init(
@@ -23,19 +28,26 @@ def init(
     target: Annotated[
         str,
         typer.Argument(
-            metavar="FILE.py:NAME", help="Default: the graph found here.", show_default=False
+            metavar="TARGET",
+            help="Default: the graph or three functions found here.",
+            show_default=False,
         ),
     ] = "",
     input: Input = None,
     answer: Answers = None,
+    reject: Rejects = None,
     effect: Effects = None,
+    stub: Stubs = None,
+    returns: Returns = None,
     env: Env = None,
     model: Model = "",
     python: Python = "",
+    allow_host: AllowHosts = None,
+    unconfined: Unconfined = False,
 ) -> None:
-    """Find your graph, run it once offline, and write its check's options to pyproject.toml."""
+    """Find your program, try it, and write its check's options to pyproject.toml."""
     from resumebench.orchestrator.run.init import init as run_init
 
-    command.complain(_WARNING)
-    done = run_init(options_of(typed))
-    print("Added to pyproject.toml:", "", done.table, *done.advice, sep="\n")
+    if unconfined:
+        command.complain(_WARNING)
+    print(*run_init(options_of(typed)), sep="\n")

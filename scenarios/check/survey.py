@@ -5,55 +5,59 @@ import copy
 import functools
 import inspect
 import sys
-import threading
-import traceback
-from collections.abc import Callable, Iterator, Sequence
-from types import CodeType, FrameType
+from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any
 
 from langchain_core.tools import StructuredTool
 
-from resumebench.scenarios.check.project import is_users, users_traceback
+from resumebench.scenarios.check.project import users_traceback
 from resumebench.scenarios.check.subject import OwnGraph
+from resumebench.scenarios.check.suspects import MOST_QUESTIONS, Suspects
 from resumebench.scenarios.receiver.improviser import example_of
 
-_MOST_QUESTIONS = 20
+
+class _InNodes(Suspects):
+    """Suspects what a node itself calls after an answer."""
+
+    def called(self, frame: FrameType) -> None:
+        code = frame.f_code
+        if code.co_name == "interrupt":
+            self.askers.update(self.callers(frame))
+        elif self.name(code, frame.f_globals) and self.questions:
+            by_a_node = len({*self.callers(frame)} - {code}) == 1
+            if by_a_node and not code.co_name.startswith("_"):
+                self.reasons.setdefault(code, "called")
 
 
 class Survey(OwnGraph):
     """A tool that does not itself ask is skipped after an answer, or if its call is made up."""
 
     def survey(self, run: str, has_input: bool, answers: Sequence[Any]) -> dict[str, Any]:
-        self._questions: list[dict[str, Any]] = []
-        self._askers: set[CodeType] = set()
-        self._names: dict[CodeType, str] = {}
-        self._reasons: dict[CodeType, str] = {}
+        self._suspects = suspects = _InNodes(self._project)
         given = self._filled("input", run) if has_input else self._example_input()
         failure = ""
         self._watch()
         try:
             state = self._request(run, "invoke", copy.deepcopy(given))
-            while state.questions and len(self._questions) < _MOST_QUESTIONS:
+            while state.questions and len(suspects.questions) < MOST_QUESTIONS:
                 interrupts = self._call("get_state", self._config(run)).interrupts
                 shown = interrupts[0].value if interrupts else "a breakpoint"
-                number = min(len(self._questions), len(answers) - 1)
+                number = min(len(suspects.questions), len(answers) - 1)
                 answer = answers[number] if answers else _yes_to(shown)
-                node = state.detail["node"]
-                self._questions.append({"node": node, "text": str(shown), "answer": answer})
+                question = {"node": state.detail["node"], "text": str(shown), "answer": answer}
+                suspects.answering(question, self.seen()["contacts"])
                 state = self.resume(run, state.questions[0], answer)
         except (Exception, SystemExit) as error:
             failure = users_traceback(error)
-            frames = traceback.walk_tb(error.__traceback__)
-            own = [frame.f_code for frame, _ in frames if frame.f_code in self._names]
-            if own[1:] or (own and self._questions):  # a lone node's error is bad input
-                self._reasons[own[-1]] = "raised"
+            suspects.failed(error)
         return {
             "input": given,
-            "questions": self._questions,
-            "candidates": list(self._candidates()),
+            "questions": suspects.questions,
+            "candidates": list(suspects.candidates((seen := self.seen())["contacts"])),
             "script": self._surroundings.script,
             "failure": failure,
-            **self.seen(),
+            **seen,
         }
 
     def _example_input(self) -> Any:
@@ -68,35 +72,16 @@ class Survey(OwnGraph):
 
     def _watch(self) -> None:
         assert self._loop
-        threading.setprofile(self._called)
-        self._loop.call_soon_threadsafe(sys.setprofile, self._called)
+        self._suspects.watch()
+        self._loop.call_soon_threadsafe(sys.setprofile, self._suspects.profile)
         for method in (StructuredTool._run, StructuredTool._arun):
             setattr(StructuredTool, method.__name__, self._skipping(method))
-
-    def _called(self, frame: FrameType, event: str, _: Any) -> None:
-        code = frame.f_code
-        if event != "call" or not (code.co_name == "interrupt" or is_users(code.co_filename)):
-            return
-        callers = [f.f_code for f, _ in traceback.walk_stack(frame) if f.f_code in self._names]
-        if code.co_name == "interrupt":
-            self._askers.update(callers)
-        elif self._name(code, frame.f_globals) and self._questions:
-            by_a_node = len({*callers} - {code}) == 1
-            if by_a_node and not code.co_name.startswith("_"):
-                self._reasons.setdefault(code, "called")
-
-    def _name(self, code: CodeType, namespace: dict[str, Any]) -> bool:
-        """Note what --effect would call it, if it can be named."""
-        module, path = namespace["__name__"], getattr(code, "co_qualname", code.co_name)
-        if "<" not in path and "__" not in path:
-            entry = self._project.entry
-            self._names[code] = f"{entry if module.startswith('checked_') else module}:{path}"
-        return code in self._names
 
     def _skipping(self, method: Callable[..., Any]) -> Callable[..., Any]:
         def skips(tool: Any) -> bool:
             if not (
-                self._questions or (self._setup.options["improvise"] and self._surroundings.script)
+                self._suspects.questions
+                or (self._setup.options["improvise"] and self._surroundings.script)
             ):
                 return False
             function = inspect.unwrap(tool.func or tool.coroutine)
@@ -104,8 +89,8 @@ class Survey(OwnGraph):
                 return True
             if not {"interrupt", "ask"}.isdisjoint(code.co_names):
                 return False
-            if self._name(code, function.__globals__):
-                self._reasons[code] = "tool" if self._questions else "early tool"
+            if self._suspects.name(code, function.__globals__):
+                self._suspects.reasons[code] = "tool" if self._suspects.questions else "early tool"
             return True
 
         def skipped(tool: Any) -> Any:
@@ -118,18 +103,6 @@ class Survey(OwnGraph):
             return skipped(tool) if skips(tool) else await method(tool, *args, **kwargs)
 
         return functools.wraps(method)(arun if inspect.iscoroutinefunction(method) else run)
-
-    def _candidates(self) -> Iterator[dict[str, str]]:
-        lines = {contact["line"] for contact in self.seen()["contacts"]}
-        guarded = " ".join(question["text"] for question in self._questions)
-        for code, name in list(self._names.items()):
-            reason = self._reasons.get(code)
-            if reason == "tool" and code.co_name not in guarded:
-                reason = "unasked tool"
-            if any(self._project.place(code.co_filename, n) in lines for *_, n in code.co_lines()):
-                reason = "connects"
-            if reason and code not in self._askers:
-                yield {"reference": name, "reason": reason}
 
 
 def _yes_to(question: Any) -> Any:

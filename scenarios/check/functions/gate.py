@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from resumebench.scenarios.check.functions import writes
+from resumebench.scenarios.check.project import count_as_libraries
 
 _approvals: list[Any] = []
 _settings: list[Any] = []  # of every gate, `gated` graphs included
@@ -14,9 +15,11 @@ _told: dict[str, Any] = {}
 
 def watch() -> None:
     with contextlib.suppress(ImportError):  # a program that needs it says so as it is imported
+        import resumegate
         from resumegate import Approvals
         from resumegate.engine.settings import Settings
 
+        count_as_libraries(resumegate.__path__)
         make, settle = Approvals.__init__, Settings.__post_init__
 
         @functools.wraps(make)

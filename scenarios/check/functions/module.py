@@ -9,6 +9,7 @@ from urllib.parse import quote, urlencode
 from resumebench.scenarios.check.environment.surroundings import Surroundings
 from resumebench.scenarios.check.functions import gate, writes
 from resumebench.scenarios.check.functions.subject import OwnFunctions
+from resumebench.scenarios.check.functions.survey import Survey
 from resumebench.scenarios.check.project import Project, WorkflowError, preload_libraries
 from resumebench.scenarios.subjects.interface import Probe, Setup
 
@@ -52,7 +53,8 @@ def open(setup: Setup, probe: Probe) -> Any:
         values = {FOLDER: folder, str(_scratch / "libraries"): folder}
         _fill(values | ({POSTGRES: _url(setup.address)} if setup.backend == "postgres" else {}))
 
-    return OwnFunctions(_project, setup, probe, _surroundings, home, point_at_the_store)
+    kind = Survey if options.get("survey") else OwnFunctions
+    return kind(_project, setup, probe, _surroundings, home, point_at_the_store)
 
 
 def _made(folder: Path) -> str:

@@ -11,16 +11,22 @@ from resumebench.orchestrator.lab import Arm, Crew, Lab
 from resumebench.orchestrator.lab.crew import dry_run
 from resumebench.orchestrator.programs.contacts import Seen
 from resumebench.orchestrator.programs.graph.program import Graph
+from resumebench.orchestrator.programs.in_process import InProcess
 from resumebench.scenarios.subjects.interface import Unsupported
 
 REASONS = {
     "connects": "reached for the network",
+    "writes": "tried to change something outside the project",
+    "reads": "reached for the network before any answer",
     "raised": "raised an error",
     "tool": "a tool that a question names",
     "unasked tool": "a tool that ran after an answer",
     "called": "called after an answer",
+    "caller": "called after an answer, and calls another function of yours",
+    "stores": "called after an answer, and writes to the program's store",
     "early tool": "a tool that ran before any answer",
 }
+_STOPPED = ("connects", "writes")
 
 
 class Asked(BaseModel):
@@ -32,6 +38,7 @@ class Asked(BaseModel):
 class Candidate(BaseModel):
     reference: str
     reason: str  # a key of REASONS
+    lines: list[str]  # at which the kernel stopped it
 
 
 class Surveyed(Seen):
@@ -45,23 +52,30 @@ class Surveyed(Seen):
         """An agent acts through its tools, so there its other functions are left out."""
         seen = {candidate.reason for candidate in self.candidates}
         acts = next((reason for reason in ("tool", "unasked tool") if reason in seen), "called")
-        return [c for c in self.candidates if c.reason in ("connects", "raised", acts)]
+        return [c for c in self.candidates if c.reason in (*_STOPPED, "raised", acts)]
+
+    def stopped(self) -> list[str]:
+        """The likely effects that the kernel stopped, so that the run could not go on."""
+        return [c.reference for c in self.candidates if c.reason in _STOPPED]
+
+    def stubs(self) -> list[str]:
+        return [c.reference for c in self.candidates if c.reason == "reads"]
 
 
 def survey(
     lab: Lab, arm: Arm, has_input: bool, answers: Sequence[Any], improvise: bool
 ) -> Surveyed:
-    if not isinstance(graph := arm.program, Graph):
-        raise BadInput(f"`init` is for a LangGraph workflow, and {graph} is none.")
+    if not isinstance(program := arm.program, InProcess):
+        raise BadInput(f"`init` is for a graph or a file of three functions. {program} is neither.")
 
     def protocol(crew: Crew) -> Surveyed:
-        worker = graph.open_worker(crew)
-        if worker.call("describe").value()["gated"]:
+        worker = program.open_worker(crew)
+        if isinstance(program, Graph) and worker.call("describe").value()["gated"]:
             crew.arm = replace(crew.arm, gate="resumegate")
-            worker = graph.open_worker(crew)
+            worker = program.open_worker(crew)
         call = worker.call("survey", run=crew.trial.new_run(), has_input=has_input, answers=answers)
         if not call.ends_within(arm.timeout_s):
-            raise BadInput(f"{graph.description.target} has not ended after {arm.timeout_s:g} s.")
+            raise BadInput(f"{program.description.target} has not ended in {arm.timeout_s:g} s.")
         return Surveyed(**call.value())
 
     try:
