@@ -95,6 +95,7 @@ def check(tmp_path, monkeypatch):
         (tmp_path / "app.py").write_text(HEAD + body)
         named = [f"bank:{name}" for name in effects.split()]
         options.setdefault("input", {"messages": "Pay acme."})
+        options.setdefault("allow_writes", [tmp_path / "really-paid"])
         out = tmp_path / f"run{next(numbers)}"
         return resumebench.check("app.py:graph", effects=named, out=out, **options)
 

@@ -16,6 +16,7 @@ ABILITIES = {
     "own stores": "the program chooses for itself where its store is",
     "receiver": "no effect goes to the receiver",
     "langgraph": "it needs LangGraph",
+    "cancels": "a request that is under way cannot be cancelled",
     "editions": "only LangGraph's bundled graph has changed editions",
     "recoveries": "the program has no call that goes on with a run",
     "named runs": "nothing in a start names its run",

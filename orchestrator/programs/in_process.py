@@ -36,7 +36,10 @@ _LOOK_S = 5
 
 
 class InProcess(OwnProgram):
-    warning = "The effects are replaced. All other code of the workflow runs for real, many times."
+    warning = (
+        "The effects are replaced. All other code runs many times: confined, in a copy of the "
+        "project, unless --unconfined is given."
+    )
     remedy_for_memory = (
         "Script the model, and if the code remembers what it has paid, put {thread_id} in the ids "
         "of --input"

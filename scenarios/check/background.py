@@ -14,7 +14,7 @@ from resumebench.scenarios.check.project import Project, is_users
 from resumebench.scenarios.check.replacement import STAND_IN_FILE
 
 LONGEST_WAIT_S = 10
-_LOOK_S = 0.005
+_LOOK_S = 0.01
 # A thread with a frame of these is serving a request, which has its own end.
 _SERVING = ("langgraph.pregel", "resumebench.hosts.remote.worker.serving")
 
@@ -49,8 +49,10 @@ class Background:
                     f"{late[0].name}{where} is still to run {LONGEST_WAIT_S} s after the reply, so "
                     f"what it does is not known. If it has no effect, add --waive {late[0].name}."
                 )
+            began_s = time.monotonic()
             time.sleep(_LOOK_S)
-            left_s -= 0 if any(one.paused for one in work) else _LOOK_S
+            if not any(one.paused for one in work):  # nor is the time for which it was frozen
+                left_s -= min(time.monotonic() - began_s, 4 * _LOOK_S)
         return ""
 
     def _threads(self) -> Iterator[_Work]:

@@ -18,8 +18,8 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
-from resumebench.scenarios.check.project import Project, WorkflowError, blamed
-from resumebench.scenarios.check.retries import enclosed, retries
+from resumebench.scenarios.check.project import Project, WorkflowError, blamed, original
+from resumebench.scenarios.check.retries import enclosed, is_the_gates, retries
 from resumebench.scenarios.check.signatures import signature_of
 
 _STAND_IN = "the stand-in goes here"
@@ -69,7 +69,9 @@ def replace_effects(project: Project, effects: Mapping[str, str], stand_in: Stan
         module, _, path = reference.rpartition(":")
         if file := project.file_of(module):
             _refuse_a_typo(reference, file, path)
-            _watched.setdefault(file, []).append(functools.partial(replace_if_defined, name))
+            _watched.setdefault(original(file), []).append(
+                functools.partial(replace_if_defined, name)
+            )
         elif module not in sys.modules:
             raise WorkflowError(
                 f'--effect {reference}: there is no module "{module}" in '
@@ -86,7 +88,7 @@ def replace_effects(project: Project, effects: Mapping[str, str], stand_in: Stan
 
 def replace_defined(namespace: Mapping[str, Any]) -> None:
     """Runs after each statement of a module that has an effect, which may call it at import."""
-    for replace in _watched.get(Path(namespace["__file__"]).resolve(), ()):
+    for replace in _watched.get(original(namespace["__file__"]), ()):
         replace(namespace)
 
 
@@ -129,7 +131,13 @@ def _functions(thing: Any) -> Iterator[FunctionType]:
         yield thing
         yield from _functions(getattr(thing, "__wrapped__", None))
     elif thing is not None and not isinstance(thing, type):
-        parts = ("func", "coroutine", "afunc", "__wrapped__")  # of tools, tasks and partials
+        parts = (
+            "func",
+            "coroutine",
+            "afunc",
+            "entrypoint",
+            "__wrapped__",
+        )  # of tools, tasks and partials
         inner = [part for name in parts if (part := getattr(thing, name, None))]
         own = [vars(type(thing)).get(name) for name in ("_run", "_arun", "__call__")]
         for part in inner or own:
@@ -140,17 +148,17 @@ def _functions(thing: Any) -> Iterator[FunctionType]:
 def _beneath_retries(
     functions: Sequence[FunctionType], name: str, replaced: Collection[FunctionType]
 ) -> dict[FunctionType, bool]:
-    """Leaves out each decorator down to the innermost that retries, and says if there was one."""
+    """Leaves out each decorator down to the innermost that retries or guards, and says which."""
     beneath = dict.fromkeys(functions, False)
     for function in functions:
         inner = getattr(function, "__wrapped__", None) or enclosed(function, name)
         if (
             function not in replaced
             and (rest := list(_functions(inner)))
-            and retries(function, inner)
+            and (is_the_gates(function) or retries(function, inner))
         ):
             beneath = {f: was for f, was in beneath.items() if function not in _functions(f)}
-            beneath |= dict.fromkeys(rest, True)
+            beneath |= dict.fromkeys(rest, not is_the_gates(function))
     return beneath
 
 
@@ -196,7 +204,7 @@ def _watch_imports() -> None:
     get_code = SourceFileLoader.get_code
 
     def hooked(loader: SourceFileLoader, name: str) -> CodeType | None:
-        if Path(loader.path).resolve() not in _watched:
+        if original(loader.path) not in _watched:
             return get_code(loader, name)
         tree = ast.parse(loader.get_data(loader.path), loader.path)
         code: CodeType = compile(_Hooked().visit(tree), loader.path, "exec", dont_inherit=True)

@@ -33,6 +33,11 @@ def retries(wrapper: FunctionType, inner: Any) -> bool:
     return catches or bool(_NAMED.search(name + source))
 
 
+def is_the_gates(wrapper: FunctionType) -> bool:
+    """Without its `@effect`, a gated program would be checked without its gate."""
+    return str(wrapper.__globals__.get("__name__")).startswith("resumegate.")
+
+
 def enclosed(wrapper: FunctionType, name: str) -> FunctionType | None:
     """The function of that name which a decorator without `functools.wraps` holds."""
     values = _closure(wrapper).values() if wrapper.__code__.co_name != name else ()

@@ -23,7 +23,13 @@ from resumebench.scenarios.check.environment.memory import SharedMemory
 from resumebench.scenarios.check.environment.surroundings import Surroundings
 from resumebench.scenarios.check.lost_replies import errors_to_try
 from resumebench.scenarios.check.parts import Ran, parts_of
-from resumebench.scenarios.check.project import Project, WorkflowError, is_users, users_traceback
+from resumebench.scenarios.check.project import (
+    Project,
+    WorkflowError,
+    as_the_users,
+    is_users,
+    users_traceback,
+)
 from resumebench.scenarios.check.questions import Question, Stored
 from resumebench.scenarios.check.recorder import Recorder
 from resumebench.scenarios.check.replacement import replace_effects
@@ -102,7 +108,7 @@ class OwnGraph(LangGraph):
                 while frame := getattr(waiting, "cr_frame", None):
                     frames += [f for f in traceback.extract_stack(frame, 1) if is_users(f.filename)]
                     waiting = waiting.cr_await
-        return "".join(traceback.format_list(frames[-8:])).rstrip()
+        return as_the_users("".join(traceback.format_list(frames[-8:])).rstrip())
 
     def start(self, run: str, input_number: int = 0) -> State:
         """By default with the input that this worker was opened for."""

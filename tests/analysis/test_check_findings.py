@@ -173,6 +173,8 @@ def test_the_report_puts_failures_first_in_the_users_words(tmp_path):
         page.on("pageerror", lambda error: troubles.append(error))
         page.goto(write_report(tmp_path, summary).as_uri())
         verdicts = page.locator("#probes td:first-child").all_inner_texts()
+        for folded in page.locator("#findings summary").all():
+            folded.click()
         page.click("#findings a")
         page.wait_for_selector("dialog .plot .point")
         expect(page.locator("dialog code")).to_contain_text("--python '/p y'")

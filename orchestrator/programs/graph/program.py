@@ -68,7 +68,13 @@ class Graph(InProcess):
         return cls(text, _ENTRY, environment, framework.pins, file_of(description), description)
 
     def abilities(self, arm: Arm) -> set[str]:
-        return super().abilities(arm) | {"langgraph", "shown", "shown fields", "messages"}
+        return super().abilities(arm) | {
+            "langgraph",
+            "shown",
+            "shown fields",
+            "messages",
+            "cancels",
+        }
 
     def unsupported(self, arm: Arm, chosen: Collection[str]) -> str | None:
         if not self._takes(arm.gate):

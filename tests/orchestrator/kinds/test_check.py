@@ -56,6 +56,7 @@ def check(write, tmp_path):
     def run(body, **options):
         write(body)
         options.setdefault("effects", ["payments:charge"])
+        options.setdefault("allow_writes", [tmp_path / "really-paid"])
         return resumebench.check("app.py:graph", out=tmp_path / "run", **options)
 
     return run
