@@ -75,6 +75,7 @@ def test_the_secret_part_of_a_variable_is_struck_alone(name, value, part):
         ("PROJECT", "refund_agent"),
         ("MODEL", "gpt-4o-mini"),
         ("DATABASE", "db.internal:5432"),
+        ("QUEUE", "localhost:5672"),
         ("BANK_URL", "https://api.bank.test"),
         ("CERTIFICATES", "/etc/ssl/certs/ca-certificates.crt"),
     ],
@@ -82,6 +83,11 @@ def test_the_secret_part_of_a_variable_is_struck_alone(name, value, part):
 def test_an_ordinary_value_is_left_alone(name, value):
     remember_variables({name: value})
     assert redact(f"at {value} it failed") == f"at {value} it failed"
+
+
+def test_the_host_of_a_secret_address_can_still_be_named():
+    remember_variables({"DATABASE_URL": "postgresql://u:hunter2@a1b2c3d4e5f6.db.test:5432/x"})
+    assert redact("--allow-host a1b2c3d4e5f6.db.test:5432").endswith(" a1b2c3d4e5f6.db.test:5432")
 
 
 def test_a_short_secret_is_not_struck_from_the_middle_of_a_word():

@@ -193,12 +193,14 @@ def _show(result: "Result", options: "Options") -> None:
     print_table(families_table(summary))
     if all(finding.accepted for finding in summary.findings):
         say("\n  - ".join(["\nNot tested:", *summary.not_tested]))
-    if summary.notes or summary.warnings:
+    if summary.notes or summary.warnings or summary.doubts():
         print()
     for note in summary.notes:
         say(f"Note: {note}")
     for warning in summary.warnings:
         say(f"Warning: {warning}", "yellow")
+    for doubt in summary.doubts():
+        say(doubt, "yellow")
     if summary.findings:
         print()
         print_table(findings_table(summary))

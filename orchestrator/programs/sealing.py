@@ -27,7 +27,7 @@ _OURS = re.compile(
 )
 # The fields of a history that have the program's own words.
 _PROSE = {"error", "void", "unsupported", "code", "call", "why", "evidence", "requests"}
-_PROSE |= {"notes", "doubt", "untested", "unjudged"}
+_PROSE |= {"notes", "doubt", "untested", "unjudged", "value"}
 
 
 def is_harmless(value: Any, name: str = "") -> bool:

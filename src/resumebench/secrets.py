@@ -33,7 +33,7 @@ _COMMON = re.compile(
 )
 # Under a name that suggests no secret: a number, a few words, a host, or a server's address.
 _ORDINARY = re.compile(
-    r"\d{1,7}|[\d.]+\.\d+(:\d+)?|[A-Z]{1,12}"
+    r"\d{1,7}|[\d.]+\.\d+|[a-z\d.-]+:\d{2,5}|[A-Z]{1,12}"
     r"|[A-Z]?[a-z]{1,12}([-_/ ]([a-z]{1,12}|\d\d?[a-z]?)){0,2}"
     r"|([a-z\d-]+\.)+[a-z]{2,12}(:\w+)?|[a-z\d+]+://[\w.-]+(:\d+)?/?"
 )
@@ -46,10 +46,10 @@ _SHORTEST, _SHORTEST_IF_NAMED = 6, 4
 _IN_CONTEXT = [
     re.compile(pattern)
     for pattern in (
-        r"(\b[a-z][a-z0-9+]{0,30}://[^\s:/@]*:)\S+(?=@)",
+        r"(\b[a-z][a-z0-9+]{0,30}://[^\s:/@]*:)\S{1,2048}(?=@)",
         r"(?i)(password\s*=\s*)('(?:\\.|[^'\\])*'|[^\s&]+)",
         r"(\bBearer )(?=[\w.~+/=-]*\d)[\w.~+/=-]{8,}",
-        r"()\b(?:[sr]k[-_]|gh[opsu]_|github_pat_|xox[a-z]-|whsec_|AKIA)(?=[\w-]*\d)[\w-]{16,}",
+        r"()\b(?:[sr]k[-_]|gh[opsu]_|github_pat_|xox[a-z]-|whsec_|AKIA)(?=[\w-]{0,99}\d)[\w-]{16,}",
     )
 ]
 _QUOTED = re.compile(
@@ -121,7 +121,9 @@ def remember_parts(text: str) -> None:
     """A URL's password or a token in it may be printed alone."""
     parts = re.findall(r"://[^\s:/@]*:(\S+)@", text)
     parts += [found[3] for found in _IN_QUERY.finditer(text) if is_secret_name(found[2])]
-    parts += filter(is_opaque, re.findall(r"[\w%-]+", text))
+    # Its host stays, since the user may have to allow it.
+    hostless = re.sub(r"(://|@)[\w.-]+(?=(:\d+)?([/?]|$))", " ", text)
+    parts += filter(is_opaque, re.findall(r"[\w%-]+", hostless))
     for part in parts:
         if len(part) >= _SHORTEST_IF_NAMED and not (is_common(part) or _PLACEHOLDER.search(part)):
             remember(part)

@@ -62,6 +62,8 @@ def test_an_inconclusive_probe_is_not_covered_by_accepted_findings():
     run = replace(SERVICE, history=(*SERVICE.history, TrialHistory(cell=held, rep=0, void="lost")))
     summary, status = judged(run, ids(SERVICE))
     assert (status, summary.verdict, tags(summary)) == (3, "inconclusive", {"skipped", "error"})
+    (doubt,) = judged(run)[0].doubts()  # the conclusion of a check that fails has no room for it
+    assert re.fullmatch(r"Inconclusive in .*: lost\.", doubt)
 
 
 @pytest.mark.parametrize(

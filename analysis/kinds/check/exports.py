@@ -51,6 +51,7 @@ def markdown(summary: JudgedCheck, folder: Path, replay_options: str = "") -> st
     verdict = f"**{summary.verdict.capitalize()}.** {markdown_text(summary.conclusion)}"
     lines = ["## resumebench check", "", verdict, ""]
     lines += _table(findings_table(summary)) if summary.findings else []
+    lines += [f"{markdown_text(text)}\n" for text in summary.doubts()]
     lines += [f"Warning: {markdown_text(text)}\n" for text in summary.warnings]
     for finding in summary.findings:
         text = as_text(finding, folder, replay_options)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import PurePath
 
+from resumebench.analysis.history import group_by
 from resumebench.analysis.kinds.check.findings import Finding, replay_hint
 from resumebench.analysis.kinds.check.results import CheckSummary
 from resumebench.analysis.kinds.check.rows import CheckRow
@@ -13,6 +14,7 @@ from resumebench.analysis.probes import Family
 from resumebench.analysis.sites import unjudged
 
 UNCONFINED = "With --unconfined, the code is free to reach any host and to write any file."
+_MOST_DOUBTS = 5
 # An accepted finding in these has kept the check from looking further.
 _CUTS_SHORT = {
     Family.CONTROL: (
@@ -69,12 +71,23 @@ class JudgedCheck(CheckSummary):
     def verdicts(self) -> set[Verdict]:
         return {self.standing(cell)[0] for cell in self.cells}
 
+    def doubts(self) -> list[str]:
+        """Why probes are inconclusive, but for the reason that the conclusion gives."""
+        unsure = (cell for cell in self.cells if self.standing(cell)[0] == Verdict.INCONCLUSIVE)
+        reasons = group_by(unsure, lambda cell: self.standing(cell)[1].rstrip("."))
+        conclusion, told = self.conclusion, []
+        for why, (first, *others) in reasons.items():
+            more = f" and {len(others)} more" if others else ""
+            if why not in conclusion:
+                told.append(f"Inconclusive in {first.probe}{more}: {why}.")
+        return told[:_MOST_DOUBTS]
+
     def sentences(self) -> Iterator[str]:
         accepted = sum(bool(finding.accepted) for finding in self.findings)
         if not accepted or self.verdict == "failed":
             yield from super().sentences()
             if accepted:
-                yield f"{len(self.findings) - accepted} new, and {accepted} accepted."
+                yield f"Not accepted: {len(self.findings) - accepted} of the findings."
             return
         target, remain = self.cells[0].target, counted(accepted, "accepted finding")
         for cell in self.cells:

@@ -33,7 +33,8 @@ def test_each_stored_cell_is_read_as_it_was_written(run):
     for keys in manifest.cells:
         (cell,) = parse_scenario({"kind": manifest.kind, **keys}, "stored", "stored").cells
         now = cell.as_keys()
-        assert {key: now[key] for key in keys} == keys
+        kept = keys.keys() - {"offline", "allow_programs"}  # the kernel confines in their place
+        assert {key: now[key] for key in kept} == {key: keys[key] for key in kept}
 
 
 @pytest.mark.parametrize(
