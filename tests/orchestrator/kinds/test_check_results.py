@@ -92,6 +92,14 @@ def test_a_check_keeps_no_secret_and_its_replay_asks_for_what_was_typed(command)
     assert "not as in the recorded run" not in again.stdout
 
 
+def test_a_check_that_explores_keeps_no_secret(command):
+    keys = ["--set", "probe=consent: no to all", "--set", "lease_s=0.1"]
+    done = command("check", *TYPED, *keys, "--explore", "60s", "--out", "runs/a")
+    assert done.returncode == 1, done.stderr
+    (case,) = Path("runs/a").glob("shrunk-*.json")
+    assert "lacks --config, --env OF_THE_SHELL" in command("replay", case).stderr
+
+
 def test_a_search_keeps_no_secret_and_is_continued_and_replayed(command):
     search = ["run", "chaos", "--out", "runs/a", "--set", "subject=app.py:graph"]
     for setting in ("gate=none", "backend=sqlite", "faults=raise", "shrink_s=0.1"):
