@@ -51,7 +51,7 @@ def open(setup: Setup, probe: Probe) -> Any:
 
     def point_at_the_store() -> None:
         values = {FOLDER: folder, str(_scratch / "libraries"): folder}
-        _fill(values | ({POSTGRES: _url(setup.address)} if setup.backend == "postgres" else {}))
+        _fill(values | ({POSTGRES: url_of(setup.address)} if setup.backend == "postgres" else {}))
 
     kind = Survey if options.get("survey") else OwnFunctions
     return kind(_project, setup, probe, _surroundings, home, point_at_the_store)
@@ -69,7 +69,7 @@ def _fill(values: dict[str, str]) -> None:
         )
 
 
-def _url(conninfo: str) -> str:
+def url_of(conninfo: str) -> str:
     """Every driver takes a URL, and few take libpq's pairs."""
     keys = {
         key: re.sub(r"\\(.)", r"\1", quoted or plain)
