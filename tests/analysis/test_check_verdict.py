@@ -91,7 +91,10 @@ def test_the_ids_that_users_have_written_down_stay():
         *("before answer", "after no", "changed", "other question", "above question"),
         *("later question", "sibling asks", "nothing stored", "runs again", "surplus", "retried"),
         *("raced", "racing no", "resent", "crashed", "new input", "checkpoint", "other request"),
-        *("turned", "lost", "stranded"),
+        *("turned", "lost", "stranded", "never asks", "swallowed", "unanswered", "after null"),
+        *("other value", "same payment", "model error", "model retry", "key dropped"),
+        *("later message", "key with other arguments", "key of another input", "asked again"),
+        *("never paid", "refusal swallowed"),
     }
 
 

@@ -17,6 +17,7 @@ from resumebench.analysis.kinds.check.remedies import Code, remedies
 from resumebench.analysis.kinds.check.rows import ARM, CheckRow
 from resumebench.analysis.kinds.check.steps import requests_of, steps_of
 from resumebench.analysis.labels import counted
+from resumebench.analysis.measures import Check
 from resumebench.analysis.probes import Family, Probe
 from resumebench.analysis.rules.rule import Judgement
 from resumebench.analysis.rules.table import judgements
@@ -83,6 +84,7 @@ class _Sighting(NamedTuple):
     breach: Breach
     cell: CheckRow
     trial: TrialHistory
+    control: Check  # what the plain run has noted of the program
     search: TrialHistory | None = None  # the whole of it, where `trial` is its worst run
 
 
@@ -93,7 +95,12 @@ def findings_of(cells: Sequence[CheckRow]) -> Iterator[Finding]:
         arms = group_by(gated, lambda cell: (*(cell.keys[key] for key in ARM), _input_of(cell)))
         sightings = [sighting for arm in arms.values() for sighting in _sightings(arm)]
         sightings.sort(key=lambda s: (s.cell.family == Family.EXPLORE, s.breach.cause.rank))
-        for alike in group_by(sightings, lambda s: s.breach[:2]).values():
+        by_cause = group_by(sightings, lambda s: (s.breach.cause, s.breach.site))
+        for cause, site in list(by_cause):
+            # Code that ignores a no ignores a null too, and one remedy serves for both.
+            if cause == causes.AFTER_NO:
+                by_cause[cause, site] += by_cause.pop((causes.AFTER_NULL, site), [])
+        for alike in by_cause.values():
             inputs = sorted({_input_of(s.cell) for s in alike if several_inputs})
             yield _finding(alike).model_copy(update={"inputs": inputs, **_of_the_search(alike)})
 
@@ -104,17 +111,18 @@ def _input_of(cell: CheckRow) -> int:
 
 def _sightings(arm: Sequence[CheckRow]) -> Iterator[_Sighting]:
     control = next((t for c in arm if c.family == Family.CONTROL for t in c.valid), None)
+    noted = Check.of(control) if control else Check()
     for cell in arm:
         if cell.family != Family.EXPLORE:
             for trial in cell.violating:
                 for seen in Probed(cell.family, trial, control).breaches(cell.judged[trial.id]):
-                    yield _Sighting(*seen, cell, trial)
+                    yield _Sighting(*seen, cell, trial, noted)
             continue
         trials = sorted(cell.violating, key=lambda trial: Search.of(trial).shrunk is not None)
         for trial in {cell.judged[trial.id][0].outcome: trial for trial in trials}.values():
             run = worst_run(smallest(trial))
             seen = next(Probed(cell.family, run, None).breaches(judgements(run)))
-            yield _Sighting(*seen, cell, run, trial)
+            yield _Sighting(*seen, cell, run, noted, trial)
 
 
 def _of_the_search(sightings: Sequence[_Sighting]) -> dict[str, object]:
@@ -134,11 +142,21 @@ def _finding(sightings: Sequence[_Sighting]) -> Finding:
     # The plain run if it shows it, and of the kills the one that is easiest to picture.
     clearest = Probe(Family.CONTROL), Probe(Family.KILL, f"after {sightings[0].breach.site.step}")
     first = min(sightings, key=lambda sighting: sighting.cell.probe not in clearest)
-    found, (cause, site, emission, question), cell, trial, search = first
+    found, (cause, site, emission, question), cell, trial, control, search = first
     call, (fired, due) = made(emission), _counts(first)
     where = f' in node "{site.node}"' if site.node else ""
     keyed = bool(emission and emission.key)
-    code = Code(site.step, call, question, cell.gate == "resumegate", keyed, cell.over_http)
+    gated, is_a_graph = cell.gate == "resumegate" or control.gated, ":" in cell.target
+    code = Code(
+        site.step,
+        call,
+        question,
+        gated,
+        keyed,
+        cell.over_http,
+        is_a_graph=is_a_graph,
+        framework=control.framework,
+    )
     shown = {line.source: line.code for line in (question, call) if line and line.code}
     return Finding(
         rule=cause.name,
@@ -186,7 +204,7 @@ def listed(names: Sequence[object]) -> str:
 
 def _counts(sighting: _Sighting) -> tuple[int, int]:
     """How often it fired, and how often it was due."""
-    found, (cause, site, _, _), cell, trial, _ = sighting
+    found, (cause, site, _, _), cell, trial, *_ = sighting
     if cell.family == Family.CONSENT:
         return sum(emission.step == site.step for emission in found.emissions), 0
     trial = what_counts(trial)
