@@ -65,7 +65,8 @@ def _row(
         violation_rate_ci=rate_interval(violations, len(tested)) if tested else None,
     )
     row.add_figures()
-    row.replaced_void_trials = len(attempts) - len(trials)
+    amended = sum("unjudged" in t.measures for t in trials if attempts[1:])  # by a late effect
+    row.replaced_void_trials = max(0, len(attempts) - len(trials) - amended)
     return row
 
 

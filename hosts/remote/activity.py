@@ -1,15 +1,17 @@
 """Reads from the kernel whether threads and processes are running, asleep or stopped."""
 
 import contextlib
+import mmap
 import re
 import subprocess
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 _STOP_S = 10
 _THREADS = Path("/proc/self/task")
+_CGROUP = Path("/sys/fs/cgroup")
 _ASLEEP = re.compile(rb"State:\t[STZ]")  # or stopped, or ended
 
 CAN_SEE_THREADS = _THREADS.exists()
@@ -22,20 +24,44 @@ def others_asleep() -> bool:
     return set(_states(_THREADS, but=str(threading.get_native_id()))) <= {"S"}
 
 
-def others_at_rest(processes: Sequence[int] = ()) -> bool:
+def others_at_rest(processes: Sequence[int] = (), but: Callable[[int], bool] | None = None) -> bool:
     """Whether there was an instant at which every other thread was asleep, and all those of these
     processes and their descendants. One look cannot tell, as a thread that has been looked at may
-    be woken by the next."""
-    first = _sleepers(processes)
-    return first is not None and first == _sleepers(processes)
+    be woken by the next. `but` picks descendants that do not count."""
+    first = _sleepers(processes, but)
+    return first is not None and first == _sleepers(processes, but)
 
 
-def _sleepers(processes: Sequence[int]) -> dict[Path, bytes] | None:
+def resident_bytes(processes: Sequence[int]) -> int:
+    """Of these and their descendants. 0 where that cannot be seen."""
+    pages = 0
+    with contextlib.suppress(OSError):  # one has just ended
+        for process in {thread.parents[1] for thread in _threads_below(processes)}:
+            pages += int((process / "statm").read_text().split()[1])
+    return pages * mmap.PAGESIZE
+
+
+def spare_bytes() -> int | None:
+    """The memory that is available, also within a container's limit. None if it is unknown."""
+    spare = []
+    with contextlib.suppress(OSError, IndexError):
+        spare.append(
+            1024 * int(Path("/proc/meminfo").read_text().split("Available:")[1].split()[0])
+        )
+    with contextlib.suppress(OSError, ValueError):  # without a limit, it reads "max"
+        limit, used = (int((_CGROUP / f"memory.{n}").read_text()) for n in ("max", "current"))
+        spare.append(limit - used)
+    return min(spare, default=None)
+
+
+def _sleepers(
+    processes: Sequence[int], but: Callable[[int], bool] | None
+) -> dict[Path, bytes] | None:
     """How often each thread has left a core. None if one of them is awake."""
     found, this = {}, str(threading.get_native_id())
     try:
         others = [thread for thread in _THREADS.iterdir() if thread.name != this]
-        for thread in [*others, *_threads_below(processes)]:
+        for thread in [*others, *_threads_below(processes, but)]:
             with (thread / "status").open("rb", buffering=0) as file:
                 status = file.read(1 << 14)
             if not _ASLEEP.search(status):
@@ -46,11 +72,14 @@ def _sleepers(processes: Sequence[int]) -> dict[Path, bytes] | None:
     return found
 
 
-def _threads_below(processes: Sequence[int]) -> list[Path]:
+def _threads_below(
+    processes: Sequence[int], but: Callable[[int], bool] | None = None
+) -> list[Path]:
     threads = [thread for pid in processes for thread in Path(f"/proc/{pid}").glob("task/*")]
     lists = [path.read_text() for thread in threads for path in thread.glob("children")]
     children = [int(pid) for listed in lists for pid in listed.split()]
-    return threads + _threads_below(children) if children else threads
+    children = [pid for pid in children if not (but and but(pid))]
+    return threads + _threads_below(children, but) if children else threads
 
 
 def await_stop(pid: int) -> bool:

@@ -3,7 +3,7 @@
 import random
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, as_completed, wait
 from dataclasses import dataclass
 
 from resumebench.orchestrator.kinds.kind import TrialResult
@@ -12,6 +12,7 @@ from resumebench.orchestrator.programs.cell import Cell
 
 _SLEEPER_MS = 200
 _MOST_LANES = 16
+_MOST_QUEUEING = 64
 _SHARE_OF_CORES = 0.25
 _TOLERATED_LATENESS = 0.05  # of the time that the trial sleeps
 
@@ -47,8 +48,9 @@ def by_company(slots: Sequence[Slot]) -> tuple[list[Slot], list[Slot], list[Slot
     alone, untimed, sleepers = list[Slot](), list[Slot](), list[Slot]()
     cells = {slot.index: slot.cell for slot in slots}
     apart = {index for index, cell in cells.items() if "own stores" in cell.arm().abilities}
+    queueing = {index for index, cell in cells.items() if _has_own_replicas(cell)}
     for slot in slots:
-        if slot.index in apart and slot.cell.may_overlap():
+        if slot.index in apart | queueing and slot.cell.may_overlap():
             untimed.append(slot)
         else:
             (sleepers if slot.index in apart and sleeps(slot.cell) else alone).append(slot)
@@ -58,8 +60,19 @@ def by_company(slots: Sequence[Slot]) -> tuple[list[Slot], list[Slot], list[Slot
 def overlapping(
     slots: Sequence[Slot], lanes: int, run: Callable[[Slot], TrialResult]
 ) -> Iterator[tuple[Slot, TrialResult]]:
+    """The longest go first, so that no lane has one left when the others are done. The trials of a
+    service all begin, and queue for its replicas, of which a long queue gets more started."""
+    if slots and all(_has_own_replicas(slot.cell) for slot in slots):
+        lanes = _MOST_QUEUEING
     with threads(lanes) as pool:
-        yield from zip(slots, pool.map(run, slots), strict=True)
+        longest_first = sorted(slots, key=Slot.expected_ms, reverse=True)
+        running = {pool.submit(run, slot): slot for slot in longest_first}
+        for future in as_completed(running):
+            yield running.pop(future), future.result()
+
+
+def _has_own_replicas(cell: Cell) -> bool:
+    return "own replicas" in cell.arm().abilities
 
 
 def side_by_side(

@@ -73,6 +73,9 @@ class Program:
             "gate": keys["gate"] if self._takes(keys["gate"]) else "none",
         }
 
+    def expect_many_trials(self, lab: Lab) -> None:
+        """They will run side by side, and it may get ready for that during its plain runs."""
+
     def crew(self, lab: Lab, arm: Arm, trial: Trial) -> Crew:
         return Crew(lab, arm, trial)
 

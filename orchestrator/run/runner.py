@@ -30,6 +30,7 @@ from resumebench.orchestrator.plan.preflight import preflight
 from resumebench.orchestrator.plan.scenario import Scenario
 from resumebench.orchestrator.plan.slots import Slot, by_company, overlapping, plan, side_by_side
 from resumebench.orchestrator.programs.cell import Cell
+from resumebench.orchestrator.run import late_effects
 from resumebench.orchestrator.run.folder import (
     RunFolder,
     choose_folder,
@@ -115,10 +116,21 @@ def record(
         finally:
             _note_setting(lab, folder)
         if strays := folder.manifest.strays:
-            failures.append(f"{strays[0]} fired when no trial was under way to count it.")
-            if "workers" not in cells[0].arm().abilities:
-                failures[-1] += " The service acts later than `recover_s` allows for. Raise that."
+            failures += _account_for(strays, cells[0], folder)
     return path, tuple(dict.fromkeys([*folder.manifest.failed.values(), *failures]))
+
+
+def _account_for(strays: Sequence[str], cell: Cell, folder: RunFolder) -> list[str]:
+    """In the check of a service they leave probes inconclusive. Elsewhere they fail the run."""
+    failure = f"{strays[0]} fired when no trial was under way to count it."
+    if "workers" in cell.arm().abilities:
+        return [failure]
+    if folder.manifest.kind != "check" or not (history := read_history(folder.path)):
+        return [f"{failure} {late_effects.RAISE_IT}"]
+    for trial in late_effects.unjudged(strays, history):
+        folder.append(trial)
+    folder.amend(strays=[])  # or they would cast doubt on every probe
+    return []
 
 
 def manifest_of(scenario: Scenario) -> Manifest:

@@ -207,6 +207,7 @@ class Service(_Table):
     unconfined: bool = False
     allow_host: Texts = []
     allow_write: Texts = []
+    side_by_side: bool | None = None
 
     protocol: Annotated[Literal["http", "langgraph", "ag-ui"], _one_of("protocol", _PROTOCOLS)] = (
         "http"
@@ -249,6 +250,10 @@ class Service(_Table):
             if "replicas" in self.model_fields_set and self.replicas != len(self.urls):
                 raise ValueError("with `urls`, each is one replica. Leave out `replicas`.")
             object.__setattr__(self, "replicas", len(self.urls))
+        if self.side_by_side and not self.can_run_twice:
+            raise ValueError(
+                "`side_by_side` needs a `command`, and neither `port` nor `receiver_port`."
+            )
         _check_names("`command`", self._command(), OF_A_REPLICA)
         _check_names("`env`", list(self.env.values()), OF_A_REPLICA)
         return self
@@ -278,6 +283,10 @@ class Service(_Table):
         for effect in self.key.keys() - {"", *self.effect}:
             raise ValueError(f"`key`: {unknown('effect', effect, self.effect)}")
         return self
+
+    @property
+    def can_run_twice(self) -> bool:
+        return bool(self.command) and not (self.port or self.receiver_port)
 
     def key_of(self, effect: str) -> str:
         return self.key.get(effect, self.key.get("", ""))

@@ -8,7 +8,6 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-import secrets
 import socket
 import time
 from collections import Counter
@@ -44,7 +43,6 @@ class Front:
         self._probe, self._reads_shown = probe, reads_shown
         self._traffic = Traffic()
         self._scope = contextlib.ExitStack()  # as long as the process
-        self._salt = secrets.token_hex(16)
         self._links: list[Link] = []
         self._model: ScriptedModel | None = None
         self._others: dict[str, None] = {}  # requests to the receiver that are no effect
@@ -59,8 +57,12 @@ class Front:
         allow_hosts: list[str],
         address: str,
         postgres: tuple[str, int] | None,
+        salt: str,
+        taken: list[int],
     ) -> list[dict[str, int]]:
-        """For each replica: the ports of its receiver and relay at `address`, and a free one."""
+        """For each replica: the ports of its receiver and relay at `address`, and a free one.
+        None of them is among the `taken` ones."""
+        self._salt = salt
         self._service = found = Service.model_validate(service)
         for url in found.urls:
             check_host(url, allow_hosts)
@@ -68,6 +70,12 @@ class Front:
         self._http = httpx.Client(timeout=_READY_S, trust_env=False)
         ports = []
         with contextlib.ExitStack() as reserved:
+            for port in taken:
+                # Linux deals out no port that is bound so, and still lets a server listen on it.
+                held = reserved.enter_context(socket.socket())
+                held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                with contextlib.suppress(OSError):  # its replica has it
+                    held.bind((_LOOPBACK, port))
             for replica in range(1 if found.urls else found.replicas):
                 late_s = max(found.recover_s, Receiver.late_s)
                 receiver = Receiver(
@@ -152,29 +160,34 @@ class Front:
     def inspect(self, run: str, replica: int) -> State:
         return self._ask(self._client.status, run, replica)
 
+    def glance(self, name: str, replica: int) -> State:
+        """A read that is no call of the run's, so that its effects stay those of its requests."""
+        return self.inspect(name, replica)
+
     def play_model(self, script: list[Any]) -> None:
         self._model = ScriptedModel(script, self._traffic.tally)
 
-    def set_mood(self, mood: str) -> None:
+    def tune(self, mood: str, linger_s: float, slowest_s: float) -> None:
+        """From now on a request lasts `linger_s` longer, for effects that follow its reply."""
+        self._linger_s, self._slowest_s = linger_s, slowest_s
         if self._model:
             self._model.mood = mood
 
-    def pace(self, linger_s: float, slowest_s: float) -> None:
-        """From now on a request lasts `linger_s` longer, for effects that follow its reply."""
-        self._linger_s, self._slowest_s = linger_s, slowest_s
-
-    def settle(self, quiet_s: float) -> dict[str, Any]:
-        """Ends a trial, once no effect has come for a while. Says what was sent and received."""
+    def settle(self, quiet_s: float, since_ns: int | None = None) -> dict[str, Any]:
+        """Ends a trial, once no effect has come for a while, which may have begun at `since_ns`.
+        Says what was sent and received."""
         for link in self._links:
             link.swallowing, link.swallowed_ns = False, None
         self._relays = []
         self._probe.stepping.rest(_LONGEST_AFTERMATH_S)
         began_s = time.monotonic()
+        since_s = since_ns / 1e9 if since_ns else began_s
         while time.monotonic() - began_s < _LONGEST_QUIETING_S:
-            left_s = max(began_s, self._traffic.heard_s) + quiet_s - time.monotonic()
+            left_s = max(since_s, self._traffic.heard_s) + quiet_s - time.monotonic()
             if left_s <= 0:
                 break
             time.sleep(left_s)
+            self._probe.stepping.rest(_LONGEST_AFTERMATH_S)  # a timer that is due may lack a core
         return {"sent": self._traffic.take_sent(), "others": list(self._others)[:_MOST_LISTED]}
 
     def standing_at(self, point: str, replica: int) -> int:

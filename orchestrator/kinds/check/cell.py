@@ -1,7 +1,7 @@
 """The keys of a check, beside the description of its program."""
 
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
@@ -41,6 +41,11 @@ class CheckCell(FaultKeys):
         assert isinstance(workflow, OwnWorkflow)
         return workflow
 
+    def settled(self, lab: Lab) -> Self:
+        if self.probe == EVERY_PROBE:
+            self.program.expect_many_trials(lab)
+        return super().settled(lab)
+
     def search(self) -> ChaosCell:
         keys = {key: value for key, value in self if key in ChaosCell.model_fields}
         return ChaosCell(**keys, duration_s=self.explore_s)
@@ -51,6 +56,8 @@ class CheckCell(FaultKeys):
     def asleep_ms(self) -> float:
         if self.probe == Family.EXPLORE:
             return 0  # it has the servers to itself
+        if "workers" not in (arm := self.arm()).abilities:
+            return 1000 * arm.lease_s * _waits_of_a_service(self.probe)
         waits = self.gate != "none" and self.probe.startswith((Family.KILL, "client: input after"))
         return 1000 * self.lease_s if waits else super().asleep_ms()
 
@@ -61,3 +68,10 @@ class CheckCell(FaultKeys):
 
     def busy_ms(self) -> float:
         return 60
+
+
+def _waits_of_a_service(probe: str) -> int:
+    """About how often it is given the time to recover."""
+    if probe.startswith(("client: input", "fault: receiver_late")):
+        return 3
+    return 2 if probe.startswith((Family.KILL, Family.FAULT, Family.CLIENT)) else 0

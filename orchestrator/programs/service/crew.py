@@ -2,15 +2,19 @@
 
 import contextlib
 import time
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from resumebench.analysis.measures import Requests
+from resumebench.analysis.measures import Check, Requests
+from resumebench.analysis.outcomes import Outcome
+from resumebench.analysis.probes import Family
+from resumebench.analysis.rules.table import judgements
 from resumebench.errors import InstrumentError
 from resumebench.orchestrator.lab import Arm, Crew, Lab, Missed, Pause, Pending, Trial, Worker
 from resumebench.orchestrator.lab.targets import Proof, Target, Termination
-from resumebench.orchestrator.programs.service.deployment import Deployment
+from resumebench.orchestrator.programs.service.pool import Pool
 from resumebench.orchestrator.programs.service.replicas import Replica
 from resumebench.scenarios.subjects.interface import Unsupported
 from resumebench.secrets import redact
@@ -42,15 +46,16 @@ class Caller(Worker):
 
 
 class ServiceCrew(Crew):
-    def __init__(self, deployment: Deployment, lab: Lab, arm: Arm, trial: Trial) -> None:
+    def __init__(self, pool: Pool, lab: Lab, arm: Arm, trial: Trial) -> None:
         super().__init__(lab, replace(arm, own_store=False), trial)
-        self.use_own_store(deployment.store)
-        self.deployment = deployment
+        self._pool, self.deployment = pool, pool.take()
+        trial.began_ns = time.monotonic_ns()  # its wait in the queue is no part of it
+        self.use_own_store(self.deployment.store)
         self.exits: list[str] = []  # how replicas ended that nobody had killed
         self.others: list[str] = []  # requests to the receiver that are no effect
         self._callers: list[Caller] = []
         self._requests: list[tuple[int, str, str]] = []
-        self._mood = ""
+        self._watched_since_ns = 0  # when it last began to wait for the service's own recovery
 
     @property
     def folder(self) -> str:
@@ -62,9 +67,12 @@ class ServiceCrew(Crew):
 
     def workers(self, role: str, count: int, first_host: int = 0, **how: Any) -> list[Worker]:
         """Dealt to the replicas in turn."""
-        if mood := (how.get("arm") or self.arm).options.get("model_mood"):
-            self.deployment.ask("set_mood", mood=mood)
-            self._mood = mood
+        shared = self._pool.shared
+        self.deployment.tune(
+            mood=self.arm.options.get("model_mood", ""),
+            linger_s=shared.linger_s,
+            slowest_s=shared.slowest_s,
+        )
         made = [Caller(self, first_host + n) for n in range(count)]
         for caller in made:
             self._name(caller, role)
@@ -90,13 +98,18 @@ class ServiceCrew(Crew):
     def await_own_recovery(self, has_had_a_lease: bool = False) -> None:
         service = self.deployment.service
         longest_s = service.settle_s if has_had_a_lease else service.recover_s
+        self._watched_since_ns = time.monotonic_ns()
         time.sleep(min(service.recover_s, longest_s))
         self.deployment.front.await_rest()
 
     def settle(self, quiet_s: float = QUIET_S) -> None:
         front = self.deployment.front
-        seen = front.call("settle", quiet_s=quiet_s).value(front.timeout_s + quiet_s)
-        clock, self.others = front.process.connection.clock, seen["others"]
+        clock, since_ns = front.process.connection.clock, self._quiet_since_ns()
+        settling = front.call(
+            "settle", quiet_s=quiet_s, since_ns=since_ns and clock.to_host(since_ns)
+        )
+        seen = settling.value(front.timeout_s + quiet_s)
+        self.others = seen["others"]
         for at_ns, run, curl in seen["sent"]:
             self._requests.append((clock.from_host(at_ns) - self.trial.began_ns, run, redact(curl)))
         self.trial.note(Requests(requests=self._requests))
@@ -105,10 +118,53 @@ class ServiceCrew(Crew):
         """A replica that exits with no fault to blame makes the trial void."""
         self.settle()
         self.revive()
+        self._excuse_late_work()
         if self.exits and not self.trial.faults:
             raise InstrumentError(f"{self.deployment.file}: with no fault, {self.exits[0]}")
         if self.exits:
             self.trial.note(Requests(exits=len(self.exits)))
+
+    def await_overdue(self, runs: Collection[str]) -> None:
+        """Watch these runs for longer than `recover_s`. If the service goes on with one after all,
+        the trial cannot be judged."""
+        trial, deployment = self.trial, self.deployment
+        events = [fault.at_ns for fault in trial.faults] or [call.ended_ns for call in trial.calls]
+        fired = len(trial.emissions)
+        last = {call.run: call.state for call in trial.calls if call.run in runs and call.state}
+
+        def has_moved() -> bool:
+            for run, before in last.items():
+                read = deployment.front.call("glance", name=run, replica=deployment.reachable(0))
+                now = read.wait().state
+                if now and (now.status, now.questions) != (before.status, before.questions):
+                    return True
+            return len(trial.emissions) > fired
+
+        if why := self._pool.shared.overdue.watch((trial.began_ns + max(events)) / 1e9, has_moved):
+            trial.note(Check(unjudged=why))
+            self.settle()
+
+    def _excuse_late_work(self) -> None:
+        """A queue or a lease may be slower than the file says, which is no fault of the service."""
+        trial, overdue = self.trial, self._pool.shared.overdue
+        if not (trial.faults and overdue.limit_s):
+            return
+        runs = {call.run for call in trial.calls if call.run}
+        if Check.of(trial.so_far("")).probe in ("", Family.EXPLORE):
+            return
+        whole = (trial.so_far(run).model_copy(update={"faults": trial.faults}) for run in runs)
+        found = [judgement for history in whole for judgement in judgements(history)]
+        stuck = {one.run for one in found if one.outcome in (Outcome.LOST, Outcome.STRANDED)}
+        if stuck:
+            self.await_overdue(stuck)
+
+    def _quiet_since_ns(self) -> int | None:
+        """The wait for its own recovery counts as quiet, if only reads have been sent since."""
+        trial = self.trial
+        stirs = [call.ended_ns for call in trial.calls if call.method != "inspect"]
+        stirs += [fault.at_ns for fault in trial.faults]
+        since_ns = self._watched_since_ns
+        return since_ns if since_ns > trial.began_ns + max(stirs, default=0) else None
 
     def close(self, sound: bool) -> None:
         try:
@@ -116,8 +172,6 @@ class ServiceCrew(Crew):
             for caller in self._callers:
                 for call in list(caller.pending.values()):
                     call.waive_all()
-            if self._mood and not self.deployment.front.process.ended:
-                self.deployment.ask("set_mood", mood="")
             if not sound and not self.deployment.front.process.ended:
                 self.settle()  # or what was paused would count in the next trial
                 for replica in self.deployment.replicas:
@@ -129,6 +183,7 @@ class ServiceCrew(Crew):
                 caller.abandon_calls("unanswered", "the trial ended first")
                 caller.assign(None)
                 self.deployment.callers.remove(caller)
+            self._pool.give_back(self.deployment)
 
 
 class _ReplicaOf:

@@ -1,7 +1,8 @@
-"""A service as a lab runs it: started once, and restarted only where a replica was killed."""
+"""A service's replicas with their store and their front. A replica that is killed is restarted."""
 
 import re
 import secrets
+import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,11 +12,14 @@ from resumebench.errors import BadInput, CallFailed
 from resumebench.hosts.backends.files import FileStore
 from resumebench.hosts.backends.postgres import Postgres
 from resumebench.hosts.backends.postgres_server import ThrowawayServer
-from resumebench.hosts.connection import Connection
+from resumebench.hosts.connection import Connection, Process
+from resumebench.hosts.remote import activity
 from resumebench.hosts.remote.wire import Message
 from resumebench.orchestrator.lab import Arm, Lab, SharedStore
+from resumebench.orchestrator.programs.description import Description
 from resumebench.orchestrator.programs.service.compose import ContainerReplica, open_project
 from resumebench.orchestrator.programs.service.far_replicas import FarReplica
+from resumebench.orchestrator.programs.service.overdue import Overdue
 from resumebench.orchestrator.programs.service.replicas import Replica
 from resumebench.scenarios.service.description import Service
 from resumebench.secrets import redact
@@ -24,6 +28,8 @@ _LOOPBACK = "127.0.0.1"
 _LOOK_S = 0.03
 _ERROR = re.compile(r"error|exception|fail|fatal|panic|warn|cannot|could not", re.IGNORECASE)
 _MOST_ERROR_LINES = 5
+_FRONT_BYTES = 50_000_000
+_UNMEASURED_ROOM = 3
 
 
 class Sender(Protocol):
@@ -32,9 +38,27 @@ class Sender(Protocol):
     def receive(self, event: Message) -> None: ...
 
 
+class Shared:
+    """What all the deployments of a service have in common."""
+
+    def __init__(self, lab: Lab, file: Path, service: Service, description: Description) -> None:
+        self.file, self.service, self.description = file, service, description
+        self.allow_hosts = [*description.allow_hosts, *lab.allow_hosts]
+        self.salt = secrets.token_hex(16)  # so that the digests of any two trials can be compared
+        self.cores: int = lab.fleet.local_agent().facts["cores"]
+        # More starts at once would only starve the replicas that are at work, and their leases.
+        self.starts = threading.Semaphore(self.cores + 1)
+        self.trials_to_come = 0
+        self.ports: list[int] = []  # of the replicas, which may not be listening on them just now
+        self.taking_ports = threading.Lock()
+        self.overdue = Overdue(service)
+        self.linger_s = self.slowest_s = 0.0  # as the first plain run shows them
+
+
 class Deployment:
-    def __init__(self, lab: Lab, arm: Arm, file: Path, service: Service, allow_hosts: list[str]):
-        self.file, self.service = file, service
+    def __init__(self, lab: Lab, arm: Arm, shared: Shared, first: bool) -> None:
+        self.file, self.service = file, service = shared.file, shared.service
+        self.shared, self._first = shared, first
         if why := _why_only_here(lab, service):
             raise BadInput(f"{file}: {why}. Leave out --hosts.")
         self.store = SharedStore(FileStore(""))  # the service makes what it needs
@@ -43,14 +67,27 @@ class Deployment:
         self.callers: list[Sender] = []  # of the trials under way; they share the front's process
         self.replicas: list[Replica] = []  # none, if they were already running
         self.folder = ""  # the {folder} of those that are started here
+        self.start_s = 0.0  # how long they took to start
         self._lab = lab
+        self._tuned: dict[str, Any] = {}
         self._own_events: Callable[[Message], None] = self.front.process.on_event
         self.front.process.on_event = self._receive
-        self._surround(allow_hosts, wants_commits="crashes" in arm.options)
+        try:
+            self._surround(wants_commits="crashes" in arm.options)
+        except BadInput:
+            for replica in self.replicas:
+                if replica.process and not first:  # the run goes on without them
+                    replica.kill()
+            raise
 
     def ask(self, method: str, **args: Any) -> Any:
         """A call on the front that is no part of any trial."""
         return self.front.call(method, **args).value()
+
+    def tune(self, **settings: Any) -> None:
+        if settings != self._tuned:
+            self.ask("tune", **settings)
+            self._tuned = settings
 
     def reachable(self, replica: int) -> int:
         """That replica, or the next one that is in service, as a load balancer would choose."""
@@ -64,15 +101,22 @@ class Deployment:
         return connections[replica % self.service.replicas % len(connections)]
 
     def start(self, numbers: Sequence[int]) -> None:
-        for number in numbers:
-            self.replicas[number].start()
-        for number in numbers:
-            self._await_ready(number)
-            self.replicas[number].away = False
-        processes = [replica.process for replica in self.replicas]
-        processes.append(self._server.process if self._server else None)
-        here = [p.pid for p in processes if p and p.connection.host.kind == "local"]
-        self.ask("watch", processes=here)
+        with self.shared.starts:
+            for number in numbers:
+                self.replicas[number].start()
+            for number in numbers:
+                self._await_ready(number)
+                self.replicas[number].away = False
+        server = _local_ids([self._server.process] if self._server else [])
+        self.ask("watch", processes=[*self._process_ids(), *server])
+
+    def room_for_more(self) -> int:
+        """How many deployments like this one fit in half of the memory that is free."""
+        spare, used = activity.spare_bytes(), activity.resident_bytes(self._process_ids())
+        return _UNMEASURED_ROOM if spare is None else 1 + spare // 2 // (used + _FRONT_BYTES)
+
+    def _process_ids(self) -> list[int]:
+        return _local_ids([replica.process for replica in self.replicas])
 
     def restart(self, number: int) -> None:
         self.ask("forget", replica=number)
@@ -96,8 +140,8 @@ class Deployment:
         found = dict.fromkeys(redact(line.strip())[:300] for line in printed if _ERROR.search(line))
         return list(found)[-_MOST_ERROR_LINES:]
 
-    def _surround(self, allow_hosts: list[str], wants_commits: bool) -> None:
-        lab, service = self._lab, self.service
+    def _surround(self, wants_commits: bool) -> None:
+        lab, service, shared = self._lab, self.service, self.shared
         project = None
         if service.compose:
             project = lab.scope.enter_context(open_project(self.file.parent / service.compose))
@@ -108,19 +152,25 @@ class Deployment:
         here = all(connection.host.kind == "local" for connection in lab.fleet.connections)
         relayed = project or (here and wants_commits)
         try:
-            ports = self.ask(
-                "surround",
-                service=service.model_dump(mode="json"),
-                folder=str(self.file.resolve().parent),
-                allow_hosts=allow_hosts,
-                address=address,
-                postgres=server.endpoint if server and relayed else None,
-            )
+            with shared.taking_ports:
+                ports = self.ask(
+                    "surround",
+                    service=service.model_dump(mode="json"),
+                    folder=str(self.file.resolve().parent),
+                    allow_hosts=shared.allow_hosts,
+                    address=address,
+                    postgres=server.endpoint if server and relayed else None,
+                    salt=shared.salt,
+                    taken=shared.ports,
+                )
+                shared.ports += [own["port"] for own in ports]
         except CallFailed as error:
             where = (
                 f"the receiver cannot listen on {address}: " if error.raised == "OSError" else ""
             )
             raise BadInput(f"{self.file}: {where}{error.said}") from None
+        if script := shared.description.model:
+            self.ask("play_model", script=script)
         if service.urls:
             for number in range(service.replicas):
                 self._await_ready(number)
@@ -141,9 +191,12 @@ class Deployment:
                 self.replicas.append(
                     ContainerReplica(*made, project) if project else Replica(*made)
                 )
-        lab.progress(f"starting the replicas of {self.file}")
+        if self._first:
+            lab.progress(f"starting the replicas of {self.file}")
+        began_s = time.monotonic()
         self.start([0])  # alone, as it may make the tables
         self.start(range(1, service.replicas))
+        self.start_s = time.monotonic() - began_s
 
     def _new_database(self) -> tuple[ThrowawayServer, str]:
         """The server, and the database's URL with {}:{} for the way to it. It is a database
@@ -182,6 +235,10 @@ class Deployment:
             sender.receive(event)
             return
         self._own_events(event)
+
+
+def _local_ids(processes: Sequence[Process | None]) -> list[int]:
+    return [p.pid for p in processes if p and p.pid and p.connection.host.kind == "local"]
 
 
 def _why_only_here(lab: Lab, service: Service) -> str:

@@ -3,12 +3,13 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
 from resumebench.analysis.history import Role, TrialHistory
 from resumebench.analysis.labels import counted
+from resumebench.analysis.measures import Check
 from resumebench.errors import BadInput, InstrumentError
 from resumebench.hosts.backends import backend_named
 from resumebench.orchestrator.lab import Arm, Crew, Lab, Trial
@@ -19,7 +20,8 @@ from resumebench.orchestrator.programs.own import MOST_QUESTIONS, OwnProgram, Pl
 from resumebench.orchestrator.programs.own_workflow import OwnWorkflow
 from resumebench.orchestrator.programs.service import probes
 from resumebench.orchestrator.programs.service.crew import QUIET_S, ServiceCrew
-from resumebench.orchestrator.programs.service.deployment import Deployment
+from resumebench.orchestrator.programs.service.deployment import Deployment, Shared
+from resumebench.orchestrator.programs.service.pool import Pool
 from resumebench.orchestrator.programs.service.serving import Replicas
 from resumebench.orchestrator.programs.sqlite_files import sqlite_files
 from resumebench.orchestrator.workflow.client import Client
@@ -33,6 +35,7 @@ _SHARED = ("answer", "reject", "unconfined", "offline", "allow_host", "allow_wri
 _OPTIONS = (*_SHARED, "target", "set", "junit", "markdown", "explore", "accept")
 _SETTABLE = ("probe", "racers", "reps", "seed", "node_ms", "timeout_s")
 _SPARE_S = 10
+_FEWEST_PROBES = 20  # of a whole check
 _DYING_S = 0.5  # from a connection that breaks to the news that its process has ended
 
 
@@ -119,6 +122,7 @@ class ServiceProgram(OwnProgram):
             "answers": not requests or "answer" in names(requests.answer.templates()),
             # Otherwise a second start is a second order, and rightly pays again.
             "named runs": not service.client,
+            "own replicas": self._keeps_to_itself(),
             "shown fields": True,
             "messages": takes_messages(service, Path(self.text).parent),
             "model": service.model,
@@ -145,34 +149,36 @@ class ServiceProgram(OwnProgram):
             super().fit(arm), module=None, lease_s=max(arm.lease_s, self.service.recover_s)
         )
 
-    def crew(self, lab: Lab, arm: Arm, trial: Trial) -> ServiceCrew:
-        def deploy() -> Deployment:
-            made = Deployment(lab, arm, Path(self.text), self.service, self._allow_hosts(lab))
-            if script := self.description.model:
-                made.ask("play_model", script=script)
-            return made
+    def expect_many_trials(self, lab: Lab) -> None:
+        self._shared(lab).trials_to_come = _FEWEST_PROBES
 
-        return ServiceCrew(lab.once(("deployment", self.text), deploy), lab, arm, trial)
+    def crew(self, lab: Lab, arm: Arm, trial: Trial) -> ServiceCrew:
+        def open_pool() -> Pool:
+            shared = self._shared(lab)
+            here = all(connection.host.kind == "local" for connection in lab.fleet.connections)
+            grows = here and "own replicas" in arm.abilities
+            pool = Pool(shared, partial(Deployment, lab, arm, shared), grows)
+            lab.scope.callback(pool.close)
+            pool.open_first()
+            return pool
+
+        return ServiceCrew(lab.once(("deployments", self.text), open_pool), lab, arm, trial)
 
     def servers(self, crew: Crew, count: int) -> Replicas:
         assert isinstance(crew, ServiceCrew)
-        return Replicas(crew, self._allow_hosts(crew.lab))
+        return Replicas(crew)
 
     def run_plainly(self, lab: Lab, arm: Arm, first: bool) -> PlainRun:
         """The first run lingers after each reply, and shows whether later ones have to."""
 
         def protocol(crew: Crew) -> tuple[OwnWorkflow, str]:
             assert isinstance(crew, ServiceCrew)
-            deployment, service = crew.deployment, self.service
+            deployment = crew.deployment
             if first:
-                deployment.ask("pace", linger_s=QUIET_S, slowest_s=0)
+                deployment.shared.linger_s = QUIET_S
             wrong = self._answer_all(crew)
             if first:
-                crew.settle(max(QUIET_S, service.recover_s))
-                late = any(emission.answer["late"] for emission in crew.trial.emissions)
-                slowest_s = max(call.took_ms for call in crew.trial.calls) / 1000 - QUIET_S
-                linger_s = service.recover_s if late else 0
-                deployment.ask("pace", linger_s=linger_s, slowest_s=max(0, slowest_s))
+                self._find_pace(crew)
             try:
                 crew.conclude()
             except InstrumentError as error:
@@ -180,14 +186,12 @@ class ServiceProgram(OwnProgram):
             notes = [wrong] if wrong else []
             if others := ", ".join(crew.others):
                 notes.append(f"The receiver also got {others}, which `effect` does not name.")
-            fired = {emission.step for emission in crew.trial.emissions}
-            due = {effect for effect in service.effect if service.fires.get(effect) != 0}
-            if (wrong or due - fired) and (lines := deployment.error_lines()):
+            if (wrong or self._silent(crew.trial)) and (lines := deployment.error_lines()):
                 notes.append("\n  ".join(["The service's last error lines:", *lines]))
             found = OwnWorkflow(arm, self.description, notes=notes)
             if "folder" in arm.abilities:
                 found = replace(found, databases=sqlite_files(crew.folder))
-            return found, self._hint([one for one in crew.others if one not in service.returns])
+            return found, self._hint(crew)
 
         history, (workflow, hint) = dry_run(lab, arm, protocol)
         return PlainRun(history, workflow, hint)
@@ -231,15 +235,40 @@ class ServiceProgram(OwnProgram):
             )
         elif self.description.model:
             why = "a scripted `model` plays its part in one run at a time."
-        found = replace(found, notes=notes, why_not_at_once=why)
+        doubt = Check.of(runs[0]).unjudged or found.doubt
+        found = replace(found, notes=notes, why_not_at_once=why, doubt=doubt)
         return probes.with_points(found, self.service, runs[1:] or runs)
 
-    def _allow_hosts(self, lab: Lab) -> list[str]:
-        return [*self.description.allow_hosts, *lab.allow_hosts]
+    def _shared(self, lab: Lab) -> Shared:
+        made = partial(Shared, lab, Path(self.text), self.service, self.description)
+        return lab.once(("service", self.text), made)
 
-    def _hint(self, others: Sequence[str]) -> str:
+    def _keeps_to_itself(self) -> bool:
+        """Whether two deployments are sure to share no store, queue or port."""
+        service, described = self.service, self.description
+        if service.side_by_side is not None:
+            return service.side_by_side
+        way_out = described.unconfined or described.allow_hosts or described.allow_writes
+        has_our_store = service.uses("folder") or service.uses("postgres")
+        return service.can_run_twice and has_our_store and not way_out
+
+    def _silent(self, trial: Trial) -> set[str]:
+        due = {effect for effect in self.service.effect if self.service.fires.get(effect) != 0}
+        return due - {emission.step for emission in trial.emissions}
+
+    def _find_pace(self, crew: ServiceCrew) -> None:
+        trial, shared = crew.trial, crew.deployment.shared
+        crew.settle(max(QUIET_S, self.service.recover_s))
+        late = any(emission.answer["late"] for emission in trial.emissions)
+        shared.linger_s = self.service.recover_s if late else 0
+        shared.slowest_s = max(0, max(call.took_ms for call in trial.calls) / 1000 - QUIET_S)
+        answers = [call for call in trial.calls if call.method == "resume"]
+        if answers and self._silent(trial) and not self._hint(crew):
+            crew.await_overdue([answers[0].run])
+
+    def _hint(self, crew: ServiceCrew) -> str:
         """The evidence, if there is any, that an effect is silent because of the set-up."""
-        if others:
+        if others := [one for one in crew.others if one not in self.service.returns]:
             return f"It got {', '.join(others)}."
         unseen = self.service.urls or self.description.unconfined
         return "Is the service pointed at {receiver}?" if unseen else ""

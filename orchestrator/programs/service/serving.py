@@ -16,8 +16,8 @@ class Replicas(Servers):
     packages = (*PACKAGES, "geventhttpclient>=2.6.2")
     crew: ServiceCrew
 
-    def __init__(self, crew: ServiceCrew, allow_hosts: list[str]) -> None:
-        self.crew, self._deployment, self._allow_hosts = crew, crew.deployment, allow_hosts
+    def __init__(self, crew: ServiceCrew) -> None:
+        self.crew, self._deployment = crew, crew.deployment
         self.generate_on = [crew.lab.fleet.local_agent()]
         # The front is told of the node's time for each order.
         self._node_ms, crew.arm = crew.arm.node_ms, replace(crew.arm, node_ms=0)
@@ -31,7 +31,7 @@ class Replicas(Servers):
     def destination(self, generator: Connection) -> Message:
         service = self._deployment.service.model_dump(mode="json")
         folder = str(self._deployment.file.resolve().parent)
-        arguments = [service, folder, self._allow_hosts, self._urls]
+        arguments = [service, folder, self._deployment.shared.allow_hosts, self._urls]
         client = ["resumebench.scenarios.service.load_client:LoadClient", arguments]
         return {"client": client, "linger_s": self.crew.arm.timeout_s / 2}
 
