@@ -140,7 +140,9 @@ class ServiceCrew(Crew):
                     return True
             return len(trial.emissions) > fired
 
-        if why := self._pool.shared.overdue.watch((trial.began_ns + max(events)) / 1e9, has_moved):
+        struck_ns = trial.began_ns + min(events)
+        healed_ns = max(trial.began_ns + max(events), self._watched_since_ns)
+        if why := self._pool.shared.overdue.watch(struck_ns / 1e9, healed_ns / 1e9, has_moved):
             trial.note(Check(unjudged=why))
             self.settle()
 

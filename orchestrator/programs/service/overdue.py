@@ -1,5 +1,6 @@
 """Tells work that a service does late from work that it never does."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -26,15 +27,15 @@ class Overdue:
         if not self._late_s:
             return ""
         return (
-            f"the service went on with a run after {self._late_s:.0f} s, and the check allows it "
+            f"the service went on with a run after {math.ceil(self._late_s)} s, and the check allows it "
             f"{self._recover_s:g} s. Raise `recover_s` above that."
         )
 
-    def watch(self, since_s: float, has_moved: Callable[[], bool]) -> str:
-        """For a run that looks lost or stranded. Gives `why_unjudged`."""
-        while not (self._late_s or self._in_vain) and time.monotonic() < since_s + self.limit_s:
+    def watch(self, struck_s: float, healed_s: float, has_moved: Callable[[], bool]) -> str:
+        """For a run that looks lost or stranded after a fault. Gives `why_unjudged`."""
+        while not (self._late_s or self._in_vain) and time.monotonic() < healed_s + self.limit_s:
             time.sleep(_LOOK_S)
             if has_moved():
-                self._late_s = time.monotonic() - since_s
+                self._late_s = time.monotonic() - struck_s
         self._in_vain = not self._late_s
         return self.why_unjudged

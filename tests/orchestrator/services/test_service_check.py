@@ -182,10 +182,16 @@ def test_kills_and_freezes_reach_the_whole_process_group(write, check):
     assert [call.status for call in killed.calls if call.role == "owner"] == ["ok", "failed"]
 
 
-def test_a_service_that_never_calls_the_receiver_is_inconclusive(write, cli):
-    done = cli("check", write("never pays"), "--out", "out")
-    assert done.returncode == 3, done.stderr
-    assert "the receiver never got POST /pay" in " ".join(done.stdout.split())
+@pytest.mark.parametrize(
+    ("flaw", "keys", "said"),
+    [
+        ("", {"effect": "POST /refunds"}, "It got POST /pay."),
+        ("never pays", {"unconfined": True}, "Is the service pointed at {receiver}?"),
+    ],
+)
+def test_a_silent_effect_is_inconclusive_if_the_set_up_is_suspect(write, check, flaw, keys, said):
+    (control,) = check(write(flaw, **keys)).cells
+    assert control.verdict == "inconclusive" and said in control.evidence
 
 
 @pytest.mark.parametrize(
