@@ -2,6 +2,7 @@
 
 import contextlib
 import mmap
+import os
 import re
 import subprocess
 import threading
@@ -15,6 +16,9 @@ _CGROUP = Path("/sys/fs/cgroup")
 _ASLEEP = re.compile(rb"State:\t[STZ]")  # or stopped, or ended
 
 CAN_SEE_THREADS = _THREADS.exists()
+_LISTS_CHILDREN = Path("/proc/thread-self/children").exists()
+
+_parent_of: dict[str, int] = {}
 
 
 def others_asleep() -> bool:
@@ -64,7 +68,7 @@ def _sleepers(
         for thread in [*others, *_threads_below(processes, but)]:
             with (thread / "status").open("rb", buffering=0) as file:
                 status = file.read(1 << 14)
-            if not _ASLEEP.search(status):
+            if not _ASLEEP.search(status) or (b"Seccomp:\t2" in status and _awaits_agent(thread)):
                 return None
             found[thread] = status.partition(b"voluntary_ctxt_switches")[2]
     except OSError:  # one has just ended
@@ -76,10 +80,43 @@ def _threads_below(
     processes: Sequence[int], but: Callable[[int], bool] | None = None
 ) -> list[Path]:
     threads = [thread for pid in processes for thread in Path(f"/proc/{pid}").glob("task/*")]
-    lists = [path.read_text() for thread in threads for path in thread.glob("children")]
-    children = [int(pid) for listed in lists for pid in listed.split()]
+    if _LISTS_CHILDREN:
+        lists = [path.read_text() for thread in threads for path in thread.glob("children")]
+        children = [int(pid) for listed in lists for pid in listed.split()]
+    else:
+        children = _children_by_scan(processes) if processes else []
     children = [pid for pid in children if not (but and but(pid))]
     return threads + _threads_below(children, but) if children else threads
+
+
+def _children_by_scan(parents: Sequence[int]) -> list[int]:
+    """For a kernel that does not list them. Each process's parent is read only once."""
+    global _parent_of
+    known, found = _parent_of, {}
+    for name in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208, which is much slower
+        with contextlib.suppress(OSError, IndexError):  # it has just ended
+            found[name] = known[name] if name in known else int(_stat(Path("/proc", name))[1])
+    _parent_of = found
+    return [int(name) for name, parent in found.items() if parent in parents]
+
+
+def _stat(task: Path) -> list[str]:
+    """Its state, its parent, and so on."""
+    return (task / "stat").read_text(errors="replace").rpartition(")")[2].split()
+
+
+def _awaits_agent(thread: Path) -> bool:
+    """A confined thread sleeps in a system call until the agent has judged that."""
+    with contextlib.suppress(OSError):
+        return b"seccomp" in (thread / "wchan").read_bytes()
+    return False
+
+
+def title(pid: int) -> str:
+    """What `ps` shows of a process, or "" if it has ended."""
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/cmdline").read_text(errors="replace")
+    return ""
 
 
 def await_stop(pid: int) -> bool:
@@ -103,5 +140,6 @@ def _states(threads: Path, but: str = "") -> list[str]:
     states = []
     for thread in {entry.name for entry in threads.iterdir()} - {but}:
         with contextlib.suppress(OSError, IndexError):  # the thread has just ended
-            states.append((threads / thread / "stat").read_text().rpartition(")")[2].split()[0])
+            state = _stat(threads / thread)[0]
+            states.append("R" if state == "S" and _awaits_agent(threads / thread) else state)
     return states

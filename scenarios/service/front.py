@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+import re
 import socket
 import time
 from collections import Counter
@@ -36,6 +37,7 @@ _PROOF_S = 10
 _READY_S = _LONGEST_AFTERMATH_S = 2
 _LONGEST_QUIETING_S = 10
 _MOST_LISTED = 12
+_DATABASE_SERVED = re.compile(r"postgres: \S+ (service_[0-9a-f]+) ")
 
 
 class Front:
@@ -48,6 +50,7 @@ class Front:
         self._others: dict[str, None] = {}  # requests to the receiver that are no effect
         self._seen: Counter[tuple[str, str, str]] = Counter()
         self._linger_s = self._slowest_s = 0.0  # the slowest of a plain run's requests
+        self._sticks = False  # a plain run has waited in vain for an answer to be acted on
         self._relays: list[Link] = []  # between the client and each replica, in one probe
 
     def surround(
@@ -96,9 +99,16 @@ class Front:
         """For one on another host."""
         self._urls[replica] = url
 
-    def watch(self, processes: list[int]) -> None:
-        """The service is at rest when these and their descendants are."""
+    def watch(self, processes: list[int], database: str) -> None:
+        """The service is at rest when these and their descendants are. Postgres may be among
+        them, and its processes for the databases of other deployments do not count."""
+
+        def serves_another(pid: int) -> bool:
+            served = _DATABASE_SERVED.match(activity.title(pid))
+            return served is not None and served[1] != database
+
         self._probe.stepping.processes = processes
+        self._probe.stepping.but = serves_another if database else None
 
     def expect(self, runs: list[str], node_ms: float) -> dict[str, list[str]]:
         """Runs that a load generator will make. Says under which names, and where."""
@@ -139,7 +149,7 @@ class Front:
     ) -> State:
         if meet:
             self._probe.point(run, "answering")
-        client = self._impatient() if answer is None else self._client
+        client = self._impatient() if answer is None or self._sticks else self._client
 
         def send(*request: Any) -> State:
             try:
@@ -167,9 +177,9 @@ class Front:
     def play_model(self, script: list[Any]) -> None:
         self._model = ScriptedModel(script, self._traffic.tally)
 
-    def tune(self, mood: str, linger_s: float, slowest_s: float) -> None:
+    def tune(self, mood: str, linger_s: float, slowest_s: float, sticks: bool) -> None:
         """From now on a request lasts `linger_s` longer, for effects that follow its reply."""
-        self._linger_s, self._slowest_s = linger_s, slowest_s
+        self._linger_s, self._slowest_s, self._sticks = linger_s, slowest_s, sticks
         if self._model:
             self._model.mood = mood
 

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from resumebench.hosts.remote import activity
 from resumebench.hosts.remote.wire import Message
@@ -16,6 +16,7 @@ _UNSEEN_THREADS_S = 0.05
 class Stepping:
     def __init__(self) -> None:
         self.processes: list[int] = []  # others that do its work, as the replicas of a service do
+        self.but: Callable[[int], bool] | None = None  # picks descendants of those that do not
         self._away = 0
         self._stirs = 0
         self._touches: list[tuple[str, list[str]]] = []
@@ -48,5 +49,5 @@ class Stepping:
     def _is_at_rest(self) -> bool:
         stirs = self._stirs
         unseen = not activity.CAN_SEE_THREADS
-        asleep = not self._away and (unseen or activity.others_at_rest(self.processes))
+        asleep = not self._away and (unseen or activity.others_at_rest(self.processes, self.but))
         return asleep and stirs == self._stirs

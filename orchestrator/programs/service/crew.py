@@ -72,6 +72,7 @@ class ServiceCrew(Crew):
             mood=self.arm.options.get("model_mood", ""),
             linger_s=shared.linger_s,
             slowest_s=shared.slowest_s,
+            sticks=shared.sticks,
         )
         made = [Caller(self, first_host + n) for n in range(count)]
         for caller in made:

@@ -20,7 +20,11 @@ from resumebench.orchestrator.programs.description import Description
 from resumebench.orchestrator.programs.service.compose import ContainerReplica, open_project
 from resumebench.orchestrator.programs.service.far_replicas import FarReplica
 from resumebench.orchestrator.programs.service.overdue import Overdue
-from resumebench.orchestrator.programs.service.replicas import Replica
+from resumebench.orchestrator.programs.service.replicas import (
+    Replica,
+    enclosure_for,
+    require_unconfined,
+)
 from resumebench.scenarios.service.description import Service
 from resumebench.secrets import redact
 
@@ -53,6 +57,7 @@ class Shared:
         self.taking_ports = threading.Lock()
         self.overdue = Overdue(service)
         self.linger_s = self.slowest_s = 0.0  # as the first plain run shows them
+        self.sticks = False  # in that run, it took an answer and did not go on
 
 
 class Deployment:
@@ -61,6 +66,8 @@ class Deployment:
         self.shared, self._first = shared, first
         if why := _why_only_here(lab, service):
             raise BadInput(f"{file}: {why}. Leave out --hosts.")
+        if service.urls:
+            require_unconfined(shared.description, file)
         self.store = SharedStore(FileStore(""))  # the service makes what it needs
         here = arm.recipe(lab.fleet.local_agent(), self.store)
         self.front = lab.open_worker(here, arm.timeout_s)
@@ -70,6 +77,7 @@ class Deployment:
         self.start_s = 0.0  # how long they took to start
         self._lab = lab
         self._tuned: dict[str, Any] = {}
+        self._database = ""
         self._own_events: Callable[[Message], None] = self.front.process.on_event
         self.front.process.on_event = self._receive
         try:
@@ -108,7 +116,7 @@ class Deployment:
                 self._await_ready(number)
                 self.replicas[number].away = False
         server = _local_ids([self._server.process] if self._server else [])
-        self.ask("watch", processes=[*self._process_ids(), *server])
+        self.ask("watch", processes=[*self._process_ids(), *server], database=self._database)
 
     def room_for_more(self) -> int:
         """How many deployments like this one fit in half of the memory that is free."""
@@ -144,7 +152,9 @@ class Deployment:
         lab, service, shared = self._lab, self.service, self.shared
         project = None
         if service.compose:
-            project = lab.scope.enter_context(open_project(self.file.parent / service.compose))
+            confined = not shared.description.unconfined
+            opened = open_project(self.file.parent / service.compose, confined)
+            project = lab.scope.enter_context(opened)
         address = project.gateway if project else _LOOPBACK
         server, database = self._new_database() if service.uses("postgres") else (None, "")
         self._server = server
@@ -184,13 +194,15 @@ class Deployment:
                 way = (address, own["relay"]) if relayed else server.endpoint_for(connection)
                 values["postgres"] = database.format(*way)
             made = (connection, service, self.file, values)
-            if connection.host.kind != "local":
-                self.replicas.append(far := FarReplica(lab, *made, own["receiver"]))
-                self.ask("find_at", replica=number, url=far.url)
+            if project:
+                self.replicas.append(ContainerReplica(*made, project))
+                continue
+            enclosure = enclosure_for(lab, connection, shared.description, self.file, folder)
+            if connection.host.kind == "local":
+                self.replicas.append(Replica(*made, enclosure))
             else:
-                self.replicas.append(
-                    ContainerReplica(*made, project) if project else Replica(*made)
-                )
+                self.replicas.append(far := FarReplica(lab, *made, own["receiver"], enclosure))
+                self.ask("find_at", replica=number, url=far.url)
         if self._first:
             lab.progress(f"starting the replicas of {self.file}")
         began_s = time.monotonic()
@@ -205,7 +217,7 @@ class Deployment:
         assert isinstance(backend, Postgres)
         if not (server := backend.server):
             raise BadInput(f"{self.file}: {{postgres}} is a throwaway server. Leave out --dsn.")
-        name = f"service_{secrets.token_hex(4)}"
+        self._database = name = f"service_{secrets.token_hex(4)}"
         with backend.session() as session:
             session.execute(f"CREATE DATABASE {name}".encode())
         return server, f"postgresql://{server.user}:{server.password}@{{}}:{{}}/{name}"

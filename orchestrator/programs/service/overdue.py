@@ -27,8 +27,8 @@ class Overdue:
         if not self._late_s:
             return ""
         return (
-            f"the service went on with a run after {math.ceil(self._late_s)} s, and the check allows it "
-            f"{self._recover_s:g} s. Raise `recover_s` above that."
+            f"the service went on with a run after {math.ceil(self._late_s)} s, and the check "
+            f"allows it {self._recover_s:g} s. Raise `recover_s` above that."
         )
 
     def watch(self, struck_s: float, healed_s: float, has_moved: Callable[[], bool]) -> str:

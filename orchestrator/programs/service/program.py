@@ -40,7 +40,10 @@ _DYING_S = 0.5  # from a connection that breaks to the news that its process has
 
 
 class ServiceProgram(OwnProgram):
-    warning = "The service runs for real, many times. Only what it sends to the receiver is safe."
+    warning = (
+        "The service runs many times. Unless --unconfined is given, it can reach only the "
+        "receiver, its own replicas and its database."
+    )
     remedy_for_memory = (
         "If the service remembers what it has paid, put {run} in the ids that it is sent"
     )
@@ -178,7 +181,7 @@ class ServiceProgram(OwnProgram):
                 deployment.shared.linger_s = QUIET_S
             wrong = self._answer_all(crew)
             if first:
-                self._find_pace(crew)
+                self._find_pace(crew, sticks=bool(wrong))
             try:
                 crew.conclude()
             except InstrumentError as error:
@@ -256,13 +259,15 @@ class ServiceProgram(OwnProgram):
         due = {effect for effect in self.service.effect if self.service.fires.get(effect) != 0}
         return due - {emission.step for emission in trial.emissions}
 
-    def _find_pace(self, crew: ServiceCrew) -> None:
+    def _find_pace(self, crew: ServiceCrew, sticks: bool) -> None:
         trial, shared = crew.trial, crew.deployment.shared
         crew.settle(max(QUIET_S, self.service.recover_s))
         late = any(emission.answer["late"] for emission in trial.emissions)
         shared.linger_s = self.service.recover_s if late else 0
-        shared.slowest_s = max(0, max(call.took_ms for call in trial.calls) / 1000 - QUIET_S)
         answers = [call for call in trial.calls if call.method == "resume"]
+        timed = [call for call in trial.calls if not (sticks and call in answers[-1:])]
+        shared.slowest_s = max(0, max(call.took_ms for call in timed) / 1000 - QUIET_S)
+        shared.sticks = sticks
         if answers and self._silent(trial) and not self._hint(crew):
             crew.await_overdue([answers[0].run])
 

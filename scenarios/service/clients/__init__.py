@@ -9,7 +9,7 @@ import httpx
 from resumebench.scenarios.service.clients.ag_ui import AgUi
 from resumebench.scenarios.service.clients.agent_server import AgentServer
 from resumebench.scenarios.service.clients.client import Client, merged
-from resumebench.scenarios.service.clients.protocol import MISSING, Api, Chat, uuid_of
+from resumebench.scenarios.service.clients.protocol import MISSING, Api, uuid_of
 from resumebench.scenarios.service.clients.python_file import PythonFile, defines
 from resumebench.scenarios.service.clients.templates import Templates
 from resumebench.scenarios.service.curl import remember_secrets
@@ -41,7 +41,9 @@ def takes_messages(service: Service, folder: Path) -> bool:
         return service.requests.message is not None
     if service.client:
         return defines(folder / service.client, "message")
-    return isinstance(_api(service, folder), Chat)
+    if service.protocol == "langgraph":
+        return "messages" in service.input
+    return bool(service.extra.get("messages"))
 
 
 def _api(service: Service, folder: Path) -> Api:

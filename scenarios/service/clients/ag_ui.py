@@ -17,7 +17,6 @@ from resumebench.scenarios.service.curl import shown_reply
 from resumebench.scenarios.service.description import Service
 from resumebench.scenarios.service.placeholders import fill_json
 from resumebench.scenarios.service.web import ServiceError, Unreadable, documents
-from resumebench.scenarios.subjects.interface import Unsupported
 
 _VERSION = "1.0"
 LATER_MESSAGE = "Thank you. That is all."
@@ -51,8 +50,6 @@ class AgUi:
         return None
 
     def message(self, http: httpx.Client, run: Run) -> Seen:
-        if not self._service.extra.get("messages"):
-            raise Unsupported("`extra` has no messages, so the run is no conversation")
         transcript = run.kept.get("transcript", {})
         said = {"id": run.values()["request"], "role": "user", "content": LATER_MESSAGE}
         run.kept["finished"] = False

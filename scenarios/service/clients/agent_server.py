@@ -50,8 +50,6 @@ class AgentServer:
         return self._run(http, run, input=None)
 
     def message(self, http: httpx.Client, run: Run) -> Seen:
-        if not (isinstance(self._service.input, dict) and "messages" in self._service.input):
-            raise Unsupported("`input` has no messages, so the run is no conversation")
         said = {"role": "user", "content": LATER_MESSAGE}
         return self._run(http, run, input={"messages": [said]})
 

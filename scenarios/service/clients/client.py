@@ -8,14 +8,13 @@ import httpx
 
 from resumebench.scenarios.service.clients.protocol import (
     Api,
-    Chat,
     Run,
     Seen,
     question_name,
     question_value,
 )
 from resumebench.scenarios.service.web import Refused, ServiceError, Unsettled, Web
-from resumebench.scenarios.subjects.interface import State, Unsupported
+from resumebench.scenarios.subjects.interface import State
 
 Notes = Mapping[str, Any]
 
@@ -65,8 +64,6 @@ class Client:
 
     def message(self, url: str, run: str, notes: Notes | None = None) -> State:
         """As after a repeat, the state from before says nothing of whether it has been acted on."""
-        if not isinstance(self._api, Chat):
-            raise Unsupported("the service takes no later message")
         return self._request(url, run, notes, self._api.message, "started", repeated=True)
 
     def status(self, url: str, run: str, notes: Notes | None = None) -> State:

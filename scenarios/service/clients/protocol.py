@@ -5,7 +5,7 @@ import json
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 import httpx
 
@@ -57,11 +57,6 @@ class Api(Protocol):
 
     def recover(self, http: httpx.Client, run: Run) -> Seen | None:
         """None if there is no such request."""
-
-
-@runtime_checkable
-class Chat(Protocol):
-    """An API whose runs are conversations, which go on after a run has finished."""
 
     def message(self, http: httpx.Client, run: Run) -> Seen:
         """Send one more ordinary message of the user, which answers no question."""

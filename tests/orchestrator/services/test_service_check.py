@@ -227,8 +227,8 @@ def test_replicas_that_are_running_are_raced_and_never_killed(write, check, tmp_
     env = {"PORT": str(port), "BANK": f"http://127.0.0.1:{bank}", "DATA": str(tmp_path)}
     with subprocess.Popen([sys.executable, "-S", HERE / "toy_service.py"], env=env) as running:
         try:
-            file = write(command=None, urls=f"http://127.0.0.1:{port}", receiver_port=bank)
-            summary = check(file, "race")
+            keys = {"command": None, "urls": f"http://127.0.0.1:{port}", "receiver_port": bank}
+            summary = check(write(**keys, unconfined=True), "race")
             assert running.poll() is None
         finally:
             running.kill()

@@ -140,8 +140,9 @@ def stores(tmp_path):
 
 @pytest.mark.slow
 def test_probes_run_side_by_side_each_on_a_store_of_its_own(write, check, tmp_path):
-    summary = check(write(recover_s=0.5))
-    assert len(stores(tmp_path)) > 1 and "control" not in not_held(summary)
+    summary = check(write("long lease", recover_s=2), ["kill", "consent"])
+    assert len(stores(tmp_path)) > 1 and len(summary.cells) > 8
+    assert not not_held(summary)
 
 
 @pytest.mark.parametrize(
