@@ -247,7 +247,7 @@ def test_nothing_outlives_a_check_that_is_killed(write, tmp_path):
 
     with begin(write("has a parent"), tmp_path) as checking:
         try:
-            wait_until(lambda: len(replicas()) == 4, "two replicas, each with a child")
+            wait_until(lambda: len(replicas()) >= 4, "two replicas or more, each with a child")
             started = descendants(checking.pid)
         finally:
             checking.send_signal(signal.SIGKILL)

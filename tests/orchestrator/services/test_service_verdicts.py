@@ -118,19 +118,14 @@ def test_a_run_that_waits_for_an_operator_passes_if_the_file_says_so(write, chec
     [("outbox", "kill: before POST /pay"), ("long lease", "kill: after POST /pay")],
 )
 def test_work_that_comes_after_recover_s_is_no_finding(write, check, way, probe):
-    summary = check(write(way, recover_s=0.5, replicas=1), probe)
-    assert not rules(summary) and not_held(summary) in ({probe: "inconclusive"}, {})
-    (trial,) = summary.cells[1].recorded
-    # On a machine that is busy enough, the check itself is slower than the redelivery.
-    if not not_held(summary):
-        assert trial.duration_ns > 1.5e9 and len(trial.emissions) == 1
-    else:
-        assert "Raise `recover_s`" in summary.cells[1].evidence
+    summary = check(write(way, recover_s=0.6, replicas=1), probe)
+    assert not rules(summary) and not_held(summary) == {probe: "inconclusive"}
+    assert "Raise `recover_s`" in summary.cells[1].evidence
 
 
 @pytest.mark.slow
 def test_with_a_recover_s_that_outlasts_it_the_same_work_holds(write, check):
-    summary = check(write("outbox", recover_s=2.5, replicas=1), "kill: before POST /pay")
+    summary = check(write("outbox", recover_s=4, replicas=1), "kill: before POST /pay")
     assert not not_held(summary) and summary.cells[1].applied == {"POST /pay": 1}
 
 
@@ -140,7 +135,7 @@ def stores(tmp_path):
 
 @pytest.mark.slow
 def test_probes_run_side_by_side_each_on_a_store_of_its_own(write, check, tmp_path):
-    summary = check(write("long lease", recover_s=2), ["kill", "consent"])
+    summary = check(write("doubts", recover_s=0.5), ["kill: finished", "race", "duplicate", "consent"])
     assert len(stores(tmp_path)) > 1 and len(summary.cells) > 8
     assert not not_held(summary)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.request import Request, urlopen
 
 WAY, DATA = os.environ["WAY"], Path(os.environ["DATA"])
-REDELIVERY_S = 1.5
+REDELIVERY_S = 3.5
 
 
 def post(path, body, headers=None):
@@ -22,7 +22,7 @@ def post(path, body, headers=None):
 
 def pay(order):
     cents = 90_000 if WAY == "pays more" else 900
-    # "state" and "path" also name things that are no part of what the question shows.
+    # The status reply has a "state" too, which is no part of what the question shows.
     post("/pay", {"order": order, "cents": cents, "state": "sent"}, {"Key": order})
 
 
@@ -57,12 +57,11 @@ def answer(order, body):
     put(order, "done")
 
 
-def redeliver(jobs, unfinished):
+def redeliver(orders):
     """What a dead replica has left is taken up some time after the next start."""
     time.sleep(REDELIVERY_S)
-    for order in [*jobs, *unfinished]:
-        if order in jobs:
-            pay(order)
+    for order in orders:
+        pay(order)
         put(order, "done")
 
 
@@ -95,6 +94,6 @@ class Handler(BaseHTTPRequestHandler):
 
 print(f"started on {DATA}", flush=True)
 left = [file.name for file in DATA.glob("c*") if file.read_text() == "paying"]
-work = [file.stem for file in DATA.glob("*.job")], left if WAY == "long lease" else []
-threading.Thread(target=redeliver, args=work).start()
+jobs = [file.stem for file in DATA.glob("*.job")]
+threading.Thread(target=redeliver, args=[left if WAY == "long lease" else jobs]).start()
 ThreadingHTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
