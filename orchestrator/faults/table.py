@@ -81,7 +81,7 @@ FAULTS: dict[str, Listed] = {
     "stall": Listed(workers.Stall, "keep it waiting there", lasts=True, stands=True, weight=2),
     "raise": Listed(workers.Raise, "raise an error there", weight=4),
     "cancel": Listed(
-        partial(workers.Interfere, "cancel"),
+        workers.Cancel,
         "cancel the request, as a client that disconnects does",
         rig="cancel",
         hits_operators=False,

@@ -48,6 +48,12 @@ class Interfere(Fault):
         yield
 
 
+@dataclass(frozen=True)
+class Cancel(Interfere):
+    style: str = "cancel"
+    needs = ("cancels",)
+
+
 class HangUp(Fault):
     """Many servers cancel a request's handler when its connection closes."""
 

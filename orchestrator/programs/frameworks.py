@@ -45,7 +45,7 @@ class Framework(Program):
         found = super().abilities(arm) | OF_WORKERS | {"workflows", "receiver"}
         if self.entry is SUBJECTS["langgraph"]:
             usual = arm.options["workflow"] in STEPS_BEFORE_QUESTION and "api" not in arm.options
-            found |= {"langgraph", "editions"} if usual and not arm.module else {"langgraph"}
+            found |= {"langgraph", "cancels", *(["editions"] if usual and not arm.module else [])}
         return found
 
     def workflow(self, lab: Lab, arm: Arm) -> Bundled:
