@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol, cast
 
 from resumebench.orchestrator.faults.fault import Aim, Fault
 from resumebench.orchestrator.lab import Missed
@@ -21,6 +22,13 @@ _TABLES = (
 _LOCK_S, _HEALING_S = 3, 30
 
 
+class _WithFolder(Protocol):
+    """The crew of a program that has the ability "folder"."""
+
+    @property
+    def folder(self) -> str: ...
+
+
 @dataclass(frozen=True)
 class FailWrites(Fault):
     file: str  # in the trial's {folder}
@@ -28,7 +36,7 @@ class FailWrites(Fault):
 
     @contextmanager
     def strike(self, aim: Aim) -> Iterator[None]:
-        folder = aim.site.crew.folder
+        folder = cast(_WithFolder, aim.site.crew).folder
         if self.file not in sqlite_files(folder):
             raise Unsupported(f"the program has not made {self.file} by then")
         with failing_writes(Path(folder, self.file)) as refuses:
