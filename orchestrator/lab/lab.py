@@ -159,7 +159,7 @@ class Lab:
         backend, gate = backend_named(recipe.backend).speaks, recipe.gate
         program = recipe.program.install(self, connection, backend, gate)
         if program.enclosure:
-            connection.submit("admit", **reach_of(address))
+            connection.submit("admit", None, **reach_of(address))
         module = recipe.module or program.module
         process = self.templates.new_process(program, module, recipe.cold, recipe.fake_clock)
         self._workers.add(worker := Worker(process, self.ledger))

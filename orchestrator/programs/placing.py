@@ -1,6 +1,5 @@
 """Where a user's Python project lies, and how it and its settings get to a host."""
 
-import os
 import secrets
 from dataclasses import replace
 from pathlib import Path
@@ -29,8 +28,7 @@ def placed(installed: Installed, lab: Lab, described: Description) -> Installed:
     project = _project(enclosure, described, is_here)
     project["nonce"] = lab.once("nonce", lambda: secrets.token_hex(4))
     project["salt"] = lab.once("salt", lambda: secrets.token_hex(16))
-    env = {name: os.environ.get(name) if v is None else v for name, v in described.env.items()}
-    settings = {"project": project, "environment": {"env": env | described.secret_env}}
+    settings = {"project": project, "environment": {"env": described.env}}
     installed = replace(installed, env={**QUIET, **installed.env}, settings=settings)
     return replace(installed, enclosure=enclosure, folder=project["folder"])
 

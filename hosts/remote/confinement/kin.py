@@ -5,11 +5,13 @@ import ipaddress
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 MARK = "RESUMEBENCH_ENCLOSURE"  # in the environment of a user's code; it names a folder of the run
 _LISTENING = "0A"
+_EXITING = 4  # among a process's flags
 _DEEPEST = 100
 
 
@@ -18,7 +20,7 @@ class Kin:
         self.hosts: set[str] = set()  # HOST:PORT or a socket's path
         self._agents = {os.getpid()}
         self._prefixes: tuple[str, ...] = ()  # an agent's other folders are named after its home
-        self._held: dict[object, list[tuple[str, str]]] = {}  # descriptors, with their sockets
+        self._held: dict[object, dict[str, str]] = {}  # descriptors, with their sockets
         self.admit(files=[home])
 
     def admit(
@@ -46,7 +48,7 @@ class Kin:
         return False
 
     def listens(self, thread: int, protocol: str, address: Address, port: int) -> bool | None:
-        """Whether it is the run that listens there. None if nobody on this machine does."""
+        """Whether it is the run that listens there. None if nobody does, or soon will not."""
         return self._holds(thread, _listeners, protocol, address, port)
 
     def listens_by_name(self, thread: int, name: str) -> bool | None:
@@ -59,17 +61,22 @@ class Kin:
     def _holds(
         self, thread: int, inodes: Callable[..., Iterator[str]], *key: object
     ) -> bool | None:
-        if any(_target(descriptor) == held for descriptor, held in self._held.get(key, ())):
+        known = self._held.get(key, {})
+        if any(_target(descriptor) == held for descriptor, held in known.items()):
             return True
-        for _ in range(2):  # a process may end between the two looks
-            if not (wanted := {f"socket:[{inode}]" for inode in inodes(*key)}):
-                return None
-            for pid in self._processes(thread):
-                with contextlib.suppress(OSError):
-                    descriptors = [entry.path for entry in os.scandir(f"/proc/{pid}/fd")]
-                    if found := [(d, t) for d in descriptors if (t := _target(d)) in wanted]:
-                        self._held[key] = found
-                        return True
+        if not (wanted := {f"socket:[{inode}]" for inode in inodes(*key)}):
+            return None
+        ending = False
+        for pid in self._processes(thread):
+            with contextlib.suppress(OSError):
+                descriptors = [entry.path for entry in os.scandir(f"/proc/{pid}/fd")]
+                if found := {d: t for d in descriptors if (t := _target(d)) in wanted}:
+                    self._held[key] = found
+                    return True
+            ending = ending or stage_of(pid) == "ending"
+        # A process that is killed hides its sockets some time before it closes them.
+        if ending or wanted <= {*known.values()} or not any(inodes(*key)):
+            return None
         return False
 
     def _processes(self, first: int) -> Iterator[int]:
@@ -85,6 +92,17 @@ def processes() -> list[int]:
 def status_of(thread: int, field: str) -> str:
     text = Path(f"/proc/{thread}/status").read_text(errors="replace")
     return text.partition(f"\n{field}:\t")[2].partition("\n")[0]
+
+
+def stage_of(pid: int) -> Literal["running", "ending", "ended"]:
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()
+        state, flags, threads = fields[0], int(fields[6]), int(fields[17])
+    except (OSError, IndexError):
+        return "ended"
+    if state in "ZX" and threads <= 1:
+        return "ended"
+    return "ending" if flags & _EXITING else "running"
 
 
 def parent_of(thread: int) -> int:

@@ -24,7 +24,7 @@ class Hosts:
     def naming(self, entries: Iterable[str], address: Address, port: int) -> str | None:
         """The host of the entry that covers this address, as far as names have been looked up."""
         for host, its_port in map(split, entries):
-            known = self._found.get(host) or {address_of(host)}
+            known = (address_of(host), *self._found.get(host, ()))
             if its_port in (None, port) and address in known:
                 return host
         return None

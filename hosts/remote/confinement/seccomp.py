@@ -27,7 +27,7 @@ _OLDEST_KERNEL = (5, 9)  # the first whose listener can replace a descriptor
 _ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 _PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 38, 1
 _SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE = 4, 8, 32
-_RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
+_RECEIVE, _SEND, _IS_VALID, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
 _CONTINUE = _SET_DESCRIPTOR = 1
 _NOTICE = struct.Struct("=QIIiIQ6Q")
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
@@ -84,6 +84,9 @@ class Listener:
                 return Stopped(identity, thread, calls.BY_NUMBER[number], args)
         return None
 
+    def awaits(self, stopped: Stopped) -> bool:
+        return self._tell(_IS_VALID, struct.pack("=Q", stopped.id))
+
     def let_through(self, stopped: Stopped) -> None:
         self._tell(_SEND, struct.pack("=QqiI", stopped.id, 0, 0, _CONTINUE))
 
@@ -99,7 +102,7 @@ class Listener:
         """From now on every watched call fails."""
         os.close(self.descriptor)
 
-    def _tell(self, request: int, order: bytes) -> None:
+    def _tell(self, request: int, order: bytes) -> bool:
         while True:
             try:
                 fcntl.ioctl(self.descriptor, request, order)
@@ -108,7 +111,8 @@ class Listener:
             except OSError as error:
                 if error.errno not in (errno.ENOENT, errno.ESRCH, errno.EINPROGRESS):
                     raise
-            return
+                return False
+            return True
 
 
 def confine(carrier: socket.socket) -> None:

@@ -5,6 +5,7 @@ needs no lock of Python's, so it works inside C libraries too. Other programs ig
 """
 
 import contextlib
+import json
 import os
 import re
 import signal
@@ -43,6 +44,15 @@ class Stacks:
             pass
         finally:
             let_go()  # a second answer is dropped
+        return None
+
+    def line_that_looked_up(self, contact: str) -> Line | None:
+        """A worker notes the line that awaits a look-up, which may be on no thread's stack."""
+        with contextlib.suppress(OSError, ValueError):
+            notes = self._file.with_name("look-ups").read_text().splitlines()
+            for name, port, file, line in map(json.loads, reversed(notes)):
+                if f"{contact}.".startswith(f"{name}.") or contact.endswith(f":{port}"):
+                    return file, line
         return None
 
     def _ancestors(self, thread: int) -> Iterator[int]:

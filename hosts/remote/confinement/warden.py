@@ -9,12 +9,11 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from resumebench.hosts.remote.confinement import network
 from resumebench.hosts.remote.confinement.enclosure import Enclosure
 from resumebench.hosts.remote.confinement.files import Files, resolve
-from resumebench.hosts.remote.confinement.kin import Kin, processes, status_of
+from resumebench.hosts.remote.confinement.kin import Kin, processes, stage_of, status_of
 from resumebench.hosts.remote.confinement.seccomp import Listener, Stopped
 from resumebench.hosts.remote.confinement.sink import Sink
 from resumebench.hosts.remote.confinement.stacks import Line, Stacks
@@ -78,7 +77,7 @@ class Warden:
         if verdict.error is None:
             self._listener.let_through(stopped)
             self._note(verdict, None)
-        else:
+        elif self._listener.awaits(stopped):  # of one that has ended, nothing can be read rightly
             fail = functools.partial(self._listener.answer, stopped, verdict.error)
             self._refuse(verdict, stopped.thread, fail)
 
@@ -86,7 +85,7 @@ class Warden:
         """A negative id is that of a group, whose leader may have ended."""
         members = [pid] if pid > 0 else [p for p in processes() if pid == -1 or _group(p) == -pid]
         for member in members:
-            if not self._kin.has_process(member) and Path(f"/proc/{member}").exists():
+            if not self._kin.has_process(member) and stage_of(member) == "running":
                 return Verdict(errno.EPERM, "process", f"send a signal to process {member}")
         return ALLOWED
 
@@ -132,7 +131,8 @@ class Warden:
         with contextlib.suppress(OSError, ValueError):
             process = int(status_of(thread, "Tgid"))
         if verdict.name and self._refusals <= _MOST_STACKS:
-            self._note(verdict, self._stacks.line_of(thread, fail), process)
+            line = self._stacks.line_of(thread, fail)
+            self._note(verdict, line or self._stacks.line_that_looked_up(verdict.name), process)
         else:
             fail()
             self._note(verdict, None, process)
@@ -148,7 +148,7 @@ class Warden:
             self._refused(contact, process)
         if refused or len(self._noted) < _MOST_NOTED:
             self._noted.add((verdict, line))
-            with self._enclosure.contacts.open("ab") as file:
+            with contextlib.suppress(OSError), self._enclosure.contacts.open("ab") as file:
                 file.write(encode(contact))
 
 

@@ -16,7 +16,7 @@ def override_of(config: Mapping[str, Any], project: str, network: str, file: Pat
     networks = {"default": {}, **(config.get("networks") or {})}
     volumes = {name: volume or {} for name, volume in (config.get("volumes") or {}).items()}
     lasting = {name for name, v in volumes.items() if v.get("external") or v.get("driver_opts")}
-    services = {}
+    services: dict[str, dict[str, Any]] = {}
     for name, service in config["services"].items():
         if way_out := _way_out(service, networks):
             raise BadInput(

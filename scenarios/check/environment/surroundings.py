@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from resumebench.scenarios.check.environment.late_imports import LateImports
+from resumebench.scenarios.check.environment.look_ups import note_look_ups
 from resumebench.scenarios.check.environment.receiving import Receiving
 from resumebench.scenarios.check.project import ENCLOSURE, Project
 from resumebench.scenarios.check.recorder import Recorder
@@ -21,9 +22,9 @@ _LOOPBACK = "127.0.0.1"
 class Surroundings:
     """Each worker has a receiver of its own, so that a request is known to be that worker's."""
 
-    def __init__(self, entry: str, env: Mapping[str, str | None]) -> None:
+    def __init__(self, entry: str, env: Mapping[str, str]) -> None:
         self.late_imports = LateImports(entry.partition(".")[0])
-        self._env = env  # None is a secret that a replay lacks
+        self._env = env
         self._scope = contextlib.ExitStack()  # as long as the worker
         self._receiving: Receiving | None = None
 
@@ -34,6 +35,7 @@ class Surroundings:
         reserved.bind((_LOOPBACK, 0))
         self._alias: tuple[str, int] = reserved.getsockname()
         self._set_env(self._alias[1])
+        note_look_ups()
 
     def filled(self, text: str) -> str:
         """With the alias, since a run's input is stored and then read by other workers."""
@@ -66,8 +68,7 @@ class Surroundings:
 
     def _set_env(self, port: int) -> None:
         for name, value in self._env.items():
-            given = "***" if value is None else value
-            os.environ[name] = given.replace(RECEIVER, f"http://{_LOOPBACK}:{port}")
+            os.environ[name] = value.replace(RECEIVER, f"http://{_LOOPBACK}:{port}")
         # A proxy would have the requests, and could not reach this machine's loopback.
         for name in ("no_proxy", "NO_PROXY"):
             unproxied = os.environ.get(name) or os.environ.get(name.swapcase(), "")

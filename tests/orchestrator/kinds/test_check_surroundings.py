@@ -31,17 +31,27 @@ def pay(state):
         bank.charge("mug")
 """
 REACHING_OUT = """
-import asyncio, contextlib, psycopg, socket, subprocess
+import asyncio, contextlib, httpx, multiprocessing, psycopg, socket, sys
+PORT = %d
+
+def call():
+    socket.create_connection(("127.0.0.1", PORT))
 
 def reach(state):
-    for attempt in (
-        lambda: socket.create_connection(("127.0.0.2", state["ports"][0])),
-        lambda: asyncio.run(asyncio.open_connection("127.0.0.3", state["ports"][1])),
-        lambda: psycopg.connect(host="127.0.0.4", port=state["ports"][2], connect_timeout=1),
-        lambda: subprocess.run(["touch", "started"]),
-    )[: state["attempts"]]:
-        with contextlib.suppress(OSError):
-            attempt()
+    with contextlib.suppress(Exception):
+        %s
+
+async def post():
+    await httpx.AsyncClient().post(f"http://localhost:{PORT}")
+
+def in_a_pool():
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        pool.apply(call)
+
+def on_a_no(state):
+    if interrupt("Pay?"):
+        return bank.charge("mug")
+    reach(state)
 
 graph = chain(reach, pay)
 """
@@ -119,9 +129,13 @@ def check(write):
 
 
 @pytest.fixture
-def servers():
-    with contextlib.ExitStack() as scope:
-        yield [scope.enter_context(socket.create_server((f"127.0.0.{n}", 0))) for n in (2, 3, 4)]
+def server():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield server
+
+
+def reaching(server, attempt="call()"):
+    return REACHING_OUT % (server.getsockname()[1], attempt)
 
 
 def was_reached(server):
@@ -135,33 +149,72 @@ def said(checked):
     return " ".join([*checked.summary["warnings"], *checked.summary["notes"]])
 
 
-def test_offline_lets_through_only_what_is_allowed(check, servers):
-    ports = [server.getsockname()[1] for server in servers]
-    given = {"ports": ports, "attempts": 4}
-    checked = check(REACHING_OUT, input=given, allow_hosts=[f"127.0.0.3:{ports[1]}"])
-    assert list(map(was_reached, servers)) == [False, True, False]
-    assert not Path("started").exists()
-    assert f"contacted 127.0.0.3:{ports[1]}" in said(checked)
-    assert f"refused 127.0.0.2:{ports[0]} (at app.py:16), 127.0.0.4:{ports[2]}" in said(checked)
-    assert "refused touch (at app.py:19). --allow-program" in said(checked)
+@pytest.mark.parametrize(
+    ("attempt", "ending", "probe", "told"),
+    [
+        ("call()", "reach({})", "control", "app.py:16: "),
+        ("call()", "graph = chain(on_a_no)", "consent", "app.py:16: "),
+        (
+            "while True: socket.socket().connect_ex(('127.0.0.1', PORT))",
+            "",
+            "control",
+            "app.py:20: ",
+        ),
+        ("psycopg.connect(host='127.0.0.1', port=PORT)", "", "control", "app.py:20: "),
+        ("asyncio.run(post())", "", "control", "app.py:23: "),
+        ("in_a_pool()", "", "control", "app.py:16: (?=.*the function that starts that process)"),
+    ],
+)
+def test_a_refusal_stops_the_check_though_the_code_swallows_it(
+    check, server, attempt, ending, probe, told
+):
+    address = "{}:{}".format(*server.getsockname())
+    with pytest.raises(BadInput, match=f"(?s)^{told}.*contact {address}.*--allow-host {address}"):
+        check(reaching(server, attempt) + ending, probe=probe)
+    assert not was_reached(server)
 
 
-def test_a_misnamed_effect_pays_once_and_the_hosts_are_listed(check, servers):
-    port = servers[0].getsockname()[1]
-    body = REACHING_OUT + "graph = chain(reach, pay, lambda state: bank.refund('mug'))"
-    effects = ["bank:refund", "app:chain_"]
-    given = {"ports": [port], "attempts": 1}
+def test_a_write_is_dropped_with_the_copy_or_refused(check, server, tmp_path):
+    checked = check(reaching(server, "open('ledger', 'w')"))
+    assert checked and "wrote to ledger, in a copy" in said(checked)
+    with pytest.raises(BadInput, match=f"(?s)app.py:20: .*--allow-write {tmp_path}/ledger"):
+        check(reaching(server, f"open('{tmp_path}/ledger', 'w')"))
+    assert not Path("ledger").exists()
+
+
+def test_an_effect_is_replaced_in_the_real_project_too(check, server, tmp_path):
+    again = f"sys.path.insert(0, '{tmp_path}'); del sys.modules['bank']; import bank"
+    assert check(reaching(server, "pass") + again, allow_writes=["really-paid"])
+    assert not Path("really-paid").exists()
+
+
+def test_unconfined_code_reaches_what_it_likes(check, server):
+    assert check(reaching(server), unconfined=True)
+    assert was_reached(server)
+
+
+def test_a_misnamed_effect_pays_once_and_the_hosts_are_listed(check, server):
+    address = "{}:{}".format(*server.getsockname())
+    body = reaching(server) + "graph = chain(reach, pay, lambda state: bank.refund('mug'))"
     checked = check(
         f"{body}\ndef chain_(): pass",
-        effects,
-        input=given,
+        ["bank:refund", "app:chain_"],
         probe="all",
         gate=["none", "resumegate"],
+        allow_hosts=[address],
+        allow_writes=["really-paid"],
     )
     assert checked.exit_status == 3
     assert "chain_ never fired" in repr(checked)
     assert Path("really-paid").read_text() == "mug\n"
-    assert f"contacted 127.0.0.2:{port} (at app.py:16), for real" in said(checked)
+    assert f"contacted {address}, for real" in said(checked)
+
+
+def test_init_takes_a_refused_contact_for_an_effect(write, cli, server):
+    write(reaching(server) + "graph = chain(reach, pay).compile()")
+    done = cli("init", "app.py:graph")
+    assert '"app:call",' in done.stdout, done.stderr
+    assert not was_reached(server)
 
 
 def test_a_store_outlives_the_process_that_wrote_to_it(check, backend):
@@ -174,7 +227,7 @@ async def settle(state, store):
 
 graph = chain(note, pay, settle)
 """
-    assert check(body, backend=backend, offline=True)
+    assert check(body, backend=backend)
 
 
 def test_a_saver_that_fails_on_questions_is_found_when_it_is_kept(check):
@@ -268,7 +321,7 @@ agent = create_agent(ChatOpenAI(), [buy], middleware=[HumanInTheLoopMiddleware({
     assert """'{"decisions": [{"type": "approve"}]}',""" in done.stdout
     assert '"args": {"item": "example", "count": 1}' in done.stdout
     assert '    "app:buy",' in done.stdout
-    assert not Path("really-paid").exists()
+    assert "bank:charge" not in done.stdout
 
 
 def test_the_graph_that_asks_is_found_first(tmp_path):
