@@ -28,12 +28,15 @@ class Stacks:
     def __init__(self, kin: Kin, file: Path, project: str) -> None:
         self._kin, self._file, self._project = kin, file, project
 
-    def line_of(self, thread: int, let_go: Callable[[], None]) -> Line | None:
+    def line_of(self, thread: int, contact: str, let_go: Callable[[], None]) -> Line | None:
         """The thread takes the signal as `let_go` ends its call, before it does anything else.
         For a program that is not Python, it is the line that waits for that program."""
         try:
             if self._dumps(thread):
-                return self._users(self._stack(thread, let_go))
+                # What lies beneath an event loop only started that loop.
+                inner, _, outer = self._stack(thread, let_go).partition(" in _run_once\n")
+                outer = re.sub(r".* in <module>", "", outer)
+                return self._users(inner) or self._looked_up(contact) or self._users(outer)
             for parent in self._ancestors(thread):
                 threads = [int(task.name) for task in Path(f"/proc/{parent}/task").iterdir()]
                 for stack in map(self._stack, filter(self._dumps, threads)):
@@ -46,7 +49,7 @@ class Stacks:
             let_go()  # a second answer is dropped
         return None
 
-    def line_that_looked_up(self, contact: str) -> Line | None:
+    def _looked_up(self, contact: str) -> Line | None:
         """A worker notes the line that awaits a look-up, which may be on no thread's stack."""
         with contextlib.suppress(OSError, ValueError):
             notes = self._file.with_name("look-ups").read_text().splitlines()

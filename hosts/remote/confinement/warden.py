@@ -131,8 +131,7 @@ class Warden:
         with contextlib.suppress(OSError, ValueError):
             process = int(status_of(thread, "Tgid"))
         if verdict.name and self._refusals <= _MOST_STACKS:
-            line = self._stacks.line_of(thread, fail)
-            self._note(verdict, line or self._stacks.line_that_looked_up(verdict.name), process)
+            self._note(verdict, self._stacks.line_of(thread, verdict.name, fail), process)
         else:
             fail()
             self._note(verdict, None, process)
