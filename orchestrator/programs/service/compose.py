@@ -66,7 +66,7 @@ class Project:
 
 
 @contextlib.contextmanager
-def open_project(file: Path, confined: bool = True) -> Iterator[Project]:
+def open_project(file: Path, confined: bool) -> Iterator[Project]:
     if not shutil.which("docker") or _docker("info") is None:
         raise BadInput(f"{file} needs Docker, and `docker info` fails. Start it, or use `command`.")
     program = ["docker", "compose"] if _docker("compose", "version") else ["docker-compose"]
@@ -119,7 +119,8 @@ class ContainerReplica(Replica):
         project: Project,
     ) -> None:
         self._published = values["port"]
-        super().__init__(connection, service, file, {**values, "port": str(service.port or 8000)})
+        inside = {**values, "port": str(service.port or 8000)}
+        super().__init__(connection, service, file, inside, enclosure=None)
         self._project = project
         self._starts = itertools.count(1)
         self._container = self._address = ""

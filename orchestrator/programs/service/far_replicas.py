@@ -9,8 +9,7 @@ from resumebench.hosts.connection import Connection
 from resumebench.hosts.host import LOOPBACK, Endpoint
 from resumebench.hosts.remote.confinement.enclosure import Enclosure
 from resumebench.orchestrator.lab.lab import Lab
-from resumebench.orchestrator.programs.description import Description
-from resumebench.orchestrator.programs.service.replicas import Replica, enclosure_for
+from resumebench.orchestrator.programs.service.replicas import Replica
 from resumebench.scenarios.service.description import Service
 
 _LOOK_S = 60
@@ -32,11 +31,8 @@ class FarReplica(Replica):
         file: Path,
         values: Mapping[str, str],
         receiver_port: int,
-        enclosure: Enclosure | None = None,
+        enclosure: Enclosure,
     ) -> None:
-        enclosure = enclosure or enclosure_for(
-            lab, connection, Description(target=str(file)), file, values["folder"]
-        )
         look = connection.spawn("free port", [connection.python, "-c", _FREE_PORT_AND_PATH])
         port, self._path = json.loads(look.succeed(_LOOK_S, "found no free port"))
         receiver = lab.fleet.route(connection, Endpoint(LOOPBACK, receiver_port))

@@ -26,7 +26,7 @@ class Replica:
         service: Service,
         file: Path,
         values: Mapping[str, str],
-        enclosure: Enclosure | None = None,
+        enclosure: Enclosure | None,  # a container has none
     ) -> None:
         self.name = f"replica {values['replica']}"
         self.process: Process | None = None

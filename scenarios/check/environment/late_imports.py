@@ -40,6 +40,7 @@ class LateImports:
             f"{frame.f_globals.get('__name__')}."
             for frame in frames
             if frame.f_code.co_name == "<module>" and not is_users(frame.f_code.co_filename)
+            if frame.f_globals.get("__name__") != "__main__"  # the worker itself
         )
         if loading and self._before_a_thread is None:
             self._before_a_thread = {
