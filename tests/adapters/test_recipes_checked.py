@@ -19,8 +19,8 @@ CLIENTS = dict.fromkeys(["pydantic-ai", "adk", "strands", "agno"], "openai==3.77
     "agent-framework": "agent-framework-openai==1.18.2",
     "autogen": "autogen-ext[openai]==0.7.5",
 }
-FAILING = ["race: question 1"]
-PASSING = [*FAILING, "kill: after pay", "client: input while running", "consent: no to all"]
+FAILING = ["race: question 1", "kill: after pay"]
+PASSING = [*FAILING, "client: input while running", "consent: no to all"]
 
 
 def program(framework, gated):
@@ -48,4 +48,4 @@ def test_a_recipe(tmp_path, monkeypatch, framework, gated):
         probe="all" if os.environ.get("WHOLE") else PASSING if gated else FAILING,
     )
     assert checked.exit_status == (0 if gated else 1), checked
-    assert gated or "raced" in {finding["rule"] for finding in checked.findings}
+    assert gated or {"raced", "crashed"} & {finding["rule"] for finding in checked.findings}
