@@ -17,6 +17,7 @@ from resumebench.analysis.outcomes import Verdict
 from resumebench.analysis.run import MANIFEST, Manifest, UnreadableRun, read_manifest
 from resumebench.analysis.stats.latency import percentile_interval
 from resumebench.analysis.summary import summarize
+from resumebench.secrets import HIDDEN
 
 _Row = Mapping[str, Any]  # of summary.json, whose keys and figures are found by name
 
@@ -169,7 +170,9 @@ def _machines(manifest: Manifest) -> list[list[Any]]:
 def _differences(old: Manifest, new: Manifest, axes: Sequence[str]) -> Iterator[str]:
     was, now = old.first_cell(), new.first_cell()
     for key in was:
-        if key not in axes and was[key] != now.get(key, was[key]):
+        # Each run has a salt of its own, so two digests say nothing of each other.
+        is_sealed = HIDDEN in f"{was[key]} {now.get(key)}"
+        if key not in axes and was[key] != now.get(key, was[key]) and not is_sealed:
             yield f"{key} was {was[key]}, and is {now[key]}."
     upgrades = {
         f"{package} {version} → {new.packages[environment][package]}": None

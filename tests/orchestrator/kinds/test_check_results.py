@@ -136,3 +136,5 @@ def test_a_finding_stays_accepted_when_its_line_moves(command):
     passed = command("check", "--set", "probe=race", "--out", "runs/b", "--accept", "accepted.toml")
     assert passed.returncode == 0 and "raced (accepted)" in passed.stdout
     assert command("report", "runs/b", "--strict").returncode == 0
+    compared = command("compare", "runs/a", "runs/b")
+    assert compared.returncode == 0 and "scrypt" not in compared.stdout
