@@ -84,7 +84,6 @@ def test_only_its_own_probe_finds_a_flaw_of_consent(write, check, way, probe, ru
     assert (not_held(summary), rules(summary)) == ({probe: "violated"}, {rule})
 
 
-@pytest.mark.slow
 def test_a_later_message_that_pays_again_is_found(write, check):
     summary = check(write("pays at every turn"), "client: later message")
     assert not_held(summary) == {"client: later message": "violated"}
@@ -94,9 +93,9 @@ def test_a_later_message_that_pays_again_is_found(write, check):
     ("way", "rule", "said"),
     [
         ("swallows", "lost", "ERROR: the tool is not registered"),
-        pytest.param("forgets", "lost", "asks t1 again", marks=pytest.mark.slow),
-        pytest.param("sticks", "stranded", "the tool is not registered", marks=pytest.mark.slow),
-        pytest.param("never asks", "unapproved", "", marks=pytest.mark.slow),
+        ("forgets", "lost", "asks t1 again"),
+        ("sticks", "stranded", "the tool is not registered"),
+        ("never asks", "unapproved", ""),
     ],
 )
 def test_a_plain_run_that_is_wrong_is_a_finding(write, check, way, rule, said):
@@ -105,14 +104,12 @@ def test_a_plain_run_that_is_wrong_is_a_finding(write, check, way, rule, said):
     assert said in " ".join(summary.warnings)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("more", "found"), [(IN_DOUBT, set()), ("", {"stranded"})])
 def test_a_run_that_waits_for_an_operator_passes_if_the_file_says_so(write, check, more, found):
     summary = check(write("doubts", more, wait_s=1), "fault: receiver_500 at POST /pay")
     assert (rules(summary), len(not_held(summary))) == (found, len(found))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("way", "probe"),
     [("outbox", "kill: before POST /pay"), ("long lease", "kill: after POST /pay")],
@@ -123,7 +120,6 @@ def test_work_that_comes_after_recover_s_is_no_finding(write, check, way, probe)
     assert "Raise `recover_s`" in summary.cells[1].evidence
 
 
-@pytest.mark.slow
 def test_with_a_recover_s_that_outlasts_it_the_same_work_holds(write, check):
     summary = check(write("outbox", recover_s=4, replicas=1), "kill: before POST /pay")
     assert not not_held(summary) and summary.cells[1].applied == {"POST /pay": 1}
@@ -133,9 +129,10 @@ def stores(tmp_path):
     return set(re.findall(r"started on (\S+)", (tmp_path / "out/logs/local.log").read_text()))
 
 
-@pytest.mark.slow
 def test_probes_run_side_by_side_each_on_a_store_of_its_own(write, check, tmp_path):
-    summary = check(write("doubts", recover_s=0.5), ["kill: finished", "race", "duplicate", "consent"])
+    summary = check(
+        write("doubts", recover_s=0.5), ["kill: finished", "race", "duplicate", "consent"]
+    )
     assert len(stores(tmp_path)) > 1 and len(summary.cells) > 8
     assert not not_held(summary)
 
