@@ -47,6 +47,7 @@ class Front:
         self._scope = contextlib.ExitStack()  # as long as the process
         self._links: list[Link] = []
         self._model: ScriptedModel | None = None
+        self._mood = ""  # of the model, in a run that has had an effect
         self._others: dict[str, None] = {}  # requests to the receiver that are no effect
         self._seen: Counter[tuple[str, str, str]] = Counter()
         self._linger_s = self._slowest_s = 0.0  # the slowest of a plain run's requests
@@ -175,13 +176,15 @@ class Front:
         return self.inspect(name, replica)
 
     def play_model(self, script: list[Any]) -> None:
-        self._model = ScriptedModel(script, self._traffic.tally)
+        def note_mood() -> None:
+            self._traffic.latest.latest.within(self._probe.tally, f"mood {self._mood}")
+
+        self._model = ScriptedModel(script, self._traffic.tally, on_mood=note_mood)
 
     def tune(self, mood: str, linger_s: float, slowest_s: float, sticks: bool) -> None:
         """From now on a request lasts `linger_s` longer, for effects that follow its reply."""
         self._linger_s, self._slowest_s, self._sticks = linger_s, slowest_s, sticks
-        if self._model:
-            self._model.mood = mood
+        self._mood = mood
 
     def settle(self, quiet_s: float, since_ns: int | None = None) -> dict[str, Any]:
         """Ends a trial, once no effect has come for a while, which may have begun at `since_ns`.
@@ -289,6 +292,7 @@ class Front:
 
     def _reply(self, request: Request) -> Reply:
         if self._model and self._model.serves(request):
+            self._model.mood = self._mood if self._traffic.latest.has_fired else ""
             return self._model.reply(request)
         if not request.route_among(self._service.effect):
             self._others[str(request)] = None

@@ -40,6 +40,7 @@ class Run:
     latest: Asked
     notes: dict[str, Any] = field(default_factory=dict)
     under_way: list[Asked] = field(default_factory=list)
+    has_fired: bool = False
     tallies: Counter[str] = field(default_factory=Counter)
     effect_s: float = 0  # how long its effects take, where a load generator makes its requests
 
@@ -56,6 +57,11 @@ class Traffic:
         self._sent: deque[tuple[int, str, str]] = deque(maxlen=_MOST_SENT)
         self._committing = 0  # commits whose replies have yet to come
         self._lock = threading.Condition()
+
+    @property
+    def latest(self) -> Run:
+        """The run that was last sent a request."""
+        return self._latest
 
     def run(self, run: str) -> Run:
         with self._lock:
@@ -101,7 +107,7 @@ class Traffic:
             asked = min(run.under_way, key=unlikeliness, default=run.latest)
             asked.doing.append((step, replica))
             if not step.startswith("commit "):
-                self.heard_s, self.last_to_act = time.monotonic(), replica
+                self.heard_s, self.last_to_act, run.has_fired = time.monotonic(), replica, True
         try:
             yield asked
         finally:

@@ -243,6 +243,9 @@ class Deployment:
         if event["event"] == "exit":
             for caller in callers:
                 caller.receive(event)
+        elif event["event"] == "tally" and callers:  # it names no call, and is their trial's
+            callers[0].receive(event)
+            return
         elif sender := next((c for c in callers if c.has_made(event.get("call"))), None):
             sender.receive(event)
             return

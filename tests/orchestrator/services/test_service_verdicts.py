@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from resumebench.analysis.probes import MODEL_FAILS
 from resumebench.analysis.run import read_run
 from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput
@@ -87,6 +88,12 @@ def test_only_its_own_probe_finds_a_flaw_of_consent(write, check, way, probe, ru
 def test_a_later_message_that_pays_again_is_found(write, check):
     summary = check(write("pays at every turn"), "client: later message")
     assert not_held(summary) == {"client: later message": "violated"}
+
+
+def test_a_model_that_fails_after_the_effect_does_so_in_that_probe_alone(write, check):
+    file = write("starts over", model=["Paid."], side_by_side=False)
+    summary = check(file, [str(MODEL_FAILS), "duplicate"])
+    assert not_held(summary) == {str(MODEL_FAILS): "violated"}
 
 
 @pytest.mark.parametrize(

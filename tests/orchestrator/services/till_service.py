@@ -26,6 +26,16 @@ def pay(order):
     post("/pay", {"order": order, "cents": cents, "state": "sent"}, {"Key": order})
 
 
+def sum_up(order):
+    """If the model fails, the whole turn is tried again."""
+    call = {"id": "c", "type": "function", "function": {"name": "pay", "arguments": "{}"}}
+    said = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": "c"}]
+    try:
+        post("/v1/chat/completions", {"messages": said})
+    except OSError:
+        post("/pay", {"order": order, "cents": 900, "state": "sent"})
+
+
 def put(order, state):
     (new := DATA / f".{order}.{threading.get_native_id()}").write_text(state)
     new.replace(DATA / order)
@@ -50,6 +60,8 @@ def answer(order, body):
     if is_a_yes(body):
         try:
             pay(order)
+            if WAY == "starts over":
+                sum_up(order)
         except OSError:
             put(order, "in_doubt")
             return
