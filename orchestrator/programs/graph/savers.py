@@ -19,9 +19,9 @@ print(json.dumps({name: copies[0].version for name, copies in found.items() if c
 """
 
 
-def lacking(installed: Mapping[str, str], backend: str) -> list[str]:
-    """What to lay beside an environment, so that it has that backend's saver and store. The
-    installer picks their releases and dependencies, to fit the project's langgraph-checkpoint."""
+def lacking(installed: Mapping[str, str], backend: str, gated: bool = False) -> list[str]:
+    """What to lay beside an environment, so that it has that backend's saver and store, and what
+    the gate imports. The installer picks releases that fit the project's langgraph-checkpoint."""
     saver, base = f"langgraph-checkpoint-{backend}", Version(installed["langgraph-checkpoint"])
     wanted = [] if saver in installed else [saver]
     if backend == "postgres" and "psycopg" not in installed:
@@ -32,13 +32,17 @@ def lacking(installed: Mapping[str, str], backend: str) -> list[str]:
     is_old = Version(installed[saver]) < Version("3.2") if saver in installed else True
     if backend == "sqlite" and is_old and "orjson" not in installed:
         wanted.append("orjson")
+    if gated and "jsonschema" not in installed:  # LangGraph brings the gate's other dependencies
+        wanted.append("jsonschema")
     return wanted and [*wanted, f"langgraph-checkpoint<={base.base_version}"]
 
 
-def lay_savers(lab: Lab, connection: Connection, python: str, backend: str) -> list[str]:
+def lay_savers(
+    lab: Lab, connection: Connection, python: str, backend: str, gated: bool = False
+) -> list[str]:
     """langgraph is a namespace package, so they are found in it once these are on the path."""
     asked = ["langgraph", "langgraph-checkpoint", f"langgraph-checkpoint-{backend}"]
-    look = [python, "-c", _WHAT_IS_INSTALLED, *asked, "psycopg", "orjson"]
+    look = [python, "-c", _WHAT_IS_INSTALLED, *asked, "psycopg", "orjson", "jsonschema"]
     process = connection.spawn("look for savers", look)
     if process.wait(_STEP_S) != 0:
         raise BadInput(str(process.failure(f"could not run {python}.")))
@@ -48,7 +52,7 @@ def lay_savers(lab: Lab, connection: Connection, python: str, backend: str) -> l
         raise BadInput(
             f"{where} has no LangGraph. --python names the interpreter that your workflow runs in."
         )
-    if not (wanted := lacking(installed, backend)):
+    if not (wanted := lacking(installed, backend, gated)):
         return []
     lab.progress(f"laying {(names := ', '.join(wanted[:-1]))} beside {python}")
     try:
