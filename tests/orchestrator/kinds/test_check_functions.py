@@ -1,6 +1,7 @@
 """A check of a file with the functions start, answer and status."""
 
 import itertools
+import re
 from pathlib import Path
 
 import pytest
@@ -119,6 +120,12 @@ def test_a_claim_that_is_not_atomic_is_found_where_the_racers_meet_before_it(che
 )
 def test_a_wrong_payment_is_a_finding(check, pays, probe, rule):
     assert rules(check(replaced(SOUND, PAYS, pays), probe=probe)) == {rule}
+
+
+def test_the_manuals_example_fails_as_it_says(check):
+    page = (Path(__file__).parents[3] / "docs/check-functions.md").read_text()
+    [source] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert rules(check(source, probe=["race", "kill"])) == {"raced", "crashed"}
 
 
 def test_two_like_payments_pass_if_they_are_due(check):
