@@ -29,11 +29,12 @@ from resumebench.scenarios.receiver.server import Mishap, Receiver
 from resumebench.scenarios.service.clients import MISSING, Client, open_client
 from resumebench.scenarios.service.description import Service
 from resumebench.scenarios.service.traffic import Traffic
-from resumebench.scenarios.service.web import ServiceError, Unsettled, check_host
+from resumebench.scenarios.service.web import ServiceError, Unsettled, check_host, trust
 from resumebench.scenarios.subjects.interface import Setup, State, Unsupported
 
 _LOOPBACK = "127.0.0.1"
 _PROOF_S = 10
+_LOOK_S, _MOMENT_S = 0.02, 0.25
 _READY_S = _LONGEST_AFTERMATH_S = 2
 _LONGEST_QUIETING_S = 10
 _MOST_LISTED = 12
@@ -71,7 +72,7 @@ class Front:
         for url in found.urls:
             check_host(url, allow_hosts)
         self._client = open_client(found, Path(folder), allow_hosts, record=self._traffic.note_sent)
-        self._http = httpx.Client(timeout=_READY_S, trust_env=False)
+        self._http = httpx.Client(timeout=_READY_S, trust_env=False, verify=trust())
         ports = []
         with contextlib.ExitStack() as reserved:
             for port in taken:
@@ -125,6 +126,20 @@ class Front:
             known.notes, known.effect_s = noted, 0
 
     def why_not_ready(self, replica: int) -> str:
+        """Gives it a moment first. A bare connection costs a replica that is starting less of the
+        processor than a request does."""
+        where, until_s = httpx.URL(self._urls[replica]), time.monotonic() + _MOMENT_S
+        while where.host == _LOOPBACK and where.port and time.monotonic() < until_s:
+            with socket.socket() as knock:
+                knock.settimeout(_MOMENT_S)
+                if not knock.connect_ex((_LOOPBACK, where.port)):
+                    break
+            time.sleep(_LOOK_S)
+        if why := self._why_not_ready(replica):
+            time.sleep(_LOOK_S)
+        return why
+
+    def _why_not_ready(self, replica: int) -> str:
         url = self._urls[replica] + self._service.ready
         try:
             with self._http.stream("GET", url) as reply:
@@ -310,6 +325,10 @@ class Front:
             except Exception as error:
                 return not Mishap.behind(error)
         return True
+
+
+def preload() -> None:
+    trust()  # once, for every front that is forked
 
 
 def open(setup: Setup, probe: Probe) -> Front:

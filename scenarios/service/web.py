@@ -96,7 +96,7 @@ class Web:
         with self._lock:
             if url not in self._clients:
                 limits = httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_S)
-                inner = self._transport or httpx.HTTPTransport(verify=_trust(), limits=limits)
+                inner = self._transport or httpx.HTTPTransport(verify=trust(), limits=limits)
                 self._clients[url] = _Client(
                     base_url=url,
                     headers=as_headers(self._headers),
@@ -240,5 +240,5 @@ def _line(request: httpx.Request) -> str:
 
 
 @functools.cache
-def _trust() -> ssl.SSLContext:
+def trust() -> ssl.SSLContext:
     return httpx.create_ssl_context()

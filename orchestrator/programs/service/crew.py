@@ -53,6 +53,7 @@ class ServiceCrew(Crew):
         self.use_own_store(self.deployment.store)
         self.exits: list[str] = []  # how replicas ended that nobody had killed
         self.others: list[str] = []  # requests to the receiver that are no effect
+        self.quiet_s = QUIET_S  # before it concludes
         self._callers: list[Caller] = []
         self._requests: list[tuple[int, str, str]] = []
         self._watched_since_ns = 0  # when it last began to wait for the service's own recovery
@@ -117,7 +118,7 @@ class ServiceCrew(Crew):
 
     def conclude(self) -> None:
         """A replica that exits with no fault to blame makes the trial void."""
-        self.settle()
+        self.settle(self.quiet_s)
         self.revive()
         self._excuse_late_work()
         if self.exits and not self.trial.faults:

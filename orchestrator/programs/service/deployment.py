@@ -29,7 +29,6 @@ from resumebench.scenarios.service.description import Service
 from resumebench.secrets import redact
 
 _LOOPBACK = "127.0.0.1"
-_LOOK_S = 0.03
 _ERROR = re.compile(r"error|exception|fail|fatal|panic|warn|cannot|could not", re.IGNORECASE)
 _MOST_ERROR_LINES = 5
 _FRONT_BYTES = 50_000_000
@@ -235,7 +234,6 @@ class Deployment:
                     f"({redact(why)}). Does it listen there, and is `ready` right? `ready_s` "
                     f"allows longer.{replica.last_lines() if replica else ''}"
                 )
-            time.sleep(_LOOK_S)
 
     def _receive(self, event: Message) -> None:
         """An effect may come after its request has ended, and is still that caller's."""

@@ -10,6 +10,7 @@ from resumebench.orchestrator.programs.service.deployment import Deployment, Sha
 
 _MOST_REPLICAS = 16  # in all, which also bounds the connections to Postgres
 _LEAST_TRIAL_S = 0.5
+_MARGIN = 3
 
 
 class Pool:
@@ -72,7 +73,7 @@ class Pool:
         if self._opening_s is None:  # neither its time nor its memory is known yet
             return trials > 0 and self._count == 1
         trial_s = self.shared.service.recover_s + _LEAST_TRIAL_S
-        return trials * trial_s / self._count > 2 * self._opening_s
+        return trials * trial_s / self._count > _MARGIN * self._opening_s
 
     def _open(self) -> None:
         opened = []

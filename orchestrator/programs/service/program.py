@@ -182,6 +182,7 @@ class ServiceProgram(OwnProgram):
             wrong = self._answer_all(crew)
             if first:
                 self._find_pace(crew, sticks=bool(wrong))
+            crew.quiet_s = 0  # the first has waited longer, and shown whether effects come late
             try:
                 crew.conclude()
             except InstrumentError as error:
