@@ -11,6 +11,7 @@ from resumebench.hosts.fleet import Fleet
 from resumebench.hosts.remote.wire import Message
 from resumebench.secrets import redact
 
+_CLEAN = "Your code runs in a clean environment"
 _IN_PROCESS = (
     "Name the function that does it with --effect MODULE:FUNCTION, or with --stub if it need not "
     "be counted."
@@ -28,6 +29,7 @@ _IN_A_SERVICE = {
 class Refusals:
     def __init__(self, fleet: Fleet) -> None:
         self.tolerated = False  # while `init` runs, since it finds effects by them
+        self.withheld: set[str] = set()  # variables of the shell that the code does not get
         self._fleet = fleet
         self._first = ""
         fleet.on_refusal = self._hear
@@ -37,11 +39,18 @@ class Refusals:
         """A refusal is the cause of whatever else went wrong, so it is raised in its place."""
         try:
             yield
-        except Exception:
+        except Exception as error:
             if not self._first:
+                self._explain(error)
                 raise
         if self._first:
             raise BadInput(self._first) from None
+
+    def _explain(self, error: Exception) -> None:
+        named = sorted(self.withheld.intersection(re.findall(r"\b[A-Z]\w{3,}", str(error))))
+        if isinstance(error, BadInput) and named and _CLEAN not in str(error):
+            passing = f"Pass it with --env {named[0]}, or under `env` for a service."
+            error.args = (f"{error}\n{_CLEAN}, without your shell's {named[0]}. {passing}",)
 
     def _hear(self, contact: Message) -> None:
         if not (self.tolerated or self._first):

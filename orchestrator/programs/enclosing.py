@@ -1,11 +1,11 @@
 """Makes the enclosure in which a user's code runs on a host, or refuses to run it there."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from resumebench.errors import BadInput
 from resumebench.hosts.connection import Connection
-from resumebench.hosts.remote.confinement.enclosure import Enclosure
+from resumebench.hosts.remote.confinement.enclosure import Enclosure, withheld
 from resumebench.orchestrator.lab import Lab
 from resumebench.orchestrator.programs.description import Description
 from resumebench.orchestrator.programs.project_copy import contents, copy_here, unpack
@@ -53,14 +53,21 @@ QUIET = {
 
 
 def enclose(
-    lab: Lab, connection: Connection, described: Description, root: Path, used: Sequence[Path] = ()
+    lab: Lab,
+    connection: Connection,
+    described: Description,
+    root: Path,
+    used: Sequence[Path] = (),
+    passed: Collection[str] = (),
 ) -> Enclosure:
-    """A new one, with a new copy of the project. `used` are paths that it has to have."""
+    """A new one, with a new copy of the project. `used` are paths that it has to have, and
+    `passed` the variables that the code is given beside those of its description."""
     if not described.unconfined and (lack := connection.request("confinement")):
         raise BadInput(
             f'host "{connection.host.name}" cannot confine your code: {lack}. Run the check on '
             f"Linux 5.9 or later, for example in a Docker container. {UNCONFINED}"
         )
+    lab.refusals.withheld = withheld() - {*QUIET, *described.env, *passed}
     hosts, writes = [*described.allow_hosts, *lab.allow_hosts], described.allow_writes
     made = Enclosure(connection.folder(), str(root), hosts, writes, not described.unconfined)
     if connection.host.kind == "local":

@@ -17,6 +17,11 @@ _INHERITED = re.compile(
 )
 
 
+def withheld() -> set[str]:
+    """The names of this process's variables that a user's code does not get."""
+    return {name for name in os.environ if not _INHERITED.fullmatch(name)} - {"HOME", "TMPDIR"}
+
+
 @dataclass(frozen=True)
 class Enclosure:
     folder: str  # a throwaway one, on the host

@@ -17,6 +17,7 @@ _ITS_OWN = re.compile(r"^/(?:proc/self|proc/thread-self|dev(?=/fd/))/")
 _KEEPS_NOTHING = re.compile(
     r"/dev/(null|zero|full|u?random|tty|ptmx|nvidia.*|(shm|mqueue|dri)(/.*)?)|/proc/\d+/.*|/memfd:.*"
 )
+_JOURNAL = re.compile(r"-(journal|wal|shm)$")  # SQLite keeps these beside a database
 # A runtime does without these, and its user never asked for them.
 _CACHES = re.compile(r"/(__pycache__|hsperfdata_[^/]*|node_modules/\.cache)(/|$)")
 # Without its bytecode, a library would be compiled again by every process.
@@ -46,7 +47,7 @@ class Files:
     def judge_path(self, path: str, exists: bool | None) -> Verdict:
         """`path` has no links in it. `exists` is what the call needs of it."""
         if path.startswith(self._copy + os.sep) and exists is None and not _CACHES.search(path):
-            return Verdict(None, "file", path)
+            return Verdict(None, "file", _JOURNAL.sub("", path))
         if self._kin.has_file(path) or _KEEPS_NOTHING.fullmatch(path):
             return ALLOWED
         if _among(path, self._allowed) or _LIBRARY_BYTECODE.search(path):
@@ -82,6 +83,5 @@ def _as_flagged(place: Place, stopped: Stopped) -> Place:
 
 
 def _among(path: str, allowed: Iterable[str]) -> bool:
-    """SQLite keeps its journals beside a database, under the same name and a suffix."""
-    base = re.sub(r"-(journal|wal|shm)$", "", path)
+    base = _JOURNAL.sub("", path)
     return any(base == one or path.startswith(one.rstrip(os.sep) + os.sep) for one in allowed)

@@ -12,6 +12,7 @@ from resumebench.orchestrator.lab import Lab
 from resumebench.orchestrator.programs.description import Description
 from resumebench.orchestrator.programs.enclosing import QUIET, UNCONFINED, enclose
 from resumebench.scenarios.service.description import Service
+from resumebench.scenarios.service.file import read_service
 from resumebench.secrets import redact
 
 _END_S = 30
@@ -89,7 +90,10 @@ def enclosure_for(
 ) -> Enclosure:
     """The replicas that share a `folder` share a copy of the project too, on each machine."""
     key = ("enclosure", folder, connection.host.kind == "local" or connection)
-    return lab.once(key, lambda: enclose(lab, connection, described, file.resolve().parent))
+    root = file.resolve().parent
+    return lab.once(
+        key, lambda: enclose(lab, connection, described, root, passed=read_service(file).env)
+    )
 
 
 def require_unconfined(described: Description, file: Path) -> None:

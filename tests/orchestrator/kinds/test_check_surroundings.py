@@ -188,26 +188,32 @@ def test_an_effect_is_replaced_in_the_real_project_too(check, server, tmp_path):
     assert not Path("really-paid").exists()
 
 
-def test_unconfined_code_reaches_what_it_likes(check, server):
-    assert check(reaching(server), unconfined=True)
+def test_an_allowed_host_is_reached_and_listed(check, server):
+    address = "{}:{}".format(*server.getsockname())
+    assert f"contacted {address}, for real" in said(check(reaching(server), allow_hosts=[address]))
     assert was_reached(server)
 
 
-def test_a_misnamed_effect_pays_once_and_the_hosts_are_listed(check, server):
-    address = "{}:{}".format(*server.getsockname())
+def test_a_variable_of_the_shell_is_withheld_and_the_error_says_so(check, monkeypatch):
+    monkeypatch.setenv("BANK_URL", "http://bank.test")
+    with pytest.raises(BadInput, match=r"(?s)KeyError.*clean environment.*--env BANK_URL"):
+        check("import os; os.environ['BANK_URL']")
+
+
+def test_unconfined_a_misnamed_effect_pays_once(check, server):
     body = reaching(server) + "graph = chain(reach, pay, lambda state: bank.refund('mug'))"
     checked = check(
         f"{body}\ndef chain_(): pass",
         ["bank:refund", "app:chain_"],
         probe="all",
         gate=["none", "resumegate"],
-        allow_hosts=[address],
+        unconfined=True,
         allow_writes=["really-paid"],
     )
     assert checked.exit_status == 3
     assert "chain_ never fired" in repr(checked)
     assert Path("really-paid").read_text() == "mug\n"
-    assert f"contacted {address}, for real" in said(checked)
+    assert was_reached(server)
 
 
 def test_init_takes_a_refused_contact_for_an_effect(write, cli, server):
@@ -244,9 +250,15 @@ def test_a_sound_saver_is_kept_and_killed_at_its_writes(check):
 
 
 def test_a_swallowed_interrupt_is_named_and_its_twin_passes(check):
-    with pytest.raises(BadInput, match=r'app.py:9: interrupt\(\) .* "tools" and swallowed'):
-        check(WRAPPED_TOOL % "()", input={"messages": []})
+    (finding,) = check(WRAPPED_TOOL % "()", input={"messages": []}).findings
+    assert (finding["rule"], finding["source"]) == ("unapproved", "app.py:9")
     assert check(WRAPPED_TOOL % "GraphBubbleUp", input={"messages": []})
+
+
+def test_a_swallowed_interrupt_is_found_beside_one_that_asks(check):
+    quiet = "def quiet(state):\n  try: interrupt('Mail?')\n  except Exception: pass\n"
+    (finding,) = check(quiet + "graph = chain(quiet, pay)").findings
+    assert (finding["rule"], finding["node"]) == ("unapproved", "quiet")
 
 
 @pytest.mark.parametrize(
@@ -254,12 +266,6 @@ def test_a_swallowed_interrupt_is_named_and_its_twin_passes(check):
     [
         ("graph = chain(pay)", {"answers": [True, True]}, "answer 2 is never asked for"),
         ("import time; time.sleep(600)", {"timeout_s": 1}, "Importing .* is slow.*timeout_s"),
-        (
-            "def quiet(state):\n  try: interrupt('Mail?')\n  except Exception: pass\n"
-            "graph = chain(quiet, pay)",
-            {},
-            '"quiet" and swallowed',
-        ),
     ],
 )
 def test_bad_input_has_its_own_message(check, body, options, told):

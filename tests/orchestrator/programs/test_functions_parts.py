@@ -25,7 +25,9 @@ VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=3),
     lambda inner: (
         st.lists(inner, max_size=2)
-        | st.dictionaries(st.sampled_from(["questions", "finished", "in_doubt", 7]), inner, max_size=3)
+        | st.dictionaries(
+            st.sampled_from(["questions", "finished", "in_doubt", 7]), inner, max_size=3
+        )
     ),
     max_leaves=6,
 )
