@@ -12,6 +12,7 @@ from resumebench.hosts.transports.docker_images import LOCAL_BASE
 from resumebench.orchestrator.plan.check import scenario_of
 from resumebench.orchestrator.programs.options import Options
 from resumebench.orchestrator.programs.service.compose_override import override_of
+from resumebench.orchestrator.programs.service.crew import ServiceCrew
 from resumebench.orchestrator.run.runner import Settings, Watcher, record
 
 # It pays only if its one further step has failed, so a pass shows that it did.
@@ -97,7 +98,7 @@ def test_a_replica_is_refused_a_server_of_the_users(check):
 
 
 def test_a_replica_is_confined_on_every_kind_of_host(check, hosts, tmp_path):
-    """The file's folder exists on every host, and is no throwaway one."""
+    """Every host has a /tmp, and it is no throwaway folder."""
     name = f"/tmp/confined-{tmp_path.name}"
     with pytest.raises(BadInput, match=f"^app.py:7: .*write to {name}"):
         check(f"open('{name}', 'w')", 'command = "python3 app.py"', hosts=hosts[:1])
@@ -110,12 +111,24 @@ def test_running_replicas_are_checked_only_unconfined(check):
             check("pass", keys)
 
 
-def test_a_container_has_no_route_out_and_cannot_write_to_its_project(check, docker_engine):
+def test_a_container_is_on_internal_networks_and_cannot_write_to_its_project(
+    check, docker_engine, monkeypatch, tmp_path
+):
     api = {"image": LOCAL_BASE, "command": "python3 /app/app.py", "volumes": [".:/app"]}
+    api["labels"] = {"test": str(tmp_path)}
     Path("compose.yml").write_text(json.dumps({"version": "3", "services": {"api": api}}))
     keys = 'compose = "compose.yml"\nservice = "api"\nenv.HOST = "0.0.0.0"\nenv.DATA = "{folder}"'
-    routes = "[line.split()[1] for line in open('/proc/net/route')]"
-    assert check(f"'00000000' in {routes} or open('/app/ledger', 'w')", keys)["emissions"]
+    internal, conclude = [], ServiceCrew.conclude
+
+    def look(crew):
+        container = docker_engine.containers.list(filters={"label": f"test={tmp_path}"})[0]
+        networks = map(docker_engine.networks.get, container.attrs["NetworkSettings"]["Networks"])
+        internal[:] = [network.attrs["Internal"] for network in networks]
+        conclude(crew)
+
+    monkeypatch.setattr(ServiceCrew, "conclude", look)
+    assert check("open('/app/ledger', 'w')", keys)["emissions"]
+    assert internal == [True, True]
     assert not Path("ledger").exists()
 
 

@@ -251,7 +251,7 @@ def test_a_sound_saver_is_kept_and_killed_at_its_writes(check):
 
 def test_a_swallowed_interrupt_is_named_and_its_twin_passes(check):
     (finding,) = check(WRAPPED_TOOL % "()", input={"messages": []}).findings
-    assert (finding["rule"], finding["source"]) == ("unapproved", "app.py:9")
+    assert (finding["rule"], *finding["lines"]) == ("unapproved", "app.py:9")
     assert check(WRAPPED_TOOL % "GraphBubbleUp", input={"messages": []})
 
 
