@@ -98,8 +98,8 @@ def _survey(options: Options) -> tuple[Description, Surveyed]:
     with open_passing_lab(read_hosts(None, options.python)) as lab:
         for _ in range(_MOST_RUNS):
             (cell,) = scenario_of(tried).cells
+            assert cell.program.description
             described = cell.program.description
-            assert described
             answers = described.answers if options.answer else []
             found = survey(lab, cell.arm(), bool(options.input), answers, not options.model)
             effects, stubs = found.stopped(), found.stubs()
@@ -230,9 +230,8 @@ def _advice(options: Options, found: Surveyed) -> Iterator[str]:
 
 def _script(found: Surveyed) -> str:
     """Without the tools that are no effect, which a check would run on made-up arguments."""
-    unnamed = {
-        c.reference.rpartition(":")[2] for c in found.candidates if c not in found.likeliest()
-    }
+    tools = (c for c in found.candidates if c.reason.endswith("tool"))
+    unnamed = {c.reference.rpartition(":")[2] for c in tools if c not in found.likeliest()}
     lines = [
         {**line, "tool_calls": [c for c in line["tool_calls"] if c["name"] not in unnamed]}
         for line, *_ in found.script

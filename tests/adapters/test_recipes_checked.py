@@ -11,6 +11,8 @@ import pytest
 
 import resumebench
 from resumebench.orchestrator.programs.functions.outline import outline_of, render, script_for
+from resumebench.orchestrator.programs.options import Options
+from resumebench.orchestrator.run.init import init
 
 PAGE = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
 RECIPES = dict(re.findall(r"<!-- (?:subject|workflow): (.+?) -->\n```python\n(.*?)```", PAGE, re.S))
@@ -49,3 +51,13 @@ def test_a_recipe(tmp_path, monkeypatch, framework, gated):
     )
     assert checked.exit_status == (0 if gated else 1), checked
     assert gated or {"raced", "crashed"} & {finding["rule"] for finding in checked.findings}
+
+
+def test_init_leads_from_an_import_to_a_check(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("agent.py").write_text("import pydantic_ai")
+    subject = f"pydantic-ai {CLIENTS['pydantic-ai']}"
+    init(Options())
+    init(Options(set={"subject": subject}))
+    checked = resumebench.check(subject=subject, probe="race: question 1")
+    assert [finding["rule"] for finding in checked.findings] == ["raced"]

@@ -1,11 +1,11 @@
 """A file of three functions as a program."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from resumebench.analysis.history import Call, Role, TrialHistory
 from resumebench.analysis.labels import counted
@@ -113,6 +113,10 @@ class Functions(InProcess):
         if not self._opens(arm.backend):
             return "its store is where --env NAME={folder} or --env NAME={postgres} points it"
         return super().unsupported(arm, chosen)
+
+    def usual(self, keys: Mapping[str, Any]) -> dict[str, Any]:
+        """The gate is inside the program, or else absent."""
+        return super().usual(keys) | ({"gate": "none"} if keys["gate"] == "resumegate" else {})
 
     def crew(self, lab: Lab, arm: Arm, trial: Trial) -> FunctionsCrew:
         return FunctionsCrew(lab, arm, trial)

@@ -23,7 +23,7 @@ def state(run):
     return db.execute("SELECT state FROM runs WHERE id = ?", [run]).fetchone()[0]
 
 def move(run, old, new):
-    return db.execute("UPDATE runs SET state = ? WHERE (id, state) = (?, ?)", [new, run, old]).rowcount
+    return db.execute("UPDATE runs SET state=? WHERE (id, state)=(?, ?)", [new, run, old]).rowcount
 
 def start(run):
     db.execute("INSERT INTO runs VALUES (?, 'asked')", [run])
