@@ -234,8 +234,13 @@ def _until_a_later_message(trial: TrialHistory) -> TrialHistory:
 
 
 def _came_to_rest(trial: TrialHistory, again: Call) -> bool:
-    """Whether the step was stored after all, as when a cancel waits for a parallel task."""
+    """Whether the step was stored after all, as when a cancel waits for a parallel task, or the
+    input for its turn."""
     before = [call for call in trial.calls if call.id < again.id]
+    cut = [call for call in before if call.method == "resume"][-1:]
+    anew = [call for call in trial.calls_to("resume") if call.id > again.id][:1]
+    if cut and anew and cut[0].status == "ok" and cut[0].ended_ns < anew[0].began_ns:
+        return True
     answered = {str(call.args.get("question")).partition("#")[0] for call in before}
     return any(
         state.status in ("parked", "finished")

@@ -10,7 +10,7 @@ from resumebench.orchestrator.programs.options import Options
 from resumebench.orchestrator.programs.table import sort_of
 
 _SETTABLE = ("key", "keep_saver")  # of a description. The others have an option.
-_NOT_SET = ("kind", "described", "secret_env", "workflow", "api", "input_number", *description.KEYS)
+_NOT_SET = ("kind", "described", "workflow", "api", "input_number", *description.KEYS)
 _UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 _DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([a-z]*)")
 

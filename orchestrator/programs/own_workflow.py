@@ -58,6 +58,10 @@ class OwnWorkflow(Workflow):
         return bool(self.doubt) or self.ends_badly or not any(self.effects)
 
     @property
+    def asks_again(self) -> bool:
+        return len({asked.questions[0] for asked in self.questions}) < len(self.questions)
+
+    @property
     def answers(self) -> list[Any]:
         return [_nth(self.description.answers, number) for number in range(len(self.questions))]
 

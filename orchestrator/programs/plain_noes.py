@@ -1,5 +1,6 @@
 """The answer that plainly means no, given the one that means yes."""
 
+import re
 from typing import Any
 
 OPPOSITES = {
@@ -14,6 +15,7 @@ OPPOSITES = {
     "allow": "deny",
     "confirm": "cancel",
 }
+_DECIDES = re.compile(r"approv|accept|confirm|allow|^(ok|yes)$", re.IGNORECASE)
 
 
 def no_for(yes: Any) -> Any:
@@ -27,9 +29,11 @@ def no_for(yes: Any) -> Any:
         return noes if noes and all(no is not None for no in noes) else None
     if not isinstance(yes, dict):
         return None
-    if yes.get("type") == "edit" and "edited_action" in yes:  # LangChain's middleware
+    if yes.get("type") == "edit":  # LangChain's middleware
         return {"type": "reject"}
     if yes.get("type") == "accept" and yes.keys() <= {"type", "args"}:  # the Agent Inbox
         return {**yes, "type": "ignore"}
-    opposed = {key: no for key, value in yes.items() if (no := no_for(value)) is not None}
+    # Beside other entries, a `true` may be about anything.
+    deciding = (k for k, v in yes.items() if v is not True or len(yes) == 1 or _DECIDES.search(k))
+    opposed = {key: no for key in deciding if (no := no_for(yes[key])) is not None}
     return {**yes, **opposed} if len(opposed) == 1 else None

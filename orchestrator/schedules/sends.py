@@ -216,6 +216,14 @@ def _with_input(client: Client, number: int = 0) -> Requests:
     yield from client.plain_requests()
 
 
+def _until_asked_again(client: Client) -> Requests:
+    for request in client.plain_requests():
+        if any(sent.args == request.args for sent in client.calls_to("resume")):
+            break
+        yield request
+    yield Request("inspect", role=Role.CLIENT)
+
+
 _not_drawn = partial(Send, weight=0)
 
 SENDS: dict[str, Send] = {
@@ -337,6 +345,7 @@ SENDS: dict[str, Send] = {
         by_successors=True,
     ),
     "drop_keys": _not_drawn(_drop_keys, "wait until the receiver has dropped its keys"),
+    "until_asked_again": _not_drawn(_until_asked_again, "answer each question only once"),
     "with_input": _not_drawn(_with_input, "take a run of another input to its end"),
     "replay_in_subgraph": _not_drawn(
         partial(_one, "recover", Role.RECOVERER),

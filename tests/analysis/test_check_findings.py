@@ -18,14 +18,12 @@ from resumebench.analysis.kinds.check.results import CheckSummary
 from resumebench.analysis.measures import Site
 from resumebench.analysis.report.pages import write_report
 from resumebench.analysis.rules.answers import changes
-from resumebench.analysis.rules.table import judge
 from resumebench.analysis.run import Run, read_run
 from resumebench.analysis.sites import as_told
 from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput
 from resumebench.orchestrator.plan.check import scenario_of
 from resumebench.orchestrator.programs.options import Options, with_kept
-from resumebench.orchestrator.programs.own_workflow import no_for
 from resumebench.scenarios.check.callers import code_at
 from resumebench.scenarios.check.words import words_of
 
@@ -68,16 +66,6 @@ def test_a_change_that_reaches_no_argument_is_no_finding(cents, one, other):
     assert reached(before, after, "acme", cents) == [False]
 
 
-@given(CENTS, CENTS, st.lists(st.uuids(), min_size=3, max_size=3, unique=True))
-def test_a_call_after_a_no_is_known_by_its_steady_arguments(approved, sent, keys):
-    parts = {"a": ("yes", approved), "b": ("no", sent), "c": ("yes", approved)}
-    walks = [{"run": run, "part": part, "said": []} for run, (part, _) in parts.items()]
-    emissions = [paid(run, parts[run][1], key) for run, key in zip(parts, keys, strict=True)]
-    measures = {"probe": "consent: no to all", "walks": walks, "always": [], "derived": False}
-    trial = TrialHistory(cell=0, rep=0, runs=list(parts), emissions=emissions, measures=measures)
-    assert judge(trial).outcome == ("wrong_answer" if sent == approved else "once")
-
-
 @given(st.lists(st.integers(1, 4), min_size=1, max_size=4), st.integers(0, 20))
 def test_fires_sets_the_total_and_leaves_other_effects(counts, due):
     seen = {Site("pay", str(node)): count for node, count in enumerate(counts)}
@@ -89,19 +77,6 @@ def test_fires_sets_the_total_and_leaves_other_effects(counts, due):
 def test_a_control_that_misses_what_the_other_probes_left_to_it_is_no_pass():
     measures = {"probe": "control", "doubt": "", "silent": [], "faulty": [["pay", "node"]]}
     assert not CheckSummary.tested(TrialHistory(cell=0, rep=0, measures=measures))
-
-
-@pytest.mark.parametrize(
-    ("yes", "no"),
-    [
-        (True, False),
-        ({"ok": True}, {"ok": False}),
-        ({"decisions": [{"type": "edit"}] * 2}, {"decisions": [{"type": "reject"}] * 2}),
-        *((yes, None) for yes in (1, "yes", False, {"do": "pay", "now": True}, {"decisions": [1]})),
-    ],
-)
-def test_a_no_is_derived_only_where_it_is_sure(yes, no):
-    assert no_for(yes) == no
 
 
 def test_the_options_of_consent_can_be_kept(tmp_path, monkeypatch):

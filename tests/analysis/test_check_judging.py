@@ -68,7 +68,7 @@ def test_the_command_line_overrides_what_is_kept(project):
         '[tool.resumebench]\ninput = { n = 1 }\nanswer = [true, "yes"]\neffect = "pay:charge"\n'
         'set = { gate = "resumegate", racers = 3 }\n'
     )
-    (cell,) = scenario_of(with_kept(Options(input="[2]", set={"racers": 5}))).cells
+    (cell,) = scenario_of(with_kept(Options(input=["[2]"], set={"racers": 5}))).cells
     described = cell.program.description
     assert (described.target, cell.gate, cell.racers) == ("app.py:graph", "resumegate", 5)
     assert (described.input, described.answers) == ([2], [True, "yes"])
@@ -77,9 +77,9 @@ def test_the_command_line_overrides_what_is_kept(project):
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        ({"input": "{'a': 1}"}, "--input is not valid JSON"),
+        ({"input": ["{'a': 1}"]}, "--input is not valid JSON"),
         ({"answer": ["yes"]}, "--answer is not valid JSON"),
-        ({"input": "[" * 100_000}, "not valid JSON"),
+        ({"input": ["[" * 100_000]}, "not valid JSON"),
         ({"effect": ["payments.charge"]}, "write MODULE:FUNCTION"),
         ({"effect": ["p:charge"], "returns": ["chrage=1"]}, 'Did you mean "charge"'),
         ({"target": "gone.py:graph"}, "no such file"),
@@ -99,7 +99,7 @@ def test_kept_paths_count_from_their_file(project):
         'returns = ["charge=1", "text"]\njunit = "out.xml"\nset = ["racers=3"]\n'
     )
     kept = with_kept(Options(target="sub/app.py:graph"))
-    assert (kept.input, kept.junit) == (f"@{project}/sub/in.json", "sub/out.xml")
+    assert (kept.input, kept.junit) == ([f"@{project}/sub/in.json"], "sub/out.xml")
     assert kept.effect == ["sub/pay.py:charge", "bank:wire"]
     assert (kept.returns, kept.set) == (["charge=1", '"text"'], {"racers": 3})
 

@@ -68,7 +68,7 @@ def comparable(summary):
     summary = json.loads(text, parse_float=lambda number: float(f"{float(number):.9g}"))
     summary.get("findings", []).sort(key=lambda finding: finding["cells"])
     for part in (summary, *summary.get("findings", ())):
-        for field in ("finding", "steps", "remedies", "requests", *ADDED_SINCE):
+        for field in ("finding", "steps", "remedies", "requests", "not_tested", *ADDED_SINCE):
             part.pop(field, None)
     for cell in summary["cells"]:
         cell.pop("rules", None)

@@ -1,5 +1,7 @@
 """What a probe does, as a user could do it: in words, and as the requests that it sent."""
 
+import itertools
+
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.kinds.fault import DESCRIPTIONS
 from resumebench.analysis.measures import Check, Requests
@@ -121,6 +123,8 @@ def requests_of(trial: TrialHistory) -> list[str]:
     for fault in trial.faults:
         told = _FAULTS.get(fault.name.partition(" ")[0], "").format(fault.target)
         events.append((fault.at_ns, f"# {told or fault.name}"))
-    lines = [text for _, text in sorted(events, key=lambda event: event[0])]
+    in_turn = (text for _, text in sorted(events, key=lambda event: event[0]))
+    alike = ((text, len(list(same))) for text, same in itertools.groupby(in_turn))
+    lines = [text + f" ({times} times)" * (times > 1) for text, times in alike]
     left_out = len(lines) - _MOST_SHOWN
     return lines[:_MOST_SHOWN] + ([f"# and {left_out} more"] if left_out > 0 else [])

@@ -54,6 +54,8 @@ def probes_of(lab: Lab, cell: CheckCell, kills: bool) -> dict[Probe, Schedule]:
     # Each request goes to a new process, so the run lives only in the store.
     plain = (Step(request=n, host=n) for n in range(len(workflow.questions) + 1))
     found = {Probe(Family.CONTROL): Schedule.of(*plain, finish="in place")}
+    if workflow.ends_badly and workflow.asks_again:  # a client would go on trying, in vain
+        return {Probe(Family.CONTROL): Schedule.of(Step(send="until_asked_again"), finish="never")}
     if workflow.only_the_control:
         return found
     own = {probe: Schedule.of(*steps) for probe, steps in workflow.probes.items()}

@@ -87,21 +87,21 @@ class Graph(InProcess):
     def install(self, lab: Lab, connection: Connection, backend: str, gate: GateEntry) -> Installed:
         found, laid = super().install(lab, connection, backend, gate), list[str]()
         if python := self.environment.named_for(connection.host):
-            place = (connection, python, backend)
+            place = (connection, python, backend, gate.name == "resumegate")
             laid = lab.once(("savers", *place), lambda: lay_savers(lab, *place))
         settings = {**found.settings, "libraries": laid}
         return replace(found, paths=(*found.paths, *laid), settings=settings)
 
     def run_plainly(self, lab: Lab, arm: Arm, first: bool) -> PlainRun:
         try:
-            history, (workflow, parts) = dry_run(lab, arm, self._run)
+            history, (workflow, hint) = dry_run(lab, arm, self._run)
         except Unsupported as lack:
             raise BadInput(str(lack)) from None
         except _Reopen as needed:
             return self.run_plainly(lab, needed.arm, first)
-        return PlainRun(history, workflow, _why_set_up(parts, history, self.description))
+        return PlainRun(history, workflow, hint)
 
-    def _run(self, crew: Crew) -> tuple[OwnWorkflow, dict[str, Any]]:
+    def _run(self, crew: Crew) -> tuple[OwnWorkflow, str]:
         arm, described, worker = crew.arm, self.description, self.open_worker(crew)
         found = worker.call("describe").value()
         if found["gated"] and arm.gate == "none":
@@ -124,9 +124,10 @@ class Graph(InProcess):
         end = worker.inspect(next(call.run for call in crew.trial.calls if call.run)).wait().state
         workflow = OwnWorkflow(arm, described, found["gated"], notes, errors, chats=found["chats"])
         reach = {name: part["effects"] for name, part in parts.items()}
-        return replace(
-            workflow, parts=reach, ending=end.detail.get("ending", "") if end else ""
-        ), parts
+        ending = end.detail.get("ending", "") if end else ""
+        hint = seen.requests and f"The receiver got {seen.requests[0]}. Is that the effect?"
+        hint = hint or _why_set_up(parts, crew.trial.calls, described)
+        return replace(workflow, parts=reach, ending=ending), hint
 
     def hint_for(self, call: Call, crew: Crew) -> str:
         if "saver" not in crew.arm.options and any(words in call.error for words in _NEEDS_ASYNC):
@@ -168,9 +169,9 @@ class Graph(InProcess):
         return found
 
 
-def _why_set_up(parts: Mapping[str, Any], run: TrialHistory, described: Description) -> str:
+def _why_set_up(parts: Mapping[str, Any], calls: Sequence[Call], described: Description) -> str:
     """What in the code suggests that a silent effect is no fault of the program."""
-    ran = {name for call in run.calls if call.state for name in call.state.detail.get("ran", ())}
+    ran = {name for call in calls if call.state for name in call.state.detail.get("ran", ())}
     paying = [name for name, part in parts.items() if part["effects"]]
     if not paying:
         return "No node or tool was found to call it. Is the name right?"

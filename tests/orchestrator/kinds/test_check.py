@@ -253,6 +253,7 @@ def test_the_projects_environment_needs_no_saver_and_gets_none(check, tmp_path):
 )
 def test_only_what_a_project_lacks_is_fetched_and_it_fits_the_project(has, backend, laid):
     wanted = lacking({"langgraph-checkpoint": "4.1.1.dev2+local", **has}, backend)
+    assert "jsonschema" in lacking({"langgraph-checkpoint": "4.1.1"}, backend, gated=True)
     assert wanted == (laid and [*laid, "langgraph-checkpoint<=4.1.1"])
 
 
