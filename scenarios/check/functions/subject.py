@@ -3,10 +3,8 @@
 import asyncio
 import inspect
 import json
-import sys
 import threading
 import time
-import traceback
 import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -29,12 +27,12 @@ from resumebench.scenarios.check.project import (
     Project,
     WorkflowError,
     blamed,
-    is_users,
     users_traceback,
 )
 from resumebench.scenarios.check.recorder import Recorder
 from resumebench.scenarios.check.replacement import replace_effects
 from resumebench.scenarios.check.signatures import signature_of
+from resumebench.scenarios.check.whereabouts import whereabouts
 from resumebench.scenarios.check.words import fields_of, text_of
 from resumebench.scenarios.gates.opening import Forwarding
 from resumebench.scenarios.receiver.conversation import texts_in
@@ -110,16 +108,7 @@ class OwnFunctions:
         return self._error
 
     def whereabouts(self) -> str:
-        """Where the user's code stands, for a call that hangs."""
-        stacks = [traceback.extract_stack(frame) for frame in sys._current_frames().values()]
-        frames = [frame for stack in stacks for frame in stack]
-        for task in asyncio.all_tasks(self._caller.loop):
-            waiting: Any = task.get_coro()
-            while frame := getattr(waiting, "cr_frame", None):
-                frames += traceback.extract_stack(frame, 1)
-                waiting = waiting.cr_await
-        own = [frame for frame in frames if is_users(frame.filename)]
-        return "".join(traceback.format_list(own[-8:])).rstrip()
+        return whereabouts(self._caller.loop)
 
     def start(self, run: str, input_number: int = 0) -> State:
         """By default with the input that this worker was opened for. The function's own default
