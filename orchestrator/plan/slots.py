@@ -43,12 +43,12 @@ def sleeps(cell: Cell) -> bool:
 
 
 def by_company(slots: Sequence[Slot]) -> tuple[list[Slot], list[Slot], list[Slot]]:
-    """Those that run alone, `overlapping`, and `side_by_side`. Trials that share a user's replicas
-    or database have no company."""
+    """Those that run alone, `overlapping`, and `side_by_side`. Trials that share a user's
+    database have no company."""
     alone, untimed, sleepers = list[Slot](), list[Slot](), list[Slot]()
     cells = {slot.index: slot.cell for slot in slots}
     apart = {index for index, cell in cells.items() if "own stores" in cell.arm().abilities}
-    queueing = {index for index, cell in cells.items() if _has_own_replicas(cell)}
+    queueing = {index for index, cell in cells.items() if _queues(cell)}
     for slot in slots:
         if slot.index in apart | queueing and slot.cell.may_overlap():
             untimed.append(slot)
@@ -61,8 +61,8 @@ def overlapping(
     slots: Sequence[Slot], lanes: int, run: Callable[[Slot], TrialResult]
 ) -> Iterator[tuple[Slot, TrialResult]]:
     """The longest go first, so that no lane has one left when the others are done. The trials of a
-    service all begin, and queue for its replicas, of which a long queue gets more started."""
-    if slots and all(_has_own_replicas(slot.cell) for slot in slots):
+    service all begin, and queue for its deployments, each of which serves one at a time."""
+    if slots and all(_queues(slot.cell) for slot in slots):
         lanes = _MOST_QUEUEING
     with threads(lanes) as pool:
         longest_first = sorted(slots, key=Slot.expected_ms, reverse=True)
@@ -71,8 +71,8 @@ def overlapping(
             yield running.pop(future), future.result()
 
 
-def _has_own_replicas(cell: Cell) -> bool:
-    return "own replicas" in cell.arm().abilities
+def _queues(cell: Cell) -> bool:
+    return "deployments" in cell.arm().abilities
 
 
 def side_by_side(

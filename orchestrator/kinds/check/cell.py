@@ -62,9 +62,9 @@ class CheckCell(FaultKeys):
         return 1000 * self.lease_s if waits else super().asleep_ms()
 
     def may_overlap(self) -> bool:
-        """Behind the gate, a lease is timed."""
+        """Behind the gate, those that wait out a lease have more lanes, as sleepers."""
         alone = self.probe in (Family.CONTROL, Family.EXPLORE) or self.hits_other_trials()
-        return self.gate == "none" and not alone
+        return not (alone or (self.gate != "none" and self.asleep_ms()))
 
     def busy_ms(self) -> float:
         return 60

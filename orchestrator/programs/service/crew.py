@@ -21,6 +21,7 @@ from resumebench.secrets import redact
 
 _REQUESTS = frozenset({"start", "resume", "recover", "inspect", "message"})
 QUIET_S = 0.2  # without an effect, before a trial ends
+_WITHOUT_RECOVERY = (Family.RACE, Family.DUPLICATE, Family.CONSENT)
 
 
 class Caller(Worker):
@@ -49,6 +50,7 @@ class ServiceCrew(Crew):
     def __init__(self, pool: Pool, lab: Lab, arm: Arm, trial: Trial) -> None:
         super().__init__(lab, replace(arm, own_store=False), trial)
         self._pool, self.deployment = pool, pool.take()
+        self._has_deployment = True
         trial.began_ns = time.monotonic_ns()  # its wait in the queue is no part of it
         self.use_own_store(self.deployment.store)
         self.exits: list[str] = []  # how replicas ended that nobody had killed
@@ -125,6 +127,8 @@ class ServiceCrew(Crew):
             raise InstrumentError(f"{self.deployment.file}: with no fault, {self.exits[0]}")
         if self.exits:
             self.trial.note(Requests(exits=len(self.exits)))
+        if self._probe().startswith(_WITHOUT_RECOVERY):
+            self._await_afterthoughts()
 
     def await_overdue(self, runs: Collection[str]) -> None:
         """Watch these runs for longer than `recover_s`. If the service goes on with one after all,
@@ -148,14 +152,30 @@ class ServiceCrew(Crew):
             trial.note(Check(unjudged=why))
             self.settle()
 
+    def _await_afterthoughts(self) -> None:
+        """A timer may pay for a no or a second answer. The trial stays open for `recover_s` to
+        count that, while the next one has the replicas: these probes come last, and kill none."""
+        trial = self.trial
+        if self._pool.shared.linger_s or any(caller.pending for caller in self._callers):
+            return  # each request has waited as long, or close() has one to end
+        self._give_back()
+        last_ns = trial.began_ns + max((call.ended_ns for call in trial.calls), default=0)
+        time.sleep(max(0, last_ns / 1e9 + self.deployment.service.recover_s - time.monotonic()))
+
+    def _give_back(self) -> None:
+        if self._has_deployment:
+            self._has_deployment = False
+            self._pool.give_back(self.deployment)
+
+    def _probe(self) -> str:
+        return Check.of(self.trial.so_far("")).probe
+
     def _excuse_late_work(self) -> None:
         """A queue or a lease may be slower than the file says, which is no fault of the service."""
         trial, overdue = self.trial, self._pool.shared.overdue
-        if not (trial.faults and overdue.limit_s):
+        if not (trial.faults and overdue.limit_s) or self._probe() in ("", Family.EXPLORE):
             return
         runs = {call.run for call in trial.calls if call.run}
-        if Check.of(trial.so_far("")).probe in ("", Family.EXPLORE):
-            return
         whole = (trial.so_far(run).model_copy(update={"faults": trial.faults}) for run in runs)
         found = [judgement for history in whole for judgement in judgements(history)]
         stuck = {one.run for one in found if one.outcome in (Outcome.LOST, Outcome.STRANDED)}
@@ -176,7 +196,7 @@ class ServiceCrew(Crew):
             for caller in self._callers:
                 for call in list(caller.pending.values()):
                     call.waive_all()
-            if not sound and not self.deployment.front.process.ended:
+            if not sound and self._has_deployment and not self.deployment.front.process.ended:
                 self.settle()  # or what was paused would count in the next trial
                 for replica in self.deployment.replicas:
                     if replica.away:  # a fault was cut short; the next request revives it
@@ -187,7 +207,7 @@ class ServiceCrew(Crew):
                 caller.abandon_calls("unanswered", "the trial ended first")
                 caller.assign(None)
                 self.deployment.callers.remove(caller)
-            self._pool.give_back(self.deployment)
+            self._give_back()
 
 
 class _ReplicaOf:

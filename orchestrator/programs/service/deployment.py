@@ -241,8 +241,8 @@ class Deployment:
         if event["event"] == "exit":
             for caller in callers:
                 caller.receive(event)
-        elif event["event"] == "tally" and callers:  # it names no call, and is their trial's
-            callers[0].receive(event)
+        elif event["event"] == "tally" and callers:  # it names no call, and is the latest trial's
+            callers[-1].receive(event)
             return
         elif sender := next((c for c in callers if c.has_made(event.get("call"))), None):
             sender.receive(event)

@@ -125,6 +125,7 @@ class ServiceProgram(OwnProgram):
             "answers": not requests or "answer" in names(requests.answer.templates()),
             # Otherwise a second start is a second order, and rightly pays again.
             "named runs": not service.client,
+            "deployments": True,
             "own replicas": self._keeps_to_itself(),
             "shown fields": True,
             "messages": takes_messages(service, Path(self.text).parent),

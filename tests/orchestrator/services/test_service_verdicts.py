@@ -85,6 +85,14 @@ def test_only_its_own_probe_finds_a_flaw_of_consent(write, check, way, probe, ru
     assert (not_held(summary), rules(summary)) == ({probe: "violated"}, {rule})
 
 
+def test_a_payment_that_a_timer_makes_after_a_no_is_found(write, check):
+    summary = check(write("pays later after a no", recover_s=3), "consent: no to all")
+    assert (not_held(summary), rules(summary)) == (
+        {"consent: no to all": "violated"},
+        {"unapproved"},
+    )
+
+
 def test_a_later_message_that_pays_again_is_found(write, check):
     summary = check(write("pays at every turn"), "client: later message")
     assert not_held(summary) == {"client: later message": "violated"}

@@ -65,6 +65,8 @@ def answer(order, body):
         except OSError:
             put(order, "in_doubt")
             return
+    elif WAY == "pays later after a no":
+        threading.Timer(1, pay, [order]).start()
     (DATA / f"{order}.job").unlink(missing_ok=True)
     put(order, "done")
 
