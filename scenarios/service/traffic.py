@@ -30,7 +30,7 @@ class Asked:
     replied: bool = False
     doing: list[tuple[str, int]] = field(default_factory=list)  # at which step, on which replica
 
-    def within(self, call: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    def within(self, call: Callable[..., object], *args: Any, **kwargs: Any) -> None:
         self.context.copy().run(call, self.run, *args, **kwargs)
 
 
