@@ -38,7 +38,7 @@ def trial_of(probe, calls=(), emissions=(), runs=("r",), due=0, faults=(), **mea
     dues = dues_of("r", {Site("pay"): due})
     measures = {"probe": probe, "after_a_no": [], "requests": [], **measures}
     parts = {"calls": calls, "emissions": emissions, "faults": faults, "measures": measures}
-    return TrialHistory(cell=0, rep=0, runs=runs, dues=dues, **parts)
+    return TrialHistory(cell=0, rep=0, runs=tuple(runs), dues=dues, **parts)
 
 
 def broken(trial):
