@@ -61,7 +61,8 @@ class Refusals:
 def account_of(contact: Message) -> str:
     name, kind = contact["name"], contact["kind"]
     replica = re.match(r"replica \d+", contact["by"])
-    who = f"{_shown(*contact['line'])}: your code" if contact["line"] else "Your code"
+    line = contact["line"]
+    who = f"{_shown(*line)}: your code" if line else "Your code, or a library that it uses,"
     tried = {"host": f"contact {name}", "file": f"write to {name}"}.get(kind, name)
     if replica:
         tried, naming = f"{tried}, in {replica[0]}", _IN_A_SERVICE.get(kind, "")

@@ -12,8 +12,8 @@ from resumebench.orchestrator.programs.project_copy import contents, copy_here, 
 from resumebench.scenarios.subjects.catalog import NO_TELEMETRY
 
 UNCONFINED = (
-    "To go on without confinement, pass --unconfined. Whatever you have not named as an effect "
-    "then happens for real, many times."
+    "To go on without confinement, pass --unconfined, or set `unconfined = true` beside your other "
+    "options. Whatever you have not named as an effect then happens for real, many times."
 )
 # Each of these would otherwise report home or look for credentials, and so stop the check.
 QUIET = {

@@ -182,6 +182,7 @@ def test_what_keeps_nothing_or_would_fail_anyway_is_no_write(run, tmp_path):
         "open(os.devnull, 'w'); print('out', file=open('/dev/stdout', 'w'), flush=True)",
         "import tempfile; tempfile.TemporaryFile(); open(os.path.expanduser('~/.history'), 'w')",
         "import multiprocessing; multiprocessing.Lock()",
+        f"os.open('{tmp_path}', os.O_TMPFILE | os.O_RDWR)",
         f"os.makedirs('{tmp_path}', exist_ok=True)",
         f"sys.dont_write_bytecode = False; sys.path.append('{tmp_path}'); import library",
         f"os.remove('{tmp_path}/absent')",

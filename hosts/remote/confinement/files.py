@@ -30,7 +30,9 @@ class Files:
         self._allowed = [os.path.realpath(path) for path in allowed]
 
     def judge(self, stopped: Stopped) -> Verdict:
-        found = ALLOWED
+        found, flags = ALLOWED, stopped.call.open_flags
+        if flags is not None and stopped.args[flags] & os.O_TMPFILE == os.O_TMPFILE:
+            return ALLOWED  # it has no name, and goes when it is closed
         for place in stopped.call.places:
             place = _as_flagged(place, stopped)
             given = b""

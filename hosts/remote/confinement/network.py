@@ -103,7 +103,7 @@ class Network:
         if port == NAME_SERVICE and address in names.name_servers():
             if not connecting:
                 return self.judge_query(aim.data)
-            if set(names.names_in(self._entries())) - {"localhost"}:
+            if self._names_to_ask_for():
                 self._asking.add((stopped.thread, stopped.integer(0)))
                 return ALLOWED
         return self._judge_endpoint(stopped.thread, protocol, address, port)
@@ -111,8 +111,8 @@ class Network:
     def judge_query(self, query: bytes) -> Verdict:
         """A resolver may add a domain of its own to a name."""
         name = names.asked_for(query)
-        if any(f"{name}.".startswith(f"{one}.") for one in names.names_in(self._entries())):
-            return Verdict(errno.ECONNREFUSED) if name.startswith("localhost") else ALLOWED
+        if any(f"{name}.".startswith(f"{one}.") for one in self._names_to_ask_for()):
+            return ALLOWED
         return Verdict(errno.ECONNREFUSED, name="" if names.is_about_this_machine(name) else name)
 
     def look_up_for(self, aim: Aim) -> threading.Thread | None:
@@ -124,6 +124,9 @@ class Network:
 
     def _entries(self) -> list[str]:
         return [*self._allowed, *self._kin.hosts]
+
+    def _names_to_ask_for(self) -> set[str]:
+        return set(names.names_in(self._entries())) - {"localhost"}
 
     def _judge_endpoint(self, thread: int, protocol: str, address: Address, port: int) -> Verdict:
         if self._hosts.naming(self._kin.hosts, address, port):
