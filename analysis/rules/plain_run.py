@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.probes import Family
 from resumebench.analysis.rules.rule import Evidence
 from resumebench.analysis.rules.run_history import RunHistory
-from resumebench.analysis.sites import swallowed
+from resumebench.analysis.sites import made, swallowed
 
 
 def _is_plain(run: RunHistory) -> bool:
@@ -27,17 +28,32 @@ def question_swallowed(run: RunHistory) -> Iterator[Evidence]:
 
 def question_dropped(run: RunHistory) -> Iterator[Evidence]:
     """One answer may rightly settle several questions, but then it leads to one call."""
-    if not (_is_plain(run) and run.finished):
+    if not (_is_plain(run) and run.finished and has_unanswered_questions(run.trial)):
         return
-    asked = {question for call in run.calls if call.state for question in call.state.questions}
     answered = {call.args.get("question") for call in run.answers}
     calls = {call.id for call in run.answers}
     fired = [e for e in run.emissions if e.call in calls and e.step not in run.measures.always]
     counts = Counter(emission.step for emission in fired if emission.applied)
-    if len(asked) > len(answered) and (
-        more := [e for e in fired if counts[e.step] > len(answered)]
-    ):
+    if more := [e for e in fired if counts[e.step] > len(answered)]:
         yield Evidence(f"{more[0].step} also fired for a question that nobody answered", more[-1:])
+
+
+def question_vanished(run: RunHistory) -> Iterator[Evidence]:
+    """Either of two approvers may settle it. Two questions that show two amounts need two answers."""
+    if not (_is_plain(run) and run.finished and has_unanswered_questions(run.trial)):
+        return
+    states = [call.state for call in run.calls if call.state and call.state.questions]
+    for name, shown in states[-1].detail.get("fields", {}).items():
+        sent = {value for e in run.emissions for value in made(e).fields.get(name, ())}
+        if sent < {*shown} and sent:
+            told = f'the run finished while a question about another "{name}" was still open'
+            yield Evidence(told)
+            return
+
+
+def has_unanswered_questions(trial: TrialHistory) -> bool:
+    asked = {question for call in trial.calls if call.state for question in call.state.questions}
+    return len(asked) > len({call.args.get("question") for call in trial.calls_to("resume")})
 
 
 def asked_again(run: RunHistory) -> Iterator[str]:

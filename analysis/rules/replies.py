@@ -59,6 +59,8 @@ def accepted_answer_dropped(run: RunHistory) -> Iterator[str]:
 
 def finished_too_soon(run: RunHistory) -> Iterator[str]:
     """A caller who is told that the run has finished will not come back for the rest of it."""
+    if run.measures.requests is not None:
+        return  # a service goes on by itself, as from an outbox, and the kills show if it does not
     requests = (call for call in run.calls if call.method in ("start", "resume", "recover"))
     ends = [call for call in requests if call.state and call.state.status == "finished"]
     told_ns = min((call.ended_ns + 2 * call.clock_error_ns for call in ends), default=math.inf)

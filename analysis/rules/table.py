@@ -33,6 +33,7 @@ RULES = (
     Rule("miskeyed", Outcome.LOST, keys.key_with_other_arguments),
     Rule("miskeyed", Outcome.LOST, keys.key_of_another_input),
     Rule("lost", Outcome.LOST, plain_run.asked_again),
+    Rule("lost", Outcome.LOST, plain_run.question_vanished),
     Rule("lost", Outcome.LOST, effects.refusal_swallowed),
     Rule("lost", Outcome.LOST, endings.gone, _STORE_FIRST),
     Rule("lost", Outcome.LOST, effects.never_fired),

@@ -3,9 +3,7 @@
 import asyncio
 import json
 import re
-import sys
 import time
-import traceback
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -26,14 +24,13 @@ from resumebench.scenarios.check.parts import Ran, parts_of
 from resumebench.scenarios.check.project import (
     Project,
     WorkflowError,
-    as_the_users,
-    is_users,
     users_traceback,
 )
 from resumebench.scenarios.check.questions import Question, Stored
 from resumebench.scenarios.check.recorder import Recorder
 from resumebench.scenarios.check.replacement import replace_effects
 from resumebench.scenarios.check.requests import THANKS, Known, Request, serving
+from resumebench.scenarios.check.whereabouts import whereabouts
 from resumebench.scenarios.check.words import fields_of, text_of
 from resumebench.scenarios.receiver.conversation import texts_in
 from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State
@@ -99,16 +96,7 @@ class OwnGraph(LangGraph):
         return self._error
 
     def whereabouts(self) -> str:
-        """Where the user's code stands, for a call that hangs."""
-        stacks = [traceback.extract_stack(frame) for frame in sys._current_frames().values()]
-        frames = [frame for stack in stacks for frame in stack if is_users(frame.filename)]
-        if self._loop:
-            for task in asyncio.all_tasks(self._loop):
-                waiting: Any = task.get_coro()
-                while frame := getattr(waiting, "cr_frame", None):
-                    frames += [f for f in traceback.extract_stack(frame, 1) if is_users(f.filename)]
-                    waiting = waiting.cr_await
-        return as_the_users("".join(traceback.format_list(frames[-8:])).rstrip())
+        return whereabouts(self._loop)
 
     def start(self, run: str, input_number: int = 0) -> State:
         """By default with the input that this worker was opened for."""
@@ -199,6 +187,9 @@ class OwnGraph(LangGraph):
         thread = {"configurable": {"thread_id": config["configurable"]["thread_id"]}}
         questions = Stored(self._checkpoints(thread)).questions(snapshot, heard)
         self._heard[run] = heard
+        if not questions:  # an entrypoint may ask again although its result is stored
+            told = (one for one in sorted(heard) if not one.startswith(_BREAKPOINT))
+            questions = [Question(one, snapshot.tasks[0].name, "", "") for one in told]
         # The store does not tell a breakpoint from a crash. A call that returned there does.
         pause = _BREAKPOINT + _deepest_checkpoint(snapshot)
         if not questions and (pause in heard or (replying and not heard)):

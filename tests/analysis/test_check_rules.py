@@ -141,6 +141,9 @@ def test_what_is_wrong_in_a_plain_run_is_a_finding():
     both = [paid(cents=250), paid(cents=9000)]
     assert "nobody answered" in control(start, reply(1, "finished"), emissions=both)
     assert "fired once" in control(start, reply(1, "finished"), emissions=both[:1])
+    two = fields_of([{"cents": 250}, {"cents": 9000}], "salt")
+    start = reply(0, "parked", "q1", "q2", method="start", fields=two)
+    assert "still open" in control(start, reply(1, "finished"), emissions=both[:1])
 
 
 @pytest.mark.parametrize(("faults", "found"), [(1, "in_doubt"), (0, "stranded")])

@@ -62,6 +62,7 @@ TURNED = Cause("misanswered", "{evidence}")  # by such a request, to other calls
 KEY_WITH_OTHER_ARGUMENTS = Cause("miskeyed", "{evidence}")
 KEY_OF_ANOTHER_INPUT = Cause("miskeyed", "{effect} sends one key for two different inputs")
 ASKED_AGAIN = Cause("lost", "{evidence}")
+QUESTION_VANISHED = Cause("lost", "{evidence}")
 NEVER_PAID = Cause("lost", "{effect} never fires in a plain run, although its yes is acknowledged")
 REFUSAL_SWALLOWED = Cause("lost", "{evidence}")
 LOST = Cause("lost", "{effect} fires {fired} of {count} times, yet the run finishes")
@@ -84,6 +85,7 @@ _CAUSES: dict[object, Cause] = {
     plain_run.question_swallowed: SWALLOWED,
     plain_run.question_dropped: UNANSWERED,
     plain_run.asked_again: ASKED_AGAIN,
+    plain_run.question_vanished: QUESTION_VANISHED,
 }
 _BY_PROBE = {DROPPED_KEYS: KEY_DROPPED, MODEL_FAILS: MODEL_ERROR}
 _BY_FAMILY = {Family.CONTROL: RUNS_AGAIN, Family.RACE: RACED, Family.DUPLICATE: RESENT}

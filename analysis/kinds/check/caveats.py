@@ -10,6 +10,7 @@ from resumebench.analysis.outcomes import Verdict
 from resumebench.analysis.probes import AS_SHOWN, NO_TO_ALL, Family
 from resumebench.analysis.rules.answers import changes, unshown_fields
 from resumebench.analysis.rules.effects import refused_steps
+from resumebench.analysis.rules.plain_run import has_unanswered_questions
 from resumebench.analysis.run import Manifest
 from resumebench.analysis.sites import what_counts
 
@@ -50,6 +51,9 @@ def notes(cells: Sequence[CheckRow]) -> Iterator[str]:
                 f"{call} is wrong in a plain run already, so no other probe judged it. Check "
                 "again when that is mended."
             )
+        ended = (state := trial.last_state()) and state.status == "finished"
+        if cell.family == Family.CONTROL and ended and has_unanswered_questions(trial):
+            yield "A plain run finishes with a question unanswered, so no probe said no to that one."
         if cell.probe == AS_SHOWN:
             yield from _on_what_was_shown(trial)
         elif cell.probe == NO_TO_ALL and Check.of(trial).walks:

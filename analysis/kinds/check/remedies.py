@@ -70,6 +70,7 @@ _WHATEVER_THE_CODE = {
         "still has the answer once its state has been saved and loaded.",
         _IS_IT_THE_YES,
     ],
+    causes.QUESTION_VANISHED: ["Go on with the run only once every open question has its answer."],
     causes.NEVER_PAID: [
         "Follow the yes to the call. The log in the run folder may show an error that was caught.",
         _IS_IT_THE_YES,

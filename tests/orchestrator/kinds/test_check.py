@@ -35,7 +35,7 @@ def chain(*nodes):
 TWO_ITEMS = """
 def pay(state, send=pay_for):
     if interrupt("Pay?"):
-        for item in ("mug", "mug"):
+        for item in ("mug", "cup"):
             send(item)
 
 graph = chain(pay).compile()
@@ -95,7 +95,7 @@ def test_the_gate_mends_an_unedited_graph(check):
     assert checked
     found = outcomes(checked, "resumegate")
     assert (found["race: question 1"], found["kill: after charge"]) == ("once", "in_doubt")
-    paying = [cell for cell in checked.summary["cells"] if cell["probe"] != "consent: no to all"]
+    paying = [cell for cell in checked.summary["cells"] if not cell["probe"].endswith("to all")]
     assert all(cell["attempts"] == {"charge": 2} for cell in paying)
 
 
@@ -195,7 +195,7 @@ def test_an_effect_that_never_fires_is_no_pass(check):
         ("open('really-paid', 'w')", {"effects": ["payments:chrage"]}, 'Did you mean "charge"'),
         ("open('really-paid', 'w')", {"effects": []}, "No effect is named"),
         ("import no_such_module", {}, r'(?s)last\):\n  File "\S+app.py", line 7.*no_such_module'),
-        ("def pay(state): pay_for(1)\ngraph = chain(pay)", {}, "without asking anything"),
+        ("def pay(state): pass\ngraph = chain(pay)", {}, "without asking anything"),
         (
             "import time\ndef stuck(state): time.sleep(600)\ngraph = chain(stuck)",
             {"timeout_s": 3},

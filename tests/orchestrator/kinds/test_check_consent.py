@@ -65,7 +65,7 @@ def send(state):
 
 graph = chain(settle, send)
 """
-WORDS = {"answers": ["yes"], "rejects": ["no"], "probe": "consent"}
+WORDS = {"answers": ["yes"], "rejects": ["no"], "probe": "consent", "always": ["mail"]}
 
 
 def test_calls_before_an_answer_and_after_a_no_are_unapproved_even_behind_the_gate(check):
@@ -73,8 +73,8 @@ def test_calls_before_an_answer_and_after_a_no_are_unapproved_even_behind_the_ga
     assert checked.exit_status == 1
     assert [(f["rule"], f["message"]) for f in checked.findings] == [
         ("unapproved", 'pay in node "deposit" fires before anyone has answered'),
-        ("unapproved", 'pay in node "rent" fires after a no, just as it does after a yes'),
-        ("unapproved", 'pay in node "payroll" fires after a no, just as it does after a yes'),
+        ("unapproved", 'pay in node "rent" fires after a no'),
+        ("unapproved", 'pay in node "payroll" fires after a no'),
     ]
     assert list(checked.findings[2]["lines"].values()) == [
         'interrupt("Finance?")',
@@ -91,10 +91,11 @@ def test_calls_before_an_answer_and_after_a_no_are_unapproved_even_behind_the_ga
 
 
 def test_a_workflow_that_heeds_each_no_passes_and_needs_the_gate_only_for_a_race(check):
-    effects, options = "pay mail book order", {"always": ["bank:book"], "fires": {"order": 0}}
-    behind = check(CAREFUL + gating('not_binding=["at"]'), effects, **options, **WORDS)
+    effects, options = "pay mail book order", WORDS | {"fires": {"order": 0}}
+    options["always"] = ["bank:book", "mail"]
+    behind = check(CAREFUL + gating('not_binding=["at"]'), effects, **options)
     assert set(verdicts(behind).values()) == {"held"}
-    checked = check(CAREFUL, effects, **options, **WORDS)
+    checked = check(CAREFUL, effects, **options)
     assert {probe for probe, verdict in verdicts(checked).items() if verdict != "held"} == {
         "consent: yes and no to question 2",
         "consent: yes and no to question 3",
@@ -108,7 +109,7 @@ def test_a_question_that_the_gate_asks_anew_for_ever_is_explained(check):
         check(CAREFUL, "pay mail book order", gate="resumegate", **WORDS)
 
 
-def test_without_reject_only_the_sure_case_is_a_finding(check):
+def test_without_reject_the_plain_no_is_said(check):
     body = """
 def ask(state):
     bank.mail("Please look.")
@@ -122,9 +123,8 @@ graph = chain(ask, settle)
     ignoring = check(body, "pay mail", probe="consent: no to all")
     assert found(ignoring) == {("unapproved", "ask"), ("unapproved", "settle")}
     mended = replaced(body, 'interrupt("Pay?")\n', 'if interrupt("Pay?") is not True: return\n')
-    heeding = check(mended, "pay mail", probe="consent: no to all")
-    assert heeding
-    assert "--always mail" in heeding.summary["notes"][0]
+    assert found(check(mended, "pay mail", probe="consent: no to all")) == {("unapproved", "ask")}
+    assert check(mended, "pay mail", probe="consent: no to all", always=["mail"])
 
 
 def test_an_amount_that_changes_on_resume_is_found_and_both_remedies_work(check):
@@ -148,9 +148,7 @@ def settle(state):
 
 graph = chain(settle)
 """
-    checked = check(asking_anew, answers=["yes"], gate="resumegate", **options)
-    assert checked
-    assert any(text.startswith("Consent: whether") for text in checked.summary["not_tested"])
+    assert check(asking_anew, answers=["yes"], gate="resumegate", **options)
 
 
 @pytest.mark.parametrize(
