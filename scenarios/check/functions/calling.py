@@ -65,8 +65,9 @@ class Caller:
     def cancel(self) -> bool:
         """Cancel the request's task, or interrupt it as Ctrl-C does. Says whether that landed."""
         if self._task:
+            is_under_way = not self._task.done()
             self.loop.call_soon_threadsafe(self._task.cancel)
-            return not self._task.done()
+            return is_under_way
         # Python misses a signal that comes just as its main thread begins to wait.
         self._interrupted.clear()
         for _ in range(_MOST_SIGNALS):
