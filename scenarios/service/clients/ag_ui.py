@@ -7,6 +7,7 @@ The front end holds the conversation. Here it is in the run's notes:
 - "answer ID" is its entry for `resume`, once it has been answered.
 """
 
+import json
 from typing import Any
 
 import httpx
@@ -19,6 +20,7 @@ from resumebench.scenarios.service.placeholders import fill_json
 from resumebench.scenarios.service.web import ServiceError, Unreadable, documents
 
 _VERSION = "1.0"
+_CONFIRM = "confirm_changes"  # a tool that Agent Framework expects of every front end
 LATER_MESSAGE = "Thank you. That is all."
 
 
@@ -39,6 +41,9 @@ class AgUi:
         resume = [run.kept.get(f"answer {one}") for one in asked["questions"]]
         if not all(resume):
             return _seen(run, settled=True)
+        if asked.get("by_result"):
+            messages = [*asked["transcript"]["messages"], *map(_as_result, resume)]
+            return self._run(http, run, **{**asked["transcript"], "messages": messages})
         return self._run(http, run, **asked["transcript"], resume=resume)
 
     def status(self, http: httpx.Client, run: Run) -> Seen:
@@ -67,6 +72,8 @@ class AgUi:
         for event in events:
             transcript.take(event)
         run.kept["transcript"] = transcript.to_send()
+        if by_result := not interrupts:
+            interrupts = _calls_of_the_front_end(events, body["tools"])
         if not interrupts:
             run.kept["finished"] = True
             return Seen(finished=True, settled=True)
@@ -77,6 +84,7 @@ class AgUi:
         ]
         run.kept["questions"] = questions
         asked = {"transcript": run.kept["transcript"], "questions": questions, "shown": shown}
+        asked["by_result"] = by_result
         for question in questions:
             run.kept.update({f"round {question}": asked, f"answer {question}": None})
         return Seen(questions, settled=True, shown=shown)
@@ -89,6 +97,21 @@ def _seen(run: Run, settled: bool = False) -> Seen:
         return Seen(unknown=True, why=lambda: "No request had a whole reply.")
     questions = [one for one in asked if not run.kept.get(f"answer {one}")] or asked
     return Seen(questions, settled=settled, shown=run.kept[f"round {asked[0]}"]["shown"])
+
+
+def _calls_of_the_front_end(events: list[dict[str, Any]], tools: Any) -> list[dict[str, Any]]:
+    """An agent without interrupts asks by calling a tool that the front end has, and stopping."""
+    names = [_CONFIRM, *(tool.get("name") for tool in tools if isinstance(tool, dict))]
+    done = [event.get("toolCallId") for event in events if event.get("type") == "TOOL_CALL_RESULT"]
+    called = (e.get("toolCallId") for e in events if e.get("toolCallName", "") in names)
+    ids = dict.fromkeys(id_ for id_ in called if isinstance(id_, str) and id_ not in done)
+    return [{"id": id_, "toolCallId": id_} for id_ in ids]
+
+
+def _as_result(entry: Any) -> dict[str, Any]:
+    call, answer = entry["interruptId"], entry.get("payload")
+    content = answer if isinstance(answer, str) else json.dumps(answer)
+    return {"id": f"result-{call}", "role": "tool", "toolCallId": call, "content": content}
 
 
 def _interrupts(events: list[dict[str, Any]], response: httpx.Response) -> list[dict[str, Any]]:

@@ -265,6 +265,22 @@ def test_an_ag_ui_resume_has_the_conversation_and_an_answer_to_every_interrupt()
     assert "resume" not in later and again | {"runId": 0} == resume | {"runId": 0}
 
 
+def test_a_call_of_a_front_ends_tool_is_a_question_that_its_result_answers():
+    def call(id_, name):
+        return {"type": "TOOL_CALL_CHUNK", "toolCallId": id_, "toolCallName": name, "delta": "{}"}
+
+    end = {"type": "RUN_FINISHED"}
+    asking = events(call("a", "look_up"), call("b", "approve"), end)
+    extra = {"tools": [{"name": "approve"}]}
+    client, sent = scripted(asking, events(end), protocol="ag-ui", extra=extra)
+    started = client.start(URL, "r")
+    assert started.questions == ["b"]
+    assert client.answer(URL, "r", "b", {"ok": 1}, merged([started.detail])).status == "finished"
+    body = json.loads(sent[1].content)
+    assert body["messages"][-1].items() >= {"toolCallId": "b", "content": '{"ok": 1}'}.items()
+    assert "resume" not in body
+
+
 def test_an_ag_ui_run_is_never_started_again_by_a_look():
     asked = {"type": "RUN_FINISHED", "outcome": {"type": "interrupt", "interrupts": [{"id": "q"}]}}
     client, sent = scripted(events(asked), events({"type": "RUN_FINISHED"}), protocol="ag-ui")
