@@ -97,7 +97,7 @@ try_bench() {
 
   step "a check, which fails without the gate and passes with it"
   local status=0 check=(check shop.py:builder --input '{"cents": 500}' --effect shop:charge
-    --offline --set probe=race)
+    --set probe=race)
   only bench resumebench "${check[@]}" || status=$?
   test "$status" = 1
   environment gate "$(wheel resumegate "$here")[sqlite]"

@@ -39,7 +39,7 @@ def question_dropped(run: RunHistory) -> Iterator[Evidence]:
 
 
 def question_vanished(run: RunHistory) -> Iterator[Evidence]:
-    """Either of two approvers may settle it. Two questions that show two amounts need two answers."""
+    """Either of two approvers may settle it, but two amounts that are shown need two answers."""
     if not (_is_plain(run) and run.finished and has_unanswered_questions(run.trial)):
         return
     states = [call.state for call in run.calls if call.state and call.state.questions]

@@ -108,11 +108,13 @@ class Recorder:
             self._probe.work(request.run)
             try:
                 self.fired.add(request.run)
-                return self._probe.emit(request.run, step, where, item=item, key=sink_key)
+                self._probe.emit(request.run, step, where, item=item, key=sink_key)
+                return
             except RuntimeError:
-                if not error:
+                if not self._raises:
                     raise
-            raise error
+            if error:
+                raise error
 
         return fire
 

@@ -53,10 +53,10 @@ def notes(cells: Sequence[CheckRow]) -> Iterator[str]:
             )
         ended = (state := trial.last_state()) and state.status == "finished"
         if cell.family == Family.CONTROL and ended and has_unanswered_questions(trial):
-            yield "A plain run finishes with a question unanswered, so no probe said no to that one."
+            yield "A plain run finishes with a question unanswered. No probe said no to that one."
         if cell.probe == AS_SHOWN:
             yield from _on_what_was_shown(trial)
-        elif cell.probe == NO_TO_ALL and Check.of(trial).walks:
+        elif cell.probe == NO_TO_ALL and Check.of(trial).walks_of("no"):
             yield from _on_all_noes(trial)
         elif cell.family == Family.FAULT and cell.verdict == Verdict.HELD:
             for step in refused_steps(what_counts(trial)):

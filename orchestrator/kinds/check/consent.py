@@ -18,8 +18,9 @@ def probes(workflow: OwnWorkflow, bare: bool) -> Iterator[tuple[Probe, Schedule]
         )
         runs = (tuple(Step(request=n, host=n * moves) for n in requests) for moves in ways)
         yield AS_SHOWN, Schedule(runs=tuple(runs), finish="never")
-    if not noes and workflow.lacks_a_no():
-        yield NO_TO_ALL, _saying("no", [("no", [])])  # which is inconclusive
+    if workflow.lacks_a_no():
+        yield NO_TO_ALL, _saying("no", [("yes", [])])  # which is inconclusive
+        return
     answered = [number for number in noes if not is_breakpoint(workflow.questions[number])]
     for sent in _not_yeses(workflow, answered):
         yield Probe(Family.CONSENT, f"{sent} to all"), _saying(sent, [("no", list(noes))])

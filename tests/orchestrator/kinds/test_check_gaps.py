@@ -211,7 +211,8 @@ def act(state):
 model = ChatOpenAI(model="m").bind_tools([refund])
 graph = StateGraph(State).add_node("tools", act).add_edge(START, "think")
 graph.add_node("think", lambda state: {"messages": [model.invoke(state["messages"])]})
-graph.add_conditional_edges("think", tools_condition).add_conditional_edges("tools", tools_condition)
+graph.add_conditional_edges("think", tools_condition)
+graph.add_conditional_edges("tools", tools_condition)
 """
 
 

@@ -180,5 +180,5 @@ def settle(state):
 graph = chain(settle)
 """
     checked = check(body, raises=["bank:Unanswered"], key="key", probe="fault", fault="none")
-    assert list(verdicts(checked).values()) == ["held", "violated", "held", "held"]
+    assert list(verdicts(checked).values()) == ["held", "held", "violated", "held"]
     assert "each attempt has another" in checked.findings[0]["remedies"][1]
