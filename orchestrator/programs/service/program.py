@@ -270,7 +270,8 @@ class ServiceProgram(OwnProgram):
         timed = [call for call in trial.calls if not (sticks and call in answers[-1:])]
         shared.slowest_s = max(0, max(call.took_ms for call in timed) / 1000 - QUIET_S)
         shared.sticks = sticks
-        if answers and self._silent(trial) and not self._hint(crew):
+        looks_lost = not trial.emissions or self._silent(trial) & self.service.fires.keys()
+        if answers and looks_lost and not self._hint(crew):
             crew.await_overdue([answers[0].run])
 
     def _hint(self, crew: ServiceCrew) -> str:
