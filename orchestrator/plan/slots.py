@@ -2,10 +2,11 @@
 
 import random
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, as_completed, wait
 from dataclasses import dataclass
 
+from resumebench.errors import HostLost
 from resumebench.orchestrator.kinds.kind import TrialResult
 from resumebench.orchestrator.lab.calls import threads
 from resumebench.orchestrator.programs.cell import Cell
@@ -13,6 +14,7 @@ from resumebench.orchestrator.programs.cell import Cell
 _SLEEPER_MS = 200
 _MOST_LANES = 16
 _MOST_QUEUEING = 64
+_MOST_TRIES_IN_VAIN = 2
 _SHARE_OF_CORES = 0.25
 _TOLERATED_LATENESS = 0.05  # of the time that the trial sleeps
 
@@ -100,6 +102,24 @@ def side_by_side(
                 late = _was_late(slot, result)
                 lanes = max(1, lanes // 2) if late else min(_MOST_LANES, lanes + 1)
                 yield slot, result
+
+
+def with_second_tries(
+    results: Iterable[tuple[Slot, TrialResult]], again: Callable[[Slot, TrialResult], TrialResult]
+) -> Iterator[tuple[Slot, TrialResult]]:
+    """A trial that was void in company may only have lacked a core. It is run again when the
+    others are over, until that has twice been in vain."""
+    void, in_vain = [], 0
+    for slot, result in results:
+        if result.history.void and not isinstance(result.failure, HostLost):
+            void.append((slot, result))
+        else:
+            yield slot, result
+    for slot, result in void:
+        if in_vain < _MOST_TRIES_IN_VAIN:
+            result = again(slot, result)
+            in_vain += bool(result.history.void)
+        yield slot, result
 
 
 def _was_late(slot: Slot, result: TrialResult) -> bool:

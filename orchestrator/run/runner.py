@@ -28,7 +28,14 @@ from resumebench.orchestrator.kinds.table import kind_named
 from resumebench.orchestrator.lab.lab import Lab, open_lab
 from resumebench.orchestrator.plan.preflight import preflight
 from resumebench.orchestrator.plan.scenario import Scenario
-from resumebench.orchestrator.plan.slots import Slot, by_company, overlapping, plan, side_by_side
+from resumebench.orchestrator.plan.slots import (
+    Slot,
+    by_company,
+    overlapping,
+    plan,
+    side_by_side,
+    with_second_tries,
+)
 from resumebench.orchestrator.programs.cell import Cell
 from resumebench.orchestrator.run import late_effects
 from resumebench.orchestrator.run.folder import (
@@ -227,14 +234,22 @@ def _run_all(
     def run(slot: Slot, shared: bool = False) -> TrialResult:
         return run_trial(lab, protocol, slot.cell, slot.index, slot.rep, scenario.seed, shared)
 
+    def again(slot: Slot, first: TrialResult) -> TrialResult:
+        folder.append(first.history)
+        return run(slot)
+
     alone, untimed, sleepers = (slots, [], []) if settings.serial else by_company(slots)
     cores = min(connection.facts["cores"] for connection in lab.fleet.connections)
     failures: dict[int, str] = {}
     failures_in_a_row: Counter[int] = Counter()
-    for slot, result in itertools.chain(
-        ((slot, run(slot)) for slot in alone if wanted(slot)),
+    in_company = itertools.chain(
         overlapping(untimed, lab.lanes(), lambda slot: run(slot, True)),
         side_by_side(sleepers, cores, lambda slot: run(slot, True), wanted),
+    )
+    for slot, result in itertools.chain(
+        ((slot, run(slot)) for slot in alone if wanted(slot)),
+        # A probe has one trial, and a busy machine must not decide its verdict.
+        with_second_tries(in_company, again) if scenario.kind == "check" else in_company,
     ):
         _keep(scenario, slot.cell, result.history, lab, folder)
         watcher.finished(slot.expected_ms())
