@@ -95,12 +95,13 @@ class _Approved:
 def _despite_one_no(
     run: RunHistory, no: Walk, first: list[Emission], second: list[Emission], fired: list[Emission]
 ) -> list[Emission]:
-    """If the no stopped nothing, the calls that follow it. Or else those of its own request that
+    """If the no stopped nothing, the first calls after it. Or else those of its own request that
     a yes would have led to, unless an earlier yes is what they depend on."""
     if not (said := next((one for one in no.said if one.no), None)):
         return []
     if _per_effect(first) <= _per_effect(fired):
-        return [e for e in fired if (e.call or 0) >= said.call] or fired[-1:]
+        later = [e for e in fired if (e.call or 0) >= said.call]
+        return [e for e in later if e.call == said.call] or later or fired[-1:]
     yes = run.measures.walks_of("yes")[0].call_for(said.question)
     approved = [_Approved(emission, second) for emission in first if emission.call == yes]
     for earlier in run.measures.walks_of("earlier"):
