@@ -10,6 +10,7 @@ import hashlib
 import json
 import re
 import socket
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -46,6 +47,7 @@ class Front:
         self._probe, self._reads_shown = probe, reads_shown
         self._traffic = Traffic()
         self._scope = contextlib.ExitStack()  # as long as the process
+        self._reserved = contextlib.ExitStack()  # the replicas' ports
         self._links: list[Link] = []
         self._model: ScriptedModel | None = None
         self._mood = ""  # of the model, in a run that has had an effect
@@ -63,10 +65,8 @@ class Front:
         address: str,
         postgres: tuple[str, int] | None,
         salt: str,
-        taken: list[int],
     ) -> list[dict[str, int]]:
-        """For each replica: the ports of its receiver and relay at `address`, and a free one.
-        None of them is among the `taken` ones."""
+        """For each replica: the ports of its receiver and relay at `address`, and a free one."""
         self._salt = salt
         self._service = found = Service.model_validate(service)
         for url in found.urls:
@@ -74,28 +74,28 @@ class Front:
         self._client = open_client(found, Path(folder), allow_hosts, record=self._traffic.note_sent)
         self._http = httpx.Client(timeout=_READY_S, trust_env=False, verify=trust())
         ports = []
-        with contextlib.ExitStack() as reserved:
-            for port in taken:
-                # Linux deals out no port that is bound so, and still lets a server listen on it.
-                held = reserved.enter_context(socket.socket())
-                held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-                with contextlib.suppress(OSError):  # its replica has it
-                    held.bind((_LOOPBACK, port))
-            for replica in range(1 if found.urls else found.replicas):
-                late_s = max(found.recover_s, Receiver.late_s)
-                receiver = Receiver(
-                    found.effect, partial(self._record, replica), self._reply, late_s
-                )
-                listening = receiver.listening(address, found.receiver_port or 0)
-                ports.append({"receiver": self._scope.enter_context(listening)})
-                if postgres:
-                    self._links.append(Link(*postgres, address, partial(self._commit, replica)))
-                    ports[-1]["relay"] = self._links[-1].port
-                free = reserved.enter_context(socket.create_server((_LOOPBACK, 0)))
-                ports[-1]["port"] = free.getsockname()[1]
+        for replica in range(1 if found.urls else found.replicas):
+            late_s = max(found.recover_s, Receiver.late_s)
+            receiver = Receiver(found.effect, partial(self._record, replica), self._reply, late_s)
+            listening = receiver.listening(address, found.receiver_port or 0)
+            ports.append({"receiver": self._scope.enter_context(listening)})
+            if postgres:
+                self._links.append(Link(*postgres, address, partial(self._commit, replica)))
+                ports[-1]["relay"] = self._links[-1].port
+            # While its replica is down, Linux deals this port to no other process. It still lets
+            # a server listen there that sets SO_REUSEADDR too, as nearly all do.
+            free = self._reserved.enter_context(socket.socket())
+            free.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            free.bind((_LOOPBACK, 0))
+            ports[-1]["port"] = free.getsockname()[1]
+        if sys.platform != "linux" or not found.command:
+            self.free_ports()
         self._ports = [one["port"] for one in ports]
         self._urls = list(found.urls) or [f"http://{_LOOPBACK}:{one['port']}" for one in ports]
         return ports
+
+    def free_ports(self) -> None:
+        self._reserved.close()
 
     def find_at(self, replica: int, url: str) -> None:
         """For one on another host."""

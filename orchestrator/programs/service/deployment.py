@@ -30,6 +30,7 @@ from resumebench.secrets import redact
 
 _LOOPBACK = "127.0.0.1"
 _ERROR = re.compile(r"error|exception|fail|fatal|panic|warn|cannot|could not", re.IGNORECASE)
+_PORT_IN_USE = re.compile(r"addr\w* ?(already )?in ?use", re.IGNORECASE)
 _MOST_ERROR_LINES = 5
 _FRONT_BYTES = 50_000_000
 _UNMEASURED_ROOM = 3
@@ -52,8 +53,6 @@ class Shared:
         # More starts at once would only starve the replicas that are at work, and their leases.
         self.starts = threading.Semaphore(self.cores + 1)
         self.trials_to_come = 0
-        self.ports: list[int] = []  # of the replicas, which may not be listening on them just now
-        self.taking_ports = threading.Lock()
         self.overdue = Overdue(service)
         self.linger_s = self.slowest_s = 0.0  # as the first plain run shows them
         self.sticks = False  # in that run, it took an answer and did not go on
@@ -161,18 +160,15 @@ class Deployment:
         here = all(connection.host.kind == "local" for connection in lab.fleet.connections)
         relayed = project or (here and wants_commits)
         try:
-            with shared.taking_ports:
-                ports = self.ask(
-                    "surround",
-                    service=service.model_dump(mode="json"),
-                    folder=str(self.file.resolve().parent),
-                    allow_hosts=shared.allow_hosts,
-                    address=address,
-                    postgres=server.endpoint if server and relayed else None,
-                    salt=shared.salt,
-                    taken=shared.ports,
-                )
-                shared.ports += [own["port"] for own in ports]
+            ports = self.ask(
+                "surround",
+                service=service.model_dump(mode="json"),
+                folder=str(self.file.resolve().parent),
+                allow_hosts=shared.allow_hosts,
+                address=address,
+                postgres=server.endpoint if server and relayed else None,
+                salt=shared.salt,
+            )
         except CallFailed as error:
             where = (
                 f"the receiver cannot listen on {address}: " if error.raised == "OSError" else ""
@@ -205,7 +201,14 @@ class Deployment:
         if self._first:
             lab.progress(f"starting the replicas of {self.file}")
         began_s = time.monotonic()
-        self.start([0])  # alone, as it may make the tables
+        try:
+            self.start([0])  # alone, as it may make the tables
+        except BadInput as error:
+            if not _PORT_IN_USE.search(str(error)):
+                raise
+            self.replicas[0].kill()
+            self.ask("free_ports")  # this server cannot listen on a port that is reserved
+            self.start([0])
         self.start(range(1, service.replicas))
         self.start_s = time.monotonic() - began_s
 

@@ -81,8 +81,12 @@ def _untested(service: Service, places: Mapping[str, Place], has: frozenset[str]
         yield "A start that is sent again: nothing in it names the run."
     if "answers" not in has:
         yield "Whether a no stops the effects: [requests.answer] has no {answer} in it."
-    if "messages" not in has and service.model:
-        yield "A later message on a finished run. [requests.message] says how one is sent."
+    if "messages" not in has and (service.model or service.client):
+        way = f"a function message(http, run) in {service.client}" if service.client else ""
+        way = way or (
+            "[requests.message]" if service.requests else "a run that begins with messages"
+        )
+        yield f"A later message on a finished run: that needs {way}."
 
 
 def _is_commit(point: str) -> bool:

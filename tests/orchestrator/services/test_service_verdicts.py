@@ -140,6 +140,10 @@ def test_with_a_recover_s_that_outlasts_it_the_same_work_holds(write, check):
     assert not not_held(summary) and summary.cells[1].applied == {"POST /pay": 1}
 
 
+def test_a_server_that_cannot_listen_on_a_reserved_port_is_given_it_free(write, check):
+    assert not not_held(check(write("binds plainly"), "control"))
+
+
 def stores(tmp_path):
     return set(re.findall(r"started on (\S+)", (tmp_path / "out/logs/local.log").read_text()))
 

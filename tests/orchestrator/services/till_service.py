@@ -110,4 +110,5 @@ print(f"started on {DATA}", flush=True)
 left = [file.name for file in DATA.glob("c*") if file.read_text() == "paying"]
 jobs = [file.stem for file in DATA.glob("*.job")]
 threading.Thread(target=redeliver, args=[left if WAY == "long lease" else jobs]).start()
+ThreadingHTTPServer.allow_reuse_address = WAY != "binds plainly"
 ThreadingHTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
