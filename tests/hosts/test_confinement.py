@@ -280,6 +280,22 @@ def test_a_host_that_cannot_confine_is_refused_unless_that_is_accepted(tmp_path,
     assert "--unconfined" in refused
 
 
+def test_a_process_that_awaits_the_agents_answer_is_not_at_rest():
+    code = (
+        "import os, socket, sys\n"
+        "from resumebench.hosts.remote.confinement import seccomp\n"
+        "from resumebench.hosts.remote import activity\n"
+        "ours, theirs = socket.socketpair()\n"
+        "if not (child := os.fork()):\n"
+        "    seccomp.confine(theirs); open(os.devnull, 'w'); os._exit(0)\n"
+        "listener = seccomp.Listener(ours)\n"
+        "while 'State:\\tS' not in open(f'/proc/{child}/status').read(): pass\n"
+        "print(activity.others_at_rest([child]))\n"
+        "os.kill(child, 9)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], timeout=60) == b"False\n"
+
+
 @pytest.fixture(scope="module")
 def looked_up(tmp_path_factory):
     apart = ["unshare", "--map-root-user", "--net", "--mount"]
