@@ -108,6 +108,7 @@ class Check(Measures):
     # Of the control:
     named: list[str] = []  # the effects that some input has to lead to
     parts: dict[str, list[str]] = {}  # by node or tool, the effects that it can reach
+    ran: list[str] = []  # those that a plain run came to, if no reply says so
     framework: str = ""  # that of a recipe, if the program is known to use one
     gated: bool = False  # by an `Approvals` of its own
     faulty: list[Site] = []  # those same sites

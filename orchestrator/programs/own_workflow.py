@@ -39,6 +39,7 @@ class OwnWorkflow(Workflow):
     faulty: Sequence[Site] = ()  # wrong in a plain run already, so only the control judges them
     ends_badly: bool = False  # a plain run does, so only the control is made
     parts: Mapping[str, list[str]] = field(default_factory=dict)  # the effects that each can reach
+    ran: Sequence[str] = ()  # those of them that a plain run came to, if no reply says so
     ending: str = ""  # a digest of the state in which a plain run ends
     chats: bool = True  # a later message fits its input
     unproven_keys: Sequence[str] = ()  # effects whose key has nothing of their input in it

@@ -17,7 +17,8 @@ from resumebench.scenarios.subjects.interface import Unsupported
 REASONS = {
     "connects": "reached for the network",
     "writes": "tried to change something outside the project",
-    "reads": "reached for the network before any answer",
+    "reads": "reached for the network before any answer, and is named like a read",
+    "early": "reached for the network before any answer. If it only reads, it is a `stub`",
     "raised": "raised an error",
     "tool": "a tool that a question names",
     "unasked tool": "a tool that ran after an answer",
@@ -26,7 +27,7 @@ REASONS = {
     "stores": "called after an answer, and writes to the program's store",
     "early tool": "a tool that ran before any answer",
 }
-_STOPPED = ("connects", "writes")
+_STOPPED = ("connects", "writes", "early")
 
 
 class Asked(BaseModel):

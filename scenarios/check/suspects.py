@@ -1,5 +1,6 @@
 """Watches the user's own functions in a run for `init`, and says which may be its effects."""
 
+import re
 import sys
 import threading
 import traceback
@@ -10,6 +11,8 @@ from typing import Any
 from resumebench.scenarios.check.project import Project, is_users, original
 
 MOST_QUESTIONS = 20
+# A stub is not counted, so a payment above its question must not be taken for one.
+_READS = re.compile(r"_*a?(get|fetch|look|search|read|list|find|query|retrieve|embed)(up)?(_|$)")
 _OURS = ("resumegate", "resumebench")
 
 
@@ -64,7 +67,7 @@ class Suspects:
     def candidates(self, contacts: Sequence[Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
         early = contacts if self._early is None else self._early
         by_line = {
-            c["line"]: "writes" if c["kind"] != "host" else "reads" if c in early else "connects"
+            c["line"]: "writes" if c["kind"] != "host" else "early" if c in early else "connects"
             for c in contacts
         }
         guarded = " ".join(question["text"] for question in self.questions)
@@ -75,6 +78,7 @@ class Suspects:
             places = (self._project.place(code.co_filename, line) for *_, line in code.co_lines())
             lines = [place for place in places if place in by_line]
             reason = by_line[lines[0]] if lines else reason
+            reason = "reads" if reason == "early" and _READS.match(code.co_name) else reason
             if reason and code not in self.askers:
                 yield {"reference": name, "reason": reason, "lines": lines}
 

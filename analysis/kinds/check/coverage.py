@@ -13,6 +13,7 @@ def never_ran(cells: Sequence[CheckRow]) -> dict[str, list[str]]:
     """By node or tool, the effects that it can reach."""
     states = (call.state for cell in cells for t in cell.valid for call in t.calls if call.state)
     ran = {name for state in states for name in state.detail.get("ran", ())}
+    ran |= {name for trial in _controls(cells) for name in Check.of(trial).ran}
     parts = (part for trial in _controls(cells) for part in Check.of(trial).parts.items())
     return {name: effects for name, effects in parts if name not in ran}
 

@@ -97,6 +97,7 @@ def _of_the_control(workflow: OwnWorkflow, crew: Crew) -> Check:
         silent=list(workflow.silent),
         named=named,
         parts=dict(workflow.parts),
+        ran=list(workflow.ran),
         framework=workflow.framework,
         gated=workflow.gated,
         notes=list(workflow.notes),

@@ -152,7 +152,10 @@ class Functions(InProcess):
             errors = worker.call("errors_to_try", raises=described.raises).value()
         except CallFailed as error:
             raise BadInput(error.said) from None
-        worker.traced = True
+        tools, worker.traced = worker.call("watch_tools").value(), True
+        # What only a no leads to has no place in a plain run.
+        needed = {name for name in described.effects if described.fires.get(name) != 0}
+        needed -= {*described.always}
         notes = list((seen := self.answer_all(crew, worker)).notes())
         notes += seen.notes_on_set_up(keep_saver=False)
         found = worker.call("describe").value()
@@ -181,6 +184,8 @@ class Functions(InProcess):
             gates_itself=gate == "resumegate",
             notes=notes,
             errors=errors,
+            parts={name: sorted(needed & {*effects}) for name, effects in tools.items()},
+            ran=sorted(tools.keys() & found["ran"]),
             framework=framework_among(found["libraries"]),
             gated=found["gated"],
             databases=sqlite_files(crew.folder) if "folder" in abilities else (),
@@ -237,7 +242,7 @@ class Functions(InProcess):
 
 
 def _uses(description: Description, placeholder: str) -> bool:
-    values = (description.env | description.secret_env).values()
+    values = description.env.values()
     return any(placeholder in (value or "") for value in values)
 
 

@@ -18,7 +18,7 @@ from resumebench.scenarios.check import requests
 from resumebench.scenarios.check.background import Background
 from resumebench.scenarios.check.callers import digest
 from resumebench.scenarios.check.environment.surroundings import Surroundings
-from resumebench.scenarios.check.functions import gate, writes
+from resumebench.scenarios.check.functions import gate, tools, writes
 from resumebench.scenarios.check.functions.calling import Caller
 from resumebench.scenarios.check.functions.sent import Sent
 from resumebench.scenarios.check.functions.statuses import Status, own_id, status_of
@@ -75,6 +75,7 @@ class OwnFunctions:
         self._recorder = Recorder(project, self._probe, options := setup.options)
         self._error, self._under_way = "", Counter[str]()
         self._lock = threading.Lock()
+        self._watch: tools.Watch | None = None
         surroundings.open(setup, self._probe, project, self._recorder)
         point_at_the_store()
         gate.tell(options["lease_s"], points=bool(options.get("crashes")))
@@ -95,8 +96,16 @@ class OwnFunctions:
             "has": list(self._functions),
             "gated": gate.is_used(),
             "untraced": sorted(self._probe.untraced),
+            "ran": sorted(self._watch.ran) if self._watch else [],
             "libraries": self._project.libraries(),
         }
+
+    def watch_tools(self) -> dict[str, list[str]]:
+        """Says which effects each can reach. It slows the program, so only plain runs ask."""
+        found = tools.paying_tools(self._options["effects"])
+        found = {name: effects for name, effects in found.items() if name not in self._functions}
+        self._watch = tools.Watch(self._caller.loop) if found else None
+        return found
 
     def seen(self) -> dict[str, Any]:
         return self._surroundings.seen(self._project) | {"import_s": self._import_s}

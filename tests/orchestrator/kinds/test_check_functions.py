@@ -192,6 +192,16 @@ def test_the_search_finds_nothing_in_a_gated_program(check):
     assert checked.exit_status == 0, checked
 
 
+def test_a_tool_that_can_pay_and_never_ran_is_named(check):
+    source = replaced(SOUND, PAYS, 'await asyncio.to_thread(TOOLS["small"])')
+    source += "def send(): bank.pay(cents=250)\ndef small(): send()\ndef large(): send()\n"
+    source += "def idle(): ...\nTOOLS = dict(small=small, large=large, idle=idle)\n"
+    checked = check(source, probe="control")
+    assert checked.exit_status == 3
+    assert checked.summary["finding"].endswith("untested with --waive large.")
+    assert check(source, probe="control", waive=["large"])
+
+
 def test_postgres_is_each_probes_own(check, postgres):
     source = replaced(GATED, 'os.environ["DATA"] + "/gate.db"', 'os.environ["DB"]')
     checked = check(source, env={"DB": "{postgres}"}, probe="fault: drop_after_effect")

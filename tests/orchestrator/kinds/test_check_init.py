@@ -123,6 +123,12 @@ def test_three_functions_are_found_and_no_secret_is_written(monkeypatch):
     assert resumebench.check(probe="control")
 
 
+def test_a_payment_above_its_question_is_not_taken_for_a_read():
+    Path("app.py").write_text(FUNCTIONS.replace('bank.look_up("A-1")', "bank.charge(250)"))
+    init(Options())
+    assert ("bank:charge" in written()["effect"], "stub" in written()) == (True, False)
+
+
 @pytest.mark.parametrize("gated", [False, True])
 def test_a_framework_gets_its_outline_and_no_file_is_overwritten(gated):
     Path("agent.py").write_text("from strands import Agent\n" + "import resumegate" * gated)
