@@ -17,6 +17,8 @@ _ASLEEP = re.compile(rb"State:\t[STZ]")  # or stopped, or ended
 
 CAN_SEE_THREADS = _THREADS.exists()
 _LISTS_CHILDREN = Path("/proc/thread-self/children").exists()
+# Before Linux 5.16, `wchan` may name no place for any thread.
+_NAMES_PLACES = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 16)
 
 _parent_of: dict[str, int] = {}
 
@@ -106,9 +108,12 @@ def _stat(task: Path) -> list[str]:
 
 
 def _awaits_agent(thread: Path) -> bool:
-    """A confined thread sleeps in a system call until the agent has judged that."""
+    """A confined thread sleeps in a system call until the agent has judged that. The kernel
+    names no place for one that is still falling asleep, nor for one that we may not look into."""
     with contextlib.suppress(OSError):
-        return b"seccomp" in (thread / "wchan").read_bytes()
+        place = (thread / "wchan").read_bytes()
+        unsure = place == b"0" and _NAMES_PLACES and bool((thread / "cwd").readlink())
+        return unsure or b"seccomp" in place
     return False
 
 
