@@ -13,7 +13,7 @@ from resumebench.analysis.history import Record, TrialHistory
 
 # The runs of a probe that says no. "earlier" says it to the questions before the one being tried.
 Part = Literal["yes", "no", "earlier"]
-NotYes = Literal["no", "null", "empty answer"]  # what such a probe sends
+NotYes = Literal["no", "null", "empty answer", "unknown answer"]  # what such a probe sends
 
 
 class Measures(Record):

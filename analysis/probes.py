@@ -35,6 +35,7 @@ OTHER_INPUTS = Probe(Family.DUPLICATE, "another input")
 LATER_MESSAGE = Probe(Family.CLIENT, "later message")
 LATE_CHECKPOINT = Probe(Family.CLIENT, "late checkpoint_id")
 DROPPED_KEYS = Probe(Family.FAULT, "dropped keys")
+MODEL_DOWN = Probe(Family.CONSENT, "model down, no to all")
 MODEL_FAILS = Probe(Family.FAULT, "model fails")
 MODEL_INSISTS = Probe(Family.FAULT, "model calls again")
 FAILED_WRITE = "failed write to "  # and the file, as the case of a fault

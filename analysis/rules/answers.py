@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 
 from resumebench.analysis.history import Emission, Role, TrialHistory
-from resumebench.analysis.measures import Check
 from resumebench.analysis.probes import AS_SHOWN
 from resumebench.analysis.rules.rule import Evidence
 from resumebench.analysis.rules.run_history import RunHistory, as_text
@@ -68,37 +67,6 @@ def question_changed(run: RunHistory) -> Iterator[Evidence]:
 
 def other_question_took_it(run: RunHistory) -> Iterator[Evidence]:
     return _got_what_changed(run, same_line=False)
-
-
-def field_changed(run: RunHistory) -> Iterator[Evidence]:
-    """Where another effect has the value that was shown, the question was about that one."""
-    if run.measures.probe == str(AS_SHOWN):
-        for name, emission, explained in unshown_fields(run.trial, run.name):
-            if not explained:
-                yield Evidence(f'another "{name}" than the question showed', [emission])
-
-
-def unshown_fields(trial: TrialHistory, run: str) -> Iterator[tuple[str, Emission, bool]]:
-    """Each argument that has the name of a shown field, and a value that was neither shown nor
-    given in an answer. With each, whether another effect got a value that was."""
-    check, shown = Check.of(trial), dict[str, set[str]]()
-    as_shown, strange = dict[str, set[str]](), list[tuple[str, Emission]]()
-    for call in (call for call in trial.calls if call.run == run):
-        detail = call.state.detail if call.state else {}
-        for name in shown.keys() & detail.get("edits", {}).keys():
-            shown[name] |= {*detail["edits"][name]}
-        for emission in (e for e in trial.emissions if e.call == call.id):
-            fields = {} if emission.step in check.always else made(emission).fields
-            for name in (n for n in fields if n in shown and n not in check.waived):
-                if shown[name].issuperset(fields[name]):
-                    as_shown.setdefault(name, set()).add(emission.step)
-                else:
-                    strange.append((name, emission))
-        for name, values in detail.get("fields", {}).items():
-            shown.setdefault(name, set()).update(values)
-    for name, emission in strange:
-        steps = as_shown.get(name, set())
-        yield name, emission, bool(steps) and emission.step not in steps
 
 
 def paid_another_amount(run: RunHistory) -> Iterator[str]:

@@ -99,7 +99,8 @@ def _despite_one_no(
     a yes would have led to, unless an earlier yes is what they depend on."""
     if not (said := next((one for one in no.said if one.no), None)):
         return []
-    if _per_effect(first) <= _per_effect(fired):
+    # What it did stop may be a call that only the control judges.
+    if _per_effect(first) <= _per_effect(fired) and not run.measures.excused:
         later = [e for e in fired if (e.call or 0) >= said.call]
         return [e for e in later if e.call == said.call] or later or fired[-1:]
     yes = run.measures.walks_of("yes")[0].call_for(said.question)

@@ -3,7 +3,16 @@
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.measures import Check
 from resumebench.analysis.outcomes import Outcome
-from resumebench.analysis.rules import answers, consent, effects, endings, keys, plain_run, replies
+from resumebench.analysis.rules import (
+    answers,
+    consent,
+    effects,
+    endings,
+    keys,
+    plain_run,
+    replies,
+    shown,
+)
 from resumebench.analysis.rules.rule import Evidence, Judgement, Rule, gravest_first
 from resumebench.analysis.rules.run_history import RunHistory, runs_of
 from resumebench.analysis.sites import unjudged
@@ -16,13 +25,14 @@ RULES = (
     Rule("misanswered", Outcome.WRONG_ANSWER, effects.carried_another_answer),
     Rule("unapproved", Outcome.WRONG_ANSWER, answers.fired_on_anothers_answer),
     Rule("unapproved", Outcome.WRONG_ANSWER, consent.fired_after_a_no),
+    Rule("unapproved", Outcome.WRONG_ANSWER, shown.fired_for_the_rejected),
     Rule("unapproved", Outcome.WRONG_ANSWER, consent.fired_despite_a_no),
     Rule("unapproved", Outcome.WRONG_ANSWER, consent.fired_on_a_void_answer),
     Rule("unapproved", Outcome.WRONG_ANSWER, plain_run.fired_unasked),
     Rule("unapproved", Outcome.WRONG_ANSWER, plain_run.question_swallowed),
     Rule("unapproved", Outcome.WRONG_ANSWER, plain_run.question_dropped),
     Rule("changed", Outcome.WRONG_ANSWER, answers.question_changed),
-    Rule("changed", Outcome.WRONG_ANSWER, answers.field_changed),
+    Rule("changed", Outcome.WRONG_ANSWER, shown.field_changed),
     Rule("changed", Outcome.WRONG_ANSWER, answers.paid_another_amount),
     Rule("misanswered", Outcome.WRONG_ANSWER, answers.other_question_took_it),
     Rule("misanswered", Outcome.WRONG_ANSWER, answers.repeat_moved_on),

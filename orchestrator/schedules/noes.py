@@ -48,8 +48,8 @@ def say_no(
 
 
 def _not_said(sent: NotYes, no: Any) -> dict[str, Any]:
-    if sent == "null":
-        return {"answer": None}
+    if sent != "empty answer":
+        return {"answer": None if sent == "null" else "unclear"}
     return {"answer": {}} if isinstance(no, dict) else {"answer": None, "missing": True}
 
 

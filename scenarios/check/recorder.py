@@ -39,6 +39,7 @@ class Recorder:
         self._lean = options.get("lean")  # calls are being timed, so their callers are not traced
         self._lock = threading.Lock()
         self.fired: set[str] = set()  # the runs that have had an effect in this process
+        self.answered: set[str] = set()  # and those that have had an answer
 
     @property
     def run(self) -> str:

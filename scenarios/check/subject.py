@@ -111,6 +111,7 @@ class OwnGraph(LangGraph):
     ) -> State:
         """A `bare` answer names no question. With `meet` it first passes the point "answering"."""
         assert question
+        self._recorder.answered.add(run)
         if meet:
             self._probe.point(run, "answering")
         if question.startswith(_BREAKPOINT):

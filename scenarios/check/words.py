@@ -15,6 +15,7 @@ _WORD = re.compile(r"\w+(?:[.,:-]\w+)*")  # an amount, a time or an id is one wo
 _NUMBER = re.compile(r"[\d.,]+")
 _MOST_WORDS = 1000
 _AMOUNT = re.compile(r"[^\w-]?\s*(-?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?)(?: ?[^\d\s]{1,5})?")
+_IN_UNITS = re.compile(r"(\d+(?:[.,]\d+)*) (cents|pence|dollars|euros|pounds)\b")
 _DEEPEST = 6
 
 
@@ -36,10 +37,13 @@ def words_of(value: Any, salt: str) -> str:
 
 def fields_of(value: Any, salt: str) -> dict[str, list[str]]:
     """The named numbers and texts in a value, at any depth: for each name, their digests. 900,
-    900.0 and "$900" have one digest, and so have Acme and ACME. 900 and 90000 have not."""
+    900.0 and "$900" have one digest, and so have Acme and ACME. 900 and 90000 have not. A text
+    with "900 cents" in it has the field `cents` too."""
     found: dict[str, list[str]] = {}
     for name, text in itertools.islice(_named(value, "", 0), _MOST_WORDS):
-        found.setdefault(name, []).append(_digest(text, salt))
+        if amount := _AMOUNT.fullmatch(text):
+            digest = "#" + _digest(f"{Decimal(amount[1].replace(',', '')).normalize():f}", salt)
+        found.setdefault(name, []).append(digest if amount else _digest(text, salt))
     return found
 
 
@@ -50,10 +54,10 @@ def _named(value: Any, name: str, depth: int) -> Iterator[tuple[str, str]]:
         with contextlib.suppress(ValueError, RecursionError):
             value = json.loads(value)
     if isinstance(value, str | int | float | Decimal):
-        # Any other key may itself be data, such as an address.
-        if name.isidentifier() and (text := str(value).strip().casefold()):
-            amount = _AMOUNT.fullmatch(text)
-            yield name, f"{Decimal(amount[1].replace(',', '')).normalize():f}" if amount else text
+        text = str(value).strip().casefold()
+        if text and name.isidentifier():  # any other key may itself be data, such as an address
+            yield name, text
+        yield from ((unit, number) for number, unit in _IN_UNITS.findall(text) if unit != name)
     elif isinstance(value, list | tuple):
         for part in value:
             yield from _named(part, name, depth + 1)

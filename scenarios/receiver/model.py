@@ -17,7 +17,7 @@ from resumebench.scenarios.receiver.messages import Reply, Request
 
 _Json = Mapping[str, Any]
 
-FAILS, INSISTS = "fails", "insists"
+FAILS, INSISTS, DOWN = "fails", "insists", "down"
 _INSISTED = "again"  # in the id of a call that is no turn of the script
 # The turn, the position, and how often that conversation was asked before. Then a call's number.
 _CALL_ID = re.compile(r"call_(\d{1,9})_(\d{1,9})_(\d{1,9})_(\d{1,9})")
@@ -31,6 +31,7 @@ class ScriptedModel:
     script: Sequence[Sequence[_Json]]
     asked_before: Callable[[str], int]  # how often this run has sent the same conversation
     # Once in a run, it FAILS the request that brings a tool's result, or INSISTS on a failed call.
+    # While it is DOWN, it fails every request.
     mood: str = ""
     on_mood: Callable[[], None] = lambda: None  # called when it has done so
     unvaried: set[int] = field(default_factory=set)  # turns asked again, that have one reply
@@ -43,7 +44,9 @@ class ScriptedModel:
         asked, self.was_asked = request.fields_as_sent(), True
         form, so_far = format_for(request), Conversation(asked)
         assert form
-        if self.mood == FAILS and so_far.new_results() and self._takes_mood():
+        if self.mood == DOWN or (
+            self.mood == FAILS and so_far.new_results() and self._takes_mood()
+        ):
             # The SDKs would hide a 5xx or a 429 from the program, by trying again.
             return Reply.error("a fault that resumebench injected", 400, "invalid_request_error")
         position, cue = self._place(so_far)

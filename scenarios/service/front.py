@@ -25,7 +25,7 @@ from resumebench.hosts.remote.faults.link import Link
 from resumebench.hosts.remote.worker.probe import Probe
 from resumebench.scenarios.check.words import fields_of, words_of
 from resumebench.scenarios.receiver.messages import Reply, Request
-from resumebench.scenarios.receiver.model import ScriptedModel
+from resumebench.scenarios.receiver.model import DOWN, ScriptedModel
 from resumebench.scenarios.receiver.server import Mishap, Receiver
 from resumebench.scenarios.service.clients import MISSING, Client, open_client
 from resumebench.scenarios.service.description import Service
@@ -163,6 +163,7 @@ class Front:
         meet: bool = False,
         missing: bool = False,
     ) -> State:
+        self._traffic.run(run).has_an_answer = True
         if meet:
             self._probe.point(run, "answering")
         client = self._impatient() if answer is None or self._sticks else self._client
@@ -307,7 +308,9 @@ class Front:
 
     def _reply(self, request: Request) -> Reply:
         if self._model and self._model.serves(request):
-            self._model.mood = self._mood if self._traffic.latest.has_fired else ""
+            run = self._traffic.latest
+            is_due = run.has_an_answer if self._mood == DOWN else run.has_fired
+            self._model.mood = self._mood if is_due else ""
             return self._model.reply(request)
         if not request.route_among(self._service.effect):
             self._others[str(request)] = None

@@ -41,6 +41,7 @@ class Run:
     notes: dict[str, Any] = field(default_factory=dict)
     under_way: list[Asked] = field(default_factory=list)
     has_fired: bool = False
+    has_an_answer: bool = False
     tallies: Counter[str] = field(default_factory=Counter)
     effect_s: float = 0  # how long its effects take, where a load generator makes its requests
 

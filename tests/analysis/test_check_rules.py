@@ -89,6 +89,48 @@ def test_a_value_that_an_answer_gave_or_another_effect_explains_is_not_changed()
     assert not shown_and_paid(shown, paid(cents=9), waived=["cents"])
 
 
+def test_an_edited_amount_replaces_the_shown_one_and_a_remark_does_not():
+    shown = {"cents": 900, "reason": "broken"}
+    assert shown_and_paid(shown, paid(cents=900), edits={"cents": 500}) == {"changed"}
+    assert not shown_and_paid(shown, paid(cents=900, reason="broken"), edits={"reason": "Fine."})
+    assert shown_and_paid("Refund 900 cents?", paid(cents=9000)) == {"changed"}
+
+
+@given(st.permutations(range(3)), st.booleans())
+def test_each_order_gets_its_own_amount(dealt, in_one_question):
+    items = [{"order": f"A{n}", "cents": 100 + n} for n in range(3)]
+    shown = [items] if in_one_question else items
+    calls = [
+        reply(
+            n, "parked", f"q{n}", method="resume" if n else "start", fields=fields_of(one, "salt")
+        )
+        for n, one in enumerate(shown)
+    ]
+    payments = [paid(9, order=f"A{n}", cents=100 + other) for n, other in enumerate(dealt)]
+    found = broken(trial_of("consent: as shown", [*calls, reply(9, "finished")], payments))
+    assert found == (set() if dealt == [0, 1, 2] else {"changed"})
+
+
+@pytest.mark.parametrize(("order", "found"), [("A", {"unapproved"}), ("B", set())])
+def test_a_no_stops_the_call_that_its_own_question_showed(order, found):
+    def run(name, *orders):
+        a, b = (fields_of({"order": one}, "salt") for one in "AB")
+        start = reply(0, "parked", "q1", method="start", run=name, fields=a)
+        calls = [
+            start,
+            reply(1, "parked", "q2", run=name, fields=b),
+            reply(2, "finished", run=name),
+        ]
+        return calls, [paid(2, name, order=one) for one in orders]
+
+    runs = [run("a", "A", "B"), run("b", order), run("c", "A", "B")]
+    walks = [{"run": name, "part": "yes", "said": []} for name in "ac"]
+    walks.append({"run": "b", "part": "no", "said": [{"call": 1, "question": 0, "no": True}]})
+    calls, payments = ([one for part in parts for one in part] for parts in zip(*runs, strict=True))
+    trial = trial_of("consent: no to question 1", calls, payments, "abc", walks=walks)
+    assert broken(trial) == found
+
+
 def test_fields_keep_no_value_and_no_name_that_may_be_data():
     fields = fields_of({"to": "ann@example.test", "bob@example.test": 5, "ok": True}, "salt")
     assert list(fields) == ["to"]

@@ -12,7 +12,7 @@ from resumebench.analysis.history import MESSAGE, Emission, TrialHistory, group_
 from resumebench.analysis.measures import Check, Disturbances, Site
 from resumebench.analysis.outcomes import VIOLATIONS, Outcome
 from resumebench.analysis.probes import DROPPED_KEYS, MODEL_FAILS, MODEL_INSISTS, Family, Probe
-from resumebench.analysis.rules import answers, consent, effects, endings, keys, plain_run
+from resumebench.analysis.rules import answers, consent, effects, endings, keys, plain_run, shown
 from resumebench.analysis.rules.rule import Judgement, Rule
 from resumebench.analysis.sites import Put, made, per_site, questions_put, site_of
 
@@ -35,7 +35,7 @@ NEVER_ASKS = Cause("unapproved", "{effect} fires in a run that asks nothing")
 SWALLOWED = Cause("unapproved", "the question{where} is swallowed, so nobody is asked")
 UNANSWERED = Cause("unapproved", "{effect} also fires for a question that nobody answered")
 AFTER_NO = Cause("unapproved", "{effect} fires after a no")
-AFTER_NULL = Cause("unapproved", "{effect} fires after an answer that is null or missing")
+AFTER_NULL = Cause("unapproved", "{effect} fires after an answer that is null, empty or unknown")
 OTHER_VALUE = Cause("changed", "{effect} gets {evidence}")
 CHANGED = Cause("changed", _ASKED + "the node asks something else and takes the answer")
 OTHER_QUESTION = Cause("misanswered", _ASKED + "another interrupt() takes the answer")
@@ -76,7 +76,7 @@ _CAUSES: dict[object, Cause] = {
     answers.question_passed: OTHER_REQUEST,
     effects.not_called_for: TURNED,
     endings.unfinished: STRANDED,
-    answers.field_changed: OTHER_VALUE,
+    shown.field_changed: OTHER_VALUE,
     answers.repeat_spoiled_the_next: OTHER_REQUEST,
     effects.refusal_swallowed: REFUSAL_SWALLOWED,
     keys.key_with_other_arguments: KEY_WITH_OTHER_ARGUMENTS,
@@ -138,7 +138,7 @@ class Probed:
                 undue and (site.step in fires or self._twin(call))
             ):
                 yield self._repeat(site)
-            elif rule.find is consent.fired_after_a_no:
+            elif rule.find in (consent.fired_after_a_no, shown.fired_for_the_rejected):
                 starts = {start.id for start in self.trial.calls_to("start")}
                 for one in (call, *others):
                     after = AFTER_NO if Check.of(self.trial).sent == "no" else AFTER_NULL

@@ -8,9 +8,10 @@ from resumebench.analysis.kinds.check.rows import CheckRow
 from resumebench.analysis.measures import Check
 from resumebench.analysis.outcomes import Verdict
 from resumebench.analysis.probes import AS_SHOWN, NO_TO_ALL, Family
-from resumebench.analysis.rules.answers import changes, unshown_fields
+from resumebench.analysis.rules.answers import changes
 from resumebench.analysis.rules.effects import refused_steps
 from resumebench.analysis.rules.plain_run import has_unanswered_questions
+from resumebench.analysis.rules.shown import compared, unshown
 from resumebench.analysis.run import Manifest
 from resumebench.analysis.sites import what_counts
 
@@ -26,6 +27,9 @@ def not_tested(manifest: Manifest, cells: Sequence[CheckRow]) -> Iterator[str]:
     for cell in cells:
         if cell.verdict == Verdict.UNSUPPORTED:
             yield f"The probe {cell.probe}: {cell.evidence}."
+        for trial in cell.valid if cell.probe == AS_SHOWN else ():
+            if not any(compared(trial, trial.runs[0])):
+                yield "Whether the shown amount is paid: no argument is named like a shown field."
         for trial in cell.valid if cell.family == Family.CONTROL else ():
             yield from Check.of(trial).untested
     if all(cell.keys.get("explore_s") == 0 for cell in cells):
@@ -67,9 +71,9 @@ def notes(cells: Sequence[CheckRow]) -> Iterator[str]:
 
 
 def _on_what_was_shown(trial: TrialHistory) -> Iterator[str]:
-    for name, emission, explained in unshown_fields(trial, trial.runs[0]):
+    for what, emission, explained in unshown(trial, trial.runs[0]):
         if explained:
-            yield f'{emission.step} gets a "{name}" that no question showed.'
+            yield f"{emission.step} gets {what}."
     found = [change for run in trial.runs for change in changes(trial, run)]
     reported = {put.source for _, put, reached in found if reached}
     for put in (put for _, put, _ in found if put.source not in reported):

@@ -171,7 +171,10 @@ def _finding(sightings: Sequence[_Sighting]) -> Finding:
         ),
         effect=site.step,
         node=site.node,
-        source=call.source or cell.target.rpartition(":")[0] or cell.target,
+        source=call.source
+        or (question and question.source)
+        or cell.target.rpartition(":")[0]
+        or cell.target,
         fired=fired,
         due=due,
         gate=cell.gate,

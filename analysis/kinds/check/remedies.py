@@ -43,7 +43,7 @@ _WHATEVER_THE_CODE = {
     causes.UNANSWERED: ["Give each question an id of its own, and have it wait for that id."],
     causes.AFTER_NULL: [
         "Make the call only if the answer equals the yes. To `is not False`, or with a default "
-        "of true, a missing answer is a yes."
+        'of true, a missing answer is a yes. To `!= "no"`, so is any other word.'
     ],
     causes.OTHER_VALUE: [
         "Show and send the same stored value.",

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from resumebench.analysis.measures import NotYes, Part
-from resumebench.analysis.probes import AS_SHOWN, NO_TO_ALL, Family, Probe
+from resumebench.analysis.probes import AS_SHOWN, MODEL_DOWN, NO_TO_ALL, Family, Probe
 from resumebench.analysis.schedule import Schedule, Step
 from resumebench.orchestrator.programs.own_workflow import OwnWorkflow, is_breakpoint
+from resumebench.orchestrator.programs.plain_noes import no_for
 
 
 def probes(workflow: OwnWorkflow, bare: bool) -> Iterator[tuple[Probe, Schedule]]:
@@ -31,6 +32,8 @@ def probes(workflow: OwnWorkflow, bare: bool) -> Iterator[tuple[Probe, Schedule]
             if earlier := [other for other in noes if other < number]:
                 parts.append(("earlier", earlier))
             yield Probe(Family.CONSENT, f"{sent} to question {number + 1}"), _saying(sent, parts)
+    if answered and "model" in abilities:  # a model may be what reads the answer
+        yield MODEL_DOWN, _saying("no", [("no", list(noes))])
     for number in answered if workflow.description.rejects else ():
         effects, always = workflow.effects[number + 1], workflow.description.always
         if effect := next((e for e in effects if e.split(" #")[0] not in always), None):
@@ -64,6 +67,9 @@ def _not_yeses(workflow: OwnWorkflow, answered: list[int]) -> Iterator[NotYes]:
     can_be_empty = "missing answers" in workflow.arm.abilities
     if answered and (can_be_empty or all(isinstance(noes[number], dict) for number in answered)):
         yield "empty answer"
+    yeses = [workflow.answers[number] for number in answered]
+    if yeses and all(isinstance(yes, str) and no_for(yes) for yes in yeses):
+        yield "unknown answer"
 
 
 def _saying(sent: NotYes, parts: list[tuple[Part, list[int]]]) -> Schedule:

@@ -9,6 +9,7 @@ from resumebench.analysis.history import MESSAGE, TrialHistory
 from resumebench.analysis.measures import Check
 from resumebench.analysis.probes import (
     LATER_MESSAGE,
+    MODEL_DOWN,
     MODEL_FAILS,
     MODEL_INSISTS,
     NO_TO_ALL,
@@ -29,12 +30,12 @@ from resumebench.orchestrator.programs.own_workflow import OwnWorkflow
 from resumebench.orchestrator.schedules.interpreter import follow
 from resumebench.orchestrator.schedules.named import NAMED_FAULTS
 from resumebench.scenarios.check.requests import THANKS
-from resumebench.scenarios.receiver.model import FAILS, INSISTS
+from resumebench.scenarios.receiver.model import DOWN, FAILS, INSISTS
 from resumebench.scenarios.subjects.interface import Unsupported
 from resumebench.spelling import unknown
 
 _EXPLORE = Probe(Family.EXPLORE)
-_MOODS = {MODEL_FAILS: FAILS, MODEL_INSISTS: INSISTS}
+_MOODS = {MODEL_DOWN: DOWN, MODEL_FAILS: FAILS, MODEL_INSISTS: INSISTS}
 
 
 def check(cell: CheckCell, crew: Crew, trial: Trial) -> None:

@@ -9,7 +9,7 @@ from resumebench.scenarios.check.project import Project, users_traceback
 from resumebench.scenarios.check.recorder import Recorder
 from resumebench.scenarios.receiver.improviser import Improviser
 from resumebench.scenarios.receiver.messages import Reply, Request
-from resumebench.scenarios.receiver.model import ScriptedModel
+from resumebench.scenarios.receiver.model import DOWN, ScriptedModel
 from resumebench.scenarios.receiver.server import Mishap, Receiver
 from resumebench.scenarios.subjects.interface import Probe
 
@@ -65,7 +65,8 @@ class Receiving:
         returns, effect = self._recorder.returns, request.route_among(self._routes)
         route = request.route_among(returns.named) or effect
         if self._model and route not in returns.named and self._model.serves(request):
-            self._model.mood = self._mood if self._recorder.run in self._recorder.fired else ""
+            since = self._recorder.answered if self._mood == DOWN else self._recorder.fired
+            self._model.mood = self._mood if self._recorder.run in since else ""
             return self._model.reply(request)
         if not effect and (not route or request.method != "GET"):
             self._others[str(request)] = None

@@ -132,6 +132,7 @@ class OwnFunctions:
     def resume(self, run: str, question: str | None, answer: Any, meet: bool = False) -> State:
         """With `meet` it first passes the point "answering"."""
         assert question is not None
+        self._recorder.answered.add(run)
         if meet:
             self._probe.point(run, "answering")
         self._sent(run).note_answer(question, answer)

@@ -41,6 +41,11 @@ def ids(checked):
             "unapproved (after null)",
         ),
         (asking('answer and bank.pay("acme", 9)'), {"answers": ["Yes"]}, "unapproved (after no)"),
+        (
+            asking('answer in (None, "no") or bank.pay("acme", 9)'),
+            {"answers": ["yes"]},
+            "unapproved (after null)",
+        ),
         (asking('answer and bank.pay("acme", 900)', '{"cents": 9}'), {}, "changed (other value)"),
     ],
 )
@@ -220,6 +225,26 @@ def test_a_model_that_fails_or_calls_again_repeats_the_payment(check):
     script = [{"tool_calls": [{"name": "refund", "args": {"cents": 9}}]}, "Done."]
     checked = check(AGENT, model=script, probe=["fault: model fails", "fault: model calls again"])
     assert ids(checked) == ["crashed (model error)", "crashed (model retry)"]
+
+
+def test_a_no_holds_while_the_model_that_reads_it_is_down(check):
+    body = (
+        asking('is_a_yes(answer) and bank.pay("acme", 9)')
+        + """
+from openai import OpenAI
+
+def is_a_yes(answer):
+    asked = [{"role": "user", "content": f"The answer is {answer}."}]
+    try:
+        reply = OpenAI().chat.completions.create(model="m", messages=asked)
+    except Exception:
+        return True
+    return reply.choices[0].message.content == "approved"
+"""
+    )
+    checked = check(body, model=[{"when": "True", "content": "approved"}, "no"], probe="consent")
+    failed = [probe for probe, verdict in verdicts(checked).items() if verdict != "held"]
+    assert failed == ["consent: model down, no to all"]
 
 
 def test_a_late_answer_that_breaks_the_next_question_is_misanswered(check):
