@@ -51,6 +51,7 @@ class Made(_Caller):
     payment: str = ""  # and one without the key. Two calls that share it do the same thing.
     fields: dict[str, list[str]] = {}  # by the name of an argument, digests of its values
     key_of_input: bool = True  # its key contains a text of the input or of another argument
+    key_of_clock: bool = False  # its key has the date in it
     unjudged: str = ""  # why the probe could not do to it what it was meant to
     once: bool = False  # inside resumegate's `once`
     awaited: bool = False

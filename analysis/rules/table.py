@@ -76,8 +76,12 @@ def judgements(trial: TrialHistory) -> list[Judgement]:
         return [Judgement(Outcome.ONCE, doubt)]
     found = [judgement for run in runs_of(trial) for judgement in _judge_run(run)]
     if why := unjudged(trial):  # what is missing may yet come, but what has happened stays
-        found = [one for one in found if one.outcome in _FINAL] or [Judgement(Outcome.ONCE, why)]
+        found = [one for one in found if _stays(one)] or [Judgement(Outcome.ONCE, why)]
     return gravest_first(found) or [Judgement(Outcome.VOID, "no run was begun")]
+
+
+def _stays(found: Judgement) -> bool:
+    return found.outcome in _FINAL or (found.rule is not None and found.rule.name == "miskeyed")
 
 
 def by_run(found: list[Judgement]) -> dict[str, Judgement]:

@@ -1,7 +1,7 @@
 """A program of the user's own: they describe it, and plain runs of it show its workflow."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -139,8 +139,10 @@ class OwnProgram(Program):
             silent=silent if doubt else (),
             doubt=doubt,
             ends_badly=ends_badly,
-            notes=run.workflow.notes,  # only the first run is slowed by libraries that load late
+            # Only the first run is slowed by libraries that load late.
+            notes=[*run.workflow.notes, *_on_unused_keys(first.history, described)],
             keyed=bool(keyed),
+            dated_keys=sorted({e.step for e in keyed if made(e).key_of_clock}),
             unproven_keys=sorted({e.step for e in keyed if not made(e).key_of_input}),
         )
         return self.amend(_with_effects(found, first.history), runs)
@@ -174,6 +176,16 @@ class OwnProgram(Program):
                 f"{self.description.target}: a second run in the same process has other effects "
                 f"than the first, so many runs of it cannot be judged. {self.remedy_for_memory}."
             )
+
+
+def _on_unused_keys(run: TrialHistory, described: Description) -> Iterator[str]:
+    used = {emission.step for emission in run.emissions if emission.key is not None}
+    named = {described.key} if described.key and run.emissions and not used else set()
+    fired = {emission.step for emission in run.emissions} - used
+    for key in sorted(
+        named | {key for step, key in described.effect_keys.items() if step in fired}
+    ):
+        yield f'No call had a value for the key "{key}", so every repeat counts. Is the name right?'
 
 
 def _ends_badly(run: TrialHistory, described: Description) -> bool:

@@ -43,6 +43,7 @@ class OwnWorkflow(Workflow):
     ending: str = ""  # a digest of the state in which a plain run ends
     chats: bool = True  # a later message fits its input
     unproven_keys: Sequence[str] = ()  # effects whose key has nothing of their input in it
+    dated_keys: Sequence[str] = ()  # and those whose key has the date in it
     keyed: bool = False
     why_not_at_once: str = ""
     map: WorkflowMap | None = None  # if plain runs are enough to show it

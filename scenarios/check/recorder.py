@@ -7,8 +7,10 @@ Arguments may be secret, and leave the worker only as digests.
 
 import asyncio
 import inspect
+import re
 import sys
 import threading
+import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -127,11 +129,20 @@ class Recorder:
         return {
             "payment": self._digest(sent),
             "fields": fields_of(sent, self._project.salt),
+            "key_of_clock": key is not None and _tells_the_time(str(key), request.texts),
             "key_of_input": key in request.texts or any(text in str(key) for text in texts),
         }
 
     def _digest(self, value: Any) -> str:
         return digest(f"{self._project.salt} {text_of(value)}")
+
+
+def _tells_the_time(key: str, given: Collection[str]) -> bool:
+    """Whether it has today's date, or the minutes, hours or days since 1970, and no input has."""
+    now_s, days = time.time(), (time.localtime(), time.gmtime())
+    marks = [time.strftime(form, day) for form in ("%Y%m%d", "%Y-%m-%d") for day in days]
+    marks += [rf"(?<!\w){int(now_s // unit_s)}(?!\w)" for unit_s in (60, 3600, 86400)]
+    return any(re.search(mark, key) and not re.search(mark, " ".join(given)) for mark in marks)
 
 
 def _without(arguments: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:

@@ -36,6 +36,8 @@ def not_tested(manifest: Manifest, cells: Sequence[CheckRow]) -> Iterator[str]:
         yield "Several faults in one run. --explore 60s searches for those."
     if any(e.key is not None for cell in cells for trial in cell.valid for e in trial.emissions):
         yield "Whether the receiver really drops a repeat of a key: that is taken on your word."
+    if waived := {name for c in cells for trial in c.valid[:1] for name in Check.of(trial).waived}:
+        yield f"What you have waived: {', '.join(sorted(waived))}."
     if idle := coverage.never_ran(cells):
         yield f"Nodes and tools that never ran: {', '.join(idle)}."
     yield "Other inputs and answers, and effects that were not named."

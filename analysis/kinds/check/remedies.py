@@ -23,7 +23,10 @@ _CLAIM = (
 )
 _RECORD = "Record the call before making it, and wait for a person if no result follows."
 _ALWAYS = "If it is meant to fire whatever the answer, list it under `always`."
-_BY_ID = ["Have each answer name its question, and refuse one that is not open."]
+_BY_ID = [
+    "Have each answer name its question, and refuse one that is not open. A recovery must leave a "
+    "run alone while it waits for its answer."
+]
 _PLAINLY = [
     "The service makes the same request twice. Code above a question often runs again on resume: "
     "move the call below it, or store its result.",
@@ -133,6 +136,11 @@ class Code:
 def remedies(cause: Cause, code: Code) -> list[str]:
     if cause in _WHATEVER_THE_CODE:
         return _WHATEVER_THE_CODE[cause]
+    if cause == causes.STRANDED and not (code.over_http or code.is_a_graph):
+        return [
+            "Go on with a run that has stopped short, when its answer comes again or in a function "
+            'recover(run). If it has to wait for an operator, have status(run) say "in_doubt".'
+        ]
     if (code.over_http or not code.is_a_graph) and cause in _WITHOUT_CODE:
         return [*_approvals(code) * (cause in _CURED and not code.gated), *_WITHOUT_CODE[cause]]
     key = _STEADY_KEY if code.keyed else _KEY

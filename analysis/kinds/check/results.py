@@ -159,8 +159,8 @@ def _sentence(gate: str, cells: Sequence[CheckRow], findings: Sequence[Finding])
     told = f"{arm} passed {counted(len(passed), 'probe')}: no effect was repeated or lost."
     if doubts := count(cells, Outcome.IN_DOUBT):
         told += (
-            f" In {doubts} of them the run was in doubt, and needed an operator. With a key that "
-            "the receiver honours, such a run can finish by itself."
+            f" In {doubts} of them the run was in doubt, and needed an operator. A run finishes "
+            "by itself only where the call is safe to repeat under its key: see docs/gate.md."
         )
     return f"{told} {_extent(cells)}".rstrip()
 

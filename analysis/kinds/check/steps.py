@@ -41,7 +41,7 @@ _STEPS = {
         MODEL_INSISTS
     ): "The effect loses its reply. A model that hears of it makes the call again.",
     "duplicate: late": "Answer, wait for the reply, and send the same answer again.",
-    "duplicate: stray": "Call invoke(None) on the run between its answers.",
+    "duplicate: stray": "Between its answers, recover the run, which for a graph is invoke(None).",
     "client: input after a crash": f"Kill the worker {_INSIDE}. Send the input again.",
     "client: input while running": f"Send the input again {_INSIDE}, and answer the new run.",
     "client: input after a cancel": f"Cancel the request {_INSIDE}. Send the input again.",

@@ -85,6 +85,13 @@ def _note_what_came_about(probe: Probe, crew: Crew) -> None:
 def _of_other_inputs(workflow: OwnWorkflow) -> Check:
     described = workflow.description
     differ = bool(described.more_inputs) or "{thread_id}" in json.dumps(described.input)
+    for step in workflow.dated_keys:
+        if (key := described.effect_keys.get(step, described.key)) not in described.waived:
+            why = (
+                f"the key of {step} has the date in it. If that comes from the clock, a later "
+                f"attempt has another key and pays again. If it is stored, add --waive {key}."
+            )
+            return Check(inputs_differ=differ, unjudged=why)
     if differ or "langgraph" not in workflow.arm.abilities or not workflow.unproven_keys:
         return Check(inputs_differ=differ)
     return Check(suspect_keys=list(workflow.unproven_keys))

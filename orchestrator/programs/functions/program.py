@@ -208,8 +208,8 @@ class Functions(InProcess):
             redact(
                 f"{self.description.target}: after start(run), status(run) shows a question, but "
                 f"in another process {_account(look, other)}\nSo the program keeps its runs in "
-                "memory, or each process has a store of its own, and a restart would lose every "
-                "run that waits. Store them in files or SQLite under a folder that "
+                "memory, or each process has a store or an agent id of its own. A restart would "
+                "lose every run that waits. Store them in files or SQLite under a folder that "
                 "--env 'DATA={folder}' names."
             )
         )

@@ -79,6 +79,8 @@ class Graph(InProcess):
     def unsupported(self, arm: Arm, chosen: Collection[str]) -> str | None:
         if not self._takes(arm.gate):
             return f"a graph of your own runs with resumegate or a gate file, not with {arm.gate}"
+        if any("{folder}" in (value or "") for value in self.description.env.values()):
+            return "{folder} is not for a graph. Its workers share a copy of its project"
         durability = arm.options.get("durability", "sync")
         if arm.gate == "resumegate" and durability != "sync":
             return f"resumegate forces sync durability, so this is not {durability}"

@@ -152,7 +152,12 @@ def test_what_never_ran_and_can_pay_needs_an_input_or_a_waiver(check):
 
 @pytest.mark.parametrize(
     ("key", "order", "status"),
-    [('"refund"', "{thread_id}", 1), ('"refund"', "A-1", 3), ('state["order"]', "A-1", 0)],
+    [
+        ('"refund"', "{thread_id}", 1),
+        ('"refund"', "A-1", 3),
+        ('state["order"]', "A-1", 0),
+        ('state["order"] + time.strftime("-%Y%m%d")', "A-1", 3),
+    ],
 )
 def test_one_key_for_all_orders_does_not_pass(check, key, order, status):
     body, probe = asking(f'bank.pay("acme", 9, key={key})'), "duplicate: another input"
