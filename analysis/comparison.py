@@ -14,7 +14,9 @@ from resumebench.analysis import run
 from resumebench.analysis.history import Record
 from resumebench.analysis.labels import settings_label
 from resumebench.analysis.outcomes import Verdict
+from resumebench.analysis.rates import rates_of
 from resumebench.analysis.run import MANIFEST, Manifest, UnreadableRun, read_manifest
+from resumebench.analysis.stats.intervals import difference
 from resumebench.analysis.stats.latency import percentile_interval
 from resumebench.analysis.summary import summarize
 from resumebench.secrets import HIDDEN
@@ -72,16 +74,28 @@ class FigureChange:
     shift: Shift
 
 
+@dataclass(frozen=True)
+class RateChange:
+    cell: str
+    rate: str
+    before: float
+    after: float
+    difference: float
+    difference_ci: tuple[float, float]
+    shift: Shift
+
+
 @dataclass
 class Comparison:
     name: str
     cells: int = 0  # in both runs
     verdicts: list[VerdictChange] = field(default_factory=list)
+    rates: list[RateChange] = field(default_factory=list)
     figures: list[FigureChange] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def shifts(self) -> list[Shift]:
-        return [change.shift for change in self.verdicts] + [c.shift for c in self.figures]
+        return [c.shift for changes in (self.verdicts, self.rates, self.figures) for c in changes]
 
 
 class _StoredRow(Record, extra="allow"):
@@ -151,14 +165,17 @@ def _compare_runs(name: str, before: Path, after: Path, tolerance: float) -> Com
             f"Cells left out: {len(earlier) - len(pairs):,} only in the first run, "
             f"{len(later) - len(pairs):,} only in the second."
         )
+    alike = _machines(old) == _machines(new)
     for was, now in pairs:
         label = settings_label({key: now[key] for key in keys if key in now}) or "the one cell"
         if (then := was["verdict"]) != (verdict := now["verdict"]):
             shift = _SHIFTS.get(verdict, Shift.UNPROVEN if then == Verdict.HELD else Shift.UNJUDGED)
             comparison.verdicts.append(VerdictChange(label, then, verdict, now["evidence"], shift))
+        elif verdict == Verdict.VIOLATED:
+            comparison.rates += _rate_changes(label, was, now, tolerance, alike)
         for metric in _METRICS:
             if _positive(was.get(metric.name)) and _positive(now.get(metric.name)):
-                judged = not metric.timed or _machines(old) == _machines(new)
+                judged = not metric.timed or alike
                 comparison.figures.append(_change(label, metric, was, now, tolerance, judged))
     return comparison
 
@@ -184,6 +201,29 @@ def _differences(old: Manifest, new: Manifest, axes: Sequence[str]) -> Iterator[
         yield f"Packages changed: {', '.join(upgrades)}."
     if _machines(old) != _machines(new):
         yield "The machines differ, so times and rates are not judged. Ratios are."
+
+
+def _rate_changes(
+    label: str, was: _Row, now: _Row, tolerance: float, judged: bool
+) -> Iterator[RateChange]:
+    """Those that moved. A rate may be 0, so it is judged by its difference, not by a ratio."""
+    earlier, later = rates_of(was), rates_of(now)
+    if was.get("racers") != now.get("racers"):  # of which saturation is a share
+        earlier.pop("saturation", None)
+    # Where every violation is a duplicate, two rates say one thing.
+    moves = {(earlier[name], later[name]): name for name in earlier if name in later}
+    for (before, after), name in moves.items():
+        change, low, high = difference(before, after)
+        if not change:
+            continue
+        most_up, most_down = tolerance * before.value, -tolerance * after.value
+        if not judged:
+            shift = Shift.UNJUDGED
+        elif low > most_up or high < most_down:
+            shift = Shift.WORSE if change > 0 else Shift.BETTER
+        else:
+            shift = Shift.SAME if most_down <= low and high <= most_up else Shift.UNCLEAR
+        yield RateChange(label, name, before.value, after.value, change, (low, high), shift)
 
 
 def _positive(value: Any) -> bool:

@@ -1,8 +1,10 @@
 """Estimates with two-sided 95% intervals. The unit of sampling is always the trial."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -20,6 +22,21 @@ def rate_interval(hits: float, trials: int) -> Interval:
     low = special.betaincinv(hits, trials - hits + 1, _TAIL) if hits > 0 else 0
     high = special.betaincinv(hits + 1, trials - hits, 1 - _TAIL) if hits < trials else 1
     return float(low), float(high)
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def difference(before: Estimate, after: Estimate) -> Estimate:
+    """Of two independent estimates. The sides of their intervals add in quadrature, each side
+    apart, because the interval of a rate near 0 or 1 is lopsided."""
+    change = after.value - before.value
+    down = math.hypot(after.value - after.low, before.high - before.value)
+    up = math.hypot(after.high - after.value, before.value - before.low)
+    return Estimate(change, change - down, change + up)
 
 
 def bounded_mean_interval(values: Sequence[float], least: float, most: float) -> Interval:

@@ -13,7 +13,7 @@ from resumebench.errors import BadInput
 from resumebench.orchestrator.run.exit_status import Exit
 
 if TYPE_CHECKING:
-    from resumebench.analysis.comparison import Comparison, FigureChange
+    from resumebench.analysis.comparison import Comparison, FigureChange, RateChange
 
 _TONES = {"worse": "violated", "unproven": "inconclusive", "better": "held"}
 
@@ -37,7 +37,7 @@ def compare(
     ] = 10,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")] = False,
 ) -> None:
-    """Show what changed between two runs: verdicts, and latency with intervals."""
+    """Show what changed between two runs: verdicts, and rates and latency with intervals."""
     from resumebench.analysis.comparison import Shift, compare_folders
     from resumebench.orchestrator.run.folder import judging
 
@@ -80,6 +80,10 @@ def _show(comparisons: Sequence["Comparison"], shifts: Sequence[str]) -> None:
             ["cell", "before", "after", "evidence", ""],
             [[c.cell, c.before, c.after, c.evidence, c.shift] for c in found.verdicts],
         )
+        table(
+            ["cell", "rate", "before", "after", "after - before (95%)", ""],
+            list(map(_rate_row, found.rates)),
+        )
         labels = ["", *(change.cell for change in found.figures)]
         table(
             ["cell", "figure", "before", "after", "after ÷ before (95%)", ""],
@@ -90,8 +94,16 @@ def _show(comparisons: Sequence["Comparison"], shifts: Sequence[str]) -> None:
         )
     if any(c.ratio_ci is None for found in comparisons for c in found.figures):
         say("A figure with no interval is not judged. An interval needs two trials.")
+    if unclear := shifts.count("unclear"):
+        say(f"Too uncertain to judge: {counted(unclear, 'figure')}. More reps would tell more.")
     worse, better = shifts.count("worse"), shifts.count("better")
     say(f"{counted(worse, 'regression')}, {counted(better, 'improvement')}.")
+
+
+def _rate_row(change: "RateChange") -> list[str]:
+    moved = "{:+.3f} ({:+.3f} to {:+.3f})".format(change.difference, *change.difference_ci)
+    values = (f"{value:.3f}" for value in (change.before, change.after))
+    return [change.cell, change.rate, *values, moved, change.shift]
 
 
 def _figure_row(change: "FigureChange") -> list[str]:

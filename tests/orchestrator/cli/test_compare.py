@@ -4,6 +4,7 @@ import pytest
 
 from resumebench.analysis.comparison import compare_folders
 from resumebench.analysis.run import Manifest, UnreadableRun
+from resumebench.analysis.stats.intervals import bounded_mean_interval
 
 
 def write_run(folder, *cells, kind="overhead", processor="A", subject="langgraph"):
@@ -48,6 +49,67 @@ def test_a_change_is_judged(tmp_path, before, after, shift):
     old = write_run(tmp_path / "a", ("none", before))
     (found,) = compare_folders(old, write_run(tmp_path / "b", ("none", after)), 0.1)
     assert found.shifts() == [shift]
+
+
+def violated(**outcomes):
+    tested = {"tested_trials": sum(outcomes.values()), "violation_rate_ci": [0, 1]}
+    return {"verdict": "violated", "outcomes": outcomes, **tested}
+
+
+def raced(emissions, racers=6):
+    repeats = sum(times > 1 for times in emissions)
+    lost = emissions.count(0)
+    return violated(duplicated=repeats, lost=lost, once=emissions.count(1)) | {
+        "racers": racers,
+        "emissions": emissions,
+        "saturation": sum(emissions) / len(emissions) / racers,
+        "saturation_ci": [bound / racers for bound in bounded_mean_interval(emissions, 1, racers)],
+    }
+
+
+def loaded(duplicated):
+    runs = {"duplicated": duplicated, "once": 3000 - duplicated}
+    return violated(duplicated=3) | {"run_outcomes": runs}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "shifts"),
+    [
+        (raced([2] * 10), raced([6] * 10), {"saturation": "worse"}),
+        (raced([6] * 10), raced([2] * 10), {"saturation": "better"}),
+        (raced([2] * 10), raced([2] * 10), {}),
+        (raced([2]), raced([6]), {"saturation": "unclear"}),
+        (raced([2] * 50), raced([2] * 50, racers=2), {}),
+        (raced([6] * 10), raced([0] * 10), {"duplicate_rate": "better"}),
+        (violated(duplicated=2, once=18), violated(duplicated=20), {"duplicate_rate": "worse"}),
+        (violated(lost=2, once=18), violated(lost=20), {"violation_rate": "worse"}),
+        (violated(lost=4, once=6), violated(lost=6, once=4), {"violation_rate": "unclear"}),
+        (violated(stranded=10), violated(duplicated=10), {"duplicate_rate": "worse"}),
+        (
+            violated(lost=5000, once=5000),
+            violated(lost=5050, once=4950),
+            {"violation_rate": "same"},
+        ),
+        (loaded(3), loaded(90), {"run_duplicate_rate": "worse"}),
+        (violated(lost=1, once=19), violated(lost=20) | {"violation_rate_ci": None}, {}),
+    ],
+)
+def test_the_rates_of_a_cell_that_stays_violated_are_judged(tmp_path, before, after, shifts):
+    old = write_run(tmp_path / "a", ("none", before))
+    (found,) = compare_folders(old, write_run(tmp_path / "b", ("none", after)), 0.1)
+    assert {change.rate: change.shift for change in found.rates} == shifts
+    assert found.shifts() == list(shifts.values())
+
+
+def test_a_higher_rate_is_a_regression_on_the_same_machine(tmp_path, cli):
+    write_run(tmp_path / "a", ("none", raced([2] * 10)))
+    write_run(tmp_path / "b", ("none", raced([6] * 10)))
+    shown = cli("compare", "a", "b", "--strict")
+    assert (shown.returncode, "1 regression," in shown.stdout) == (1, True)
+    # The two intervals are 0.188 to 0.630, and 0.743 to 1.
+    assert "+0.667 (+0.274 to +0.812)" in " ".join(shown.stdout.split())
+    elsewhere = write_run(tmp_path / "c", ("none", raced([6] * 10)), processor="B")
+    assert compare_folders(tmp_path / "a", elsewhere, 0.1)[0].shifts() == ["unjudged"]
 
 
 def test_cells_are_paired_by_their_keys_across_versions(tmp_path):
