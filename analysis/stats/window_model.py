@@ -14,7 +14,15 @@ class Arrival(NamedTuple):
 
 
 def offsets_ms(seed: int, rep: int, racers: int, jitter_ms: float) -> list[float]:
-    """With seed 0 these are the paper's own offsets."""
+    """Seed 0 gives the paper's own offsets, and any other an independent stream."""
+    if not seed:
+        return papers_offsets_ms(seed, rep, racers, jitter_ms)
+    draw = random.Random(f"offsets {seed} {rep}")
+    return [draw.uniform(0, jitter_ms) for _ in range(racers)]
+
+
+def papers_offsets_ms(seed: int, rep: int, racers: int, jitter_ms: float) -> list[float]:
+    """In this formula, seeds that are near each other share most of their offsets."""
     return [random.Random(seed + 1000 * rep + n).uniform(0, jitter_ms) for n in range(racers)]
 
 

@@ -1,13 +1,15 @@
 """Kind `race`: several racers answer one parked question at about the same instant."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from resumebench.analysis.measures import Check
+from resumebench.analysis.history import Role, TrialHistory
+from resumebench.analysis.measures import Check, Disturbances
 from resumebench.analysis.schedule import MOST_RACERS, Racer, Schedule, Step
-from resumebench.analysis.stats.window_model import offsets_ms
-from resumebench.orchestrator.kinds.kind import Kind
+from resumebench.analysis.stats.window_model import offsets_ms, papers_offsets_ms
+from resumebench.orchestrator.kinds.kind import Kind, Protocol
 from resumebench.orchestrator.lab import Crew, Trial
 from resumebench.orchestrator.programs.cell import Milliseconds, SaverKeys
 from resumebench.orchestrator.schedules.interpreter import follow
@@ -39,12 +41,12 @@ class RaceCell(SaverKeys):
         return _RESUME_MS * (self.racers + 1) + waiting_ms
 
 
-def race(cell: RaceCell, crew: Crew, trial: Trial) -> None:
+def race(cell: RaceCell, crew: Crew, trial: Trial, offsets: Sequence[float] = ()) -> None:
     """Park one run, then have every racer answer it at its own offset."""
     contested = cell.answers == "conflicting" and cell.racers > 1
     workflow = cell.workflow_in(crew.lab)
     workflow = workflow.contested() if contested else workflow
-    offsets = offsets_ms(trial.seed, trial.rep, cell.racers, cell.jitter_ms)
+    offsets = offsets or offsets_ms(trial.seed, trial.rep, cell.racers, cell.jitter_ms)
     racers = tuple(
         Racer(after_ms=ms, opposes=contested and n % 2 == 1) for n, ms in enumerate(offsets)
     )
@@ -54,4 +56,18 @@ def race(cell: RaceCell, crew: Crew, trial: Trial) -> None:
     follow(Schedule.of(step, finish="in place"), crew, workflow)
 
 
-KIND = Kind(RaceCell, race)
+def _as_it_ran(recorded: TrialHistory) -> Protocol[RaceCell]:
+    """With the recorded offsets, since a seed gave other ones in earlier releases."""
+
+    def again(cell: RaceCell, crew: Crew, trial: Trial) -> None:
+        offsets = []
+        if schedule := Disturbances.of(recorded).schedule:
+            offsets = [racer.after_ms for racer in Schedule(**schedule).runs[0][0].racers]
+        elif recorded.calls_as(Role.RACER):  # from before a race noted its schedule
+            offsets = papers_offsets_ms(trial.seed, trial.rep, cell.racers, cell.jitter_ms)
+        race(cell, crew, trial, offsets)
+
+    return again
+
+
+KIND = Kind(RaceCell, race, replay=_as_it_ran)

@@ -120,4 +120,11 @@ def test_every_round_of_the_plan_holds_each_arm_once_in_a_new_order():
 
 def test_offsets_follow_the_documented_formula():
     assert offsets_ms(0, 0, 2, 25) == pytest.approx([21.110546, 3.359106])
-    assert offsets_ms(1000, 0, 3, 25) == offsets_ms(0, 1, 3, 25)
+    assert offsets_ms(0, 1, 1, 25) == pytest.approx([19.433916])
+
+
+def test_no_two_seeds_or_repetitions_share_an_offset():
+    seeds = (0, 1, 2, 3, 11, 1000, 1001)
+    drawn = [ms for seed in seeds for rep in range(12) for ms in offsets_ms(seed, rep, 4, 25)]
+    assert len(set(drawn)) == len(drawn) and 0 <= min(drawn) < 1 < 24 < max(drawn) <= 25
+    assert offsets_ms(7, 3, 4, 25)[:2] == offsets_ms(7, 3, 2, 25)
