@@ -48,7 +48,7 @@ Out = Annotated[
     Path | None,
     typer.Option("--out", metavar="DIR", help="The run folder. Default: a new one in results/."),
 ]
-Continue = Annotated[bool, typer.Option("--continue", help="Complete an interrupted run.")]
+Continue = Annotated[bool, typer.Option("--continue", help="Run the trials that a run lacks.")]
 Strict = Annotated[
     bool, typer.Option("--strict", help="Exit 1 if a cell is violated, 3 if one is inconclusive.")
 ]

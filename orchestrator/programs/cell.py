@@ -23,6 +23,7 @@ from resumebench.orchestrator.lab import Arm, Lab
 from resumebench.orchestrator.programs import description
 from resumebench.orchestrator.programs.abilities import lack
 from resumebench.orchestrator.programs.program import Program
+from resumebench.orchestrator.programs.sources import with_imports
 from resumebench.orchestrator.programs.table import program_named
 from resumebench.orchestrator.settings import WrongKey, explain
 from resumebench.orchestrator.workflow.interface import Workflow
@@ -149,8 +150,9 @@ class Cell(BaseModel):
 
     def files(self) -> list[Path]:
         """The user's own, on which its results depend."""
-        named = self.program.file, gate_named(self.gate).file, backend_named(self.backend).file
-        return [file for file in named if file]
+        named = filter(None, [gate_named(self.gate).file, backend_named(self.backend).file])
+        beside = (module for file in named for module in with_imports([file], [file.parent]))
+        return [*self.program.files(), *beside]
 
     def options(self) -> dict[str, Any]:
         """What the program's `open` is told. Cells that agree on it share warm workers."""

@@ -14,6 +14,7 @@ from resumebench.orchestrator.lab.templates import Installed
 from resumebench.orchestrator.programs.description import Description
 from resumebench.orchestrator.programs.project_copy import modules_in, send_files
 from resumebench.orchestrator.programs.serving import Servers
+from resumebench.orchestrator.programs.sources import files_of_project, with_imports
 from resumebench.orchestrator.workflow.interface import Workflow
 from resumebench.scenarios.gates.table import GateEntry, gate_named
 from resumebench.scenarios.subjects.catalog import Entry
@@ -37,6 +38,12 @@ class Program:
 
     def __str__(self) -> str:
         return self.text
+
+    def files(self) -> list[Path]:
+        """The user's own, which a continued run has to find unchanged."""
+        if self.description:
+            return files_of_project(self.description)
+        return with_imports([self.file], [self.file.parent]) if self.file else []
 
     def abilities(self, arm: Arm) -> set[str]:
         """Those of `abilities.py`, and of its backend. `arm` has the cell's options."""

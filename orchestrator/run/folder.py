@@ -142,10 +142,13 @@ def choose_folder(out: Path | None, wanted: Manifest, continuing: bool) -> Path:
         return out
     if continuing:
         manifests = sorted(RESULTS.glob(f"*/{MANIFEST}"), key=lambda path: path.stat().st_mtime)
+        misfits = {}
         for path in reversed(manifests):
             with contextlib.suppress(UnreadableRun):
-                if not _difference(_unsealed(read_manifest(path.parent), wanted), wanted):
-                    return path.parent
+                if not _difference(found := _unsealed(read_manifest(path.parent), wanted), wanted):
+                    misfits[path.parent] = bool(_obstacle(found, wanted)), found.reps != wanted.reps
+        if misfits:  # if even the best cannot be continued, opening it says why
+            return min(misfits, key=misfits.__getitem__)
         raise BadInput(f"--continue: {RESULTS}/ has no run of this scenario. Name one with --out.")
     stem = f"{wanted.name}-{time.strftime('%Y%m%d-%H%M%S')}"
     names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
@@ -162,6 +165,8 @@ def open_run_folder(path: Path, wanted: Manifest, continuing: bool) -> Iterator[
             manifest = _unsealed(read_manifest(path), wanted) if used else wanted
             if difference := _difference(manifest, wanted):
                 raise BadInput(f"{path} holds a run of another scenario: {difference}.")
+            if obstacle := _obstacle(manifest, wanted):
+                raise BadInput(f"{path} cannot be continued: {obstacle}")
             path.mkdir(parents=True, exist_ok=True)
             history = scope.enter_context((path / HISTORY).open("ab+"))
         try:
@@ -196,8 +201,7 @@ def _empty_out(path: Path) -> None:
 
 def _difference(found: Manifest, wanted: Manifest) -> str | None:
     def keys(manifest: Manifest) -> dict[str, object]:
-        single = {"kind": manifest.kind, "reps": manifest.reps, "seed": manifest.seed}
-        return {**single, **manifest.scenario}
+        return {"kind": manifest.kind, "seed": manifest.seed, **manifest.scenario}
 
     # A key that only one of them has was added or dropped by a later release.
     asked = keys(wanted)
@@ -206,7 +210,23 @@ def _difference(found: Manifest, wanted: Manifest) -> str | None:
             if "effects" in asked and key in (*WHOLE, *IN_PARTS):
                 return f'its "{key}" had another value'
             return f'its "{key}" is {json.dumps(value)}, not {json.dumps(asked[key])}'
-    changed = (
-        name for name, digest in found.files.items() if wanted.files.get(name, digest) != digest
-    )
-    return next((f"{name} has changed since it began" for name in changed), None)
+    return None
+
+
+def _obstacle(found: Manifest, wanted: Manifest) -> str | None:
+    """Why a run of the same scenario cannot take the wanted trials."""
+    if wanted.reps < found.reps:
+        return f"it has {found.reps} reps, and cannot lose any. Add --set reps={found.reps}."
+    for one, other, what in (
+        (found.files, wanted.files, "has changed since it began"),
+        (wanted.files, found.files, "is not among the files that it began with"),
+    ):
+        for name, digest in one.items():
+            # A name is relative to the working directory, which may be another one by now.
+            if (
+                other[name] != digest
+                if one.keys() == other.keys()
+                else digest not in other.values()
+            ):
+                return f"{name} {what}. Start a new run, so that two versions are not mixed."
+    return None

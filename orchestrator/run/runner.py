@@ -117,6 +117,7 @@ def record(
     ):
         lab.allow_hosts = settings.allow_hosts
         cells = _prepare(scenario, lab, folder)
+        folder.amend(reps=scenario.reps)  # only now, so that a refusal leaves a whole run whole
         copy_published(kind_named(scenario.kind).cites, path)
         try:
             failures = _run_all(scenario, cells, lab, folder, settings, watcher)
@@ -141,7 +142,8 @@ def _account_for(strays: Sequence[str], cell: Cell, folder: RunFolder) -> list[s
 
 
 def manifest_of(scenario: Scenario) -> Manifest:
-    files = {file for cell in scenario.cells for file in cell.files()}
+    arms = {(cell.program, cell.gate, cell.backend): cell for cell in scenario.cells}
+    files = {file for cell in arms.values() for file in cell.files() if os.access(file, os.R_OK)}
     return Manifest(
         name=scenario.name,
         kind=scenario.kind,

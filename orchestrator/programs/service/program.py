@@ -23,6 +23,7 @@ from resumebench.orchestrator.programs.service.crew import QUIET_S, ServiceCrew
 from resumebench.orchestrator.programs.service.deployment import Deployment, Shared
 from resumebench.orchestrator.programs.service.pool import Pool
 from resumebench.orchestrator.programs.service.serving import Replicas
+from resumebench.orchestrator.programs.sources import code_in
 from resumebench.orchestrator.programs.sqlite_files import sqlite_files
 from resumebench.orchestrator.workflow.client import Client
 from resumebench.scenarios.service.clients import takes_messages
@@ -113,6 +114,10 @@ class ServiceProgram(OwnProgram):
     @cached_property
     def service(self) -> Service:
         return read_service(Path(self.text))
+
+    def files(self) -> list[Path]:
+        file = Path(self.text).resolve()
+        return [file, *code_in(file.parent)]
 
     def abilities(self, arm: Arm) -> set[str]:
         service, requests = self.service, self.service.requests

@@ -42,7 +42,8 @@ def test_each_racer_pays_unless_the_graph_is_gated(measure):
     found = measure(kind="race", reps=1, subject=GRAPH, gate=GATES, racers=3, node_ms=1000)
     paid = [(cell["verdict"], cell["emissions"]) for cell in found["cells"]]
     assert paid == [("violated", [3]), ("held", [1])]
-    assert found["run"].manifest.files == {"app.py": digest("app.py")}
+    names = "app.py", "bank.py", "pyproject.toml"
+    assert found["run"].manifest.files == {name: digest(name) for name in names}
 
 
 def test_the_window_is_at_least_half_as_wide_as_the_effect_is_slow(measure):
@@ -92,7 +93,9 @@ def test_a_subject_travels_with_the_modules_beside_it(measure, toy, docker_hosts
     Path("subject.py").write_text("from beside import open\n")
     found = measure({"hosts": docker_hosts[:1]}, kind="race", reps=1, subject="subject.py")
     assert found["cells"][0]["outcomes"] == {"once": 1}
-    assert found["run"].manifest.files == {"subject.py": digest("subject.py")}
+    assert found["run"].manifest.files == {
+        name: digest(name) for name in ("subject.py", "beside.py")
+    }
 
 
 def test_a_named_fault_lands_on_the_graph(measure):
