@@ -38,7 +38,7 @@ class Manifest(Record):
     unsupported: dict[int, str] = {}  # cells that cannot run as labelled, and why
     failed: dict[int, str] = {}  # cells whose subject could not be set up, and why
     strays: list[str] = []  # emissions that came when no trial was there to count them
-    files: dict[str, str] = {}  # the SHA-256 of each file of the user's that is a program
+    files: dict[str, str] = {}  # the SHA-256 of each of the user's files that results depend on
     gate_keys: list[str] = []  # those of users' gates, which a cell has only with that gate
     created: str = ""
     tool: dict[str, str] = {}
@@ -91,6 +91,13 @@ class Run:
     def latest(self) -> dict[tuple[int, int], TrialHistory]:
         """By cell and repetition. A continued run repeats void trials, and the repeat counts."""
         return {(trial.cell, trial.rep): trial for trial in self.history}
+
+    def hosts_used(self) -> list[dict[str, Any]]:
+        """Those that got a call or sent load. A run can have more hosts than racers."""
+        used = {e.host for trial in self.history for e in trial.emissions}
+        used |= {call.host for trial in self.history for call in trial.calls}
+        used |= {g["host"] for trial in self.history for g in trial.measures.get("generators", ())}
+        return [host for host in self.manifest.hosts if host["name"] in used]
 
 
 class _Versioned(Record):

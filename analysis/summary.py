@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from resumebench.analysis.history import TrialHistory, group_by
+from resumebench.analysis.attempts import Attempts, attempts_of
+from resumebench.analysis.history import group_by
 from resumebench.analysis.kinds.table import summary_type
 from resumebench.analysis.outcomes import GRAVITY, VIOLATIONS, Outcome, Verdict, tally
 from resumebench.analysis.results import Row, Summary, count
@@ -15,7 +16,8 @@ _STRAYS = "an emission came after its trial had ended, so the counts may be shor
 
 
 def summarize(run: Run) -> Summary[Any]:
-    manifest, attempts = run.manifest, group_by(run.history, lambda trial: trial.cell)
+    manifest = run.manifest
+    attempts = group_by(attempts_of(run).values(), lambda found: found.counted.cell)
     kind, numbers = summary_type(manifest.kind), range(len(manifest.cells))
     gates = manifest.gate_names()
     cells = [_row(manifest, n, attempts.get(n, []), kind, gates) for n in numbers]
@@ -23,10 +25,9 @@ def summarize(run: Run) -> Summary[Any]:
 
 
 def _row(
-    manifest: Manifest, index: int, attempts: list[TrialHistory], kind: _Kind, gates: list[str]
+    manifest: Manifest, index: int, attempts: list[Attempts], kind: _Kind, gates: list[str]
 ) -> Row:
-    # A continued run repeats void trials, and the repeat counts.
-    trials = sorted({trial.rep: trial for trial in attempts}.values(), key=lambda trial: trial.rep)
+    trials = sorted((found.counted for found in attempts), key=lambda trial: trial.rep)
     lacks = filter(None, [manifest.unsupported.get(index), *(t.unsupported for t in trials)])
     ran = [trial for trial in trials if not trial.unsupported]
     judged = {trial.id: kind.judgements(trial) for trial in ran}
@@ -65,8 +66,7 @@ def _row(
         violation_rate_ci=rate_interval(violations, len(tested)) if tested else None,
     )
     row.add_figures()
-    amended = sum("unjudged" in t.measures for t in trials if attempts[1:])  # by a late effect
-    row.replaced_void_trials = max(0, len(attempts) - len(trials) - amended)
+    row.replaced_void_trials = sum(found.void_before for found in attempts)
     return row
 
 

@@ -99,10 +99,11 @@ class GrowthSummary(Summary[GrowthRow]):
 
     def sentences(self) -> Iterator[str]:
         yield self.violations()
-        for (backend,), cells in grouped(self.measured, ["backend"]).items():
+        keys = ["backend", "subject"] if "subject" in self.axes else ["backend"]
+        for place, cells in grouped(self.measured, keys).items():
             cell = max(cells, key=lambda c: (c.turns * c.message_bytes, c.gate == "none"))
             yield (
-                f"On {backend} {cell.guard}, a chat of {cell.turns:,} turns of "
+                f"On {' with '.join(place)} {cell.guard}, a chat of {cell.turns:,} turns of "
                 f"{show_bytes(cell.message_bytes)} stores {show_bytes(cell.stored_bytes)}, rising "
                 f"as turns to the power {_show(cell.bytes_exponent)}; {cell.threads_per_day:,} "
                 f"such threads a day add {show_bytes(cell.bytes_per_day)} a day."

@@ -1,6 +1,6 @@
 """Kind `upgrade`: whether the parked run came through, and if not, whether anybody was told."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from resumebench.analysis.drawing.pivot import pivot
 from resumebench.analysis.drawing.section import Entry, Section
@@ -48,16 +48,26 @@ class UpgradeSummary(Summary[UpgradeRow]):
         return f"{told}; {error}" if found[0].outcome in VIOLATIONS and error not in told else told
 
     def sentences(self) -> Iterator[str]:
-        cells = self.measured
-        loud, silent = ([c.change for c in cells if c.failure == how] for how in ("loud", "silent"))
-        if cells:
-            sound = len(cells) - len(loud) - len(silent)
-            yield f"The parked run came through in {sound} of {counted(len(cells), 'case')}."
-        if loud:
-            yield f"{len(loud)} failed with an error."
-        if silent:
-            changes = ", ".join(dict.fromkeys(silent))
-            yield f"{len(silent)} went wrong with no error at all (change: {changes})."
+        pairs = grouped(self.measured, ["subject", "upgrade_to"])
+        for (old, new), cells in pairs.items():
+            yield from _sentences(
+                f"For {_title(old, new)}, the" if len(pairs) > 1 else "The", cells
+            )
+
+
+def _title(old: str, new: str) -> str:
+    return f"{old}, with its version unchanged" if new == "same" else f"{old} to {new}"
+
+
+def _sentences(opening: str, cells: Sequence[UpgradeRow]) -> Iterator[str]:
+    loud, silent = ([c.change for c in cells if c.failure == how] for how in ("loud", "silent"))
+    sound = len(cells) - len(loud) - len(silent)
+    yield f"{opening} parked run came through in {sound} of {counted(len(cells), 'case')}."
+    if loud:
+        yield f"{len(loud)} failed with an error."
+    if silent:
+        changes = ", ".join(dict.fromkeys(silent))
+        yield f"{len(silent)} went wrong with no error at all (change: {changes})."
 
 
 def sections(summary: UpgradeSummary) -> Iterator[Section]:
@@ -65,7 +75,7 @@ def sections(summary: UpgradeSummary) -> Iterator[Section]:
     others = summary.axes_but("subject", "upgrade_to", "change", "direction")
     arms = grouped(summary.detailed, ["subject", "upgrade_to", *others])
     for number, ((old, new, *_), cells) in enumerate(arms.items(), 1):
-        title = f"{old}, with its version unchanged" if new == "same" else f"{old} to {new}"
+        title = _title(old, new)
         title += f" ({cells[0].label(others)})" if others else ""
         table = pivot(["change"], (((c.change,), c.direction, _entry(c)) for c in cells))
         yield Section(f"upgrade-{number}", title, _CAPTION * (number == len(arms)), table=table)

@@ -17,11 +17,16 @@ Facts = Mapping[str, Any]  # what a host said of itself
 
 
 def sections(summary: Summary[Row]) -> list[Section]:
-    hosts = summary.run.manifest.hosts
-    if len(hosts) < 2:
+    listed, hosts = summary.run.manifest.hosts, summary.run.hosts_used()
+    if len(listed) < 2 or not hosts:
         return []
-    described = Section("hosts", "Hosts", what_they_were(hosts), table=_table(hosts))
-    return [*_arrivals(summary), described]
+    told = (
+        what_they_were(hosts) if hosts[1:] else f"All calls went to one host, {hosts[0]['name']}."
+    )
+    if idle := [host["name"] for host in listed if host not in hosts]:
+        told += f" Not counted, because no call went there: {', '.join(idle)}."
+    described = Section("hosts", "Hosts", told, table=_table(hosts))
+    return [*(_arrivals(summary, [host["name"] for host in hosts]) if hosts[1:] else ()), described]
 
 
 def what_they_were(hosts: Sequence[Facts]) -> str:
@@ -59,12 +64,12 @@ def _table(hosts: Sequence[Facts]) -> Table:
     )
 
 
-def _arrivals(summary: Summary[Row]) -> list[Section]:
+def _arrivals(summary: Summary[Row], hosts: list[str]) -> list[Section]:
     manifest, candidates = summary.run.manifest, summary.measured
     if manifest.kind != "race" or not candidates:
         return []
     cells = abridged(candidates, _MOST_CELLS)
-    keys, hosts = summary.axes or ["gate"], [host["name"] for host in manifest.hosts]
+    keys = summary.axes or ["gate"]
     figure, groups, _ = facets(cells, keys, "ms after the first arrival", "repetition", 340)
     for panel, (cell,) in groups:
         trials = cell.valid[:_MOST_REPETITIONS]

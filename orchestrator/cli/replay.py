@@ -75,8 +75,8 @@ def replay(
         keys = _with_values({"kind": manifest.kind, **manifest.cells[recorded.cell]}, options)
         before = _show("Recorded", manifest.kind, as_kept(recorded, keys))
     (cell,) = parse_scenario(keys, manifest.name, str(folder)).cells
-    if len(manifest.hosts) > 1 and not hosts:
-        say(f"The run had {len(manifest.hosts)} hosts. Without --hosts, this replay has one.")
+    if (used := len(run.hosts_used())) > 1 and not hosts:
+        say(f"The run had {used} hosts. Without --hosts, this replay has one.")
     kind = kind_named(manifest.kind)
     protocol = kind.replay(recorded) or kind.protocol
     with open_passing_lab(fleet, dsn) as lab:
@@ -163,13 +163,16 @@ def _replay_case(
 
 
 def _find(run: "Run", wanted: str) -> "TrialHistory":
+    from resumebench.analysis.attempts import attempts_of
+
     if not run.history:
         raise BadInput("The run has no trials.")
     if re.fullmatch(r"[0-9]{1,9}", wanted) and int(wanted) < len(run.history):
         return run.history[int(wanted)]
-    if found := {trial.id: trial for trial in run.history}.get(wanted.lower()):
+    counted = {a.counted.id: a.counted for _, a in sorted(attempts_of(run).items())}
+    if found := counted.get(wanted.lower()):
         return found
-    names = [trial.id for _, trial in sorted(run.latest().items())]
+    names = list(counted)
     listed = ", ".join(names if len(names) <= 8 else [*names[:4], "...", names[-1]])
     problem = f'unknown trial "{wanted[:40]}".' if wanted else "Name a trial."
     raise BadInput(

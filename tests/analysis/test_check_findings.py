@@ -140,7 +140,7 @@ def test_the_report_puts_failures_first_in_the_users_words(tmp_path):
     run = read_run(RECORDED)
     used = [t.model_copy(update={"measures": t.measures | {"python": "/p y"}}) for t in run.history]
     void = TrialHistory(cell=1, rep=0, void="the second of all, and the only one not violated")
-    summary = summarize(replace(run, history=(*used, void)))
+    summary = summarize(replace(run, history=tuple(void if t.cell == 1 else t for t in used)))
     summary.findings[0].lines["app.py:1"] = "<img src=x>"
     troubles = []
     with sync_playwright() as playwright:

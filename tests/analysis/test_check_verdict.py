@@ -59,7 +59,8 @@ def test_each_finding_fails_the_check_until_its_own_line_is_pasted():
 
 def test_an_inconclusive_probe_is_not_covered_by_accepted_findings():
     held = next(cell.number for cell in summarize(SERVICE).cells[1:] if cell.verdict == "held")
-    run = replace(SERVICE, history=(*SERVICE.history, TrialHistory(cell=held, rep=0, void="lost")))
+    others = (trial for trial in SERVICE.history if trial.cell != held)
+    run = replace(SERVICE, history=(*others, TrialHistory(cell=held, rep=0, void="lost")))
     summary, status = judged(run, ids(SERVICE))
     assert (status, summary.verdict, tags(summary)) == (3, "inconclusive", {"skipped", "error"})
     (doubt,) = judged(run)[0].doubts()  # the conclusion of a check that fails has no room for it

@@ -1,8 +1,8 @@
 """The results of a conformance run: each cell by its own probe, and then beside the paper."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from resumebench.analysis.history import TrialHistory
+from resumebench.analysis.history import TrialHistory, group_by
 from resumebench.analysis.kinds.conformance.judging import without_repeats
 from resumebench.analysis.kinds.conformance.probes import KNOWN_REPEATS, PROBES, Probe
 from resumebench.analysis.kinds.conformance.properties import PROPERTIES, spelled
@@ -10,7 +10,7 @@ from resumebench.analysis.kinds.crashes import RepeatsRow
 from resumebench.analysis.labels import capital, counted
 from resumebench.analysis.measures import Conformance
 from resumebench.analysis.outcomes import VIOLATIONS, Outcome, Verdict
-from resumebench.analysis.results import Key, Summary, grouped, with_verdict
+from resumebench.analysis.results import Key, Row, Summary, grouped, with_verdict
 from resumebench.analysis.rules.rule import Judgement
 
 _UNTESTED = "the probe did not put the subject to the test"
@@ -30,7 +30,7 @@ def _probe_of(trial: TrialHistory) -> Probe:
 
 class ConformanceRow(RepeatsRow):
     property, probe = Key[str](), Key[str]()
-    version: str | None  # of the framework that the workers really loaded
+    version: str | None  # of the framework that the workers loaded, or failed to load
     paper_verdict: str | None
     paper_wording: str | None
 
@@ -53,6 +53,16 @@ class ConformanceRow(RepeatsRow):
 
     def variant(self) -> str:
         return "" if (name := self.keys.get("variant", "usual")) == "usual" else str(name)
+
+    def pinned_version(self) -> str | None:
+        version = self.subject.split()[0].partition("==")[2]
+        return None if version in ("", "latest") else version
+
+    def release(self) -> str:
+        """Such as "langgraph 1.2.9"."""
+        name, (first, *companions) = self.framework().rpartition("/")[2], self.subject.split()
+        title = " ".join(filter(None, [name, self.version or self.pinned_version(), *companions]))
+        return title + " (latest)" * first.endswith("==latest")
 
     def stands_for(self, cited: Mapping[str, str]) -> bool:
         """Whether the cell tests this row of the published verdicts."""
@@ -81,15 +91,16 @@ class ConformanceSummary(Summary[ConformanceRow]):
             cell.version = self.run.manifest.version_of(cell.subject, _PACKAGES.get(name, name))
             cited = next(filter(cell.stands_for, published), dict[str, str]())
             cell.paper_verdict, cell.paper_wording = cited.get("verdict"), cited.get("wording")
+            # Only now, because a release that did not load says nothing of the paper's verdict.
+            if cell.number in self.run.manifest.failed:
+                cell.version = cell.version or cell.pinned_version()
 
     def arms(self) -> dict[str, list[ConformanceRow]]:
         """The cells by subject and version, gate, and whatever else varies."""
         others = self.axes_but("subject", "gate", "variant", "property", "probe")
         named: dict[str, list[ConformanceRow]] = {}
         for (subject,), cells in grouped(self.detailed, ["subject"]).items():
-            name, (first, *companions) = cells[0].framework().rpartition("/")[2], subject.split()
-            title = " ".join(filter(None, [name, cells[0].version, *companions]))
-            title += " (latest)" if first.endswith("==latest") else ""
+            title = cells[0].release()
             if any(f"{label},".startswith((f"{title} +", f"{title},")) for label in named):
                 title = subject
             varied = [key for key in others if len({cell.keys[key] for cell in cells}) > 1]
@@ -107,9 +118,32 @@ class ConformanceSummary(Summary[ConformanceRow]):
         published = counted(len(alike), "published verdict")
         compared = f"{sum(alike)} of {published} came out alike." if alike else ""
         if len(named := self.arms()) <= _MOST_ARMS_NAMED:
-            return [*(_sentence(label, cells) for label, cells in named.items()), compared]
+            return [*(self._sentence(label, cells) for label, cells in named.items()), compared]
         gates = grouped(self.detailed, ["gate"]).values()
-        return [compared, *(_sentence(f"{capital(g[0].guard)}, {_who(g)}", g) for g in gates)]
+        return [compared, *(told for cells in gates for told in self._of_a_gate(cells))]
+
+    def _of_a_gate(self, cells: Sequence[ConformanceRow]) -> Iterator[str]:
+        """The releases of a framework are never pooled. Those that did alike share a sentence."""
+        guard, single = capital(cells[0].guard), list[ConformanceRow]()
+        for same in group_by(cells, Row.framework).values():
+            releases = list(grouped(same, ["subject"]).values())
+            if not releases[1:]:
+                single += same
+                continue
+            for alike in group_by(releases, self._result).values():
+                names = ", ".join(release[0].release() for release in alike)
+                yield self._sentence(f"{guard}, {'each of ' * bool(alike[1:])}{names}", alike[0])
+        if single:
+            yield self._sentence(f"{guard}, {_who(single, len(single) < len(cells))}", single)
+
+    def _result(self, cells: Sequence[ConformanceRow]) -> object:
+        return self._sentence("", cells), tuple((cell.probe, cell.verdict) for cell in cells)
+
+    def _sentence(self, label: str, cells: Sequence[ConformanceRow]) -> str:
+        failed = self.run.manifest.failed
+        if any(cell.number in failed for cell in cells) and not any(cell.trials for cell in cells):
+            return f"{label} could not be set up."
+        return _sentence(label, cells)
 
 
 def _sentence(label: str, cells: Sequence[ConformanceRow]) -> str:
@@ -125,7 +159,7 @@ def _sentence(label: str, cells: Sequence[ConformanceRow]) -> str:
     return f"{told}, and violated {names}."
 
 
-def _who(cells: Sequence[ConformanceRow]) -> str:
+def _who(cells: Sequence[ConformanceRow], among_others: bool) -> str:
     ran = [cell for cell in cells if cell.verdict != Verdict.UNSUPPORTED] or cells
     names = {cell.framework().rpartition("/")[2] for cell in ran}
-    return names.pop() if len(names) == 1 else "the subjects"
+    return names.pop() if len(names) == 1 else f"the {'other ' * among_others}subjects"

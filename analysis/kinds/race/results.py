@@ -120,7 +120,7 @@ class RaceSummary(Summary[RaceRow]):
 
     def own_warnings(self) -> Iterator[str]:
         cells = self.measured
-        cores = min((host["cores"] for host in self.run.manifest.hosts), default=math.inf)
+        cores = min((host["cores"] for host in self.run.hosts_used()), default=math.inf)
         if any(c.racers > cores and c.node_ms < (c.lateness_max_ms or 0) for c in cells):
             latest_ms = max(cell.lateness_max_ms or 0 for cell in cells)
             yield (

@@ -73,8 +73,10 @@ class WindowSummary(Summary[WindowRow]):
                 f"{two} approvals both pay when they arrive within "
                 f"{fit.slope:.3f}{interval} times the node's time, {fit.intercept:+.1f} ms."
             )
-        for cells in grouped([c for c in self.measured if c.windows_ms], ["gate"]).values():
+        searched = [cell for cell in self.measured if cell.windows_ms]
+        for (subject, _), cells in grouped(searched, ["subject", "gate"]).items():
             arm, widest_ms = capital(cells[0].guard), max(max(c.windows_ms) for c in cells)
+            arm += f" ({subject})" if "subject" in self.axes and subject not in arm else ""
             if not widest_ms:
                 yield f"{arm} there was no gap at which both paid."
             elif not self.fits:
