@@ -138,9 +138,9 @@ class Recorder:
 
 
 def _tells_the_time(key: str, given: Collection[str]) -> bool:
-    """Whether it has today's date, or the minutes, hours or days since 1970, and no input has."""
+    """Whether it has the date, the time or the hours since 1970 in it, and no input has."""
     now_s, days = time.time(), (time.localtime(), time.gmtime())
-    marks = [time.strftime(form, day) for form in ("%Y%m%d", "%Y-%m-%d") for day in days]
+    marks = [time.strftime(form, day) for form in ("%Y%m%d", "%Y-%m-%d", "%H:?%M$") for day in days]
     marks += [rf"(?<!\w){int(now_s // unit_s)}(?!\w)" for unit_s in (60, 3600, 86400)]
     return any(re.search(mark, key) and not re.search(mark, " ".join(given)) for mark in marks)
 
