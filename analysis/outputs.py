@@ -36,7 +36,7 @@ def csv_text(rows: list[dict[str, Any]]) -> str:
 
     text, names = io.StringIO(), dict.fromkeys(name for row in rows for name in row)
     writer = csv.DictWriter(text, names, lineterminator="\n")
-    writer.writeheader()
+    writer.writerow({name: field(name) for name in names})
     writer.writerows({name: field(value) for name, value in row.items()} for row in rows)
     return text.getvalue()
 

@@ -51,7 +51,7 @@ def assess_all(
     return list(assess(claims, *known)), list(assess(ours, *known))
 
 
-def derive_paper(folder: Path) -> PaperSummary:
+def derive_paper(folder: Path, inches: float | None = None) -> PaperSummary:
     """Judge every run in the folder, set the results against the claims, and write it all."""
     index, published = Index.read(folder), read_published(folder)
     summaries = {name: s for name, s in index.derive_runs(folder).items() if s.run.history}
@@ -67,7 +67,7 @@ def derive_paper(folder: Path) -> PaperSummary:
     told = _conclusion(claims, index.quick)
     write_page(folder, "paper", told, "report.html", {"chapters": chapters, "overview": overview})
     parts = {f"{c.folder}-{part.name}": part for c in chapters for part in c.sections}
-    problem = export(folder, {part.name: part for part in overview} | parts)
+    problem = export(folder, {part.name: part for part in overview} | parts, inches)
     warnings = [problem] if problem else []
     result = PaperSummary(finding=told, claims=claims, explanations=explained, warnings=warnings)
     replace_file(folder / "claims.json", json_text(result.model_dump(exclude={"warnings"})))

@@ -22,9 +22,8 @@ class Chapter:
     def __init__(self, summary: Summary[Row], folder: str = "", first: Iterable[Section] = ()):
         """`folder` is the run's, seen from the page. `first` come before the kind's sections."""
         self.summary, self.folder, manifest = summary, folder, summary.run.manifest
-        own = figures_of(manifest.kind)(summary) if summary.detailed else ()
-        self.sections = [*first, *own, *hosts_figures.sections(summary)]
-        self.cells = _cell_table(summary)
+        self.sections = [*first, *sections_of(summary)]
+        self.cells = cell_table(summary)
         most_events = min(_MOST_EVENTS, _EVENTS_PER_CHAPTER // max(1, len(summary.cells)))
         self.samples = [sample_of(summary, c, c.sample_trial, most_events) for c in summary.cells]
         # The cell whose timeline is open from the start.
@@ -36,7 +35,12 @@ class Chapter:
         self.shared_keys = {k: v for k, v in manifest.first_cell().items() if k not in varied}
 
 
-def _cell_table(summary: Summary[Row]) -> Section:
+def sections_of(summary: Summary[Row]) -> list[Section]:
+    own = figures_of(summary.run.manifest.kind)(summary) if summary.detailed else ()
+    return [*own, *hosts_figures.sections(summary)]
+
+
+def cell_table(summary: Summary[Row]) -> Section:
     columns, cells = summary.columns, summary.cells
     rows: list[list[Entry | str]] = [
         [

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from resumebench.errors import BadInput
 from resumebench.orchestrator.cli import (
     check,
     clean,
@@ -74,26 +75,39 @@ def report(
     as_json: command.Json = False,
     export: Annotated[
         bool,
-        typer.Option("--export", help="Also write figures as SVG, PNG and PDF, tables as CSV."),
+        typer.Option(
+            "--export",
+            help="Also write trials.csv, figures as SVG, PNG and PDF, and tables as CSV and LaTeX.",
+        ),
     ] = False,
+    width: Annotated[
+        str | None,
+        typer.Option(
+            "--width", metavar="LENGTH", help="Export figures for this width in print, as in 85mm."
+        ),
+    ] = None,
 ) -> None:
     """Judge a run's history again, and rewrite its summary and report."""
     from resumebench.analysis.paper.folder import Index
     from resumebench.analysis.report.export import export_run
+    from resumebench.analysis.report.print_width import inches_of
     from resumebench.analysis.scoreboard.board import Index as ScoreboardIndex
     from resumebench.orchestrator.run.folder import judging, writing
     from resumebench.orchestrator.run.runner import Result, derive
 
+    inches = None if width is None else inches_of(width)
     with judging(folder):
         if Index.path(folder).exists():
-            paper.report_paper(folder, as_json)
+            paper.report_paper(folder, as_json, inches)
             return
         if ScoreboardIndex.path(folder).exists():
+            if inches:
+                raise BadInput(f"--width: a scoreboard exports no figures. Name a run in {folder}.")
             scoreboard.report_scoreboard(folder, as_json)
             return
         summary = derive(folder)
         with writing(folder):
-            problem = export_run(folder, summary) if export else None
+            problem = export_run(folder, summary, inches) if export or inches else None
         result = Result(folder, summary, (problem,) if problem else ())
         command.conclude(result, as_json, strict)
 

@@ -51,13 +51,13 @@ def paper(
     raise typer.Exit(Exit.INSTRUMENT_FAILED if failures else Exit.DONE)
 
 
-def report_paper(folder: Path, as_json: bool) -> None:
+def report_paper(folder: Path, as_json: bool, inches: float | None = None) -> None:
     from resumebench.analysis.paper.folder import derive_paper
     from resumebench.orchestrator.run.folder import writing
 
     command.complain("writing the report, and exporting its figures")
     with writing(folder):
-        result = derive_paper(folder)
+        result = derive_paper(folder, inches)
     if as_json:
         print(json.dumps(result.model_dump(), indent=1))
     else:

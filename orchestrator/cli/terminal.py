@@ -1,6 +1,7 @@
 """What the user sees in the terminal: progress on stderr, results on stdout."""
 
 import contextlib
+import html
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,7 @@ from resumebench.orchestrator.run.runner import Watcher
 _MOST_ROWS = 60
 _MOST_REASONS = 6
 _PLAIN_EVERY_S = 15
+_NOTEBOOK_EVERY_S = 0.5
 
 
 class _Meter(Watcher):
@@ -61,6 +63,25 @@ class _Meter(Watcher):
             print(f"{text}\n", end="", file=sys.stderr, flush=True)  # one write: hosts share it
 
 
+class _NotebookMeter(_Meter):
+    """A bar in the cell's output. That of rich would need ipywidgets."""
+
+    def __init__(self, bar: Progress, label: str) -> None:
+        super().__init__(bar, label)
+        display = sys.modules["IPython.display"].display  # which a kernel has loaded
+        self._output = display({"text/plain": "starting"}, raw=True, display_id=True)
+
+    def _show(self, text: str, worth_a_line: bool) -> None:
+        if worth_a_line or time.monotonic() - self._said >= _NOTEBOOK_EVERY_S:
+            self._said = time.monotonic()
+            share = f' value="{self._done_ms / self._total_ms:.3f}"' if self._total_ms else ""
+            bar = f"<progress{share}></progress> {html.escape(text)}"
+            self._output.update({"text/html": bar, "text/plain": text}, raw=True)
+
+    def close(self) -> None:
+        self._output.update({"text/plain": ""}, raw=True)
+
+
 @contextlib.contextmanager
 def progress(label: str = "") -> Iterator[Watcher]:
     console = Console(stderr=True)
@@ -71,10 +92,14 @@ def progress(label: str = "") -> Iterator[Watcher]:
         transient=True,
         redirect_stdout=False,
         refresh_per_second=2,  # drawing competes with the racers for cores
-        disable=not console.is_interactive,
+        disable=console.is_jupyter or not console.is_interactive,
     )
-    with contextlib.nullcontext() if bar.disable else bar:
-        yield _Meter(bar, label)
+    if console.is_jupyter:
+        with contextlib.closing(_NotebookMeter(bar, label)) as meter:
+            yield meter
+    else:
+        with contextlib.nullcontext() if bar.disable else bar:
+            yield _Meter(bar, label)
 
 
 def show_summary(summary: Summary[Row], folder: Path) -> None:

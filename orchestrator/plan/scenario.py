@@ -57,11 +57,14 @@ def bundled_hosts(reference: str) -> Path | None:
 
 def load_scenario(reference: str, settings: Sequence[str] = ()) -> Scenario:
     """`reference` is a path or a bundled name, and `settings` are the --set arguments."""
+    return scenario_with(reference, settings_of(settings))
+
+
+def scenario_with(reference: str, overrides: Mapping[str, Any]) -> Scenario:
     path = _find(reference)
     table = _lower_keys(read_toml(path), str(path))
     for key in table.keys() & {"subject", "target", "gate", "backend"}:
         table[key] = [_beside(path, named) for named in _as_list(table[key])]
-    overrides = settings_of(settings)
     source = path.name if path in bundled().values() else str(path)
     scenario = parse_scenario({**table, **overrides}, path.stem, source, overrides)
     names_one = overrides.keys() & {"subject", "target"}

@@ -8,14 +8,18 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from resumebench.errors import BadInput
+    from resumebench.orchestrator.api import Run, load, run
     from resumebench.orchestrator.run.check import Checked, check
 
-__all__ = ["BadInput", "Checked", "check", "effect"]
+__all__ = ["BadInput", "Checked", "Run", "check", "effect", "load", "run"]
 
 _HOMES = {
     "BadInput": "resumebench.errors",
     "Checked": "resumebench.orchestrator.run.check",
+    "Run": "resumebench.orchestrator.api",
     "check": "resumebench.orchestrator.run.check",
+    "load": "resumebench.orchestrator.api",
+    "run": "resumebench.orchestrator.api",
 }
 _record: Callable[[str, str | None], None] | None = None  # set in the workers of a check
 
