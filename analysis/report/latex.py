@@ -25,6 +25,8 @@ _ESCAPES = str.maketrans(
         "≥": r"$\geq$",
         "≈": r"$\approx$",
         "→": r"$\rightarrow$",
+        "√": r"$\surd$",
+        "₀": "$_0$",
         "∞": r"$\infty$",
         "✓": r"$\surd$",
         "✗": r"$\times$",

@@ -46,6 +46,12 @@ def test_no_text_becomes_a_command(text):
     assert set(re.sub(ours, "", latex_text(text))) <= set("input ")
 
 
+def test_pdflatex_knows_every_sign_that_a_report_uses():
+    sources = Path(export.__file__).parents[1].rglob("*.py")
+    signs = {sign for source in sources for sign in source.read_text(encoding="utf-8")}
+    assert {s for s in latex_text("".join(signs)) if ord(s) > 255} <= set("–…†")
+
+
 def test_a_header_is_no_formula():
     assert csv_text([{"=gate.py": 1}]) == "'=gate.py\n1\n"
 
