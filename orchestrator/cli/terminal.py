@@ -116,7 +116,7 @@ def show_summary(summary: Summary[Row], folder: Path) -> None:
     say(f"\n{summary.conclusion}\n", "bold")
     for line in summary.afterword(folder):
         say(line)
-    if len(hosts := summary.run.manifest.hosts) > 1:
+    if len(hosts := summary.run.hosts_used()) > 1:
         say(what_they_were(hosts))
     unjudged = with_verdict(summary.cells, Verdict.INCONCLUSIVE, Verdict.UNSUPPORTED)
     reasons = list(group_by(unjudged, lambda cell: (cell.verdict, cell.evidence)).items())
