@@ -218,7 +218,8 @@ def _with_input(client: Client, number: int = 0) -> Requests:
 
 def _until_asked_again(client: Client) -> Requests:
     for request in client.plain_requests():
-        if any(sent.args == request.args for sent in client.calls_to("resume")):
+        answered = [sent.args.get("question") for sent in client.calls_to("resume")]
+        if request.args.get("question") in answered:
             break
         yield request
     yield Request("inspect", role=Role.CLIENT)
