@@ -4,5 +4,5 @@
 set -eu
 cd "$1"
 test -f paper.json
-rm -rf report.html ./*/report.html ./*/logs ./*/figures figures/*.png figures/*.pdf
+rm -rf report.html ./*/report.html ./*/logs ./*/figures figures/*.png figures/*.pdf tables ./*/tables
 gzip -9 --no-name ./*/history.jsonl

@@ -47,7 +47,7 @@ def unshown(trial: TrialHistory, run: str) -> Iterator[tuple[str, Emission, bool
         pairs = [(s, names) for s in showings if (names := [n for n in sent if n in s.fields])[1:]]
         if pairs and not wrong and not any(s.fits(sent, names) for s, names in pairs):
             listed = " and ".join(f'"{name}"' for name in pairs[0][1])
-            yield f"a {listed} that no question showed together", emission, False
+            yield f"values of {listed} that no question showed together", emission, False
     for name, emission in strange:
         steps = as_shown.get(name, set())
         explained = bool(steps) and emission.step not in steps

@@ -12,11 +12,12 @@ from resumebench.orchestrator.programs.abilities import OF_WORKERS
 from resumebench.orchestrator.programs.contacts import Seen
 from resumebench.orchestrator.programs.description import Description
 from resumebench.orchestrator.programs.options import Options, describe, with_kept
-from resumebench.orchestrator.programs.own import MOST_QUESTIONS, OwnProgram
+from resumebench.orchestrator.programs.own import MOST_QUESTIONS, OwnProgram, PlainRun
 from resumebench.orchestrator.programs.own_workflow import OwnWorkflow
 from resumebench.orchestrator.programs.placing import placed
 from resumebench.orchestrator.workflow.client import Client
 from resumebench.secrets import redact
+from resumebench.spelling import unknown
 
 _TOLD = {
     "stubs",
@@ -79,6 +80,13 @@ class InProcess(OwnProgram):
                 "one. Add --env NAME={receiver}, with the variable that has its URL"
             )
         return super().unsupported(arm, chosen)
+
+    def require_asked(self, run: PlainRun) -> None:
+        described = self.description
+        known = sorted({*described.effects, *(e.step for e in run.history.emissions)})
+        for option, names in (("--always", described.always), ("--fires", described.fires)):
+            if strange := [name for name in names if name not in known]:
+                raise BadInput(f"{option}: {unknown('effect', strange[0], known)}")
 
     def why_silent(self, effects: str, hint: str) -> str:
         return (

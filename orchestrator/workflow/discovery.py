@@ -11,7 +11,7 @@ from resumebench.orchestrator.lab import Arm, Crew, Lab, Pause
 from resumebench.orchestrator.lab.calls import threads
 from resumebench.orchestrator.lab.crew import dry_run
 from resumebench.orchestrator.workflow.client import Client
-from resumebench.orchestrator.workflow.cuts import learn
+from resumebench.orchestrator.workflow.cuts import RequestPoints, learn
 from resumebench.orchestrator.workflow.interface import Place, Workflow, WorkflowMap
 
 _PLAIN_RUNS = 3
@@ -51,6 +51,24 @@ def _map(
         rest = Place(number, None)
         places["finished" if number + 1 == len(by_request) else name(rest)] = rest
     return WorkflowMap(requests, places, span_ms(plain))
+
+
+def map_as_passed(runs: Sequence[TrialHistory], is_a_write: Callable[[str], bool]) -> WorkflowMap:
+    """For a program that cannot be paused at each write: the points that every run has passed."""
+    requests, places = [], dict[str, Place]()
+    by_request = list(zip(*map(traces_of, runs), strict=False))
+    for number, (first, *others) in enumerate(by_request):
+        points = [point for point in first if all(point in trace for trace in others)]
+        # The order of the writes is not forced, so each point needs those before it.
+        needs = {point: frozenset(points[:place]) for place, point in enumerate(points)}
+        requests.append(RequestPoints(tuple(points), needs, frozenset()))
+        for point in points:
+            when = f"on answer {number}" if number else "on start"
+            name = f"{point} {when}" if is_a_write(point) or point in places else point
+            places[name] = Place(number, point)
+        last = number + 1 == len(by_request)
+        places["finished" if last else f"parked at question {number + 1}"] = Place(number, None)
+    return WorkflowMap(requests, places, span_ms(runs))
 
 
 def _dry_run(lab: Lab, arm: Arm, workflow: Workflow, pause_at: Place | None) -> TrialHistory:

@@ -9,29 +9,16 @@ from resumebench.analysis.probes import Family, Probe
 from resumebench.analysis.schedule import Racer, Step
 from resumebench.orchestrator.programs.own_workflow import OwnWorkflow
 from resumebench.orchestrator.workflow.cuts import RequestPoints
-from resumebench.orchestrator.workflow.discovery import span_ms, traces_of
-from resumebench.orchestrator.workflow.interface import Place, WorkflowMap
+from resumebench.orchestrator.workflow.discovery import map_as_passed
 
 
 def with_points(found: OwnWorkflow, runs: Sequence[TrialHistory]) -> OwnWorkflow:
-    """Only the points that every plain run has passed count."""
-    requests, places = [], dict[str, Place]()
-    by_request = list(zip(*map(traces_of, runs), strict=False))
-    for number, (first, *others) in enumerate(by_request):
-        points = [point for point in first if all(point in trace for trace in others)]
-        # The order of the writes is not forced, so each point needs those before it.
-        needs = {point: frozenset(points[:place]) for place, point in enumerate(points)}
-        requests.append(RequestPoints(tuple(points), needs, frozenset()))
-        when = f"on answer {number}" if number else "on start"
-        for point in points:
-            name = f"{point} {when}" if _is_write(point) or point in places else point
-            places[name] = Place(number, point)
-        last = number + 1 == len(by_request)
-        places["finished" if last else f"parked at question {number + 1}"] = Place(number, None)
+    points_map = map_as_passed(runs, _is_write)
+    requests, places = points_map.requests, points_map.places
     untested = list(found.untested)
     if not any(_is_write(place.point or "") for place in places.values()):
         untested.append("Kills and races at writes: none to a file or to SQLite was seen.")
-    found = replace(found, map=WorkflowMap(requests, places, span_ms(runs)), untested=untested)
+    found = replace(found, map=points_map, untested=untested)
     return replace(found, probes=dict(_races(requests)))
 
 

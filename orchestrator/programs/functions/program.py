@@ -34,7 +34,6 @@ from resumebench.orchestrator.programs.sqlite_files import sqlite_files
 from resumebench.orchestrator.workflow.client import Client
 from resumebench.scenarios.subjects.catalog import SUBJECTS, Entry
 from resumebench.secrets import redact
-from resumebench.spelling import unknown
 
 # A target, and then the packages that it needs.
 _SUBJECT = re.compile(r"(.+?\.py)(\s.*)?")
@@ -228,10 +227,7 @@ class Functions(InProcess):
                 raise BadInput(
                     f"{option} is given {len(given)} times, for {counted(asked, 'question')}."
                 )
-        known = sorted({*described.effects, *(e.step for e in run.history.emissions)})
-        for option, names in (("--always", described.always), ("--fires", described.fires)):
-            if strange := [name for name in names if name not in known]:
-                raise BadInput(f"{option}: {unknown('effect', strange[0], known)}")
+        super().require_asked(run)
 
     def amend(self, found: OwnWorkflow, runs: Sequence[TrialHistory]) -> OwnWorkflow:
         return points.with_points(found, runs)

@@ -24,7 +24,6 @@ from resumebench.orchestrator.programs.plain_noes import OPPOSITES
 from resumebench.scenarios.gates.table import GateEntry
 from resumebench.scenarios.subjects.catalog import SUBJECTS
 from resumebench.scenarios.subjects.interface import Unsupported
-from resumebench.spelling import unknown
 
 # A target, and then the packages that it needs.
 _SUBJECT = re.compile(r"(.+?\.py:[\w.]+|[^=]*?\.json(?::\S+)?|[\w.]+:[\w.]+)(\s.*)?")
@@ -156,10 +155,7 @@ class Graph(InProcess):
             )
         if (given := len(described.rejects)) > len(questions) and not described.more_inputs:
             raise BadInput(f"--reject is given {given} times, for {asked}.")
-        known = sorted({*described.effects, *(e.step for e in run.history.emissions)})
-        for option, names in (("--always", described.always), ("--fires", described.fires)):
-            if strange := [name for name in names if name not in known]:
-                raise BadInput(f"{option}: {unknown('effect', strange[0], known)}")
+        super().require_asked(run)
 
     def amend(self, found: OwnWorkflow, runs: Sequence[TrialHistory]) -> OwnWorkflow:
         for step in (site.step for site in found.due if not site.node):

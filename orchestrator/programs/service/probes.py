@@ -8,28 +8,15 @@ from resumebench.analysis.points import Point
 from resumebench.analysis.probes import Family, Probe
 from resumebench.analysis.schedule import Moment, Racer, Step
 from resumebench.orchestrator.programs.own_workflow import OwnWorkflow
-from resumebench.orchestrator.workflow.cuts import RequestPoints
-from resumebench.orchestrator.workflow.discovery import span_ms, traces_of
-from resumebench.orchestrator.workflow.interface import Place, WorkflowMap
+from resumebench.orchestrator.workflow.discovery import map_as_passed
+from resumebench.orchestrator.workflow.interface import Place
 from resumebench.scenarios.receiver.server import Receiver
 from resumebench.scenarios.service.description import Service
 
 
 def with_points(found: OwnWorkflow, service: Service, runs: Sequence[TrialHistory]) -> OwnWorkflow:
-    requests, places = [], dict[str, Place]()
-    by_request = list(zip(*map(traces_of, runs), strict=False))
-    for number, (first, *others) in enumerate(by_request):
-        points = [point for point in first if all(point in trace for trace in others)]
-        # The order of a service's writes is not forced, so each point needs those before it.
-        needs = {point: frozenset(points[:place]) for place, point in enumerate(points)}
-        requests.append(RequestPoints(tuple(points), needs, frozenset()))
-        for point in points:
-            when = f"on answer {number}" if number else "on start"
-            name = f"{point} {when}" if _is_commit(point) or point in places else point
-            places[name] = Place(number, point)
-        last = number + 1 == len(by_request)
-        places["finished" if last else f"parked at question {number + 1}"] = Place(number, None)
-    found = replace(found, map=WorkflowMap(requests, places, span_ms(runs)))
+    points_map = map_as_passed(runs, _is_commit)
+    found, requests, places = replace(found, map=points_map), points_map.requests, points_map.places
     if found.only_the_control:
         return found
     omits = ["freeze_before_effect", "freeze_after_effect"]  # it is frozen at every point
