@@ -4,5 +4,5 @@
 set -eu
 cd "$1"
 test -f paper.json
-rm -rf report.html ./*/report.html ./*/logs ./*/figures figures/*.png figures/*.pdf tables ./*/tables
+rm -rf report.html ./*/report.html ./*/logs ./*/figures figures/*.png figures/*.pdf tables/*.tex ./*/tables/*.tex
 gzip -9 --no-name ./*/history.jsonl
