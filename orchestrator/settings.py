@@ -1,6 +1,7 @@
 """Reads KEY=VALUE as users type it, and says what is wrong with a value."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ import tomllib
 from pydantic import ValidationError
 
 from resumebench.errors import BadInput
+
+_VALUE = re.compile(r'\s*"[^"]*"\s*(?=,|$)|[^,]+')  # in quotes, it may have a comma
 
 
 class WrongKey(ValueError):
@@ -27,7 +30,7 @@ def _setting(text: str) -> tuple[str, Any]:
     if not equals or not key.strip():
         raise BadInput(f'--set "{text}": write KEY=VALUE, or KEY=V1,V2 for several.')
     listed = values.strip().removeprefix("[").removesuffix("]") if "==" not in values else values
-    parsed = [_scalar(value.strip()) for value in listed.split(",") if value.strip()]
+    parsed = [_scalar(value.strip()) for value in _VALUE.findall(listed) if value.strip()]
     return key.strip().lower(), parsed[0] if len(parsed) == 1 else parsed
 
 
