@@ -162,7 +162,7 @@ def remedies(cause: Cause, code: Code) -> list[str]:
             return [
                 "Return an update of the state from the node. It writes nothing, so LangGraph "
                 "does not store that it has finished, and runs it again at the next answer.",
-                *([] if code.gated else [_GATE]),
+                _in_once(code),
             ]
         case causes.RUNS_AGAIN:
             return [_as_task(code), _in_once(code)]
