@@ -9,6 +9,7 @@ import typer
 
 from resumebench.errors import BadInput
 from resumebench.orchestrator.cli import (
+    bisect,
     check,
     clean,
     command,
@@ -120,6 +121,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "scoreboard": scoreboard.scoreboard,
     "paper": paper.paper,
     "compare": compare.compare,
+    "bisect": bisect.bisect,
     "replay": replay.replay,
     "list": listing.list_names,
     "doctor": doctor.doctor,

@@ -60,7 +60,7 @@ def complain(text: str) -> None:
 
 
 def _how_to_go_on() -> str:
-    continuable = sys.argv[1:2] in (["run"], ["paper"], ["scoreboard"])
+    continuable = sys.argv[1:2] in (["run"], ["paper"], ["scoreboard"], ["bisect"])
     return " To complete the run, repeat the command with --continue." if continuable else ""
 
 

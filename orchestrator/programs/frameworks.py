@@ -3,14 +3,17 @@
 langgraph                     the installed one, or else the paper's versions
 langgraph==1.2.9              a cached environment; `==latest` is the newest release
 langgraph==1.2.9 psycopg==3.3.4     with companions pinned too
+langgraph==0.6.4 @2025-08-07        with companions as they were on that day
 path/to/subject.py httpx==0.28.1    a subject of the user's own, and what it needs
 NAME                          one that an installed package offers by an entry point
 """
 
 import functools
 import importlib.metadata
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,7 +24,7 @@ from pydantic import Field
 from resumebench.hosts.backends import BACKENDS, backend_named
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.environments import Environment
-from resumebench.hosts.remote.install.provision import NEWEST
+from resumebench.hosts.remote.install.provision import AS_OF, NEWEST
 from resumebench.orchestrator.lab import Arm, Lab
 from resumebench.orchestrator.lab.templates import Installed
 from resumebench.orchestrator.programs.abilities import OF_WORKERS
@@ -146,20 +149,53 @@ def _name(requirement: str) -> str:
 
 
 def _pins(requirements: list[str]) -> dict[str, str]:
-    return {_name(text): text.partition("==")[2] for text in requirements}
+    return {_name(text): text.partition("==")[2] for text in _undated(requirements)}
+
+
+def _undated(words: Sequence[str]) -> list[str]:
+    days = [word for word in words if word.startswith(AS_OF)]
+    try:
+        spelled = [f"{AS_OF}{date.fromisoformat(day.removeprefix(AS_OF))}" for day in days[:1]]
+    except ValueError:
+        spelled = []
+    if days != spelled:
+        raise ValueError(f'"{" ".join(days)}" is not one date, such as {AS_OF}2025-08-07.')
+    return [word for word in words if word not in days]
+
+
+def packages_of(program: Program) -> set[str]:
+    """Those that are installed for it by name."""
+    return set(_pins(list(program.environment.requirements)))
+
+
+def at_release(program: Program, package: str, version: str = "", day: date | None = None) -> str:
+    """The subject with that version and date in place of its own, or else with neither."""
+    words = program.text.split(" ")
+    files = (n for n, word in enumerate(words, 1) if re.search(r"\.(py|json)(:|$)", word))
+    first = next(files, 1)  # a path may have spaces
+    head, pin = " ".join(words[:first]), f"=={version}" if version else ""
+    named = {_name(word): word for word in _undated(words[first:]) if word}
+    if isinstance(program, Framework) and program.entry.package == package:
+        head = head.partition("==")[0] + pin
+        named.pop(package, None)
+    else:
+        extras = re.search(r"\[.*\]", named.get(package, ""))
+        named[package] = f"{package}{extras[0] if extras else ''}{pin}"
+    return " ".join([head, *named.values(), *([f"{AS_OF}{day}"] if day else [])])
 
 
 def _environment(entry: Entry, pins: Mapping[str, str], companions: list[str]) -> Environment:
     packages = {_name(text): text for text in (entry.package, *entry.companions) if text}
-    if not pins and (installed := _installed(packages)):
+    day = [word for word in companions if word.startswith(AS_OF)]
+    if not pins and not day and (installed := _installed(packages)):
         return Environment(installed, installed=True)
     # The paper's companions go with the paper's version; any other gets what resolves with it.
     as_in_paper = pins.get(entry.package) in (None, entry.paper_pins.get(entry.package))
-    versions = {**(entry.paper_pins if as_in_paper else {}), **pins}
-    given = {_name(text): text for text in companions}
+    versions = {**(entry.paper_pins if as_in_paper and not day else {}), **pins}
+    given = {_name(text): text for text in _undated(companions)}
     wanted = {n: f"{t}=={versions[n]}" if versions.get(n) else t for n, t in packages.items()}
     wanted |= {n: text for n, text in given.items() if n not in packages or not pins[n]}
-    return Environment(tuple(wanted.values()))
+    return Environment((*wanted.values(), *day))
 
 
 def _installed(packages: Mapping[str, str]) -> tuple[str, ...]:

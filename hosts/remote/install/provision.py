@@ -27,6 +27,7 @@ from pathlib import Path
 from typing import Any
 
 NEWEST = "==latest"
+AS_OF = "@"  # before a date, among requirements: what is not pinned is resolved as on that day
 # uv's names for pip's settings, since users set them for pip.
 _FROM_PIP = {
     "UV_INDEX_URL": "PIP_INDEX_URL",
@@ -72,16 +73,25 @@ def _once(folder: Path, build: Callable[[Path], None]) -> str:
     return str(folder)
 
 
-def _run_uv(uv: str, *arguments: str | Path) -> None:
+def uv_variables() -> dict[str, str]:
     settings = {ours: os.environ[pips] for ours, pips in _FROM_PIP.items() if os.environ.get(pips)}
     if "UV_DEFAULT_INDEX" in os.environ:
         settings.pop("UV_INDEX_URL", None)
+    return {**settings, **os.environ}
+
+
+def _run_uv(uv: str, *arguments: str | Path) -> None:
     command = [uv, "--no-progress", "--color=never", *arguments]
-    subprocess.run(command, check=True, cwd="/", env={**settings, **os.environ})
+    subprocess.run(command, check=True, cwd="/", env=uv_variables())
 
 
 def _install(uv: str, requirements: Sequence[str], *options: str | Path) -> None:
-    wanted = [requirement.removesuffix(NEWEST) for requirement in requirements]
+    wanted = [text.removesuffix(NEWEST) for text in requirements if not text.startswith(AS_OF)]
+    if days := [text.removeprefix(AS_OF) for text in requirements if text.startswith(AS_OF)]:
+        # uv would read a bare date in this machine's time zone.
+        options += (f"--exclude-newer={days[0]}T23:59:59.999Z",)
+        pinned = (re.split(r"[^\w.-]", text)[0] for text in wanted if "==" in text)
+        options += tuple(f"--exclude-newer-package={n}=2999-01-01T00:00:00Z" for n in pinned)
     _run_uv(uv, "pip", "install", *options, "--", *wanted)
 
 
