@@ -102,7 +102,7 @@ class Bisection:
         held = sum(first.verdict(cell) == Verdict.HELD for cell in both)
         raise BadInput(
             f"no verdict differs between {ends}, so there is nothing to search for: {held} held at "
-            f"both, {len(both) - held} violated at both, {self.undecided()} undecided at one or both. "
+            f"both, {len(both) - held} violated at both, {self.undecided()} undecided. "
             f"Choose releases further apart, or other keys. The runs are in {first.folder.parent}."
         )
 
