@@ -17,14 +17,14 @@ _ONCE_NOTE = (
     "Behind resumegate the bundled workflows are written as its manual advises: each effect is "
     "inside once(), with idempotent=True for an idempotent sink, and the steps are replay_safe."
 )
-_PLAIN_NOTE = "resumegate-plain is the same gate before the unchanged workflow, like for like."
+_PLAIN_NOTE = "resumegate-plain is the same gate before the unchanged workflow."
 _ENDINGS = {
     Outcome.DUPLICATED: "repeated an effect",
     Outcome.WRONG_ANSWER: "changed an answer",
     Outcome.LOST: "lost a request or an effect",
     Outcome.STRANDED: "stranded the run",
     Outcome.PROPERTY_VIOLATED: "broke another rule",
-    Outcome.IN_DOUBT: "left the run in doubt",
+    Outcome.IN_DOUBT: "left the run in doubt for an operator",
 }
 
 
@@ -78,11 +78,17 @@ class CrashSummary(Summary[C]):
         return {arm[0].label(keys): arm for arm in grouped(cells, keys).values()}
 
     def arm_sentences(self, cells: Sequence[C], noun: str) -> Iterator[str]:
-        varied = [key for key in ("subject", "recovery", "sink") if key in self.axes]
+        varied = [key for key in ("subject", "durability", "recovery", "sink") if key in self.axes]
         for arm in failures_first(grouped(cells, ["gate", *varied]).values()):
             detail = ", ".join(f"{key} {arm[0].keys[key]}" for key in varied)
             name = capital(arm[0].guard) + (f" ({detail})" if detail else "")
             yield f"{name}, {_tally(arm, noun)}."
+
+
+def repeated_effects(cells: Sequence[Row]) -> Counter[str]:
+    """By step, the number of trials in which its effect was applied more than once."""
+    most = (_most([[e for e in t.emissions if e.applied]]) for c in cells for t in c.violating)
+    return Counter(step for steps in most for step, times in steps.items() if times > 1)
 
 
 def _most(trials: Iterable[Sequence[Emission]]) -> dict[str, int]:
@@ -106,7 +112,13 @@ def _recovery_ms(trial: TrialHistory) -> float | None:
 
 def _tally(cells: Sequence[CrashRow], noun: str) -> str:
     total = f"of {sum(len(cell.valid) for cell in cells)} {noun}"
-    parts = [f"{n} {what}" for outcome, what in _ENDINGS.items() if (n := count(cells, outcome))]
+    which = ", ".join(f"{step} in {n}" for step, n in repeated_effects(cells).most_common())
+    details = {Outcome.DUPLICATED: f" ({which})" if which else ""}
+    parts = [
+        f"{n} {what}{details.get(outcome, '')}"
+        for outcome, what in _ENDINGS.items()
+        if (n := count(cells, outcome))
+    ]
     if count(cells, *VIOLATIONS):
         told = " and ".join(parts).replace(" ", f" {total} ", 1)
     else:

@@ -10,9 +10,16 @@ from resumebench.analysis.drawing.panels import label_rows, new_figure
 from resumebench.analysis.drawing.pivot import pivot
 from resumebench.analysis.drawing.section import Entry, Section, Table
 from resumebench.analysis.history import Role, TrialHistory, group_by
-from resumebench.analysis.kinds.crashes import COLUMNS, CrashRow, CrashSummary, once_note, repeats
+from resumebench.analysis.kinds.crashes import (
+    COLUMNS,
+    CrashRow,
+    CrashSummary,
+    once_note,
+    repeated_effects,
+    repeats,
+)
 from resumebench.analysis.labels import outcomes_label, spaced
-from resumebench.analysis.outcomes import GRAVITY, Outcome
+from resumebench.analysis.outcomes import GRAVITY, VIOLATIONS, Outcome
 from resumebench.analysis.results import Key, count
 from resumebench.analysis.stats.intervals import median_of
 
@@ -22,6 +29,10 @@ _LIFT = {"ahead": -0.27, "behind": 0.27}
 _ROW_PX = 62
 _MOST_ARMS = 24
 _MOST_COMPARED_POINTS = 16
+_UNEQUAL = (
+    "These gates were not compared like for like: on LangGraph resumegate forces sync durability, "
+    "which prevents some repeats by itself. Set durability=sync to give it to all."
+)
 
 
 def landing(trial: TrialHistory) -> str | None:
@@ -53,6 +64,12 @@ class KillRow(CrashRow):
         super().add_figures()
         self.landed = Counter(place for trial in self.valid if (place := landing(trial)))
         self.lateness_p50_ms = median_of([ms for trial in self.valid for ms in lateness_ms(trial)])
+
+    @property
+    def durability_in_force(self) -> str:
+        on_langgraph = self.framework() in ("langgraph", "langchain") or ":" in self.subject
+        forced = on_langgraph and self.gate.startswith("resumegate")
+        return "sync" if forced else str(self.keys.get("durability", "default"))
 
     def stored(self) -> str:
         found = spaced(" or ".join(self.found).replace("unknown", "nothing"))
@@ -91,9 +108,38 @@ class KillSummary(CrashSummary[KillRow]):
             return
         if count([cell for cell in controls if cell.recovery == "resubmit"], Outcome.DUPLICATED):
             yield "Sending the input again repeats work with no kill at all."
-        yield from self.arm_sentences(kills, "kills")
+        yield from self._gates_compared(kills)
         if any(cell.recovery == "continue" and cell.violating for cell in controls):
             yield "A control fails as well, so in its arm the kills are not the only cause."
+
+    def shared_kills(self) -> list[KillRow]:
+        """Those that every gate met: at one point, in one order of writes, at one durability."""
+        _, kills = _controls_and_kills(self.measured)
+        gates, keys = {cell.gate for cell in kills}, self.axes_but("gate", "durability")
+        alike = group_by(kills, lambda c: (c.durability_in_force, *(c.keys[key] for key in keys)))
+        shared = []
+        for cells in alike.values():
+            # A gate that forces sync meets the same kill under two settings. It counts once.
+            by_gate = {c.gate: c for c in sorted(cells, key=lambda c: c.keys.get("durability", ""))}
+            shared += by_gate.values() if by_gate.keys() == gates else []
+        return sorted(shared, key=lambda cell: cell.number) if len(gates) > 1 else []
+
+    def _gates_compared(self, kills: Sequence[KillRow]) -> Iterator[str]:
+        shared = self.shared_kills()
+        if len(shared) in (0, len(kills)):
+            yield from self.arm_sentences(kills, "kills")
+            by_gate = group_by(kills, lambda cell: cell.gate).values()
+            if len({frozenset(c.durability_in_force for c in arm) for arm in by_gate}) > 1:
+                yield _UNEQUAL
+            return
+        compared = [
+            *self.arm_sentences(shared, "shared kills"),
+            "The shared kills are those that every gate met, at equal durability.",
+        ]
+        whole = list(self.arm_sentences(kills, "kills in all"))
+        # The headline must not be a pass if a kill that is not shared did harm.
+        hides_harm = count(kills, *VIOLATIONS) and not count(shared, *VIOLATIONS)
+        yield from whole + compared if hides_harm else compared + whole
 
 
 def _controls_and_kills(cells: Sequence[KillRow]) -> tuple[list[KillRow], list[KillRow]]:
@@ -118,6 +164,7 @@ def sections(summary: KillSummary) -> Iterator[Section]:
         yield _map_of_times(summary, timed)
     if summary.measured:
         yield from _recovery_calls(summary)
+        yield from _gates_side_by_side(summary)
         yield _tally(summary)
 
 
@@ -240,6 +287,26 @@ def _recovery_calls(summary: KillSummary) -> Iterator[Section]:
     yield Section("recovery-calls", "The two recovery calls", caption, table=table)
 
 
+def _gates_side_by_side(summary: KillSummary) -> Iterator[Section]:
+    if not (shared := summary.shared_kills()):
+        return
+    outcomes = [outcome for outcome in reversed(Outcome) if count(shared, outcome)]
+    rows: list[list[Entry | str]] = [
+        [
+            label,
+            *(_outcome_entry(arm, outcome) for outcome in outcomes),
+            ", ".join(f"{step} in {n}" for step, n in repeated_effects(arm).most_common()),
+        ]
+        for label, arm in summary.arms(shared).items()
+    ]
+    table = Table(["arm", *map(spaced, outcomes), "what repeated"], rows)
+    caption = (
+        "Only the kills that every gate met: at the same point, in the same order of writes and "
+        "at equal durability. A run in doubt waits for an operator."
+    )
+    yield Section("shared-kills", "The gates on the same kills", caption, table=table)
+
+
 def _tally(summary: KillSummary) -> Section:
     _, kills = _controls_and_kills(summary.measured)
     outcomes = [outcome for outcome in reversed(Outcome) if count(kills, outcome)]
@@ -257,7 +324,8 @@ def _tally(summary: KillSummary) -> Section:
 
     rows = [row(*arm) for arm in summary.arms(summary.measured).items()]
     caption = (
-        "Kills by outcome. These count the instants tried, not how likely a crash is to hit them. "
+        "Kills by outcome. These count the instants tried, not how likely a crash is to hit them, "
+        "and arms may differ in their points and their durability. "
         "To repeat a step that was stored as finished is graver than to repeat one in flight. "
         "Recovery is the median time from the kill to the finished run, with the new process's "
         "start and any wait for a lease."

@@ -233,25 +233,26 @@ def _over_time(cells: Sequence[LoadRow], axes: Sequence[str]) -> Section:
         "unanswered": {"color": style.OUTCOME_COLOURS["duplicated"], "size": 5, "symbol": "x"},
     }
     for panel, (cell,) in groups:
-        trial = cell.valid[0]
-        every = cell.orders_in(trial)
+        every = pd.concat(map(cell.orders_in, cell.valid)).sort_values("due_us", ignore_index=True)
         for name, orders in every.groupby(np.where(every.answered, "answered", "unanswered")):
             slices = np.arange(len(orders)) * (_MOST_DOTS // 2) // len(orders)
             slowest = orders.loc[orders.took_ms.groupby(slices).idxmax()]
             dots = zip((slowest.due_us / 1e6).round(3), slowest.took_ms.round(2), strict=True)
             panel.markers(str(name), dots, looks[str(name)])
-        for fault in trial.faults[:50]:
-            at_s = (fault.at_ns - Load.of(trial).start_ns) / 1e9
+        faults = [(f, Load.of(trial).start_ns) for trial in cell.valid for f in trial.faults]
+        for fault, start_ns in faults[:50]:
+            at_s = (fault.at_ns - start_ns) / 1e9
             if fault.name == "stall":
                 until_s = at_s + fault.detail["stall_ms"] / 1000
-                figure.add_vrect(at_s, until_s, fillcolor=style.MUTED, opacity=0.12, **panel.place)
+                shade = 0.12 / min(50, len(cell.valid))  # the trials' bands lie on one another
+                figure.add_vrect(at_s, until_s, fillcolor=style.MUTED, opacity=shade, **panel.place)
             else:
                 line = {"color": style.INK, "width": 1, "dash": "dash"}
                 figure.add_vline(at_s, line=line, **panel.place)
     figure.update_yaxes(**_LOG_AXIS, matches="y")
     caption = (
-        "Each order of the first trial, at its scheduled instant; of many, the slowest in each "
-        "slice of time. Dashed lines are kills, and a band is a stall."
+        "The orders of all trials, each at its scheduled instant within its trial; of many, the "
+        "slowest in each slice of time. Dashed lines are kills, and a band is a stall."
     )
     return Section("latency-over-time", "Latency over time", caption, figure)
 

@@ -9,6 +9,7 @@ from resumebench.analysis.drawing import figure_style as style
 from resumebench.analysis.drawing.panels import error_bars, facets, new_figure
 from resumebench.analysis.drawing.section import Section
 from resumebench.analysis.kinds.overhead import OverheadRow
+from resumebench.analysis.kinds.race.figures import FITTED
 from resumebench.analysis.kinds.race.results import RaceSummary
 from resumebench.analysis.kinds.race.window import WindowRow
 from resumebench.analysis.paper.claims import races
@@ -42,7 +43,7 @@ def _saturation(name: str, summary: RaceSummary, published: Published) -> Sectio
             racers, node_ms = group[0].racers, group[0].node_ms
             curve = [(root, model.emissions(racers, root**2, node_ms) / racers) for root in roots]
             faint = style.translucent(marker["color"], 0.6)
-            panel.line("window model, this machine", curve, faint, 1.2, hoverinfo="skip")
+            panel.line(FITTED, curve, faint, 1.2, hoverinfo="skip")
         here = races.ours(group)
         here["node_ms"] *= name != races.LENGTHENED  # that stands for an empty node
         pairs = races.paired(here, races.theirs(published, _GRIDS[name]))
@@ -70,7 +71,7 @@ def _window(cells: Sequence[WindowRow], published: Published) -> Section:
         panel.markers(f"measured here, {backend}", dots, style.series_marker(place))
     implied_ms = races.published_window_ms(published)
     ends = (0, implied_ms), (max(cell.node_ms for cell in cells), implied_ms)
-    panel.line("implied by the published counts", ends, style.INK, 1.5, line_dash="dash")
+    panel.line("fitted to the published counts", ends, style.INK, 1.5, line_dash="dash")
     figure.update_yaxes(rangemode="tozero")
     caption = (
         "What a resume itself adds to the window. The line is not a published figure: it is the "

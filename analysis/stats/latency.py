@@ -46,15 +46,32 @@ def percentile_interval(trials: Trials, rank: float, stock: Trials = ()) -> Inte
         return None
     middle = ratio(trials, stock, rank) if stock else percentile(trials, rank)
     divisor = np.maximum(_resampled(stock, rank), _SMALLEST) if stock else 1
-    error = float(np.std(np.log(np.maximum(_resampled(trials, rank) / divisor, _SMALLEST))))
+    return _around(middle, _resampled(trials, rank) / divisor, count)
+
+
+def ratio_of_sums(above: Sequence[float], below: Sequence[float]) -> tuple[float, Interval | None]:
+    """Each has one total for each trial. Their trials ran in pairs, and are drawn so."""
+    count, middle = len(above), sum(above) / max(sum(below), _SMALLEST)
+    if count < 2:
+        return middle, None
+    tops, bottoms = (np.array(totals)[_draws(count)].sum(axis=1) for totals in (above, below))
+    return middle, _around(middle, tops / np.maximum(bottoms, _SMALLEST), count)
+
+
+def _around(middle: float, resampled: Samples, count: int) -> Interval:
+    error = float(np.std(np.log(np.maximum(resampled, _SMALLEST))))
     reach = math.exp(special.stdtrit(count - 1, 0.975) * error * math.sqrt(count / (count - 1)))
     return middle / reach, middle * reach
 
 
+def _draws(count: int) -> NDArray[np.int64]:
+    """The trials of each resample. They depend only on the number of trials."""
+    return np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))
+
+
 def _resampled(trials: Trials, rank: float) -> Samples:
-    """The percentile of each resample. The draws depend only on the number of trials."""
-    count = len(trials)
-    draws = np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))
+    """The percentile of each resample."""
+    draws = _draws(len(trials))
     if len({len(trial) for trial in trials}) > 1:
         return np.array([percentile([trials[n] for n in picks], rank) for picks in draws])
     # Sorting is several times quicker than the partition that `percentile` does on unsorted rows.

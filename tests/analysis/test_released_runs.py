@@ -57,6 +57,11 @@ ADDED_SINCE = [
     "inputs",
     "replay_with",
 ]
+# Of `overhead`. The releases did not write them.
+COSTS_ADDED_SINCE = re.compile(
+    r"(noise_)?throughput_ratio(_ci)?|mean_(ms|ratio(_ci)?)"
+    r"|stock_(resumes_per_s|(mean|p95|p99|park_p50)_ms)"
+)
 FIGURES = ("experiment", "published", "measured", "result")
 
 
@@ -72,6 +77,13 @@ def comparable(summary):
             part.pop(field, None)
     for cell in summary["cells"]:
         cell.pop("rules", None)
+    return summary
+
+
+def with_the_released_fields(summary):
+    for cell in summary["cells"] if summary["kind"] == "overhead" else ():
+        for name in list(filter(COSTS_ADDED_SINCE.fullmatch, cell)):
+            del cell[name]
     return summary
 
 
@@ -102,7 +114,7 @@ def summaries():
 
 @pytest.mark.parametrize("name", sorted(FOLDERS))
 def test_the_summary_is_the_stored_one(summaries, name):
-    written, folder = summaries[name].as_json(), FOLDERS[name]
+    written, folder = with_the_released_fields(summaries[name].as_json()), FOLDERS[name]
     stored = json.loads((folder / "summary.json").read_text())
     if name == "overhead":
         written, stored = ({"cells": [s["cells"][4], s["cells"][12]]} for s in (written, stored))
@@ -114,7 +126,10 @@ def test_the_summary_is_the_stored_one(summaries, name):
 @pytest.mark.parametrize("folder", LATER, ids=lambda folder: f"{folder.parent.name}/{folder.name}")
 def test_a_later_summary_is_the_stored_one(folder):
     summary, stored = summarize(read_run(folder)), json.loads((folder / "summary.json").read_text())
-    assert comparable(summary.as_json()) == comparable(stored)
+    written = summary.as_json()
+    if RESULTS not in folder.parents:
+        written = with_the_released_fields(written)
+    assert comparable(written) == comparable(stored)
     assert Chapter(summary).sections
 
 
@@ -147,6 +162,10 @@ def test_the_claims_are_the_stored_ones(summaries):
     stored = json.loads((REFERENCE / "claims.json").read_text())["claims"]
     for claim, old in zip(claims, stored, strict=True):
         fields = ("experiment", "published") if claim.experiment == "overhead" else FIGURES
+        # The gap over all cells has been added since.
+        claim = replace(
+            claim, measured=re.sub(r", and \S+ over all 30 cells.*", "", claim.measured)
+        )
         assert [getattr(claim, name) for name in fields] == [old[name] for name in fields]
         assert ("before they were corrected" in claim.note) == (claim.experiment == "conformance")
 

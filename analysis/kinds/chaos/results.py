@@ -126,7 +126,7 @@ class ChaosSummary(Summary[ChaosRow]):
         if sound := [cell for cell in unbroken if cell.search == "random" and cell.faults_landed]:
             runs = sum((cell.run_outcomes for cell in sound), Counter[Outcome]())
             faults = counted(sum(cell.faults_landed for cell in sound), "fault")
-            doubts = f"; {n:,} had been in doubt" if (n := runs[Outcome.IN_DOUBT]) else ""
+            doubts = f", but {n:,} needed an operator" if (n := runs[Outcome.IN_DOUBT]) else ""
             yield (
                 f"{'Elsewhere, in' if broken or named else 'In'} {counted(runs.total(), 'run')} "
                 f"under {faults}, nothing was repeated, lost or stranded{doubts}."

@@ -21,6 +21,7 @@ _MOST_SERIES = 4  # node times in one panel
 _MOST_ARRIVALS = 1_200  # in one panel
 _MOST_BARS = 48
 _MOST_LABELLED_SQUARES = 12  # along one side of a heat map
+FITTED = "curves: window model, fitted to these trials"
 _UNTESTED = "once, but no racers overlapped"
 
 
@@ -194,7 +195,9 @@ def _dose_response(cells: Sequence[RaceRow], summary: RaceSummary) -> Section:
                 xs = np.linspace(doses[0] ** power, width, 80)
                 fixed = {"jitter_ms": first.jitter_ms, "node_ms": first.node_ms}
                 ys = [model.emissions(first.racers, **fixed | {dose: x ** (1 / power)}) for x in xs]
-                panel.line(None, zip(xs, ys, strict=True), colour, 1.5, hoverinfo="skip")
+                panel.line(
+                    FITTED, zip(xs, ys, strict=True), colour, 1.5, hoverinfo="skip", legendrank=2000
+                )
             dots = [(c.keys[dose] ** power + aside, c.mean_emissions, c.number) for c in series]
             bars = _emission_bars(series, axes, colour)
             panel.markers(style.plain(first.label(keys)), dots, marker, **bars)
@@ -206,7 +209,7 @@ def _dose_response(cells: Sequence[RaceRow], summary: RaceSummary) -> Section:
     if summary.models:
         caption += (
             " Curves are the window model: a racer pays if it arrives within node time + W₀ of the "
-            "first. W₀ is estimated from this same run, and the curve averages over all offsets, "
+            "first. W₀ is fitted to this same run, and the curve averages over all offsets, "
             "of which the trials drew a few."
         )
     return Section("dose-response", "Dose and response", caption + note, figure)
@@ -246,7 +249,7 @@ def _draw_arrivals(panel: Panel, seen: Sequence[tuple[RaceRow, Arrival]], base_m
         marker = style.outcome_marker(outcome, 6) | {"opacity": 0.7}
         panel.markers(name, dots, marker, hovertemplate=hover)
     edges = [(ms + base_ms, y) for n, ms in enumerate(nodes) for y in (n - 0.42, n + 0.42, None)]
-    panel.line("the model's window, node time + W₀", edges, style.INK, 2, hoverinfo="x")
+    panel.line("node time + W₀, fitted to these trials", edges, style.INK, 2, hoverinfo="x")
     ticks = list(range(0, len(nodes), 1 + len(nodes) // 9))
     labels = [f"{nodes[row]} " for row in ticks]
     panel.figure.update_yaxes(tickvals=ticks, ticktext=labels, showgrid=False, **panel.place)

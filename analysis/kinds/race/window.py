@@ -129,7 +129,7 @@ def _draw_line(panel: Panel, fit: Fit, end_ms: float, colour: str) -> None:
         shade = style.translucent(colour, 0.12)
         panel.line(None, band, colour, 0, fill="toself", fillcolor=shade, hoverinfo="skip")
     ends = (0, fit.intercept), (end_ms, fit.intercept + fit.slope * end_ms)
-    panel.line(None, ends, colour, 1.5, hoverinfo="skip")
+    panel.line("line fitted to these searches", ends, colour, 1.5, hoverinfo="skip")
 
 
 def _searches(cells: Sequence[WindowRow], axes: Sequence[str]) -> Section:

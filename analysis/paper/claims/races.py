@@ -111,10 +111,14 @@ def _wider_with_node_time(summary: RaceSummary, published: Published) -> Measure
 
 def _same_dose_response(summary: RaceSummary, published: Published) -> Measured:
     """Each cell with a node time above 0 is within 0.05 of its published saturation."""
-    pairs = paired(ours(cells_of(summary)), theirs(published, "dose-response")).query("node_ms > 0")
-    mean, gap = pairs.saturation.mean(), max(abs(pairs.saturation - pairs.saturation_published))
-    text = f"mean saturation {mean:.3f}; the widest gap to a published cell {gap:.3f}"
-    return Measured(text, gap <= 0.05 + 1e-9)
+    pairs = paired(ours(cells_of(summary)), theirs(published, "dose-response"))
+    gaps, timed = abs(pairs.saturation - pairs.saturation_published), pairs.node_ms > 0
+    text = (
+        f"mean saturation {pairs.saturation[timed].mean():.3f}; the widest gap to a published cell "
+        f"{gaps[timed].max():.3f}, and {gaps.max():.3f} over all {len(pairs)} cells, the empty "
+        "node's too"
+    )
+    return Measured(text, bool(gaps[timed].max() <= 0.05 + 1e-9))
 
 
 def _slope_is_one(summary: WindowSummary, published: Published) -> Measured:
