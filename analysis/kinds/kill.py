@@ -117,7 +117,7 @@ class KillSummary(CrashSummary[KillRow]):
         _, kills = _controls_and_kills(self.measured)
         gates, keys = {cell.gate for cell in kills}, self.axes_but("gate", "durability")
         alike = group_by(kills, lambda c: (c.durability_in_force, *(c.keys[key] for key in keys)))
-        shared = []
+        shared: list[KillRow] = []
         for cells in alike.values():
             # A gate that forces sync meets the same kill under two settings. It counts once.
             by_gate = {c.gate: c for c in sorted(cells, key=lambda c: c.keys.get("durability", ""))}

@@ -75,9 +75,8 @@ class OverheadRow(Row):
         throughput = ratio_of_sums(stock_busy_us, busy_us)
         mean = ratio_of_sums([t.sum() for t in arm], [t.sum() for t in stock])
         self.throughput_ratio, self.throughput_ratio_ci = _ALIKE if self.is_stock else throughput
-        self.noise_throughput_ratio, self.noise_throughput_ratio_ci = (
-            throughput if self.is_stock else (None, None)
-        )
+        self.noise_throughput_ratio = throughput[0] if self.is_stock else None
+        self.noise_throughput_ratio_ci = throughput[1] if self.is_stock else None
         self.stock_resumes_per_s = 1e6 * self.samples / max(1, sum(stock_busy_us))
         self.mean_ms = float(np.concatenate(arm).mean())
         self.mean_ratio, self.mean_ratio_ci = _ALIKE if self.is_stock else mean
