@@ -7,6 +7,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from resumebench.scenarios.subjects.interface import Unsupported
+
 THANKS = "Thank you."  # a later message, which asks for nothing
 # Whether the operator knows a call to have been made, given its step, item and node.
 Known = Callable[[str, str, str], bool]
@@ -19,6 +21,7 @@ class Request:
     texts: Sequence[str] = ()  # those of its run's input
     put: list[dict[str, Any]] = field(default_factory=list)  # its calls of `interrupt()`
     shown: list[Any] = field(default_factory=list)  # the values of those that stopped it
+    has_returned: bool = False
     _counts: Counter[Hashable] = field(default_factory=Counter)
     _attempts: list[object] = field(default_factory=list)  # kept, so that no id is used twice
 
@@ -41,7 +44,12 @@ def serving(request: Request) -> Iterator[Request]:
         yield request
     finally:
         _current.reset(token)
-        request.known = None
+        request.known, request.has_returned = None, True
+
+
+def require_one_under_way() -> None:
+    if _latest and _latest.has_returned:
+        raise Unsupported("the effect comes after its request has returned")
 
 
 def current() -> Request | None:

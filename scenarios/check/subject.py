@@ -29,7 +29,13 @@ from resumebench.scenarios.check.project import (
 from resumebench.scenarios.check.questions import Question, Stored
 from resumebench.scenarios.check.recorder import Recorder
 from resumebench.scenarios.check.replacement import replace_effects
-from resumebench.scenarios.check.requests import THANKS, Known, Request, serving
+from resumebench.scenarios.check.requests import (
+    THANKS,
+    Known,
+    Request,
+    require_one_under_way,
+    serving,
+)
 from resumebench.scenarios.check.whereabouts import whereabouts
 from resumebench.scenarios.check.words import fields_of, text_of
 from resumebench.scenarios.receiver.conversation import texts_in
@@ -123,6 +129,10 @@ class OwnGraph(LangGraph):
             answer = {question.partition("#")[0]: answer}
         state = self._request(run, "invoke", Command(resume=answer))
         return replace(state, detail={**state.detail, **edits})
+
+    def interfere(self) -> bool:
+        require_one_under_way()
+        return super().interfere()
 
     def recover(self, run: str) -> State:
         return self._request(run, "invoke", None)

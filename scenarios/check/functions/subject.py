@@ -157,6 +157,7 @@ class OwnFunctions:
         return self._request(run, "message", requests.THANKS)
 
     def interfere(self) -> bool:
+        requests.require_one_under_way()
         return self._caller.cancel()
 
     def inspect(self, run: str) -> State:

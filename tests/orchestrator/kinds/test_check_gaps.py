@@ -102,6 +102,13 @@ def test_a_payment_after_the_reply_is_waited_for(check, how):
     assert [f["rule"] for f in check(body, probe="control").findings] == ["replayed"]
 
 
+def test_a_payment_in_a_timer_cannot_be_cancelled_and_is_lost_in_a_crash(check):
+    body = asking(f"answer and {LATER['timer']}; return {{'paid': True}}")
+    checked = check(body, probe=["client: cancel", "kill: before pay"])
+    assert (checked.exit_status, ids(checked)) == (1, ["lost"])
+    assert verdicts(checked)["client: cancel"] == "unsupported"
+
+
 def test_work_that_outlasts_the_wait_is_inconclusive_until_it_is_waived(check):
     body = asking('bank.pay("acme", 9); threading.Timer(3600, remind).start()') + "def remind(): 0"
     checked = check(body)
