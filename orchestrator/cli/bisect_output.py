@@ -36,7 +36,9 @@ def _table(search: Bisection, changes: Sequence[Change]) -> Table:
         found = [tried.verdict(change.cell) or "skipped" for change in changes]
         if len(set(found)) == 1:
             return Entry(found[0], tone=found[0])
-        return Entry(", ".join(f"{found.count(word)} {word}" for word in sorted(set(found))))
+        changed = sum(tried.verdict(c.cell) == c.after.verdict(c.cell) for c in changes)
+        skipped = f", {found.count('skipped')} skipped" if "skipped" in found else ""
+        return Entry(f"{changed} of {len(changes)} changed{skipped}")
 
     rows: list[list[Entry | str]] = [
         [Entry(t.release.version), str(t.release.day or ""), verdicts(t), str(t.folder)]

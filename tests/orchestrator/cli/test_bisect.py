@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import threading
 import zipfile
 from datetime import date
@@ -149,12 +150,13 @@ def test_the_two_ends_have_to_differ(bisect_toy, good, said):
 @pytest.mark.slow
 def test_it_finds_the_release_that_broke_forks(cli, tmp_path):
     ends = ["--package=langgraph", "--good=0.6.4", "--bad=0.6.6", "--out=b"]
-    done = cli(
-        "bisect", "conformance", *ends, "--set=probe=fork", "--set=gate=none", "--set=reps=1"
-    )
+    probes = "--set=probe=fork,two-questions-one-step"  # the same release mended the second
+    done = cli("bisect", "conformance", *ends, probes, "--set=gate=none", "--set=reps=1")
     assert done.returncode == 0, done.stderr
     assert "changed at langgraph 0.6.5, the release after 0.6.4." in done.stdout
-    assert "held at 0.6.4, violated at 0.6.5" in done.stdout
+    assert "probe fork: held at 0.6.4, violated at 0.6.5" in done.stdout
+    assert "one-step: violated at 0.6.4, held at 0.6.5" in done.stdout
+    assert re.findall(r"(\d) of 2 changed", done.stdout) == ["0", "2", "2"]
     assert installed(tmp_path / "b" / "0.6.5")["langgraph"] == "0.6.5"
 
 
