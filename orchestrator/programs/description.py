@@ -81,6 +81,11 @@ class Description(BaseModel):
         return [name for name in self.effects if ROUTE.match(name)]
 
     @property
+    def expected_effects(self) -> list[str]:
+        """The effects that a yes leads to."""
+        return [name for name in self.effects if self.fires.get(name) != 0]
+
+    @property
     def secret_env(self) -> dict[str, str]:
         """The variables whose values are written nowhere."""
         return {name: value for name, value in self.env.items() if not is_harmless(value, name)}

@@ -120,7 +120,7 @@ class OwnProgram(Program):
         if not ends_badly:
             self.require_asked(first._replace(workflow=found))
         seen = calls_per_site(first.history, described.fires)
-        expected = [name for name in described.effects if described.fires.get(name) != 0]
+        expected = described.expected_effects
         silent = [name for name in expected if all(site.step != name for site in seen)]
         doubt, runs = "" if ends_badly else self._why_not_judged(first, silent), [first.history]
         for _ in range(0 if doubt or ends_badly else self.further_runs):

@@ -99,7 +99,7 @@ def _of_other_inputs(workflow: OwnWorkflow) -> Check:
 
 def _of_the_control(workflow: OwnWorkflow, crew: Crew) -> Check:
     host, described = crew.lab.fleet.connections[0].host, workflow.description
-    named = [name for name in described.effects if described.fires.get(name) != 0]
+    named = described.expected_effects
     return Check(
         doubt=workflow.doubt,
         silent=list(workflow.silent),

@@ -153,8 +153,7 @@ class Functions(InProcess):
             raise BadInput(error.said) from None
         tools, worker.traced = worker.call("watch_tools").value(), True
         # What only a no leads to has no place in a plain run.
-        needed = {name for name in described.effects if described.fires.get(name) != 0}
-        needed -= {*described.always}
+        needed = {*described.expected_effects} - {*described.always}
         notes = list((seen := self.answer_all(crew, worker)).notes())
         notes += seen.notes_on_set_up(keep_saver=False)
         found = worker.call("describe").value()

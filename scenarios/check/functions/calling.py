@@ -7,18 +7,11 @@ runs the event loop, as a server would.
 
 import asyncio
 import inspect
-import signal
 import threading
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-_MOST_SIGNALS, _SIGNAL_S = 600, 0.05
-
-
-class Abandoned(Exception):
-    """The client gave the request up."""
-
-    reply_status = "failed"
+from resumebench.scenarios.subjects.ctrl_c import Abandoned, CtrlC
 
 
 class Caller:
@@ -31,7 +24,7 @@ class Caller:
         self._callers = 0
         self._idler = threading.Thread(target=self._idle, daemon=True)
         self._task: asyncio.Task[Any] | None = None
-        self._interrupted = threading.Event()
+        self._ctrl_c = CtrlC()
 
     @property
     def is_async(self) -> bool:
@@ -45,22 +38,14 @@ class Caller:
     def call_cancellably(self, function: Callable[..., Any], *args: Any) -> Any:
         """On the main thread only."""
 
-        def interrupt(*_: object) -> None:
-            if not self._interrupted.is_set():
-                self._interrupted.set()
-                raise KeyboardInterrupt
-
         async def as_the_task(result: Awaitable[Any]) -> Any:
             self._task = asyncio.current_task()
             return await result
 
-        signal.signal(signal.SIGINT, interrupt)
         self._task = None
-        try:
+        with self._ctrl_c.expected():
             result = function(*args)
             return self.wait(as_the_task(result)) if inspect.isawaitable(result) else result
-        except KeyboardInterrupt:
-            raise Abandoned("the request was interrupted") from None
 
     def cancel(self) -> bool:
         """Cancel the request's task, or interrupt it as Ctrl-C does. Says whether that landed."""
@@ -68,13 +53,7 @@ class Caller:
             is_under_way = not self._task.done()
             self.loop.call_soon_threadsafe(self._task.cancel)
             return is_under_way
-        # Python misses a signal that comes just as its main thread begins to wait.
-        self._interrupted.clear()
-        for _ in range(_MOST_SIGNALS):
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
-            if self._interrupted.wait(_SIGNAL_S):
-                return True
-        return False
+        return self._ctrl_c.press()
 
     def wait(self, result: Awaitable[Any]) -> Any:
         """The caller runs the loop until it has its result, unless another is doing so."""

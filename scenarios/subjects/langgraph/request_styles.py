@@ -10,7 +10,6 @@ inside   `invoke(None)` at the checkpoint of the subgraph that is waiting
 
 import asyncio
 import contextlib
-import signal
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -18,16 +17,10 @@ from typing import Any
 import langgraph.errors
 from langgraph.types import Command
 
+from resumebench.scenarios.subjects.ctrl_c import Abandoned, CtrlC
 from resumebench.scenarios.subjects.interface import Unsupported
 
 _STREAM = {"stream_mode": ["values", "updates"], "subgraphs": True}
-_MOST_SIGNALS, _SIGNAL_S = 600, 0.05
-
-
-class Abandoned(Exception):
-    """The client gave the request up."""
-
-    reply_status = "failed"
 
 
 class RequestStyle:
@@ -40,7 +33,7 @@ class RequestStyle:
             raise Unsupported("this release of LangGraph cannot drain")
         self._name, self._app, self._call, self._loop = name, app, call, loop
         self._task: asyncio.Task[Any] | None = None
-        self._landed = threading.Event()
+        self._ctrl_c, self._dropped = CtrlC(), threading.Event()
 
     def invoke(self, request: Any, config: dict[str, Any], **how: Any) -> Any:
         if self._name == "pinned" and isinstance(request, Command):
@@ -57,7 +50,8 @@ class RequestStyle:
             sent = self._cancellable(request, config, how)
             return asyncio.run_coroutine_threadsafe(sent, self._loop).result()
         elif self._name == "cancel":
-            return self._interruptible(request, config, how)
+            with self._ctrl_c.expected():
+                return self._call("invoke", request, config, **how)
         elif self._name == "stream":
             return self._stream(request, config, how)
         return self._call("invoke", request, config, **how)
@@ -72,19 +66,10 @@ class RequestStyle:
             # If the effect blocks the loop, the task hears of this when the effect has returned.
             self._loop.call_soon_threadsafe(self._task.cancel)
         elif self._name == "cancel":
-            return self._interrupt()
+            return self._ctrl_c.press()
         else:
-            self._landed.set()
+            self._dropped.set()
         return True
-
-    def _interrupt(self) -> bool:
-        """Python misses a signal that comes just as its main thread begins to wait."""
-        self._landed.clear()
-        for _ in range(_MOST_SIGNALS):
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
-            if self._landed.wait(_SIGNAL_S):
-                return True
-        return False
 
     def _last_to_ask(self, config: dict[str, Any]) -> Any:
         async def listed() -> list[Any]:
@@ -106,24 +91,12 @@ class RequestStyle:
             raise Unsupported("LangGraph shows no checkpoint of the subgraph that is waiting")
         return snapshot
 
-    def _interruptible(self, request: Any, config: Any, how: dict[str, Any]) -> Any:
-        def interrupt(*_: object) -> None:
-            if not self._landed.is_set():
-                self._landed.set()
-                raise KeyboardInterrupt
-
-        signal.signal(signal.SIGINT, interrupt)
-        try:
-            return self._call("invoke", request, config, **how)
-        except KeyboardInterrupt:
-            raise Abandoned("the request was interrupted") from None
-
     def _stream(self, request: Any, config: Any, how: dict[str, Any]) -> Any:
         """A reader that is blocked can leave only when the next chunk comes."""
         output: dict[str, Any] = {}
         with contextlib.closing(self._app.stream(request, config, **_STREAM, **how)) as chunks:
             for chunk in chunks:
-                if self._landed.is_set():
+                if self._dropped.is_set():
                     raise Abandoned("the stream was dropped")
                 _gather(output, *chunk)
         return output
