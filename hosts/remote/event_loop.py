@@ -25,7 +25,10 @@ class Loop:
             quiet_ns = self._timers[0][0] - time.monotonic_ns() - _POLL_BELOW_NS
             longest_s = min(longest_s, max(0, quiet_ns) / 1e9)
         for key, events in self.selector.select(longest_s):
-            key.data(events)
+            # An earlier handler of this turn may have closed it, and another taken its number.
+            now = self.selector.get_map().get(key.fd)
+            if now and now.data == key.data:
+                key.data(events)
         while self._timers and self._timers[0][0] <= time.monotonic_ns():
             heapq.heappop(self._timers)[2]()
 
