@@ -157,6 +157,11 @@ class TrialHistory(Record):
     def id(self) -> str:
         return trial_id(self.cell, self.rep)
 
+    def hosts(self) -> set[str]:
+        """Those that got a call, fired an effect or sent load."""
+        senders = (generator["host"] for generator in self.measures.get("generators", ()))
+        return {*(call.host for call in self.calls), *(e.host for e in self.emissions), *senders}
+
     def applied_per_effect(self) -> Counter[Effect]:
         return Counter(emission.effect for emission in self.emissions if emission.applied)
 

@@ -15,6 +15,7 @@ from resumebench.analysis.outcomes import VIOLATIONS, Outcome, Verdict, tally
 from resumebench.analysis.rules import table as rules
 from resumebench.analysis.rules.rule import Judgement
 from resumebench.analysis.run import FORMAT, Run
+from resumebench.analysis.trials import Trials
 
 T = TypeVar("T")
 R = TypeVar("R", bound="Row", covariant=True)
@@ -38,8 +39,8 @@ class Row:
     number: int
     keys: Mapping[str, Any]  # with the gate under the name that is shown
     gates: Sequence[str]  # that of each cell of the run
-    recorded: Sequence[TrialHistory] = field(repr=False)
-    valid: Sequence[TrialHistory] = field(repr=False)  # neither void nor unsupported
+    recorded: Trials = field(repr=False)
+    valid: Trials = field(repr=False)  # neither void nor unsupported
     judged: Mapping[str, list[Judgement]] = field(repr=False)  # by trial, gravest first
     outcomes: Counter[Outcome]  # gravest first
     verdict: Verdict
@@ -62,13 +63,13 @@ class Row:
         return next((found for found in self.outcomes if found != Outcome.VOID), Outcome.VOID)
 
     @property
-    def violating(self) -> list[TrialHistory]:
-        return [trial for trial in self.valid if self.judged[trial.id][0].outcome in VIOLATIONS]
+    def violating(self) -> Trials:
+        return self.valid.where(lambda trial: self.judged[trial][0].outcome in VIOLATIONS)
 
     @property
     def broken_rules(self) -> Counter[str]:
         """By name, the number of trials that broke it."""
-        broken = ([j.rule for j in self.judged[trial.id] if j.rule] for trial in self.violating)
+        broken = ([j.rule for j in self.judged[line.id] if j.rule] for line in self.violating.lines)
         names = ({rule.name: 0 for rule in some if rule.outcome in VIOLATIONS} for some in broken)
         return Counter(name for some in names for name in some)
 
@@ -89,8 +90,8 @@ class Row:
         return settings_label({key: self.keys[key] for key in keys})
 
     def outcomes_of_runs(self) -> Counter[Outcome]:
-        runs = (run for trial in self.valid for run in rules.by_run(self.judged[trial.id]).values())
-        return tally(run.outcome for run in runs)
+        trials = (rules.by_run(self.judged[line.id]) for line in self.valid.lines)
+        return tally(run.outcome for runs in trials for run in runs.values())
 
     def as_json(self, keys: Mapping[str, Any], blanks: Mapping[str, Any]) -> dict[str, Any]:
         """A field that is a record is spread out: `p50.ms` is written as `p50_ms`."""
@@ -114,6 +115,7 @@ class Summary(Generic[R]):
     untested = ""  # what an inconclusive cell lacked, when no trial was `tested`
     blanks: Mapping[str, Any] = {}  # if `row` needs a valid trial: the fields of a cell with none
     continuable = True  # whether `--continue` can complete a run of it
+    points_at_code = False  # whether its rows' judgements keep their emissions, which take memory
 
     def __init__(self, run: Run, cells: Sequence[Row], warnings: Iterable[str] = ()) -> None:
         self.run, self.cells, self.warnings = run, cells, list(warnings)

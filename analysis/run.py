@@ -3,14 +3,16 @@
 import csv
 import gzip
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from resumebench.analysis.history import Record, TrialHistory
+from resumebench.analysis.trials import Line, Trials
 
 _R = TypeVar("_R", bound=Record)
 FORMAT = 1
@@ -18,6 +20,7 @@ MANIFEST = "manifest.json"
 HISTORY = "history.jsonl"
 PACKED_HISTORY = "history.jsonl.gz"  # as a published run keeps it
 PUBLISHED = "published"
+_MOST_BYTES_PARSED = 5_000_000  # of a history. Its later lines are kept compressed.
 
 # The paper's figures, by table. They are shown beside ours, and no verdict depends on them.
 Published = Mapping[str, list[dict[str, str]]]
@@ -85,19 +88,16 @@ class Manifest(Record):
 @dataclass(frozen=True)
 class Run:
     manifest: Manifest
-    history: tuple[TrialHistory, ...]  # in the order recorded, replaced attempts included
+    history: Sequence[TrialHistory]  # in the order recorded, replaced attempts included
     published: Published = field(default_factory=dict)
-
-    def latest(self) -> dict[tuple[int, int], TrialHistory]:
-        """By cell and repetition. A continued run repeats void trials, and the repeat counts."""
-        return {(trial.cell, trial.rep): trial for trial in self.history}
 
     def hosts_used(self) -> list[dict[str, Any]]:
         """Those that got a call or sent load. A run can have more hosts than racers."""
-        used = {e.host for trial in self.history for e in trial.emissions}
-        used |= {call.host for trial in self.history for call in trial.calls}
-        used |= {g["host"] for trial in self.history for g in trial.measures.get("generators", ())}
-        return [host for host in self.manifest.hosts if host["name"] in used]
+        return [host for host in self.manifest.hosts if host["name"] in self._names_used]
+
+    @cached_property
+    def _names_used(self) -> set[str]:
+        return {name for trial in self.history for name in trial.hosts()}
 
 
 class _Versioned(Record):
@@ -124,23 +124,25 @@ def read_manifest(folder: Path) -> Manifest:
     return read_record(folder / MANIFEST, Manifest, "is not a run folder")
 
 
-def read_history(folder: Path) -> list[TrialHistory]:
+def read_history(folder: Path) -> Trials:
     """Every finished trial. A last line without its end was torn by a kill, and is left out."""
     path = next((p for p in (folder / HISTORY, folder / PACKED_HISTORY) if p.exists()), None)
     if path is None:
-        return []
-    trials = []
+        return Trials()
+    kept, size = [], 0
     for number, line in enumerate(_lines(path), 1):
         if not line.endswith(b"\n") or not line.strip():
             continue
         try:
-            trials.append(TrialHistory.model_validate_json(line))
+            parsed = Line.of(TrialHistory.model_validate_json(line))
         except ValidationError as error:
             raise UnreadableRun(
                 f"{path}, line {number}, is damaged: {error.errors()[0]['msg']}. "
                 "Delete that line, and --continue will run its trial again."
             ) from None
-    return trials
+        size += len(line)
+        kept.append(parsed if size <= _MOST_BYTES_PARSED else parsed.compressed(line))
+    return Trials(kept)
 
 
 def _lines(path: Path) -> Iterator[bytes]:
@@ -159,4 +161,4 @@ def read_published(folder: Path) -> Published:
 
 
 def read_run(folder: Path) -> Run:
-    return Run(read_manifest(folder), tuple(read_history(folder)), read_published(folder))
+    return Run(read_manifest(folder), read_history(folder), read_published(folder))

@@ -8,8 +8,10 @@ from resumebench.analysis.history import group_by
 from resumebench.analysis.kinds.table import summary_type
 from resumebench.analysis.outcomes import GRAVITY, VIOLATIONS, Outcome, Verdict, tally
 from resumebench.analysis.results import Row, Summary, count
+from resumebench.analysis.rules.rule import Judgement
 from resumebench.analysis.run import Manifest, Run
 from resumebench.analysis.stats.intervals import rate_interval
+from resumebench.analysis.trials import Trials
 
 _Kind = type[Summary[Row]]
 _STRAYS = "an emission came after its trial had ended, so the counts may be short"
@@ -27,18 +29,15 @@ def summarize(run: Run) -> Summary[Any]:
 def _row(
     manifest: Manifest, index: int, attempts: list[Attempts], kind: _Kind, gates: list[str]
 ) -> Row:
-    trials = sorted((found.counted for found in attempts), key=lambda trial: trial.rep)
-    lacks = filter(None, [manifest.unsupported.get(index), *(t.unsupported for t in trials)])
-    ran = [trial for trial in trials if not trial.unsupported]
-    judged = {trial.id: kind.judgements(trial) for trial in ran}
+    trials = Trials(sorted((found.counted for found in attempts), key=lambda line: line.rep))
+    judged, tested, lacking = _judge(trials, kind)
     outcomes = {trial: found[0].outcome for trial, found in judged.items()}
-    valid = [trial for trial in ran if outcomes[trial.id] != Outcome.VOID]
-    tested = [trial for trial in valid if outcomes[trial.id] in VIOLATIONS or kind.tested(trial)]
+    ran, valid = list(judged), [trial for trial in judged if outcomes[trial] != Outcome.VOID]
     violations = sum(outcome in VIOLATIONS for outcome in outcomes.values())
     verdict, shown, why = Verdict.INCONCLUSIVE, tested or valid or ran, ""
     if violations:
         verdict = Verdict.VIOLATED
-    elif lacking := next(lacks, None):
+    elif lacking := manifest.unsupported.get(index) or lacking:
         verdict, why = Verdict.UNSUPPORTED, lacking
     elif manifest.strays:
         why = _STRAYS
@@ -50,13 +49,13 @@ def _row(
     else:
         lack = f"in all trials but one, {kind.untested}" if tested else kind.untested
         why = manifest.failed.get(index) or (lack if valid else "not run yet")
-    sample = min((trial.id for trial in shown), key=lambda t: GRAVITY[outcomes[t]], default=None)
+    sample = min(shown, key=lambda trial: GRAVITY[outcomes[trial]], default=None)
     row = (kind.row if valid or not kind.blanks else Row)(
         number=index,
         keys=manifest.keys_of(index) | {"gate": gates[index]},
         gates=gates,
         recorded=trials,
-        valid=valid,
+        valid=trials.where(set(valid).__contains__),
         judged=judged,
         outcomes=tally(outcomes.values()),
         verdict=verdict,
@@ -68,6 +67,22 @@ def _row(
     row.add_figures()
     row.replaced_void_trials = sum(found.void_before for found in attempts)
     return row
+
+
+def _judge(trials: Trials, kind: _Kind) -> tuple[dict[str, list[Judgement]], list[str], str]:
+    """The judgements by trial, the trials that were a test, and what the subject lacked."""
+    judged, tested, lacking = {}, [], ""
+    for trial in trials:
+        if trial.unsupported:
+            lacking = lacking or trial.unsupported
+            continue
+        found = kind.judgements(trial)
+        if not kind.points_at_code:
+            found = [judgement._replace(emissions=()) for judgement in found]
+        judged[trial.id], outcome = found, found[0].outcome
+        if outcome in VIOLATIONS or (outcome != Outcome.VOID and kind.tested(trial)):
+            tested.append(trial.id)
+    return judged, tested, lacking
 
 
 def _warnings(manifest: Manifest, cells: Sequence[Row]) -> Iterator[str]:

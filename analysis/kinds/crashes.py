@@ -42,17 +42,24 @@ class RepeatsRow(Row):
 
 class CrashRow(RepeatsRow):
     def add_figures(self) -> None:
-        trials = self.valid
-        states = [c.state for t in trials for c in t.calls_as(Role.WITNESS)[:1] if c.state]
-        none = {due.step: 0 for trial in trials for due in trial.dues}
+        none, applied, attempts = dict[str, int](), Counter[str](), Counter[str]()
+        dropped, states, recoveries_ms = 0, list[tuple[str, tuple[str, ...]]](), list[float]()
+        for trial in self.valid:
+            none |= {due.step: 0 for due in trial.dues}
+            applied |= _most(e for e in trial.emissions if e.applied)
+            attempts |= _most(trial.emissions)
+            dropped += sum(not emission.applied for emission in trial.emissions)
+            first_look = trial.calls_as(Role.WITNESS)[:1]
+            states += [(call.state.status, call.state.done) for call in first_look if call.state]
+            recoveries_ms += filter(None, [_recovery_ms(trial)])
         # By step, the most in any trial. Attempts include those that an idempotent sink dropped.
-        self.applied = none | _most([e for e in t.emissions if e.applied] for t in trials)
-        self.attempts = none | _most(trial.emissions for trial in trials)
-        self.dropped_attempts = sum(not e.applied for trial in trials for e in trial.emissions)
-        self.found = Counter(state.status for state in states)
-        self.durable = sorted(set.intersection(*(set(s.done) for s in states))) if states else []
+        self.applied, self.attempts = none | applied, none | attempts
+        self.dropped_attempts = dropped
+        self.found = Counter(status for status, _ in states)
+        stored = [set(done) for done in {done for _, done in states}]
+        self.durable = sorted(set.intersection(*stored)) if stored else []
         self.count_repeats()
-        self.recovery_p50_ms = median_of([ms for t in trials if (ms := _recovery_ms(t))])
+        self.recovery_p50_ms = median_of(recoveries_ms)
 
     def firings(self) -> str:
         """The steps that did not fire exactly once, as in "pay ×2" or "pay ×1 of 2 attempts"."""
@@ -87,15 +94,15 @@ class CrashSummary(Summary[C]):
 
 def repeated_effects(cells: Sequence[Row]) -> Counter[str]:
     """By step, the number of trials in which its effect was applied more than once."""
-    most = (_most([[e for e in t.emissions if e.applied]]) for c in cells for t in c.violating)
+    most = (_most(e for e in t.emissions if e.applied) for c in cells for t in c.violating)
     return Counter(step for steps in most for step, times in steps.items() if times > 1)
 
 
-def _most(trials: Iterable[Sequence[Emission]]) -> dict[str, int]:
+def _most(emissions: Iterable[Emission]) -> Counter[str]:
+    """By step, how often its most repeated effect fired."""
     most = Counter[str]()
-    for emissions in trials:
-        for effect, times in Counter(emission.effect for emission in emissions).items():
-            most |= Counter({effect.step: times})
+    for effect, times in Counter(emission.effect for emission in emissions).items():
+        most[effect.step] = max(most[effect.step], times)
     return most
 
 

@@ -1,5 +1,6 @@
 """Kind `kill`: where it landed, what was stored by then, what recovery did, and the crash map."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import median, median_high
@@ -28,6 +29,7 @@ _PUNCTUAL_MS = 1
 _LIFT = {"ahead": -0.27, "behind": 0.27}
 _ROW_PX = 62
 _MOST_ARMS = 24
+_MOST_TIMED_DOTS = 500  # of one arm and outcome
 _MOST_COMPARED_POINTS = 16
 _UNEQUAL = (
     "These gates were not compared like for like: on LangGraph resumegate forces sync durability, "
@@ -94,7 +96,8 @@ class KillSummary(CrashSummary[KillRow]):
         return bool(trial.calls_as(Role.WITNESS))
 
     def own_warnings(self) -> Iterator[str]:
-        late_ms = [late for trial in self.run.latest().values() for late in lateness_ms(trial)]
+        trials = (trial for cell in self.cells for trial in cell.recorded)
+        late_ms = [late for trial in trials for late in lateness_ms(trial)]
         if late_ms and median(late_ms) > _PUNCTUAL_MS:
             yield (
                 f"Timed kills came {median(late_ms):.1f} ms late at the median, so the machine was "
@@ -237,15 +240,21 @@ def _timed_dot(cell: KillRow, trial: TrialHistory, row: int) -> Dot:
 
 def _map_of_times(summary: KillSummary, cells: Sequence[KillRow]) -> Section:
     arms, note = _shown_arms(summary, cells)
-    dots = [
-        _timed_dot(cell, trial, row)
-        for row, arm in enumerate(arms.values())
-        for cell in arm
-        for trial in cell.recorded
-        if trial.faults and trial.id in cell.judged
-    ]
+    dots, thinned = list[Dot](), False
+    for row, arm in enumerate(arms.values()):
+        kills = (
+            (cell, line) for cell in arm for line in cell.recorded.lines if line.id in cell.judged
+        )
+        # Each outcome is thinned by itself, so that a rare one keeps all of its marks.
+        for alike in group_by(kills, lambda kill: kill[0].judged[kill[1].id][0].outcome).values():
+            step = math.ceil(len(alike) / _MOST_TIMED_DOTS)
+            trials = ((cell, line.read()) for cell, line in alike[::step])
+            dots += [_timed_dot(cell, trial, row) for cell, trial in trials if trial.faults]
+            thinned |= step > 1
     figure = _draw(dots, list(arms), "ms from the run's start to the kill", extra_px=120)
     caption = "Each timed SIGKILL, at the instant when it was really sent."
+    if thinned:
+        caption += f" An arm shows at most {_MOST_TIMED_DOTS} kills of each outcome, taken evenly."
     return Section("timed-kills", "Crash map by time", caption + note, figure)
 
 

@@ -81,7 +81,7 @@ def sample_of(
         "evidence": cell.evidence,
         "outcomes": outcomes_label(cell.outcomes),
     }
-    if trial := next((trial for trial in cell.recorded if trial.id == trial_id), None):
+    if trial := cell.recorded.named(trial_id):
         timeline = timeline_of(summary.as_shown(trial), most_events)
         sample |= {"trial": trial.id, "outcome": spaced(cell.judged[trial.id][0].outcome)}
         sample |= {

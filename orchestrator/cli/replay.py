@@ -171,7 +171,7 @@ def _find(run: "Run", wanted: str) -> "TrialHistory":
         return run.history[int(wanted)]
     counted = {a.counted.id: a.counted for _, a in sorted(attempts_of(run).items())}
     if found := counted.get(wanted.lower()):
-        return found
+        return found.read()
     names = list(counted)
     listed = ", ".join(names if len(names) <= 8 else [*names[:4], "...", names[-1]])
     problem = f'unknown trial "{wanted[:40]}".' if wanted else "Name a trial."

@@ -69,7 +69,7 @@ def test_no_later_line_replaces_a_valid_trial(lines):
 @pytest.mark.parametrize(("lines", "void"), [((VOID, VOID, ONCE), 2), ((VOID, ONCE, LATE), 1)])
 def test_a_void_trial_is_replaced_and_a_late_effect_amends_one(lines, void):
     (cell,) = summarize(Run(manifest_of([RaceCell()]), lines)).cells
-    assert (cell.recorded, cell.replaced_void_trials) == ([lines[-1]], void)
+    assert (list(cell.recorded), cell.replaced_void_trials) == ([lines[-1]], void)
 
 
 def test_a_trial_of_no_cell_is_not_passed_over():

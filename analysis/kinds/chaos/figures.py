@@ -33,14 +33,14 @@ def sections(summary: results.ChaosSummary) -> Iterator[Section]:
 
 
 def sections_of(cell: Row, label: str = "") -> Iterator[Section]:
-    if not (searches := list(map(Search.of, cell.valid))):
+    if not cell.valid:
         return
     yield _whole_search(cell, label)
-    if not (counts := reach.at_points(searches)).empty:
+    if not (counts := reach.at_points(map(Search.of, cell.valid))).empty:
         caption = (
             "In how many of the orders that were run a racer was hit there. A fault is not run "
             "where it would leave what another has."
-            if searches[0].searched
+            if Search.of(cell.valid[0]).searched
             else f"How often each fault landed at each point: {reach.share(counts)} pairs were "
             "reached. A 0 was tried and never landed. An empty square was never drawn, or does "
             "not fit."
@@ -49,7 +49,7 @@ def sections_of(cell: Row, label: str = "") -> Iterator[Section]:
             caption += f" Listed are {len(shown)} points that were tried, of {len(counts)}."
         figure = reach.heat_map(shown, "point", "fault")
         yield Section(f"points-{cell.number}", f"Faults at points{label}", caption, figure)
-    if (counts := reach.in_one_run(searches)).notna().any(axis=None):
+    if (counts := reach.in_one_run(map(Search.of, cell.valid))).notna().any(axis=None):
         caption = "In how many runs one fault was followed by another: "
         caption += f"{reach.share(counts)} pairs were reached."
         figure = reach.heat_map(reach.abridged(counts), "first", "then")

@@ -5,7 +5,7 @@ Each is a grid of counts, with 0 where it was tried and never landed, and None w
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
@@ -21,7 +21,7 @@ _ROW_PX = 19
 _SCALE = [[0, "#cfe3f0"], [1, "#4f9fcd"]]
 
 
-def at_points(searches: Sequence[Search]) -> pd.DataFrame:
+def at_points(searches: Iterable[Search]) -> pd.DataFrame:
     counts, points = Counter[tuple[str, str]](), list[str]()
     for search in searches:
         if searched := search.searched:
@@ -34,12 +34,13 @@ def at_points(searches: Sequence[Search]) -> pd.DataFrame:
     return grid(((*pair, n) for pair, n in counts.items()), rows, sorted({f for _, f in counts}))
 
 
-def in_one_run(searches: Sequence[Search]) -> pd.DataFrame:
-    counts = Counter[tuple[str, str]]()
+def in_one_run(searches: Iterable[Search]) -> pd.DataFrame:
+    counts, landed = Counter[tuple[str, str]](), set[str]()
     for search in searches:
+        landed.update(taken.name for taken in search.landed)
         for faults in group_by(search.landed, lambda taken: taken.run).values():
             counts.update(set(itertools.combinations((taken.name for taken in faults), 2)))
-    names = sorted({taken.name for search in searches for taken in search.landed})
+    names = sorted(landed)
     return grid(((*pair, n) for pair, n in counts.items()), names, names)
 
 

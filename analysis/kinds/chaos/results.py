@@ -39,12 +39,12 @@ def as_shown(trial: TrialHistory) -> TrialHistory:
 
 def searched_in(cell: Row) -> Searched | None:
     """The exhaustive search that the verdict rests on."""
-    return next((Search.of(t).searched for t in cell.valid if t.id == cell.sample_trial), None)
+    return Search.of(trial).searched if (trial := cell.valid.named(cell.sample_trial)) else None
 
 
 def shrunk_in(cell: Row) -> tuple[TrialHistory, Shrunk] | None:
     """The smallest schedule that still fails, and the trial that it came from."""
-    found = [(trial, shrunk) for trial in cell.valid if (shrunk := Search.of(trial).shrunk)]
+    found = ((trial, shrunk) for trial in cell.valid if (shrunk := Search.of(trial).shrunk))
     return min(found, key=lambda pair: pair[1].schedule.steps, default=None)
 
 
@@ -64,21 +64,26 @@ class ChaosRow(Row):
     search = Key[str]()
 
     def add_figures(self) -> None:
-        searches = list(map(Search.of, self.valid))
-        landed = [taken for search in searches for taken in search.landed]
+        landed, in_recovery, left_out = Counter[str](), 0, dict[str, str]()
+        named, exhaustive = dict[str, None](), list[Searched]()
+        for search in map(Search.of, self.valid):
+            landed.update(taken.name for taken in search.landed)
+            in_recovery += sum(taken.in_recovery for taken in search.landed)
+            left_out |= search.left_out
+            named |= dict.fromkeys(search.asked_for)
+            exhaustive += filter(None, [search.searched])
         _, shrunk = shrunk_in(self) or (None, None)
-        self.faults_landed = len(landed)
+        self.faults_landed = landed.total()
         self.shrunk_steps = shrunk.schedule.steps if shrunk else None
         self.interleavings: int | None = None  # the distinct orders that an exhaustive search ran
-        self.landed = dict(Counter(taken.name for taken in landed).most_common())
-        self.landed_in_recovery = sum(taken.in_recovery for taken in landed)
-        self.left_out = {name: why for search in searches for name, why in search.left_out.items()}
+        self.landed = dict(landed.most_common())
+        self.landed_in_recovery = in_recovery
+        self.left_out = left_out
         self.run_outcomes = self.outcomes_of_runs()
         self.shrunk_file = shrunk.file if shrunk else None
-        named = dict.fromkeys(name for search in searches for name in search.asked_for)
         untried = ", ".join(name for name in named if name not in self.landed)
         if searched := searched_in(self):
-            self._of_every_order(searched, [s.searched for s in searches if s.searched])
+            self._of_every_order(searched, exhaustive)
         elif untried and self.verdict == Verdict.HELD:
             self.verdict, self.evidence = Verdict.INCONCLUSIVE, f"{untried} never landed"
 

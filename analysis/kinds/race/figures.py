@@ -1,5 +1,6 @@
 """The figures of a race."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -221,8 +222,7 @@ def _window_fit(cells: Sequence[RaceRow], summary: RaceSummary) -> Section:
     for panel, group in groups:
         model = summary.model_of(group[0])
         assert model
-        seen = [(c, arrival) for c in group for trial in c.valid for arrival in arrivals(trial)]
-        _draw_arrivals(panel, seen[:: 1 + len(seen) // _MOST_ARRIVALS], model.base_window_ms)
+        _draw_arrivals(panel, _some_arrivals(group), model.base_window_ms)
         fit = model.fit
         slope = show_estimate(fit.slope, fit.slope_ci, 3) if fit else "needs two edges"
         arm = settings_label(model.arm) or "all"
@@ -234,6 +234,12 @@ def _window_fit(cells: Sequence[RaceRow], summary: RaceSummary) -> Section:
     )
     table = Table(["arm", "W₀ (ms)", "taken from", "slope of edge on node time (95%)"], rows)
     return Section("window", "The window", caption + note, figure, table)
+
+
+def _some_arrivals(cells: Sequence[RaceRow]) -> list[tuple[RaceRow, Arrival]]:
+    step = 1 + sum((cell.racers - 1) * len(cell.valid) for cell in cells) // _MOST_ARRIVALS
+    seen = ((cell, arrival) for cell in cells for t in cell.valid for arrival in arrivals(t))
+    return list(itertools.islice(seen, 0, None, step))
 
 
 def _draw_arrivals(panel: Panel, seen: Sequence[tuple[RaceRow, Arrival]], base_ms: float) -> None:

@@ -5,6 +5,7 @@ model describes this machine.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -65,17 +66,22 @@ class RaceRow(Row):
     model_saturation: float | None
 
     def add_figures(self) -> None:
-        racers = [call for trial in self.valid for call in trial.calls_as(Role.RACER)]
-        late_ms = [late for trial in self.valid for late in lateness_ms(trial)]
-        self.emissions = [len(trial.approved_emissions()) for trial in self.valid]
+        self.emissions, overlaps = list[int](), 0
+        endings, took_ms, late_ms = Counter[str](), list[float](), list[float]()
+        for trial in self.valid:
+            racers = trial.calls_as(Role.RACER)
+            endings.update(call.status for call in racers)
+            took_ms += [call.took_ms for call in racers]
+            late_ms += lateness_ms(trial)
+            self.emissions.append(len(trial.approved_emissions()))
+            overlaps += overlapped(trial)
         self.mean_emissions = fmean(self.emissions)
         self.saturation = self.mean_emissions / self.racers
         low, high = bounded_mean_interval(self.emissions, 1, self.racers)
         self.saturation_ci = low / self.racers, high / self.racers
-        self.overlapped_trials = sum(map(overlapped, self.valid))
-        self.refused_racers = sum(call.status == "refused" for call in racers)
-        self.failed_racers = sum(call.status == "failed" for call in racers)
-        self.resume_p50_ms = median_of([call.took_ms for call in racers])
+        self.overlapped_trials = overlaps
+        self.refused_racers, self.failed_racers = endings["refused"], endings["failed"]
+        self.resume_p50_ms = median_of(took_ms)
         self.lateness_p50_ms, self.lateness_max_ms = median_of(late_ms), max(late_ms, default=None)
 
 
