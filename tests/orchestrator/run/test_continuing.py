@@ -111,7 +111,7 @@ def test_repetitions_are_added_and_never_taken_away(toy):
     def run(reps):
         keys = {"subject": toy("none"), "racers": 2, "reps": reps}
         record(scenario(**keys), Settings(Path("run"), continuing=True), Watcher())
-        return read_history(Path("run"))
+        return list(read_history(Path("run")))
 
     first, later = run(2), run(4)
     assert (later[:2], [trial.rep for trial in later]) == (first, [0, 1, 2, 3])
