@@ -152,6 +152,7 @@ class TrialHistory(Record):
     unsupported: str | None = None  # what the subject turned out to lack
     duration_ns: int = 0
     side_by_side: bool = False
+    machine: str = ""  # that ran it, by its name among the manifest's `machines`
 
     @property
     def id(self) -> str:

@@ -30,6 +30,14 @@ class UnreadableRun(Exception):
     """The folder is not a run, or is damaged. The message is for the user."""
 
 
+class Machine(Record):
+    """One that ran trials. Times from two are comparable only if they have the same `hardware`."""
+
+    hostname: str
+    hardware: str  # the processors and usable cores of the hosts on which its workers ran
+    system: str = ""
+
+
 class Manifest(Record):
     format: int = FORMAT
     name: str
@@ -46,6 +54,7 @@ class Manifest(Record):
     created: str = ""
     tool: dict[str, str] = {}
     hosts: list[dict[str, Any]] = []
+    machines: dict[str, Machine] = {}  # by the name that a trial has for it
     backends: dict[str, dict[str, str]] = {}
     packages: dict[str, dict[str, str]] = {}  # by environment: every version found in it
     # Of a check:

@@ -51,10 +51,11 @@ def run_trial(
     rep: int = 0,
     seed: int = 0,
     side_by_side: bool = False,
+    machine: str = "",
 ) -> TrialResult:
     """Whatever goes wrong with the instrument becomes a void record."""
     trial = Trial(index, rep, seed, lab.ledger)
-    ending: dict[str, Any] = {"side_by_side": side_by_side}
+    ending: dict[str, Any] = {"side_by_side": side_by_side, "machine": machine}
     failure = None
     try:
         with open_crew(lab, cell.arm_in(lab), trial) as crew:

@@ -34,6 +34,7 @@ from resumebench.orchestrator.programs.sealing import (
     sealed_keys,
 )
 from resumebench.orchestrator.programs.table import target_of
+from resumebench.orchestrator.run.setting import Setting, gathered, other_version
 from resumebench.secrets import redact
 
 RESULTS = Path("results")
@@ -57,6 +58,14 @@ class RunFolder:
         trial = as_kept(trial, self.manifest.cells[trial.cell])
         with writing(self.path), (self.path / HISTORY).open("ab") as history:
             history.write(trial.model_dump_json(exclude_defaults=True).encode() + b"\n")
+
+    def note(self, setting: Setting) -> None:
+        if versions := other_version(self.manifest, setting):
+            raise BadInput(
+                f"{self.path} was begun with {versions[0]}, and now there is {versions[1]}. "
+                "Start a new run, so that versions are not mixed."
+            )
+        self.amend(**gathered(self.manifest, setting))
 
 
 def as_kept(trial: TrialHistory, keys: Mapping[str, Any]) -> TrialHistory:

@@ -25,10 +25,15 @@ def _processor() -> str:
     return platform.machine()
 
 
-def usable_cores() -> int:
+def core_numbers() -> list[int]:
+    """Of the cores that this process may use."""
     if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def usable_cores() -> int:
+    return len(core_numbers())
 
 
 def describe() -> dict[str, Any]:
