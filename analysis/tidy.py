@@ -1,7 +1,8 @@
 """A run's results as tidy tables: a row for each observation, and one plain value in each field."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -48,15 +49,15 @@ def cells(summary: Summary[Row]) -> pd.DataFrame:
     for name in dict.fromkeys(name for cell in written for name in cell):
         values = [cell.get(name) for cell in written]
         columns |= {name: list(map(_plain, values))} if name in keys else _spread(name, values)
-    return _frame(columns)
+    return pd.DataFrame({name: _series(values) for name, values in columns.items()})
 
 
 def trials(summary: Summary[Row]) -> pd.DataFrame:
-    return _beside_keys(summary, _Trial._fields, list(_trials(summary)))
+    return _beside_keys(summary, _Trial._fields, _trials(summary))
 
 
 def emissions(summary: Summary[Row]) -> pd.DataFrame:
-    return _beside_keys(summary, _Emission._fields, list(_emissions(summary)))
+    return _beside_keys(summary, _Emission._fields, _emissions(summary))
 
 
 def _trials(summary: Summary[Row]) -> Iterator[tuple[Row, _Trial]]:
@@ -105,18 +106,23 @@ def _outcome(cell: Row, trial: TrialHistory) -> str:
 
 
 def _beside_keys(
-    summary: Summary[Row], names: Sequence[str], rows: Sequence[tuple[Row, Sequence[Any]]]
+    summary: Summary[Row], names: Sequence[str], rows: Iterable[tuple[Row, Sequence[Any]]]
 ) -> pd.DataFrame:
     """Each row starts with its cell's number and keys, so that grouping needs no join."""
-    manifest, numbers = summary.run.manifest, [cell.number for cell, _ in rows]
+    manifest, own = summary.run.manifest, {name: list[Any]() for name in ("cell", *names)}
+    for cell, row in rows:
+        for column, value in zip(own.values(), (cell.number, *row), strict=True):
+            column.append(sys.intern(value) if type(value) is str else value)  # most of it repeats
     settings = [manifest.keys_of(number) for number in range(len(manifest.cells))]
-    columns: dict[str, list[Any]] = {"cell": numbers}
+    columns = {"cell": _series(own.pop("cell"))}
+    places, numbers = pd.factorize(columns["cell"])
     for key in dict.fromkeys(key for keys in settings for key in keys):
-        values = [_plain(keys.get(key)) for keys in settings]
+        values = _series([_plain(settings[number].get(key)) for number in numbers])
         # A user's gate may name a key of its own like one of our columns.
-        columns[f"key_{key}" if key in ("cell", *names) else key] = [values[n] for n in numbers]
-    own = {name: [row[place] for _, row in rows] for place, name in enumerate(names)}
-    return _frame(columns | own)
+        columns[f"key_{key}" if key in ("cell", *names) else key] = values.take(places).reset_index(
+            drop=True
+        )
+    return pd.DataFrame(columns | {name: _series(own.pop(name)) for name in names}, copy=False)
 
 
 def _spread(name: str, values: Sequence[Any]) -> dict[str, list[Any]]:
@@ -148,14 +154,10 @@ def _plain(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, list | tuple | dict) else value
 
 
-def _frame(columns: Mapping[str, list[Any]]) -> pd.DataFrame:
+def _series(values: list[Any]) -> "pd.Series[Any]":
     """Left to itself, pandas makes objects of a column that is all missing, or of flags."""
-
-    def series(values: list[Any]) -> "pd.Series[Any]":
-        given = [value for value in values if value is not None]
-        if values and not given:
-            return pd.Series(values, dtype=float)
-        flags = len(given) < len(values) and _all_of(bool, given)
-        return pd.Series(values, dtype="boolean") if flags else pd.Series(values)
-
-    return pd.DataFrame({name: series(values) for name, values in columns.items()})
+    given = [value for value in values if value is not None]
+    if values and not given:
+        return pd.Series(values, dtype=float)
+    flags = len(given) < len(values) and _all_of(bool, given)
+    return pd.Series(values, dtype="boolean") if flags else pd.Series(values)
