@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from resumebench.analysis import run
+from resumebench.analysis.hardware import hardware_of
 from resumebench.analysis.history import Record
-from resumebench.analysis.labels import settings_label
+from resumebench.analysis.labels import counted, settings_label
 from resumebench.analysis.outcomes import Verdict
 from resumebench.analysis.rates import rates_of
 from resumebench.analysis.run import MANIFEST, Manifest, UnreadableRun, read_manifest
@@ -105,6 +106,12 @@ class _StoredRow(Record, extra="allow"):
 
 class _StoredSummary(Record):
     cells: list[_StoredRow]
+    by_hardware: dict[str, list[_StoredRow]] = {}
+
+
+class _Cell(NamedTuple):
+    pooled: _Row
+    by_hardware: dict[str, _Row]
 
 
 def compare_folders(before: Path, after: Path, tolerance: float) -> list[Comparison]:
@@ -136,15 +143,20 @@ def _runs_in(folder: Path) -> dict[str, Path]:
     return {read_manifest(folder).name: folder}
 
 
-def _rows_by(keys: Sequence[str], folder: Path) -> dict[str, _Row]:
+def _cells_by(keys: Sequence[str], folder: Path, manifest: Manifest) -> dict[str, _Cell]:
     path = folder / "summary.json"
     if not path.exists() and (whole := run.read_run(folder)).history:  # as after an interrupted run
         stored = _StoredSummary.model_validate(summarize(whole).as_json())
     else:
         remedy = " `resumebench report` writes it again from the history."
         stored = run.read_record(path, _StoredSummary, "has no results", remedy)
-    rows = ({"evidence": "", **row.model_dump()} for row in stored.cells)
-    return {json.dumps([row.get(key) for key in keys]): row for row in rows}
+    found = {}
+    for place, row in enumerate({"evidence": "", **row.model_dump()} for row in stored.cells):
+        parts = {name: rows[place].model_dump() for name, rows in stored.by_hardware.items()}
+        ran: dict[str, _Row] = {name: part for name, part in parts.items() if part["trials"]}
+        cell = _Cell(row, ran if parts else {_hardware(manifest): row})
+        found[json.dumps([row.get(key) for key in keys])] = cell
+    return found
 
 
 def _compare_runs(name: str, before: Path, after: Path, tolerance: float) -> Comparison:
@@ -158,31 +170,59 @@ def _compare_runs(name: str, before: Path, after: Path, tolerance: float) -> Com
     # subject's version, may differ: that is often the point of comparing.
     varying = {*old.axes(), *new.axes()}
     keys = [key for key in {**old.first_cell(), **new.first_cell()} if key in varying]
-    earlier, later = _rows_by(keys, before), _rows_by(keys, after)
-    pairs = [(earlier[place], row) for place, row in later.items() if place in earlier]
+    earlier, later = _cells_by(keys, before, old), _cells_by(keys, after, new)
+    pairs = [(earlier[place], cell) for place, cell in later.items() if place in earlier]
     comparison = Comparison(name or new.name, len(pairs), notes=list(_differences(old, new, keys)))
     if len(pairs) < max(len(earlier), len(later)):
         comparison.notes.append(
             f"Cells left out: {len(earlier) - len(pairs):,} only in the first run, "
             f"{len(later) - len(pairs):,} only in the second."
         )
-    alike = _machines(old) == _machines(new)
-    for was, now in pairs:
+    same_hosts = [host.get("kind") for host in old.hosts] == [
+        host.get("kind") for host in new.hosts
+    ]
+    unlike = apart = 0
+    for first, second in pairs:
+        was, now = first.pooled, second.pooled
         label = settings_label({key: now[key] for key in keys if key in now}) or "the one cell"
         if (then := was["verdict"]) != (verdict := now["verdict"]):
             shift = _SHIFTS.get(verdict, Shift.UNPROVEN if then == Verdict.HELD else Shift.UNJUDGED)
             comparison.verdicts.append(VerdictChange(label, then, verdict, now["evidence"], shift))
-        elif verdict == Verdict.VIOLATED:
-            comparison.rates += _rate_changes(label, was, now, tolerance, alike)
+        alike = list(_on_the_same_hardware(label, first, second)) if same_hosts else []
+        unlike += not alike and bool(was.get("trials") and now.get("trials"))
+        apart += any(where != label for where, _, _ in alike)
+        pooled = [(label, was, now)]
+        for rows in alike or pooled if then == verdict == Verdict.VIOLATED else ():
+            comparison.rates += _rate_changes(*rows, tolerance, bool(alike))
         for metric in _METRICS:
-            if _positive(was.get(metric.name)) and _positive(now.get(metric.name)):
-                judged = not metric.timed or alike
-                comparison.figures.append(_change(label, metric, was, now, tolerance, judged))
+            for where, one, other in alike if alike and metric.timed else pooled:
+                if _positive(one.get(metric.name)) and _positive(other.get(metric.name)):
+                    judged = bool(alike) or not metric.timed
+                    comparison.figures.append(_change(where, metric, one, other, tolerance, judged))
+    if unlike:
+        some = f" in {counted(unlike, 'cell')}" if apart else ""
+        comparison.notes.append(
+            f"The machines differ{some}, so times and rates are not judged. Ratios are."
+        )
+    if apart:
+        comparison.notes.append(
+            "Trials ran on several sorts of hardware. Times and rates are compared on each sort "
+            "that both runs had."
+        )
     return comparison
 
 
-def _machines(manifest: Manifest) -> list[list[Any]]:
-    return [[host.get(fact) for fact in ("kind", "processor", "cores")] for host in manifest.hosts]
+def _hardware(manifest: Manifest) -> str:
+    """Of a run whose trials had the same."""
+    known = {machine.hardware for machine in manifest.machines.values()}
+    return "; ".join(sorted(known)) or hardware_of(manifest.hosts)
+
+
+def _on_the_same_hardware(label: str, was: _Cell, now: _Cell) -> Iterator[tuple[str, _Row, _Row]]:
+    several = len(was.by_hardware.keys() | now.by_hardware.keys()) > 1
+    for name, row in was.by_hardware.items():
+        if name in now.by_hardware:
+            yield f"{label}, on {name}" if several else label, row, now.by_hardware[name]
 
 
 def _differences(old: Manifest, new: Manifest, axes: Sequence[str]) -> Iterator[str]:
@@ -200,8 +240,6 @@ def _differences(old: Manifest, new: Manifest, axes: Sequence[str]) -> Iterator[
     }
     if upgrades:
         yield f"Packages changed: {', '.join(upgrades)}."
-    if _machines(old) != _machines(new):
-        yield "The machines differ, so times and rates are not judged. Ratios are."
 
 
 def _rate_changes(

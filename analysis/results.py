@@ -115,10 +115,12 @@ class Summary(Generic[R]):
     untested = ""  # what an inconclusive cell lacked, when no trial was `tested`
     blanks: Mapping[str, Any] = {}  # if `row` needs a valid trial: the fields of a cell with none
     continuable = True  # whether `--continue` can complete a run of it
+    timed = True  # whether its figures depend on the hardware
     points_at_code = False  # whether its rows' judgements keep their emissions, which take memory
 
     def __init__(self, run: Run, cells: Sequence[Row], warnings: Iterable[str] = ()) -> None:
         self.run, self.cells, self.warnings = run, cells, list(warnings)
+        self.by_hardware: Mapping[str, Summary[Row]] = {}  # if its trials ran on several
         own = dict.fromkeys(run.manifest.gate_keys, "gate")  # its name has those that vary
         self.axes = list({own.get(key, key): 0 for key in run.manifest.axes()})
         self.add_figures()
@@ -196,13 +198,18 @@ class Summary(Generic[R]):
     def as_json(self) -> dict[str, Any]:
         """What summary.json holds. Users read it, so no field ever goes."""
         manifest, own = self.run.manifest, dict(vars(self))
-        del own["run"], own["cells"], own["axes"]
+        del own["run"], own["cells"], own["axes"], own["by_hardware"]
+        cells = [c.as_json(manifest.keys_of(c.number), self.blanks) for c in self.cells]
+        if parts := self.by_hardware:
+            own["by_hardware"] = {name: part.as_json()["cells"] for name, part in parts.items()}
+            for number, cell in enumerate(cells):
+                cell["hardware"] = "; ".join(n for n in parts if parts[n].cells[number].valid)
         return {
             "format": FORMAT,
             **{name: getattr(manifest, name) for name in ("kind", "name", "reps", "seed")},
             "keys": list(manifest.first_cell()),
             "axes": [key for key in manifest.axes() if key in (*self.axes, *manifest.gate_keys)],
-            "cells": [c.as_json(manifest.keys_of(c.number), self.blanks) for c in self.cells],
+            "cells": cells,
             **to_jsonable_python(own),
             "finding": self.conclusion,
         }

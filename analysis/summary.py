@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from resumebench.analysis.attempts import Attempts, attempts_of
+from resumebench.analysis.hardware import split_by_hardware
 from resumebench.analysis.history import group_by
 from resumebench.analysis.kinds.table import summary_type
 from resumebench.analysis.outcomes import GRAVITY, VIOLATIONS, Outcome, Verdict, tally
@@ -15,15 +16,29 @@ from resumebench.analysis.trials import Trials
 
 _Kind = type[Summary[Row]]
 _STRAYS = "an emission came after its trial had ended, so the counts may be short"
+_UNLIKE = (
+    "Trials ran on {} sorts of hardware, so pooled times and rates describe no one machine. "
+    'The table "By hardware" has them apart, and so has by_hardware in summary.json and in Python.'
+)
 
 
 def summarize(run: Run) -> Summary[Any]:
+    """A verdict rests on all trials. Unlike hardware also gets a summary of its own for each."""
+    summary = _pooled(run, whole=True)
+    valid = (line for cell in summary.cells for line in cell.valid.lines)
+    if summary.timed and (parts := split_by_hardware(run, valid)):
+        summary.by_hardware = {name: _pooled(part, whole=False) for name, part in parts.items()}
+        summary.warnings.insert(0, _UNLIKE.format(len(parts)))
+    return summary
+
+
+def _pooled(run: Run, whole: bool) -> Summary[Any]:
     manifest = run.manifest
     attempts = group_by(attempts_of(run).values(), lambda found: found.counted.cell)
     kind, numbers = summary_type(manifest.kind), range(len(manifest.cells))
     gates = manifest.gate_names()
     cells = [_row(manifest, n, attempts.get(n, []), kind, gates) for n in numbers]
-    return kind(run, cells, _warnings(manifest, cells) if kind.continuable else ())
+    return kind(run, cells, _warnings(manifest, cells) if whole and kind.continuable else ())
 
 
 def _row(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from resumebench.analysis.hardware import ran_on
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.outcomes import VIOLATIONS, Outcome, Verdict
 from resumebench.analysis.results import Row, Summary
@@ -25,6 +26,8 @@ class _Trial(NamedTuple):
     failed_calls: int
     faults_landed: int
     duration_ms: float
+    machine: str
+    hardware: str
 
 
 class _Emission(NamedTuple):
@@ -41,6 +44,7 @@ class _Emission(NamedTuple):
     worker: str
     host: str
     at_ms: float
+    hardware: str
 
 
 def cells(summary: Summary[Row]) -> pd.DataFrame:
@@ -78,6 +82,8 @@ def _trials(summary: Summary[Row]) -> Iterator[tuple[Row, _Trial]]:
                 failed_calls=sum(call.status == "failed" for call in trial.calls),
                 faults_landed=len(trial.faults),
                 duration_ms=trial.duration_ns / 1e6,
+                machine=trial.machine,
+                hardware=ran_on(summary.run.manifest, trial),
             )
             yield cell, record
 
@@ -85,6 +91,7 @@ def _trials(summary: Summary[Row]) -> Iterator[tuple[Row, _Trial]]:
 def _emissions(summary: Summary[Row]) -> Iterator[tuple[Row, _Emission]]:
     for cell in summary.cells:
         for trial in cell.recorded:
+            hardware = ran_on(summary.run.manifest, trial)
             for fired in trial.emissions:
                 record = _Emission(
                     trial.id,
@@ -97,6 +104,7 @@ def _emissions(summary: Summary[Row]) -> Iterator[tuple[Row, _Emission]]:
                     worker=fired.worker,
                     host=fired.host,
                     at_ms=fired.at_ns / 1e6,
+                    hardware=hardware,
                 )
                 yield cell, record
 

@@ -60,6 +60,11 @@ class Run:
         """What summary.json holds, with the fits, samples and curves that the tables lack."""
         return self._summary.as_json()
 
+    @cached_property
+    def by_hardware(self) -> dict[str, "Run"]:
+        """If its trials ran on unlike hardware: for each, the results of its trials alone."""
+        return {name: Run(self.folder, part) for name, part in self._summary.by_hardware.items()}
+
     def __repr__(self) -> str:
         cautions = [f"Warning: {text}" for text in self._summary.warnings]
         return "\n".join([self._summary.conclusion, *cautions, f"Folder: {self.folder}"])

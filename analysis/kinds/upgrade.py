@@ -35,7 +35,7 @@ class UpgradeRow(Row):
 
 
 class UpgradeSummary(Summary[UpgradeRow]):
-    row, untested = UpgradeRow, "the other release never tried to resume"
+    row, untested, timed = UpgradeRow, "the other release never tried to resume", False
     columns = {"failure": lambda cell: cell.failure or ""}
 
     @staticmethod

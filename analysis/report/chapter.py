@@ -8,7 +8,7 @@ from resumebench.analysis.drawing.section import Entry, Section, Table
 from resumebench.analysis.kinds.table import figures_of
 from resumebench.analysis.labels import VERDICT_SIGNS, outcomes_label, spaced
 from resumebench.analysis.outcomes import Outcome, Verdict
-from resumebench.analysis.report import hosts_figures
+from resumebench.analysis.report import hardware_table, hosts_figures
 from resumebench.analysis.report.timeline import timeline_of
 from resumebench.analysis.results import Row, Summary, abridged
 
@@ -37,7 +37,7 @@ class Chapter:
 
 def sections_of(summary: Summary[Row]) -> list[Section]:
     own = figures_of(summary.run.manifest.kind)(summary) if summary.detailed else ()
-    return [*own, *hosts_figures.sections(summary)]
+    return [*hardware_table.sections(summary, MOST_ROWS), *own, *hosts_figures.sections(summary)]
 
 
 def cell_table(summary: Summary[Row]) -> Section:

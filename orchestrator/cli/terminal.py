@@ -4,17 +4,18 @@ import contextlib
 import html
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from resumebench.analysis.drawing.section import Entry, Table
+from resumebench.analysis.drawing.section import Entry, Section, Table
 from resumebench.analysis.history import group_by
 from resumebench.analysis.kinds.table import terminal_tables_of
 from resumebench.analysis.labels import counted, outcomes_label
 from resumebench.analysis.outcomes import Verdict
+from resumebench.analysis.report import hardware_table
 from resumebench.analysis.report.hosts_figures import what_they_were
 from resumebench.analysis.results import Row, Summary, abridged, grouped, with_verdict
 from resumebench.orchestrator.cli.printing import print_table, say
@@ -104,15 +105,12 @@ def progress(label: str = "") -> Iterator[Watcher]:
 
 def show_summary(summary: Summary[Row], folder: Path) -> None:
     if own_tables := terminal_tables_of(summary.run.manifest.kind):
-        for section in own_tables(summary):
-            say(f"\n{section.title}", "bold")
-            if section.table:
-                print_table(section.table)
-            say(section.caption, "dim")
+        _show_tables(own_tables(summary))
     else:
         print()
         table = _gates_side_by_side(summary) or _cell_by_cell(summary)
         print_table(table, key_columns=sum(header in summary.axes for header in table.headers))
+    _show_tables(hardware_table.sections(summary, _MOST_ROWS))
     say(f"\n{summary.conclusion}\n", "bold")
     for line in summary.afterword(folder):
         say(line)
@@ -127,6 +125,14 @@ def show_summary(summary: Summary[Row], folder: Path) -> None:
     for warning in summary.warnings:
         say(f"Warning: {warning}", "yellow")
     print(f"Report: {folder / 'report.html'}")
+
+
+def _show_tables(sections: Iterable[Section]) -> None:
+    for section in sections:
+        say(f"\n{section.title}", "bold")
+        if section.table:
+            print_table(section.table)
+        say(section.caption, "dim")
 
 
 def _cell_by_cell(summary: Summary[Row]) -> Table:

@@ -107,6 +107,7 @@ class ChaosRow(Row):
 
 class ChaosSummary(Summary[ChaosRow]):
     row, untested, as_shown = ChaosRow, "no fault landed", staticmethod(as_shown)
+    timed = False
     columns = {
         "runs": lambda cell: f"{cell.interleavings or cell.run_outcomes.total():,}",
         "faults": lambda cell: f"{cell.faults_landed:,}",

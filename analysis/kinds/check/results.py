@@ -23,7 +23,7 @@ class CheckSummary(Summary[CheckRow]):
     row, continuable, as_shown = CheckRow, False, staticmethod(timeline.as_shown)
     untested = "the racers did not meet, or the kill or the fault did not land"
     columns = {"fired": lambda cell: cell.firings() or "as due"}
-    points_at_code = True
+    points_at_code, timed = True, False
     cells: Sequence[CheckRow]
 
     @staticmethod

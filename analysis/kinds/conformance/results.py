@@ -73,7 +73,7 @@ class ConformanceRow(RepeatsRow):
 
 
 class ConformanceSummary(Summary[ConformanceRow]):
-    row, untested = ConformanceRow, _UNTESTED
+    row, untested, timed = ConformanceRow, _UNTESTED, False
     columns = {"documented": lambda cell: "yes" if cell.documented else ""}
 
     @staticmethod
