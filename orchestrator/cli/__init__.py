@@ -45,7 +45,7 @@ def run(
     strict: command.Strict = False,
     as_json: command.Json = False,
     serial: Annotated[
-        bool, typer.Option("--serial", help="Run even sleeping trials one at a time.")
+        bool, typer.Option("--serial", help="Run one trial at a time, whatever cores are free.")
     ] = False,
     allow_host: Annotated[
         list[str] | None,

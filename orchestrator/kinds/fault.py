@@ -39,6 +39,10 @@ class FaultCell(FaultKeys, BundledKeys):
     def settings(self) -> Mapping[str, Mapping[str, Any]]:
         return {**super().settings(), "deploy": {"to": self.deploy_to}}
 
+    def busy_workers(self) -> int | None:
+        """An owner, its successor, and the process that holds their relay or lock."""
+        return None if self.hits_other_trials() else 3
+
     def unsupported(self) -> str | None:
         if self.workflow == "tasks":
             return "faults are aimed at the approved step, which this workflow lacks"

@@ -50,6 +50,9 @@ class KillCell(CrashKeys, BundledKeys):
         """Behind a gate the recoverer waits for the dead owner's claim to run out."""
         return 1000 * self.lease_s if self.gate != "none" and self.point != CONTROL else 0
 
+    def busy_workers(self) -> int:
+        return self.recoverers  # the victim is gone before they begin
+
     def at(self, point: str, order: str = "in_turn", at_ms: float | None = None) -> Self:
         return self.model_copy(update={"point": point, "order": order, "at_ms": at_ms})
 

@@ -36,6 +36,9 @@ class RaceCell(SaverKeys):
         steady = self.node_ms >= _STEADY_NODE_MS or self.jitter_ms >= _STEADY_JITTER_MS
         return self.node_ms + self.jitter_ms / 2 if steady else 0
 
+    def busy_workers(self) -> int:
+        return self.racers
+
     def busy_ms(self) -> float:
         waiting_ms = self.node_ms + self.jitter_ms / 2 - self.asleep_ms()
         return _RESUME_MS * (self.racers + 1) + waiting_ms

@@ -217,6 +217,11 @@ class Cell(BaseModel):
         """Whether nothing in a trial is timed, so that such trials may fill the cores."""
         return False
 
+    def busy_workers(self) -> int | None:
+        """The most that work at once in a trial, each of which needs a core. None if it needs the
+        whole machine, as one does whose result is a time."""
+        return None
+
     def busy_ms(self) -> float:
         """About how much processor time a trial takes."""
         return 20

@@ -4,10 +4,10 @@ import hashlib
 import json
 from typing import Any
 
+from resumebench.analysis.hardware import hardware_of
 from resumebench.analysis.history import Record
-from resumebench.analysis.labels import counted
 from resumebench.analysis.run import Machine, Manifest
-from resumebench.hosts.remote.agent import identity
+from resumebench.hosts.remote.agent import identity, limits
 from resumebench.orchestrator.lab import Lab
 
 _MOST_STRAYS = 100
@@ -26,11 +26,8 @@ class Setting(Record):
 def machine_of(lab: Lab) -> tuple[str, Machine]:
     """The name ends in a digest, because machines that differ may have the same host name."""
     here, hosts = identity.describe(), [connection.facts for connection in lab.fleet.connections]
-    sorts = {f"{host['processor']}, {counted(host['cores'], 'core')}" for host in hosts}
-    machine = Machine(
-        hostname=here["hostname"], hardware=" and ".join(sorted(sorts)), system=here["system"]
-    )
-    facts = json.dumps([here["boot_id"], identity.core_numbers(), machine.hardware])
+    machine = Machine(hostname=here["hostname"], hardware=hardware_of(hosts), system=here["system"])
+    facts = json.dumps([here["boot_id"], limits.core_numbers(), machine.hardware])
     return f"{machine.hostname}-{hashlib.sha256(facts.encode()).hexdigest()[:6]}", machine
 
 

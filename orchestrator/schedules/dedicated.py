@@ -31,6 +31,12 @@ class _Senders(Senders):
         return call.unless_waiting(3 * arm.lease_s + 3 + arm.node_ms / 1000, happened)
 
 
+def _stride(steps: Sequence[Step], hosts: int) -> int:
+    """Racers that leave some hosts idle go on to the next ones in each repetition."""
+    racers = max((min(len(s.racers), 1) if s.threads else len(s.racers) for s in steps), default=0)
+    return racers if racers < hosts else 0
+
+
 class Dedicated(Pool):
     serves_one_run = True
 
@@ -38,7 +44,7 @@ class Dedicated(Pool):
         super().__init__(crew)
         self.in_force = 0  # faults
         self._schedule, self._anew = schedule, schedule.finish == "anew"
-        self._first_host = crew.trial.rep if self._anew else 0
+        self._first_host = crew.trial.rep * (1 if self._anew else _stride(steps, crew.hosts))
         self._role = "parker" if any(step.racers for step in steps) else Role.OWNER
         # The victims of timed faults are all new, so that they run at one pace.
         self._timed = any(step.at_ms is not None for step in steps)

@@ -72,6 +72,9 @@ class ConformanceCell(Cell):
         waits = self.gate != "none" and PROTOCOLS[self.probe].outwaits_lease
         return 1000 * self.lease_s if waits else 0
 
+    def busy_workers(self) -> int:
+        return 4  # the most processes that any probe races
+
     def busy_ms(self) -> float:
         return 150
 
