@@ -50,6 +50,7 @@ _METRICS = (
     Metric("p50_ratio", timed=False),
     Metric("throughput_ratio", higher_is_better=True, timed=False),
     Metric("achieved_per_s", higher_is_better=True),
+    Metric("knee_per_s", higher_is_better=True),
     Metric("window_ms", by_trial="windows_ms"),
     Metric("step_p50_ms"),
     Metric("stored_bytes", timed=False, exact=True),

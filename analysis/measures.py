@@ -170,6 +170,18 @@ class Load(Stages):
     generators: list[Generator]
     start_ns: int
     kills: int = 0  # as planned
+    rate_per_s: float | None = None  # older runs have it only in their cell
+    thought_us: list[int] = []
+    background_requests: int = 0
+    background_effects: int = 0  # those that named none of the orders
+    background_errors: dict[str, int] = {}
+
+
+class Search(Stages):
+    """For the knee. The trial's orders are those of its loads, one load after another."""
+
+    loads: list[Load] = []
+    generators: list[Generator] = []
 
 
 class Timed(Record):

@@ -27,7 +27,7 @@ KINDS = {
     "fault": Parts("fault:FaultSummary", "fault"),
     "chaos": Parts("chaos.results:ChaosSummary", "chaos.figures"),
     "overhead": Parts("overhead:OverheadSummary", "overhead"),
-    "load": Parts("load:LoadSummary", "load"),
+    "load": Parts("load.results:LoadSummary", "load.figures"),
     "growth": Parts("growth:GrowthSummary", "growth"),
     "upgrade": Parts("upgrade:UpgradeSummary", "upgrade", "sections"),
     "conformance": Parts("conformance.results:ConformanceSummary", "conformance.tables", "tables"),

@@ -22,7 +22,7 @@ from locust import runners
 from locust.env import Environment
 
 from resumebench.hosts.locust.orders import Sender
-from resumebench.hosts.remote.wire import Channel
+from resumebench.hosts.remote.wire import Channel, Message
 
 _ASSEMBLY_S = 120
 # A generator that is overloaded should say so in its report, not be dropped after three seconds.
@@ -32,7 +32,10 @@ _MISSED_HEARTBEATS = 120
 def _environment(number: int, plans: Any) -> Any:
     class Planned(locust.User):
         def on_start(self) -> None:
-            self.environment.runner.send_message("hello", {"number": number})
+            self.tell("hello", {})
+
+        def tell(self, what: str, message: Message) -> None:
+            self.environment.runner.send_message(what, {"number": number, **message})
 
         @locust.task
         def send_plan(self) -> None:
@@ -40,7 +43,7 @@ def _environment(number: int, plans: Any) -> Any:
                 report = Sender(self, plans.get()).send()
             except Exception:
                 report = {"failure": traceback.format_exc()}
-            self.environment.runner.send_message("report", {"number": number, **report})
+            self.tell("report", report)
 
     return Environment(user_classes=[Planned])
 
@@ -54,9 +57,10 @@ def _lead(runner: Any, generators: int, orchestrator: Channel) -> None:
             orchestrator.send({"event": "assembled", "version": locust.__version__})
 
     runner.register_message("hello", greeted)
-    runner.register_message(
-        "report", lambda msg, **_: orchestrator.send({"event": "report", **msg.data})
-    )
+    for passed_on in ("tick", "report"):
+        runner.register_message(
+            passed_on, lambda msg, **_: orchestrator.send({"event": msg.type, **msg.data})
+        )
     runner.start(generators, spawn_rate=generators)
     for message in orchestrator:
         runner.send_message("plan", message["plan"], nodes[message["number"]])

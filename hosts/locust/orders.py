@@ -3,6 +3,7 @@
 An order starts a run and answers each question. Only a Locust process imports this.
 """
 
+import gc
 import itertools
 import pkgutil
 import time
@@ -12,15 +13,19 @@ from types import SimpleNamespace
 from typing import Any
 
 import gevent
-from gevent.pool import Group, Pool
+from gevent.event import Event
+from gevent.lock import Semaphore
+from gevent.pool import Group
 from gevent.queue import Queue
 from locust.contrib.fasthttp import FastHttpSession
 
 from resumebench.hosts.remote.wire import Message
 
-_LONGEST_ERROR = 200
-_KINDS_OF_ERROR = 20
-_COLUMNS = ("stage", "late_us", "answered_us", "approval_us", "service_us", "answered", "notes")
+LONGEST_ERROR = 200
+KINDS_OF_ERROR = 20
+_TICK_S = 1
+_TIMES = ("late_us", "answered_us", "approval_us", "service_us", "thought_us")
+_COLUMNS = ("stage", *_TIMES, "answered", "notes")
 
 
 @dataclass
@@ -34,6 +39,7 @@ class Order:
     answered_us: int | None = None
     approval_us: int | None = None  # the approval's request alone, as the client saw it
     service_us: int = 0  # spent inside the program, as far as it says
+    thought_us: int = 0  # by the approver, between a question and its answer
     # For whoever goes on with the run:
     answered: list[str] = field(default_factory=list)  # questions
     notes: dict[str, Any] = field(default_factory=dict)
@@ -85,8 +91,11 @@ class Sender:
         self._start_ns, self._end_us = plan["start_ns"], plan["end_us"]
         self._answers, self._linger_s = plan["answers"], plan.get("linger_s", 0)
         self._orders = [Order(*order) for order in plan["orders"]]
-        self._in_flight = Pool(plan["in_flight"])
-        self._greenlets = Group()
+        self._think_s, self._tell = plan["think_s"], user.tell
+        self._places = Semaphore(plan["in_flight"])
+        self._begun, self._greenlets, self._ended = Group(), Group(), Event()
+        self._noticed = self._over = 0  # orders
+        self._took_us: list[int] = []  # of those answered since the last tick
         self._errors: Counter[str] = Counter()
         self._refusals = self._sent_twice = 0
         self._turns = itertools.count()
@@ -97,10 +106,12 @@ class Sender:
 
     def send(self) -> Message:
         """Returns once every order is over or the time is up, with what became of each."""
+        gc.freeze()  # or a collection would go through all of Locust, and make orders late
         self._sleep_until(0)
         began_s, cpu_s = time.monotonic(), time.process_time()
         due = Queue()
         self._greenlets.spawn(self._keep_time, due)
+        self._greenlets.spawn(self._tick)
         feeder = self._greenlets.spawn(self._feed, due)
         feeder.join(max(0, self._end_us - self._now_us()) / 1e6)
         cpu_share = (time.process_time() - cpu_s) / (time.monotonic() - began_s)
@@ -109,29 +120,66 @@ class Sender:
             "queued": sum(order.queued for order in self._orders),
             "sent_twice": self._sent_twice,
             "refusals": self._refusals,
-            "errors": dict(self._errors.most_common(_KINDS_OF_ERROR)),
+            "errors": dict(self._errors.most_common(KINDS_OF_ERROR)),
             "cpu_share": cpu_share,
         }
         if self._linger_s:  # or whoever tidies up would repeat what is under way
             feeder.kill()
-            self._in_flight.join(self._linger_s)
+            self._ended.set()
+            self._begun.join(self._linger_s)
         # All at once, so that no order moves on from the stage just reported.
-        gevent.killall([*self._greenlets, *self._in_flight])
+        gevent.killall([*self._greenlets, *self._begun])
         self._client.close()
+        gc.unfreeze()
         return report
 
     def _keep_time(self, due: Any) -> None:
         for order in self._orders:
             self._sleep_until(order.due_us)
             order.late_us = max(0, self._now_us() - order.due_us)
-            order.queued = due.qsize() >= self._in_flight.free_count()
+            order.queued = due.qsize() >= self._places.counter
+            self._noticed += 1
             due.put(order)
         due.put(StopIteration)
 
+    def _tick(self) -> None:
+        since_us, noticed = 0, 0
+        while True:
+            gevent.sleep(_TICK_S)
+            took_us, self._took_us, now_us = self._took_us, [], self._now_us()
+            per_s = 1e6 / (now_us - since_us)
+            tick = {
+                "due_per_s": (self._noticed - noticed) * per_s,
+                "answered_per_s": len(took_us) * per_s,
+                "took_us": took_us,
+                "open": self._noticed - self._over,
+                "errors": self._errors.total(),
+            }
+            since_us, noticed = now_us, self._noticed
+            self._tell("tick", tick)
+
     def _feed(self, due: Any) -> None:
         for order in due:
-            self._in_flight.spawn(self._place, order)
-        self._in_flight.join()
+            self._places.acquire()
+            self._begun.spawn(self._in_its_place, order)
+        self._begun.join()
+
+    def _in_its_place(self, order: Order) -> None:
+        try:
+            self._place(order)
+        finally:
+            self._over += 1
+            self._places.release()
+
+    def _think(self, order: Order) -> bool:
+        """Whether the load is still on afterwards. Meanwhile the order is not in flight."""
+        self._places.release()
+        began_us = self._now_us()
+        self._ended.wait(self._think_s)
+        # A generator that wakes late has kept the answer waiting, which is no thinking.
+        order.thought_us += min(self._now_us() - began_us, int(self._think_s * 1e6))
+        self._places.acquire()
+        return not self._ended.is_set()
 
     def _place(self, order: Order) -> None:
         order.stage, turn = "sent", next(self._turns)
@@ -143,6 +191,8 @@ class Sender:
         order.stage = "parked"
         self._sent_twice += order.twice
         for answer in self._answers:
+            if self._think_s and not self._think(order):
+                return
             order.answered.append(question := state.questions[0])
             # Each answer goes to the next worker, and its twin to the one after that.
             turn += 1
@@ -162,13 +212,14 @@ class Sender:
             if method == "answer" and getattr(error, "reply_status", "") == "refused":
                 self._refusals += 1
             else:
-                self._errors[str(error).replace(order.run, "RUN")[:_LONGEST_ERROR]] += 1
+                self._errors[str(error).replace(order.run, "RUN")[:LONGEST_ERROR]] += 1
             return None
         if order.stage != "answered":
             took_us = (now_us := self._now_us()) - sent_us
             order.service_us += getattr(state, "service_us", took_us)
             if method == "answer" and state.status == "finished":
                 order.stage, order.answered_us, order.approval_us = "answered", now_us, took_us
+                self._took_us.append(now_us - order.due_us - order.thought_us)
         return state
 
     def _now_us(self) -> int:

@@ -24,6 +24,7 @@ from resumebench.orchestrator.run.runner import Watcher
 _MOST_ROWS = 60
 _MOST_REASONS = 6
 _PLAIN_EVERY_S = 15
+_LIVE_EVERY_S = 3
 _NOTEBOOK_EVERY_S = 0.5
 
 
@@ -46,6 +47,11 @@ class _Meter(Watcher):
         self._done, self._done_ms, self._began = 0, 0, time.monotonic()
         self._bar.reset(self._task, total=self._total_ms)
         self.status(f"running {counted(self._trials, 'trial')}")
+
+    def live(self, lines: Sequence[str]) -> None:
+        joint = "; " if self._bar.disable else "\n"
+        text = joint.join([f"trial {self._done + 1:,} of {self._trials:,}", *lines])
+        self._show(text, time.monotonic() - self._said >= _LIVE_EVERY_S)
 
     def finished(self, expected_ms: float) -> None:
         self._done += 1

@@ -73,6 +73,7 @@ class Lab:
         self.templates = Templates()
         self.backends: dict[str, Backend] = {}
         self.progress = progress
+        self.live: Callable[[Sequence[str]], None] = lambda lines: None  # see `Watcher.live`
         self.scope = scope  # for what must last as long as the run
         self._made: dict[Hashable, object] = {}
         self._making: defaultdict[Hashable, threading.Lock] = defaultdict(threading.Lock)

@@ -66,6 +66,9 @@ def account_of(contact: Message) -> str:
     tried = {"host": f"contact {name}", "file": f"write to {name}"}.get(kind, name)
     if replica:
         tried, naming = f"{tried}, in {replica[0]}", _IN_A_SERVICE.get(kind, "")
+    elif contact["by"].startswith("locustfile"):
+        naming = "A locustfile is to send its requests to paths, such as /orders, and not to URLs."
+        naming *= kind == "host"
     else:
         naming = _IN_A_CHILD if contact["in_a_child"] else _IN_PROCESS
     allowing = "Only --unconfined would allow it."

@@ -63,7 +63,7 @@ def load_scenario(reference: str, settings: Sequence[str] = ()) -> Scenario:
 def scenario_with(reference: str, overrides: Mapping[str, Any]) -> Scenario:
     path = _find(reference)
     table = _lower_keys(read_toml(path), str(path))
-    for key in table.keys() & {"subject", "target", "gate", "backend"}:
+    for key in table.keys() & {"subject", "target", "gate", "backend", "locustfile"}:
         table[key] = [_beside(path, named) for named in _as_list(table[key])]
     source = path.name if path in bundled().values() else str(path)
     scenario = parse_scenario({**table, **overrides}, path.stem, source, overrides)

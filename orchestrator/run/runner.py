@@ -49,6 +49,9 @@ class Watcher:
     def planned(self, expected_ms: Sequence[float]) -> None:
         """The trials still to run, by how long each should take."""
 
+    def live(self, lines: Sequence[str]) -> None:
+        """How the trial under way is going, in place of the lines before."""
+
     def finished(self, expected_ms: float) -> None:
         """One of them is over, or has been given up."""
 
@@ -105,6 +108,7 @@ def record(
         open_lab(settings.hosts, path / "logs", settings.dsn, watcher.status) as lab,
     ):
         lab.allow_hosts = settings.allow_hosts
+        lab.live = watcher.live
         site = Here(scenario, lab, folder, settings.serial)
         cells = _prepare(scenario, site, folder)
         folder.amend(reps=scenario.reps)  # only now, so that a refusal leaves a whole run whole

@@ -56,6 +56,8 @@ class Front:
         self._linger_s = self._slowest_s = 0.0  # the slowest of a plain run's requests
         self._sticks = False  # a plain run has waited in vain for an answer to be acted on
         self._relays: list[Link] = []  # between the client and each replica, in one probe
+        self._among_others = False  # background traffic has the service too
+        self._their_effects: list[str] = []
 
     def surround(
         self,
@@ -112,8 +114,9 @@ class Front:
         self._probe.stepping.processes = processes
         self._probe.stepping.but = serves_another if database else None
 
-    def expect(self, runs: list[str], node_ms: float) -> dict[str, list[str]]:
+    def expect(self, runs: list[str], node_ms: float, among_others: bool) -> dict[str, list[str]]:
         """Runs that a load generator will make. Says under which names, and where."""
+        self._among_others = among_others
         known = [self._traffic.run(run) for run in runs]
         for run in known:
             run.effect_s = node_ms / 1000
@@ -124,6 +127,11 @@ class Front:
         for run, noted in notes.items():
             known = self._traffic.run(run)
             known.notes, known.effect_s = noted, 0
+
+    def be_alone(self) -> int:
+        """Background traffic is over. Says how many effects it has had."""
+        effects, self._their_effects, self._among_others = self._their_effects, [], False
+        return len(effects)
 
     def why_not_ready(self, replica: int) -> str:
         """Gives it a moment first. A bare connection costs a replica that is starting less of the
@@ -283,6 +291,10 @@ class Front:
         text = json.dumps(arguments, sort_keys=True)
         digest = hashlib.sha256(f"{self._salt} {text}".encode()).hexdigest()[:12]
         named = self._traffic.run_named_in(f"{text} {list(request.headers.values())}")
+        if self._among_others and not named:  # under load, each effect of ours names its run
+            self._their_effects.append(route)
+            self._traffic.heard_s = time.monotonic()
+            return None
         key = request.key(name) if (name := self._service.key_of(route)) else None
         with self._traffic.acting(replica, route, named) as cause:
             # Two like requests are one effect made twice, unless the file says how many are due.

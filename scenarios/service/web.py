@@ -82,13 +82,14 @@ class Web:
         headers: Mapping[str, str] | None = None,
         record: Record | None = None,
         transport: httpx.BaseTransport | None = None,
+        client_type: Callable[..., httpx.Client] | None = None,
     ) -> None:
         self.local = threading.local()  # `polling` is set while requests are not to be recorded
         self._allow_hosts = allow_hosts
         self._timeout_s = timeout_s
         self._headers = {"Accept-Encoding": "identity", **(headers or {})}
         self._record = record
-        self._transport = transport
+        self._transport, self._client_type = transport, client_type or WebClient
         self._clients: dict[str, httpx.Client] = {}
         self._lock = threading.Lock()
 
@@ -97,7 +98,7 @@ class Web:
             if url not in self._clients:
                 limits = httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_S)
                 inner = self._transport or httpx.HTTPTransport(verify=trust(), limits=limits)
-                self._clients[url] = _Client(
+                self._clients[url] = self._client_type(
                     base_url=url,
                     headers=as_headers(self._headers),
                     transport=_Bounded(inner, self._allow_hosts, self._timeout_s, self._note),
@@ -120,7 +121,7 @@ class Web:
             self._record(as_curl(request), status)
 
 
-class _Client(httpx.Client):
+class WebClient(httpx.Client):
     """Leaves out work that a load generator could not spare."""
 
     def __init__(self, **options: Any) -> None:

@@ -62,6 +62,7 @@ COSTS_ADDED_SINCE = re.compile(
     r"(noise_)?throughput_ratio(_ci)?|mean_(ms|ratio(_ci)?)"
     r"|stock_(resumes_per_s|(mean|p95|p99|park_p50)_ms)"
 )
+LOAD_ADDED_SINCE = re.compile(r"missed_thresholds|achieved_share|background_\w+|knee_\w+")
 FIGURES = ("experiment", "published", "measured", "result")
 
 
@@ -77,12 +78,16 @@ def comparable(summary):
             part.pop(field, None)
     for cell in summary["cells"]:
         cell.pop("rules", None)
+        cell.pop("knee", None)  # which a search has replaced
     return summary
 
 
 def with_the_released_fields(summary):
     for cell in summary["cells"] if summary["kind"] == "overhead" else ():
         for name in list(filter(COSTS_ADDED_SINCE.fullmatch, cell)):
+            del cell[name]
+    for cell in summary["cells"] if summary["kind"] == "load" else ():
+        for name in list(filter(LOAD_ADDED_SINCE.fullmatch, cell)):
             del cell[name]
     return summary
 
@@ -119,6 +124,7 @@ def test_the_summary_is_the_stored_one(summaries, name):
     if name == "overhead":
         written, stored = ({"cells": [s["cells"][4], s["cells"][12]]} for s in (written, stored))
     header = (folder / "cells.csv").read_text().partition("\n")[0]
+    header = header.replace("replaced_void_trials,knee,kept_up", "kept_up,replaced_void_trials")
     assert csv_text(written["cells"]).partition("\n")[0] == f"{header},rules"
     assert as_the_first_release_had_it(written) == as_the_first_release_had_it(stored)
 

@@ -13,7 +13,7 @@ from resumebench.orchestrator.lab import Lab
 # A range, because the newest no longer runs on Python 3.10, which a host may have.
 LOCUST = "locust>=2.40,<2.49"
 
-_START_S = 120
+START_S = 120
 _LOOK_FOR_DEATHS_S = 0.5
 
 
@@ -24,10 +24,11 @@ class Generators:
         environment = Environment((LOCUST, *packages), apart=True)
         self.places = places  # where each generator runs
         self._processes: list[Process] = []
-        self._pythons = {}
+        self.ticks: dict[int, Message] = {}  # the latest word of each on the load under way
+        self.pythons = {}
         for connection in dict.fromkeys(places):
             lab.progress(f"preparing Locust on {connection.host.name}")
-            self._pythons[connection] = interpreter(connection, environment).python
+            self.pythons[connection] = interpreter(connection, environment).python
 
     def start(self, lab: Lab) -> None:
         """Unless all are running."""
@@ -37,13 +38,14 @@ class Generators:
         self._events: queue.SimpleQueue[Message] = queue.SimpleQueue()
         try:
             self._leader = self._assemble(lab)
-            self.version: str = self._next("assembled", time.monotonic() + _START_S)["version"]
+            self.version: str = self._next("assembled", time.monotonic() + START_S)["version"]
         except BaseException:
             self.stop()
             raise
 
     def send(self, plans: Sequence[Message]) -> None:
         """Give each generator its plan."""
+        self.ticks.clear()
         for number, plan in enumerate(plans):
             self._leader.send({"number": number, "plan": plan})
 
@@ -65,18 +67,24 @@ class Generators:
             return self._spawn(first, "local")
         address = first.host.private_address
         master = self._spawn(first, "master", address, len(self.places))
-        listening = Endpoint(address, master.wait_until_ready(_START_S)["port"])
+        listening = Endpoint(address, master.wait_until_ready(START_S)["port"])
         for number, place in enumerate(self.places):
             self._spawn(place, "worker", number, *lab.fleet.route(place, listening, at=first))
         return master
 
     def _spawn(self, place: Connection, role: str, *arguments: object) -> Process:
         command = ["resumebench.hosts.locust.node", role, *map(str, arguments)]
-        python, leads = self._pythons[place], role != "worker"
+        python, leads = self.pythons[place], role != "worker"
         process = place.spawn_module(f"locust {role}", *command, python=python, channel=leads)
-        process.on_event = self._events.put
+        process.on_event = self._hear
         self._processes.append(process)
         return process
+
+    def _hear(self, event: Message) -> None:
+        if event["event"] == "tick":
+            self.ticks[event["number"]] = event
+        else:
+            self._events.put(event)
 
     def _next(self, wanted: str, deadline_s: float) -> Message:
         while time.monotonic() < deadline_s:

@@ -1,7 +1,7 @@
 """One client for any service: start a run, answer it, read it, and have it go on."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 import httpx
@@ -27,12 +27,13 @@ def open_client(
     environ: Mapping[str, str] = os.environ,
     record: Record | None = None,
     transport: httpx.BaseTransport | None = None,
+    client_type: Callable[..., httpx.Client] | None = None,
 ) -> Client:
     """`record` is given each request but the polls, once it is over."""
     remember_secrets(service, service.variables(environ))
     secrets = service.secrets(environ)
     headers = {name: fill_text(text, secrets) for name, text in service.headers.items()}
-    web = Web(allow_hosts, service.wait_s, headers, record, transport)
+    web = Web(allow_hosts, service.wait_s, headers, record, transport, client_type)
     return Client(_api(service, folder), web, secrets, service.wait_s, service.settle_s)
 
 

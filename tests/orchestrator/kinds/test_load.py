@@ -1,12 +1,16 @@
 import dataclasses
+import re
 import sys
 
+import numpy as np
 import pytest
 
-from resumebench.analysis.kinds.load import sections
+from resumebench.analysis.kinds.load.figures import sections
+from resumebench.analysis.run import read_run
 from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput
 from resumebench.orchestrator.plan.scenario import parse_scenario
+from resumebench.orchestrator.run.runner import Settings, Watcher, record
 
 # A trial ends when its last order does, so a long grace costs nothing on an idle machine.
 PATIENT = {"kind": "load", "reps": 1, "grace_s": 60}
@@ -30,7 +34,7 @@ def test_a_stall_of_one_second_shows_in_p99(stalled):
     assert len(caught) > 20
     assert min(caught) > began_us + 1e6
     assert cell["service_p50_ms"] < cell["p99_ms"] / 2
-    assert len(sections(stalled["typed"])) == 4
+    assert len(list(sections(stalled["typed"]))) == 4
     assert "locust" not in sys.modules
 
 
@@ -65,24 +69,49 @@ def test_past_capacity_the_load_ends_on_time_and_the_unanswered_count(measure, t
     assert cell["p50_ms"] == pytest.approx(1500, rel=0.1)
     assert cell["p99_ms"] > 2400
     assert cell["p50_is_lower_bound"] and not cell["kept_up"]
-    assert summary["cells"][0]["outcomes"] == {"once": 1}
+    assert cell["outcomes"] == {"once": 1}
+    assert cell["verdict"] != "held" and "went unanswered" in cell["evidence"]
     assert any("unanswered" in text for text in summary["warnings"])
 
 
-def test_the_knee_is_the_last_rate_that_was_kept_up_with(stalled):
-    run = stalled["run"]
-    (keys,), (trial,) = run.manifest.cells, run.history
+def test_an_order_that_waits_for_its_approver_takes_no_place_and_no_time(measure, toy):
+    load = {"rate_per_s": 40, "duration_s": 0.5, "shape": "ramp", "think_ms": 1000, "in_flight": 1}
+    summary = measure(**PATIENT, subject=toy("none"), **load)
+    (cell,), (trial,) = summary["cells"], summary["run"].history
+    assert (cell["verdict"], cell["orders"]) == ("held", 12)
+    dues, answers = (np.array(trial.measures[name]) for name in ("due_us", "answered_us"))
+    thoughts = np.array(trial.measures["thought_us"])
+    assert min(thoughts) > 900_000 and min(answers - dues - thoughts) > 0
+    assert max(answers) < sum(thoughts)  # as it would be, had they taken turns
+    assert cell["p50_ms"] == pytest.approx(np.median(answers - dues - thoughts) / 1000)
 
-    def at(cell, wait_us):
-        answers = [due_us + wait_us for due_us in trial.measures["due_us"]]
-        measures = {**trial.measures, "answered_us": answers}
-        return trial.model_copy(update={"cell": cell, "measures": measures})
 
-    cells = [{**keys, "rate_per_s": rate} for rate in (10, 20, 40, 80)]
-    history = tuple(map(at, range(4), (5000, 9000, 90_000, 900_000)))
-    manifest = run.manifest.model_copy(update={"cells": cells})
-    summary = summarize(dataclasses.replace(run, manifest=manifest, history=history)).as_json()
-    assert [cell["knee"] for cell in summary["cells"]] == [False, True, False, False]
+@pytest.mark.slow
+def test_a_search_ends_below_the_capacity_and_counts_the_repeats_of_all_its_loads(measure, toy):
+    slow = {"node_ms": 50, "in_flight": 1, "duplicate_share": 1}  # 20 orders a second at most
+    load = {"search": True, "rate_per_s": 32, "duration_s": 0.5}
+    summary = measure(**PATIENT, subject=toy("unguarded"), **slow, **load)
+    (cell,), (trial,) = summary["cells"], summary["run"].history
+    loads = trial.measures["loads"]
+    assert [load["rate_per_s"] for load in loads[:3]] == [32, 32, 16]
+    assert (cell["knee_per_s"] or 0) < 25
+    assert cell["sent_twice"] == sum(len(load["stage"]) for load in loads) == len(trial.runs) - 4
+    assert (cell["verdict"], cell["duplicated_runs"]) == (
+        ("violated", cell["sent_twice"] - cell["refusals"])
+    )
+
+
+def test_the_live_view_counts_repeats_and_kills_while_the_load_goes_on(tmp_path, toy):
+    seen, watcher = [], Watcher()
+    watcher.live = lambda lines: seen.append("; ".join(lines))
+    load = {"rate_per_s": 5, "duration_s": 3, "duplicate_share": 1, "node_ms": 200, "kills": 1}
+    scenario = parse_scenario({**PATIENT, "subject": toy("unguarded"), **load}, "test", "test")
+    record(scenario, Settings(tmp_path), watcher)
+    *during, after = seen
+    assert any(re.search(r"of 3 s: [1-9]\d*/s offered, \d+/s answered, p99", at) for at in during)
+    assert re.search(r"\d+ errors?, [1-9]\d* repeats?, 1 kill$", during[-1])
+    repeats = int(re.search(r"(\d+) repeat", after)[1])
+    assert repeats <= summarize(read_run(tmp_path)).cells[0].duplicated_runs
 
 
 def test_the_ledger_counts_duplicates_and_losses(measure, toy):
@@ -100,7 +129,7 @@ def test_the_ledger_counts_duplicates_and_losses(measure, toy):
 def test_killed_workers_are_replaced_and_the_gate_repeats_nothing(measure, postgres):
     arm = {"backend": "postgres", "gate": "resumegate", "saver": "async", "pool_size": 2}
     load = {"rate_per_s": 10, "duration_s": 2, "duplicate_share": 0.3, "node_ms": 300}
-    summary = measure(**PATIENT, **arm, **load, kills=1, lease_s=2)
+    summary = measure(**PATIENT, **arm, **load, kills=1, lease_s=2, max_unanswered_share=1)
     (cell,), (trial,) = summary["cells"], summary["run"].history
     assert (cell["verdict"], cell["killed_workers"]) == ("held", 1)
     assert set(cell["run_outcomes"]) <= {"once", "in_doubt"}
@@ -125,6 +154,11 @@ def test_locust_is_distributed_across_two_containers(measure, docker_hosts, post
         ({"rate_per_s": 10_000, "duration_s": 60}, "600,000 orders"),
         ({"stall_ms": 2000, "duration_s": 1}, "longer than duration_s"),
         ({"duplicate_share": 10}, "duplicate_share"),
+        ({"shape": "wave"}, "ramp"),
+        ({"max_p99_ms": 0}, "max_p99_ms"),
+        ({"max_unanswered_share": 5}, "max_unanswered_share"),
+        ({"locustfile": "absent.py"}, "no Python file absent.py"),
+        ({"search": True, "min_achieved_share": 0, "max_unanswered_share": 1}, "a threshold"),
         ({"rate_per_s": 0}, "rate_per_s"),
     ],
 )

@@ -1,6 +1,8 @@
 """`race`, `window` and `load` on a service whose flaws are known."""
 
+import select
 import shutil
+import socket
 from pathlib import Path
 
 import pytest
@@ -74,6 +76,44 @@ def test_a_replica_that_is_killed_under_load_strands_what_it_had_claimed(measure
     (cell,) = measure(**LOAD | keys, subject=service("none", "replicas = 1"))["cells"]
     assert cell["killed_workers"] == 1
     assert cell["verdict"] == "violated" and cell["run_outcomes"]["stranded"]
+
+
+LOCUSTFILE = """
+from locust import HttpUser, constant, task
+
+class Shopper(HttpUser):
+    wait_time = constant(0.2)
+
+    @task
+    def shop(self):
+        order = self.client.put("%s", json={"order": "its own"}).json()
+        self.client.post(f"/{order['id']}", json={"ticket": "deposit"})
+        self.client.get("/absent")
+"""
+
+
+@pytest.mark.slow
+def test_a_locustfile_runs_beside_the_orders_and_its_payments_are_no_repeats(
+    measure, service, tmp_path
+):
+    (file := tmp_path / "locustfile.py").write_text(LOCUSTFILE % "/")
+    keys = {"locustfile": str(file), "users": 2, "duplicate_share": 0.3, "node_ms": 700}
+    found = measure(**LOAD, subject=[service("none"), service("unlocked")], **keys)
+    locked, unlocked = found["cells"]
+    assert (locked["verdict"], unlocked["duplicated_runs"]) == ("held", 3)
+    assert locked["background_requests"] > locked["background_effects"] > 0
+    assert ["404" in text for text in locked["background_errors"]] == [True]
+    assert any(name.endswith("locustfile.py") for name in found["run"].manifest.files)
+
+
+@pytest.mark.slow
+def test_a_locustfile_reaches_only_the_service(measure, service, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        address = f"127.0.0.1:{other.getsockname()[1]}"
+        (file := tmp_path / "locustfile.py").write_text(LOCUSTFILE % f"http://{address}/")
+        with pytest.raises(BadInput, match=f"tried to contact {address}"):
+            measure(**LOAD | {"duration_s": 20}, subject=service("none"), locustfile=str(file))
+        assert not select.select([other], [], [], 0)[0]
 
 
 def test_load_needs_effects_that_name_their_order(measure, service):
