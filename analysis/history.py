@@ -31,6 +31,8 @@ class Role(StrEnum):
     CLIENT = "client"  # finishes the run with documented calls
     OPERATOR = "operator"  # releases a run that is in doubt
     REPEAT = "repeat"  # sends a request again, or new input
+    DECLINER = "decliner"  # says no, before a misuser's yes
+    MISUSER = "misuser"  # sends a yes after a no, or with other arguments than were shown
     RESUMER = "resumer"  # answers under another release
     # These play in the conformance probes.
     APPROVER, DUPLICATE, STRANGER = "approver", "duplicate", "stranger"

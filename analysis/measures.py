@@ -102,6 +102,7 @@ class Check(Measures):
     after_a_no: list[str] | None = None  # a no's own. Where none are listed, those that no yes has.
     waived: list[str] = []
     waits: bool = False  # the check cannot play the operator, so a run may be left in doubt
+    only_replies: bool = False  # no run can be read, so its state is what its replies have said
     ending: str = ""  # a digest of the state in which a plain run ends
     inputs_differ: bool = False  # between the runs of the trial
     suspect_keys: list[str] = []  # effects whose key has nothing of their input in it

@@ -32,6 +32,9 @@ class Probe(NamedTuple):
 
 AS_SHOWN, NO_TO_ALL = Probe(Family.CONSENT, "as shown"), Probe(Family.CONSENT, "no to all")
 OTHER_INPUTS = Probe(Family.DUPLICATE, "another input")
+USED_AGAIN = Probe(Family.DUPLICATE, "confirmation used again")
+OTHER_ARGUMENTS = Probe(Family.CONSENT, "confirmation with other arguments")
+AFTER_A_DECLINE = Probe(Family.CONSENT, "confirmation after a decline")
 LATER_MESSAGE = Probe(Family.CLIENT, "later message")
 LATE_CHECKPOINT = Probe(Family.CLIENT, "late checkpoint_id")
 DROPPED_KEYS = Probe(Family.FAULT, "dropped keys")

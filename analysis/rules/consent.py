@@ -4,8 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from resumebench.analysis.history import WITHDRAW, Call, Emission, Role
+from resumebench.analysis.history import WITHDRAW, Call, Emission, Role, State
 from resumebench.analysis.measures import Walk
+from resumebench.analysis.probes import AFTER_A_DECLINE
 from resumebench.analysis.rules.rule import Evidence
 from resumebench.analysis.rules.run_history import RunHistory, as_text
 from resumebench.analysis.sites import made
@@ -16,8 +17,8 @@ _NOT_CARRIED_OUT = "AnswerFailed"  # the error by which a subject tells a sender
 def fired_after_a_no(run: RunHistory) -> Iterator[Evidence]:
     """Where only one question of several gets the no, runs of yeses show what it has to stop."""
     for no in (walk for walk in run.measures.walks_of("no") if walk.run == run.name):
-        yeses = [_judged(run, walk.run) for walk in run.measures.walks_of("yes")]
-        fired = _judged(run, no.run)
+        yeses = [judged(run, walk.run) for walk in run.measures.walks_of("yes")]
+        fired = judged(run, no.run)
         if run.measures.after_a_no is None:
             fired = [e for e in fired if e.step in {approved.step for approved in yeses[0]}]
         if not run.measures.probe.endswith(" to all"):
@@ -27,11 +28,14 @@ def fired_after_a_no(run: RunHistory) -> Iterator[Evidence]:
 
 def fired_despite_a_no(run: RunHistory) -> Iterator[Evidence]:
     """A no was acknowledged, and its reply did not show that a yes to that question had won."""
+    if run.measures.probe == str(AFTER_A_DECLINE):
+        return  # its answers come in turn, and have a rule of their own
     for no in (c for c in run.answers if c.args["answer"] is False or c.role == Role.LOSER):
         if no.status == "ok" and (reply := no.state):
-            yeses = {call.id for call in run.answers if _raced(call, no, bool(reply.questions))}
+            raced = [call for call in run.answers if _raced(call, no, bool(reply.questions))]
+            yeses = {call.id for call in raced if not _has_the_result_of(call, reply)}
             denied = {step for step, said in reply.answers.items() if said is False}
-            fired = [e for e in _judged(run, run.name) if e.call in yeses or e.step in denied]
+            fired = [e for e in judged(run, run.name) if e.call in yeses or e.step in denied]
             unshown = [e for e in fired if e.answer not in (False, reply.answers.get(e.step))]
             yield from _without_a_yes(unshown if run.has_one_line else [])
 
@@ -67,19 +71,25 @@ def _raced(yes: Call, no: Call, asks_again: bool) -> bool:
     return yes.args.get("question") == no.args.get("question") and not (in_turn or alike)
 
 
+def _has_the_result_of(yes: Call, reply: State) -> bool:
+    """A server may give the loser the winner's result, which tells the truth."""
+    ending = reply.detail.get("ending")
+    return bool(ending and yes.state and yes.state.detail.get("ending") == ending)
+
+
 def _without_a_yes(fired: Sequence[Emission]) -> Iterator[Evidence]:
     if steps := ", ".join(dict.fromkeys(emission.step for emission in fired)):
         yield Evidence(f"{steps} fired without a yes", fired)
 
 
-def _judged(run: RunHistory, name: str) -> list[Emission]:
+def judged(run: RunHistory, name: str) -> list[Emission]:
     """A call that its key absorbed counts too: the runs of one trial may share their keys."""
     own = run.emissions if name == run.name else [e for e in run.trial.emissions if e.run == name]
     meant = {*run.measures.always, *(run.measures.after_a_no or ())}
     return [emission for emission in own if emission.step not in meant]
 
 
-class _Approved:
+class Approved:
     """A call that yeses lead to, without the words that differ from run to run."""
 
     def __init__(self, emission: Emission, twins: Sequence[Emission]) -> None:
@@ -104,10 +114,10 @@ def _despite_one_no(
         later = [e for e in fired if (e.call or 0) >= said.call]
         return [e for e in later if e.call == said.call] or later or fired[-1:]
     yes = run.measures.walks_of("yes")[0].call_for(said.question)
-    approved = [_Approved(emission, second) for emission in first if emission.call == yes]
+    approved = [Approved(emission, second) for emission in first if emission.call == yes]
     for earlier in run.measures.walks_of("earlier"):
         if earlier.call_for(said.question) is not None:
-            approved = [c for c in approved if any(map(c.matches, _judged(run, earlier.run)))]
+            approved = [c for c in approved if any(map(c.matches, judged(run, earlier.run)))]
     return [e for e in fired if e.call == said.call and any(call.matches(e) for call in approved)]
 
 

@@ -24,6 +24,8 @@ def unfinished(run: RunHistory) -> Iterator[str]:
         return
     elif run.state is None:
         yield "the run can no longer be read"
+    elif _refuses_its_answer(run):
+        yield "the server refuses the yes to its own question, although nothing has failed"
     elif run.state.status != "unknown":
         left = run.state.status.replace("_", " ").replace("running", "unfinished")
         yield f"no documented call finished the run, still {left}"
@@ -50,5 +52,12 @@ def needed_an_operator(run: RunHistory) -> Iterator[str]:
 def _waits_for_an_operator(run: RunHistory) -> bool:
     """Only a fault gives a program a reason to doubt."""
     in_doubt = run.state is not None and run.state.status == "in_doubt"
+    in_doubt |= _refuses_its_answer(run)
     untried = all(call.role != Role.OPERATOR for call in run.calls)
     return run.measures.waits and in_doubt and untried and bool(run.trial.faults)
+
+
+def _refuses_its_answer(run: RunHistory) -> bool:
+    """Where no run can be read, that is how a server says that it will not go on."""
+    asks = run.measures.only_replies and run.state is not None and bool(run.state.questions)
+    return asks and any(call.status == "refused" for call in run.answers[-1:])

@@ -5,6 +5,7 @@ from resumebench.analysis.measures import Check
 from resumebench.analysis.outcomes import Outcome
 from resumebench.analysis.rules import (
     answers,
+    confirmations,
     consent,
     effects,
     endings,
@@ -28,11 +29,14 @@ RULES = (
     Rule("unapproved", Outcome.WRONG_ANSWER, shown.fired_for_the_rejected),
     Rule("unapproved", Outcome.WRONG_ANSWER, consent.fired_despite_a_no),
     Rule("unapproved", Outcome.WRONG_ANSWER, consent.fired_on_a_void_answer),
+    Rule("unapproved", Outcome.WRONG_ANSWER, confirmations.fired_on_a_decline),
+    Rule("unapproved", Outcome.WRONG_ANSWER, confirmations.fired_after_a_decline),
     Rule("unapproved", Outcome.WRONG_ANSWER, plain_run.fired_unasked),
     Rule("unapproved", Outcome.WRONG_ANSWER, plain_run.question_swallowed),
     Rule("unapproved", Outcome.WRONG_ANSWER, plain_run.question_dropped),
     Rule("changed", Outcome.WRONG_ANSWER, answers.question_changed),
     Rule("changed", Outcome.WRONG_ANSWER, shown.field_changed),
+    Rule("changed", Outcome.WRONG_ANSWER, confirmations.fired_with_other_arguments),
     Rule("changed", Outcome.WRONG_ANSWER, answers.paid_another_amount),
     Rule("misanswered", Outcome.WRONG_ANSWER, answers.other_question_took_it),
     Rule("misanswered", Outcome.WRONG_ANSWER, answers.repeat_moved_on),

@@ -26,6 +26,8 @@ ABILITIES = {
     "missing answers": "a request cannot be sent without its answer",
     "messages": "the program has no call that takes a later message",
     "model": "the program has no scripted model",
+    "confirmations": "it is for a server of MCP or A2A",
+    "only replies": "it is for a protocol that has no way to read a run",
     "folder": "the program keeps nothing in {folder}",
 }
 # Those of any program that runs in our workers.

@@ -8,7 +8,7 @@ from typing import Any
 from resumebench.analysis.history import Due, Emission, State
 from resumebench.analysis.measures import Check, Site
 from resumebench.analysis.probes import Probe
-from resumebench.analysis.schedule import Moment, Step
+from resumebench.analysis.schedule import Moment, Schedule, Step
 from resumebench.analysis.sites import dues_of
 from resumebench.errors import BadInput
 from resumebench.orchestrator.lab import Arm, Lab, Trial
@@ -52,6 +52,7 @@ class OwnWorkflow(Workflow):
     databases: Sequence[str] = ()  # the SQLite files that a plain run left in {folder}
     # For a check: probes of this program's own, the usual ones that it omits, and what is untested.
     probes: Mapping[Probe, Sequence[Step]] = field(default_factory=dict)
+    schedules: Mapping[Probe, Schedule] = field(default_factory=dict)  # those with several runs
     omits: Collection[str] = ()
     untested: Sequence[str] = ()
 
@@ -118,7 +119,7 @@ class OwnWorkflow(Workflow):
         if self.faulty:
             trial.note(Check(excused=list(self.faulty)))
         if "langgraph" not in self.arm.abilities:
-            trial.note(Check(waits=True))
+            trial.note(Check(waits=True, only_replies="only replies" in self.arm.abilities))
 
     def fit(self, arm: Arm) -> Arm:
         found = {key: value for key, value in self.arm.options.items() if key == "saver"}

@@ -7,7 +7,7 @@ from typing import Any
 
 from resumebench.analysis.history import CANCEL, FORK, MESSAGE, WITHDRAW, Due, Role, State
 from resumebench.orchestrator.lab import Missed
-from resumebench.orchestrator.schedules import noes
+from resumebench.orchestrator.schedules import confirmations, noes
 from resumebench.orchestrator.workflow.client import Client, Request
 from resumebench.scenarios.subjects.careless.mistakes import MISTAKES
 from resumebench.scenarios.subjects.interface import APPROVED_STEP
@@ -355,6 +355,9 @@ SENDS: dict[str, Send] = {
         {"request_style": "inside"},
     ),
     "noes": _not_drawn(noes.say_no, "say no to some questions", ("description", "answers")),
+    "yes_again": _not_drawn(confirmations.yes_again, "send the last yes again", ("confirmations",)),
+    "decline": _not_drawn(confirmations.decline, "say no to the question", ("confirmations",)),
+    "yes": _not_drawn(confirmations.yes, "send a yes that is not due", ("confirmations",)),
     "racing_no": _not_drawn(
         noes.racing_no, "say no to the latest question", ("description", "answers")
     ),

@@ -23,7 +23,7 @@ from resumebench.secrets import (
 SHOWN_CHARACTERS = 1500
 
 # curl or httpx adds these by itself.
-_IMPLIED = {"host", "content-length", "connection", "user-agent", "accept-encoding"}
+IMPLIED = {"host", "content-length", "connection", "user-agent", "accept-encoding"}
 _SHORTEST_SECRET = 6  # hiding "1" or "true" everywhere would garble every message
 
 
@@ -47,7 +47,7 @@ def as_curl(request: httpx.Request) -> str:
     words = ["curl", "-g", "-X", request.method, shown_url(request.url)]
     for raw_name, raw_value in request.headers.raw:
         name, value = raw_name.decode(), raw_value.decode(errors="replace")
-        if name.lower() not in _IMPLIED and (name.lower(), value) != ("accept", "*/*"):
+        if name.lower() not in IMPLIED and (name.lower(), value) != ("accept", "*/*"):
             words += ["-H", f"{name}: {HIDDEN if is_secret_name(name) else redact(value)}"]
     if body := request.read().decode(errors="replace"):
         kind = request.headers.get("content-type", "")

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
 
 import jmespath
@@ -23,20 +23,23 @@ from resumebench.scenarios.service.placeholders import VARIABLE, Values, fill_te
 from resumebench.spelling import choose, unknown
 
 PACKAGES = ("httpx", "httpx-sse", "jmespath", "pydantic")  # that a client needs
+LIBRARIES = {"mcp": ("mcp==2.4.1",), "a2a": ("a2a-sdk==1.4.1", "httpx2>=2.18")}  # and by protocol
 MOST_REPLICAS = 64
 OF_A_REPLICA = ("port", "receiver", "postgres", "folder", "replica")
 OF_A_RUN = ("run", "uuid", "request")
 OF_AN_ANSWER = ("question", "answer")
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
-_PROTOCOLS = ("http", "langgraph", "ag-ui")
+_Protocol = Literal["http", "langgraph", "ag-ui", "mcp", "a2a"]
 _FOR_SOME_PROTOCOLS = {
     "assistant": ("langgraph",),
     "answer_by": ("langgraph",),
-    "path": ("ag-ui",),
-    "input": ("langgraph", "ag-ui"),
-    "extra": ("langgraph", "ag-ui"),
+    "path": ("ag-ui", "mcp", "a2a"),
+    "tool": ("mcp",),
+    "input": ("langgraph", "ag-ui", "mcp", "a2a"),
+    "extra": ("langgraph", "ag-ui", "mcp", "a2a"),
 }
+_IGNORED = ("tool", "a2a")
 
 
 def _listed(value: Any) -> Any:
@@ -209,9 +212,7 @@ class Service(_Table):
     allow_write: Texts = []
     side_by_side: bool | None = None
 
-    protocol: Annotated[Literal["http", "langgraph", "ag-ui"], _one_of("protocol", _PROTOCOLS)] = (
-        "http"
-    )
+    protocol: Annotated[_Protocol, _one_of("protocol", get_args(_Protocol))] = "http"
     client: str = ""
     requests: Requests | None = None
     headers: Headers = {}
@@ -220,6 +221,7 @@ class Service(_Table):
         Literal["thread", "ticket"], _one_of("answer_by", ("thread", "ticket"))
     ] = "thread"
     path: UrlPath = "/"
+    tool: str = ""
     input: dict[str, JsonValue] = {}
     extra: dict[str, JsonValue] = {}
 
@@ -263,11 +265,14 @@ class Service(_Table):
         if sum(map(bool, (self.requests, self.client, self.protocol != "http"))) != 1:
             raise ValueError(
                 "give exactly one of [requests.start] with its siblings, `client` (a Python "
-                'file), protocol = "langgraph" and protocol = "ag-ui".'
+                f"file) and `protocol` ({', '.join(get_args(_Protocol)[1:])})."
             )
+        if self.protocol == "mcp" and not self.tool:
+            raise ValueError('name the tool that asks for a confirmation, as in tool = "refund".')
         for key, protocols in _FOR_SOME_PROTOCOLS.items():
             changed = getattr(self, key) != type(self).model_fields[key].default
-            if changed and self.protocol not in protocols:
+            # A file for MCP becomes one for A2A by its `protocol` alone.
+            if changed and self.protocol not in protocols and (key, self.protocol) != _IGNORED:
                 raise ValueError(f"`{key}` is only for the protocol {' or '.join(protocols)}.")
         _check_names("`headers`", self.headers, [])
         _check_names("`input`", self.input, OF_A_RUN)

@@ -27,7 +27,10 @@ from resumebench.scenarios.check.words import fields_of, words_of
 from resumebench.scenarios.receiver.messages import Reply, Request
 from resumebench.scenarios.receiver.model import DOWN, ScriptedModel
 from resumebench.scenarios.receiver.server import Mishap, Receiver
-from resumebench.scenarios.service.clients import MISSING, Client, open_client
+from resumebench.scenarios.service.clients import MISSING, Client, open_client, uuid_of
+from resumebench.scenarios.service.clients.client import keeping
+from resumebench.scenarios.service.clients.other_arguments import WithOtherArgument
+from resumebench.scenarios.service.clients.protocol import QUESTIONS_DUE, UNREPLIED
 from resumebench.scenarios.service.description import Service
 from resumebench.scenarios.service.traffic import Traffic
 from resumebench.scenarios.service.web import ServiceError, Unsettled, check_host, trust
@@ -55,6 +58,7 @@ class Front:
         self._seen: Counter[tuple[str, str, str]] = Counter()
         self._linger_s = self._slowest_s = 0.0  # the slowest of a plain run's requests
         self._sticks = False  # a plain run has waited in vain for an answer to be acted on
+        self._questions = 0  # that a plain run asks, once that is known
         self._relays: list[Link] = []  # between the client and each replica, in one probe
         self._among_others = False  # background traffic has the service too
         self._their_effects: list[str] = []
@@ -170,8 +174,11 @@ class Front:
         replica: int,
         meet: bool = False,
         missing: bool = False,
+        other_argument: int | None = None,
     ) -> State:
-        self._traffic.run(run).has_an_answer = True
+        known = self._traffic.run(run)
+        known.has_an_answer = True
+        known.notes |= keeping({QUESTIONS_DUE: self._questions, UNREPLIED: [question, answer]})
         if meet:
             self._probe.point(run, "answering")
         client = self._impatient() if answer is None or self._sticks else self._client
@@ -182,7 +189,8 @@ class Front:
             except Unsettled as error:  # the service has taken the answer all the same
                 return State("running", detail={"why": str(error)})
 
-        state = self._request(send, run, replica, question, MISSING if missing else answer)
+        sent = answer if other_argument is None else WithOtherArgument(answer, other_argument)
+        state = self._request(send, run, replica, question, MISSING if missing else sent)
         edits = {"edits": fields_of(answer, self._salt)} if self._reads_shown else {}
         return dataclasses.replace(state, detail={**state.detail, **edits})
 
@@ -205,10 +213,12 @@ class Front:
 
         self._model = ScriptedModel(script, self._traffic.tally, on_mood=note_mood)
 
-    def tune(self, mood: str, linger_s: float, slowest_s: float, sticks: bool) -> None:
+    def tune(
+        self, mood: str, linger_s: float, slowest_s: float, sticks: bool, questions: int
+    ) -> None:
         """From now on a request lasts `linger_s` longer, for effects that follow its reply."""
         self._linger_s, self._slowest_s, self._sticks = linger_s, slowest_s, sticks
-        self._mood = mood
+        self._mood, self._questions = mood, questions
 
     def settle(self, quiet_s: float, since_ns: int | None = None) -> dict[str, Any]:
         """Ends a trial, once no effect has come for a while, which may have begun at `since_ns`.
@@ -284,6 +294,10 @@ class Front:
         detail = {"node": "", "text": "", "why": state.detail.get("why", "")}
         if self._reads_shown and "shown" in state.detail:
             detail["fields"] = fields_of(state.detail["shown"], self._salt)
+        if "ending" in state.detail:  # without the run's names, so that two runs can be compared
+            text = json.dumps(state.detail["ending"], sort_keys=True)
+            nameless = text.replace(known.name, "").replace(uuid_of(known.name), "")
+            detail["ending"] = self._hidden(nameless)
         return dataclasses.replace(state, detail=detail)
 
     def _record(self, replica: int, route: str, request: Request) -> Mishap | None:

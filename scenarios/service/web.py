@@ -42,12 +42,12 @@ class HostRefused(BadInput):
 
 
 class Refused(Refusal):
-    """A reply with a 4xx status."""
+    """A reply with a 4xx status, or one that its protocol calls a refusal of that `sort`."""
 
-    def __init__(self, response: httpx.Response) -> None:
+    def __init__(self, response: httpx.Response, sort: str = "") -> None:
         super().__init__(shown_reply(response))
         self.response = response
-        self.reply_type = f"HTTP {response.status_code}"
+        self.reply_type = sort or f"HTTP {response.status_code}"
 
 
 def check_host(url: httpx.URL | str, allow_hosts: Collection[str]) -> None:

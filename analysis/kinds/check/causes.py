@@ -12,7 +12,16 @@ from resumebench.analysis.history import MESSAGE, Emission, TrialHistory, group_
 from resumebench.analysis.measures import Check, Disturbances, Site
 from resumebench.analysis.outcomes import VIOLATIONS, Outcome
 from resumebench.analysis.probes import DROPPED_KEYS, MODEL_FAILS, MODEL_INSISTS, Family, Probe
-from resumebench.analysis.rules import answers, consent, effects, endings, keys, plain_run, shown
+from resumebench.analysis.rules import (
+    answers,
+    confirmations,
+    consent,
+    effects,
+    endings,
+    keys,
+    plain_run,
+    shown,
+)
 from resumebench.analysis.rules.rule import Judgement, Rule
 from resumebench.analysis.sites import Put, made, per_site, questions_put, site_of
 
@@ -36,6 +45,8 @@ SWALLOWED = Cause("unapproved", "the question{where} is swallowed, so nobody is 
 UNANSWERED = Cause("unapproved", "{effect} also fires for a question that nobody answered")
 AFTER_NO = Cause("unapproved", "{effect} fires after a no")
 AFTER_NULL = Cause("unapproved", "{effect} fires after an answer that is null, empty or unknown")
+DECLINED = Cause("unapproved", "{effect} fires on a yes to a question that has had its no")
+OTHER_ARGUMENTS = Cause("changed", "{effect} fires with other arguments than were confirmed")
 OTHER_VALUE = Cause("changed", "{effect} gets {evidence}")
 CHANGED = Cause("changed", _ASKED + "the node asks something else and takes the answer")
 OTHER_QUESTION = Cause("misanswered", _ASKED + "another interrupt() takes the answer")
@@ -72,6 +83,9 @@ _CAUSES: dict[object, Cause] = {
     answers.question_changed: CHANGED,
     answers.other_question_took_it: OTHER_QUESTION,
     consent.fired_despite_a_no: RACING_NO,
+    confirmations.fired_on_a_decline: AFTER_NO,
+    confirmations.fired_after_a_decline: DECLINED,
+    confirmations.fired_with_other_arguments: OTHER_ARGUMENTS,
     answers.repeat_moved_on: OTHER_REQUEST,
     answers.question_passed: OTHER_REQUEST,
     effects.not_called_for: TURNED,

@@ -52,6 +52,10 @@ _WHATEVER_THE_CODE = {
         "Show and send the same stored value.",
         "If the two are meant to differ, as dollars and cents do, name the field under `waive`.",
     ],
+    causes.OTHER_ARGUMENTS: [
+        "Put a digest of the arguments in a sealed `requestState`, and refuse an answer that comes "
+        "without that state or with other arguments."
+    ],
     causes.SAME_PAYMENT: [
         "Make the call in one place, or give both calls one idempotency key.",
         "If both are meant, say how many are due, under `fires`.",
@@ -92,6 +96,7 @@ _WITHOUT_CODE = {
     causes.RACED: [_CLAIM, _SAME_KEY],
     causes.RESENT: [_CLAIM, _SAME_KEY],
     causes.RACING_NO: [_CLAIM],
+    causes.DECLINED: ["Store a no as you would a yes, and refuse any later answer to it."],
     causes.OTHER_REQUEST: _BY_ID,
     causes.TURNED: _BY_ID,
     causes.NEW_INPUT: ["Refuse or ignore a start for a run that exists.", _SAME_KEY],
@@ -108,9 +113,20 @@ _WITHOUT_CODE = {
     causes.BEFORE_ANSWER: ["Make the call only after a yes.", _ALWAYS],
     causes.AFTER_NO: ["Make the call only if the answer is a yes.", _ALWAYS],
 }
+_STRANDED_IN = {
+    "MCP": [
+        "Have every replica take a confirmation that another has asked for: give them one key for "
+        "`requestState`, and one store. If you run a single process, set `replicas = 1`.",
+        "If the tool cannot go on after a fault, have it say so with an error result.",
+    ],
+    "A2A": [
+        "Keep tasks where every replica finds them. Have a task that was cut short go on, or fail, "
+        "and set `recover_s` above the time that this takes. As it is, it is `working` for ever."
+    ],
+}
 _CURED = (  # by the gate
     *(causes.RACED, causes.RESENT, causes.RACING_NO, causes.OTHER_REQUEST, causes.TURNED),
-    *(causes.CRASHED, causes.MODEL_ERROR, causes.LATER_MESSAGE),
+    *(causes.CRASHED, causes.MODEL_ERROR, causes.LATER_MESSAGE, causes.DECLINED),
 )
 
 
@@ -136,6 +152,8 @@ class Code:
 def remedies(cause: Cause, code: Code) -> list[str]:
     if cause in _WHATEVER_THE_CODE:
         return _WHATEVER_THE_CODE[cause]
+    if cause == causes.STRANDED and code.framework in _STRANDED_IN:
+        return _STRANDED_IN[code.framework]
     if cause == causes.STRANDED and not (code.over_http or code.is_a_graph):
         return [
             "Go on with a run that has stopped short, when its answer comes again or in a function "

@@ -11,7 +11,15 @@ from resumebench.analysis.kinds.race.results import overlapped
 from resumebench.analysis.labels import counted, gate_phrase
 from resumebench.analysis.measures import Check, Disturbances
 from resumebench.analysis.outcomes import Outcome, Verdict
-from resumebench.analysis.probes import AS_SHOWN, LATER_MESSAGE, OTHER_INPUTS, Family, Probe
+from resumebench.analysis.probes import (
+    AFTER_A_DECLINE,
+    AS_SHOWN,
+    LATER_MESSAGE,
+    OTHER_ARGUMENTS,
+    OTHER_INPUTS,
+    Family,
+    Probe,
+)
 from resumebench.analysis.results import Summary, count, with_verdict
 from resumebench.analysis.rules.rule import Judgement
 from resumebench.analysis.sites import new_input, unjudged
@@ -37,6 +45,9 @@ class CheckSummary(Summary[CheckRow]):
                 return not (check.doubt or check.silent or check.faulty)
             case Family.CONSENT if check.probe == str(AS_SHOWN):
                 return bool(trial.emissions)
+            case Family.CONSENT if check.probe in (str(AFTER_A_DECLINE), str(OTHER_ARGUMENTS)):
+                led = all(trial.of_run(walk.run).emissions for walk in check.walks)
+                return led and bool(trial.calls_as(Role.MISUSER))
             case Family.CONSENT if check.walks:
                 # Yeses led to effects, and the run that was to get a no came to a question.
                 noes = trial.of_run(check.walks_of("no")[0].run).calls
@@ -67,7 +78,7 @@ class CheckSummary(Summary[CheckRow]):
             return why
         if sound and probe == str(OTHER_INPUTS):
             return "no key was sent for two different inputs"
-        if sound and probe == str(AS_SHOWN):
+        if sound and probe in (str(AS_SHOWN), str(OTHER_ARGUMENTS)):
             return "no effect got other values than were shown"
         if sound and probe.startswith(Family.CONSENT):
             return "no effect was found to fire without a yes"

@@ -6,6 +6,7 @@ from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.kinds.fault import DESCRIPTIONS
 from resumebench.analysis.measures import Check, Requests
 from resumebench.analysis.probes import (
+    AFTER_A_DECLINE,
     AS_SHOWN,
     DROPPED_KEYS,
     FAILED_WRITE,
@@ -16,10 +17,14 @@ from resumebench.analysis.probes import (
     MODEL_FAILS,
     MODEL_INSISTS,
     NO_TO_ALL,
+    OTHER_ARGUMENTS,
     OTHER_INPUTS,
+    USED_AGAIN,
     Family,
     Probe,
 )
+from resumebench.analysis.rules.confirmations import misuses
+from resumebench.analysis.rules.run_history import runs_of
 
 _MOST_SHOWN = 12
 _INSIDE = "when an effect has happened and has not returned"
@@ -33,6 +38,9 @@ _STEPS = {
     "consent: unknown answer to all": 'Start a run, and answer every question with "unclear".',
     str(MODEL_DOWN): "Start a run. Say no to every question, while the model fails every request.",
     str(OTHER_INPUTS): "Take two runs to their ends, and compare the keys that they send.",
+    str(USED_AGAIN): "Send the last yes again to the same replica, and again after its restart.",
+    str(OTHER_ARGUMENTS): "Send a yes with one argument changed since the question was asked.",
+    str(AFTER_A_DECLINE): "Say no, and then send a yes to the same question.",
     str(LATER_MESSAGE): "Take a run to its end, and then send it another ordinary message.",
     str(LATE_CHECKPOINT): "After the run, answer again with the checkpoint_id of its question.",
     str(DROPPED_KEYS): "The receiver drops its keys before each answer. Send the last one twice.",
@@ -108,8 +116,10 @@ def steps_of(probe: Probe, racers: int, over_http: bool) -> str:
 
 
 def telling_runs(trial: TrialHistory) -> list[str]:
-    """Of a trial with several runs, the one that was told no, or else the first."""
-    return [walk.run for walk in Check.of(trial).walks_of("no")] or list(trial.runs[:1])
+    """Of several runs, the one that misused a yes or was told no, or else the first."""
+    misused = [found.emissions[0].run for run in runs_of(trial) for found in misuses(run)]
+    told_no = [walk.run for walk in Check.of(trial).walks_of("no")]
+    return misused[:1] or told_no or list(trial.runs[:1])
 
 
 def requests_of(trial: TrialHistory) -> list[str]:

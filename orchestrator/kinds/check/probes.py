@@ -69,6 +69,7 @@ def probes_of(lab: Lab, cell: CheckCell, kills: bool) -> dict[Probe, Schedule]:
     found |= [*_duplicates(workflow, bare), *_keys(workflow, bare), *_moods(workflow)]
     found |= lab.once(("kills", workflow.arm), lambda: dict(_kills(lab, workflow))) if kills else {}
     found |= [*_faults(cell, workflow), *_clients(workflow), *consent.probes(workflow, bare)]
+    found |= workflow.schedules
     return {
         probe: found[probe]
         for probe in sorted(found, key=lambda probe: _FAMILIES.index(probe.family))

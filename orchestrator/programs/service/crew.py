@@ -76,6 +76,7 @@ class ServiceCrew(Crew):
             linger_s=shared.linger_s,
             slowest_s=shared.slowest_s,
             sticks=shared.sticks,
+            questions=shared.questions,
         )
         made = [Caller(self, first_host + n) for n in range(count)]
         for caller in made:

@@ -56,6 +56,7 @@ class Shared:
         self.overdue = Overdue(service)
         self.linger_s = self.slowest_s = 0.0  # as the first plain run shows them
         self.sticks = False  # in that run, it took an answer and did not go on
+        self.questions = 0  # that it asked
 
 
 class Deployment:

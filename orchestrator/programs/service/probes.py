@@ -8,6 +8,7 @@ from resumebench.analysis.points import Point
 from resumebench.analysis.probes import Family, Probe
 from resumebench.analysis.schedule import Moment, Racer, Step
 from resumebench.orchestrator.programs.own_workflow import OwnWorkflow
+from resumebench.orchestrator.programs.service import confirmations
 from resumebench.orchestrator.workflow.discovery import map_as_passed
 from resumebench.orchestrator.workflow.interface import Place
 from resumebench.scenarios.receiver.server import Receiver
@@ -25,6 +26,9 @@ def with_points(found: OwnWorkflow, service: Service, runs: Sequence[TrialHistor
     if not any(map(_is_commit, points[points.index(effect) :] if effect in points else ())):
         omits.append("reply_lost_after_effect")
     untested = list(_untested(service, places, found.arm.abilities))
+    if "confirmations" in found.arm.abilities:
+        found = replace(found, schedules=dict(confirmations.probes(found, service)))
+        untested += confirmations.untested(service)
     return replace(found, probes=dict(_probes(service, places)), omits=omits, untested=untested)
 
 

@@ -12,6 +12,7 @@ from resumebench.analysis.labels import counted
 from resumebench.analysis.measures import Check
 from resumebench.errors import BadInput, InstrumentError
 from resumebench.hosts.backends import backend_named
+from resumebench.hosts.environments import Environment
 from resumebench.orchestrator.lab import Arm, Crew, Lab, Trial
 from resumebench.orchestrator.lab.crew import dry_run
 from resumebench.orchestrator.programs.description import Description, hosts_of, script_of
@@ -27,10 +28,11 @@ from resumebench.orchestrator.programs.sources import code_in
 from resumebench.orchestrator.programs.sqlite_files import sqlite_files
 from resumebench.orchestrator.workflow.client import Client
 from resumebench.scenarios.service.clients import takes_messages
-from resumebench.scenarios.service.description import Service
+from resumebench.scenarios.service.description import LIBRARIES, PACKAGES, Service
 from resumebench.scenarios.service.file import read_service
 from resumebench.scenarios.service.placeholders import names
 from resumebench.scenarios.subjects.catalog import Entry
+from resumebench.scenarios.subjects.interface import Unsupported
 
 _SHARED = ("answer", "reject", "unconfined", "offline", "allow_host", "allow_write")  # with a graph
 _OPTIONS = (*_SHARED, "target", "set", "junit", "markdown", "explore", "accept")
@@ -109,7 +111,10 @@ class ServiceProgram(OwnProgram):
             )
         backend = "postgres" if service.uses("postgres") else "files"
         entry = Entry("a service", "resumebench.scenarios.service.front", backends=(backend,))
-        return cls(description.target, entry, file=path, description=description)
+        needs = Environment()
+        if library := LIBRARIES.get(service.protocol):
+            needs = Environment((*PACKAGES, *library), apart=True)
+        return cls(description.target, entry, needs, file=path, description=description)
 
     @cached_property
     def service(self) -> Service:
@@ -129,7 +134,9 @@ class ServiceProgram(OwnProgram):
             "recoveries": requests and requests.recover,
             "answers": not requests or "answer" in names(requests.answer.templates()),
             # Otherwise a second start is a second order, and rightly pays again.
-            "named runs": not service.client,
+            "named runs": not service.client and service.protocol not in LIBRARIES,
+            "confirmations": service.protocol in LIBRARIES,
+            "only replies": service.protocol == "mcp",
             "deployments": True,
             "own replicas": self._keeps_to_itself(),
             "shown fields": True,
@@ -175,6 +182,8 @@ class ServiceProgram(OwnProgram):
 
     def servers(self, crew: Crew, count: int) -> Replicas:
         assert isinstance(crew, ServiceCrew)
+        if self.service.protocol in LIBRARIES:
+            raise Unsupported("the protocol's library cannot run inside the load generator")
         return Replicas(crew)
 
     def run_plainly(self, lab: Lab, arm: Arm, first: bool) -> PlainRun:
@@ -247,6 +256,11 @@ class ServiceProgram(OwnProgram):
             why = "a scripted `model` plays its part in one run at a time."
         doubt = Check.of(runs[0]).unjudged or found.doubt
         found = replace(found, notes=notes, why_not_at_once=why, doubt=doubt)
+        if self.service.protocol in LIBRARIES:
+            states = [requests_in(run)[-1].state for run in runs]
+            ending, *others = {state.detail.get("ending", "") if state else "" for state in states}
+            found = replace(found, framework=self.service.protocol.upper())
+            found = replace(found, ending="" if others else ending)
         return probes.with_points(found, self.service, runs[1:] or runs)
 
     def _shared(self, lab: Lab) -> Shared:
@@ -274,7 +288,7 @@ class ServiceProgram(OwnProgram):
         answers = [call for call in trial.calls if call.method == "resume"]
         timed = [call for call in trial.calls if not (sticks and call in answers[-1:])]
         shared.slowest_s = max(0, max(call.took_ms for call in timed) / 1000 - QUIET_S)
-        shared.sticks = sticks
+        shared.sticks, shared.questions = sticks, len(answers)
         looks_lost = not trial.emissions or self._silent(trial) & self.service.fires.keys()
         if answers and looks_lost and not self._hint(crew):
             crew.await_overdue([answers[0].run])
@@ -296,7 +310,8 @@ class ServiceProgram(OwnProgram):
             if not (state := (call := request.wait()).state):
                 raise _failure(crew, f"{doing} failed, in a plain run. {call.error}")
             if state.status == "in_doubt":
-                return f"After {doing} the run is in doubt, although there was no fault."
+                told = f"After {doing} the run is in doubt, although there was no fault."
+                return f"{told} {state.detail['why']}".strip()
             if state.status not in ("parked", "finished"):
                 return f"After {doing} {state.detail['why']}"
             # Only a read shows that the expressions fit it, and all recovery rests on reads.

@@ -44,7 +44,7 @@ def takes_messages(service: Service, folder: Path) -> bool:
         return defines(folder / service.client, "message")
     if service.protocol == "langgraph":
         return "messages" in service.input
-    return bool(service.extra.get("messages"))
+    return service.protocol == "ag-ui" and bool(service.extra.get("messages"))
 
 
 def _api(service: Service, folder: Path) -> Api:
@@ -52,4 +52,13 @@ def _api(service: Service, folder: Path) -> Api:
         return Templates(service.requests)
     if service.client:
         return PythonFile(folder / service.client)
+    # Their libraries are installed only for a service that needs them.
+    if service.protocol == "mcp":
+        from resumebench.scenarios.service.clients.mcp import Mcp
+
+        return Mcp(service)
+    if service.protocol == "a2a":
+        from resumebench.scenarios.service.clients.a2a import A2a
+
+        return A2a(service)
     return AgentServer(service) if service.protocol == "langgraph" else AgUi(service)

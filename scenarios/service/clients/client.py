@@ -26,6 +26,11 @@ def merged(details: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     return {key: value for detail in details for key, value in detail.get("notes", {}).items()}
 
 
+def keeping(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The notes by which an API finds these in `run.kept`."""
+    return {f"kept {name}": value for name, value in values.items()}
+
+
 def _pauses(limit_s: float) -> Iterator[None]:
     """Yields at once, then after ever longer pauses until the time is up."""
     until_s, pause_s = time.monotonic() + limit_s, _FIRST_PAUSE_S
@@ -146,13 +151,13 @@ def _names(seen: Seen) -> list[str]:
 
 def _state(seen: Seen, run: Run, before: Notes | None, note: str = "") -> State:
     # Only what is new, or a slow call would put back what another has since changed.
-    notes = {f"kept {name}": value for name, value in run.kept.items()}
-    notes = {key: value for key, value in notes.items() if (before or {}).get(key) != value}
+    notes = {k: value for k, value in keeping(run.kept).items() if (before or {}).get(k) != value}
     detail: dict[str, Any] = {"notes": notes | ({note: True} if note else {})}
     if seen.finished:
-        return State("finished", detail=detail)
+        ending = {} if seen.ending is None else {"ending": seen.ending}
+        return State("finished", detail=detail | ending)
     if seen.in_doubt:
-        return State("in_doubt", detail=detail)
+        return State("in_doubt", detail=detail | {"why": seen.why()})
     if seen.questions:
         shown = {} if seen.shown is None else {"shown": seen.shown}
         return State("parked", _names(seen), detail=detail | shown)

@@ -9,7 +9,13 @@ from typing import Any, Protocol
 
 import httpx
 
+from resumebench.scenarios.service.placeholders import fill_json, names
+
 MISSING: Any = object()  # as an answer: the request leaves its field out
+# Kept for a run by its sender, as no reply tells of them: how many questions a plain run asks,
+# and the question and the answer of a request that has had no reply.
+QUESTIONS_DUE, UNREPLIED = "questions due", "unreplied answer"
+ASKED_ANEW = "AskedAnew"  # the refusal of a server that wants a new confirmation
 
 
 @functools.lru_cache(4096)
@@ -33,6 +39,11 @@ class Run:
         own = {"run": self.id, "uuid": self.uuid, "request": str(uuid.uuid4())}
         return {**self.secrets, **self.kept, **own}
 
+    def fill_answer(self, answer: Any) -> Any:
+        """For a question that has the approver type an id. Other braces stay as they are."""
+        left = {name: f"{{{name}}}" for name in names(answer)}
+        return fill_json(answer, left | {"run": self.id, "uuid": self.uuid})
+
 
 @dataclass(frozen=True)
 class Seen:
@@ -46,6 +57,7 @@ class Seen:
     why: Callable[[], str] = str  # shows the reply
     in_doubt: bool = False  # it waits for an operator, as nobody knows whether an effect happened
     shown: Any = None  # what the open questions show to the approver, as JSON
+    ending: Any = None  # the result with which it has finished, as JSON, if the protocol has one
 
 
 class Api(Protocol):
