@@ -44,6 +44,7 @@ class Manifest(Record):
     kind: str
     reps: int
     seed: int
+    shard: tuple[int, int] | None = None  # (2, 8) if it has only the trials of the second of eight
     scenario: dict[str, list[Any]]  # every key, with the values it takes
     cells: list[dict[str, Any]] = []  # a trial names its cell by position here
     unsupported: dict[int, str] = {}  # cells that cannot run as labelled, and why

@@ -1,5 +1,6 @@
 """From a run's history to its results: each cell's outcomes, verdict and figures."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from resumebench.analysis.outcomes import GRAVITY, VIOLATIONS, Outcome, Verdict,
 from resumebench.analysis.results import Row, Summary, count
 from resumebench.analysis.rules.rule import Judgement
 from resumebench.analysis.run import Manifest, Run
+from resumebench.analysis.shards import trials_due
 from resumebench.analysis.stats.intervals import rate_interval
 from resumebench.analysis.trials import Trials
 
@@ -63,7 +65,8 @@ def _row(
         verdict = Verdict.HELD
     else:
         lack = f"in all trials but one, {kind.untested}" if tested else kind.untested
-        why = manifest.failed.get(index) or (lack if valid else "not run yet")
+        not_run = "not run in this shard" if manifest.shard else "not run yet"
+        why = manifest.failed.get(index) or (lack if valid else not_run)
     sample = min(shown, key=lambda trial: GRAVITY[outcomes[trial]], default=None)
     row = (kind.row if valid or not kind.blanks else Row)(
         number=index,
@@ -102,7 +105,10 @@ def _judge(trials: Trials, kind: _Kind) -> tuple[dict[str, list[Judgement]], lis
 
 def _warnings(manifest: Manifest, cells: Sequence[Row]) -> Iterator[str]:
     runnable = [cell for cell in cells if cell.verdict != Verdict.UNSUPPORTED]
-    if missing := sum(max(0, manifest.reps - cell.trials) for cell in runnable):
+    due = Counter(cell for cell, _ in trials_due(manifest))
+    if manifest.shard:
+        yield "This is only shard {}/{}. Judge the whole run with `merge`.".format(*manifest.shard)
+    if missing := sum(max(0, due[cell.number] - cell.trials) for cell in runnable):
         yield f"Trials not run: {missing}. Complete the run with --continue."
     if void := count(cells, Outcome.VOID):
         yield f"Void trials: {void}. They count for nothing; --continue repeats them."

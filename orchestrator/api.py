@@ -22,6 +22,7 @@ from resumebench.orchestrator.cli import terminal
 from resumebench.orchestrator.plan.scenario import bundled_hosts, scenario_with
 from resumebench.orchestrator.run.folder import judging
 from resumebench.orchestrator.run.runner import Settings, Watcher, run_scenario
+from resumebench.orchestrator.run.spreading import parse_shard
 from resumebench.secrets import redact
 
 _Path = str | os.PathLike[str]
@@ -81,10 +82,13 @@ def run(
     continuing: bool = False,
     serial: bool = False,
     allow_host: Sequence[str] = (),
+    shard: str | None = None,
+    cluster: Any = None,
     progress: bool = True,
     **keys: Any,
 ) -> Run:
-    """Run a scenario as `resumebench run` does. `keys` are those of its --set.
+    """Run a scenario as `resumebench run` does. `keys` are those of its --set. `cluster` is the
+    address of a Dask scheduler, or a Dask cluster or client.
 
     Raises `BadInput` where the command would exit with 2, and `InstrumentError` for 4.
     """
@@ -101,6 +105,8 @@ def run(
             continuing=continuing,
             serial=serial,
             allow_hosts=[allow_host] if isinstance(allow_host, str) else allow_host,
+            shard=parse_shard(shard),
+            cluster=None if cluster is None else _address_of(cluster),
         )
         if progress:
             with terminal.progress() as watcher:
@@ -130,6 +136,11 @@ def load(folder: _Path) -> Run:
             return Run(path, summarize(read_run(path)))
     except UnreadableRun as error:
         raise BadInput(str(error)) from None
+
+
+def _address_of(cluster: Any) -> str:
+    scheduler = getattr(cluster, "scheduler", None)  # a client has no `scheduler_address`
+    return str(getattr(cluster, "scheduler_address", getattr(scheduler, "address", cluster)))
 
 
 def _as_in_toml(value: Any) -> Any:

@@ -17,6 +17,7 @@ from resumebench.orchestrator.cli import (
     doctor,
     init,
     listing,
+    merge,
     paper,
     replay,
     scoreboard,
@@ -53,18 +54,29 @@ def run(
             "--allow-host", metavar="HOST[:PORT]", help="Let a service's client go there."
         ),
     ] = None,
+    shard: Annotated[
+        str | None,
+        typer.Option("--shard", metavar="N/COUNT", help="Run only this share, for `merge`."),
+    ] = None,
+    cluster: Annotated[
+        str | None,
+        typer.Option("--cluster", metavar="ADDRESS", help="Run on this Dask scheduler's workers."),
+    ] = None,
 ) -> None:
     """Run a scenario and write its report."""
     from resumebench.hosts.fleet import read_hosts
     from resumebench.orchestrator.cli import terminal
     from resumebench.orchestrator.plan.scenario import bundled_hosts, load_scenario
     from resumebench.orchestrator.run.runner import Settings, run_scenario
+    from resumebench.orchestrator.run.spreading import parse_shard
 
     loaded = load_scenario(scenario, sets or [])
     for warning in {cell.program.warning for cell in loaded.cells} - {""}:
         command.complain(warning)
     listed = read_hosts(hosts or bundled_hosts(scenario), python)
-    settings = Settings(out, listed, dsn, continuing, serial, allow_host or ())
+    settings = Settings(
+        out, listed, dsn, continuing, serial, allow_host or (), parse_shard(shard), cluster
+    )
     with terminal.progress() as watcher:
         result = run_scenario(loaded, settings, watcher)
     command.conclude(result, as_json, strict)
@@ -116,6 +128,7 @@ def report(
 _COMMANDS: dict[str, Callable[..., None]] = {
     "run": run,
     "report": report,
+    "merge": merge.merge,
     "init": init.init,
     "check": check.check,
     "scoreboard": scoreboard.scoreboard,

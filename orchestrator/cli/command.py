@@ -145,4 +145,9 @@ def conclude(result: "Result", as_json: bool, strict: bool) -> None:
         complain(failure)
     if result.failures:
         complain(f"The instrument failed.{_how_to_go_on()}")
+    if result.missing:
+        complain(
+            f"{result.missing} Merge again with them, or complete this run with "
+            f"`run SCENARIO --continue --out {result.folder}`."
+        )
     raise typer.Exit(exit_status(result, strict))

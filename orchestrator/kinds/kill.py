@@ -53,6 +53,14 @@ class KillCell(CrashKeys, BundledKeys):
     def busy_workers(self) -> int:
         return self.recoverers  # the victim is gone before they begin
 
+    def why_not_in_shards(self) -> str | None:
+        if self.point != TIMED or self.at_ms is not None:
+            return None
+        return (
+            "the offsets of timed kills come from a dry run, which takes another time in each "
+            "shard. List them, as in --set at_ms=0,5,10, or use --cluster."
+        )
+
     def at(self, point: str, order: str = "in_turn", at_ms: float | None = None) -> Self:
         return self.model_copy(update={"point": point, "order": order, "at_ms": at_ms})
 

@@ -206,6 +206,10 @@ class Cell(BaseModel):
             return f"this kind cannot run on {self.program}: {reason}"
         return self.program.unsupported(arm, chosen)
 
+    def why_not_in_shards(self) -> str | None:
+        """Shards can be merged only if each of them expands this cell in the same way."""
+        return None
+
     def runs_first(self) -> bool:
         return False
 

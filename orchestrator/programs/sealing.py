@@ -61,20 +61,25 @@ def parts_of(value: Any) -> dict[Any, Any]:
     return dict(enumerate(value)) if isinstance(value, list) else dict(value)
 
 
-def sealed_key(key: str, text: Any) -> Any:
+def salt_from(*texts: str) -> str:
+    return hashlib.sha256(_text(texts).encode()).hexdigest()[: len(_SALT)]
+
+
+def sealed_key(key: str, text: Any, salt: str | None = None) -> Any:
     """One key of a cell, as a run folder keeps it."""
+    seal = functools.partial(_sealed, salt or _SALT)
     if key in WHOLE:
-        return json.dumps(_sealed(json.loads(text)))
+        return json.dumps(seal(json.loads(text)))
     if key not in IN_PARTS:
         return text
     if isinstance(value := json.loads(text), list):
-        return json.dumps([_sealed(part) for part in value])
-    return json.dumps({name: _sealed(part, name * (key == "env")) for name, part in value.items()})
+        return json.dumps([seal(part) for part in value])
+    return json.dumps({name: seal(part, name * (key == "env")) for name, part in value.items()})
 
 
-def sealed_keys(keys: Mapping[str, Any]) -> dict[str, Any]:
+def sealed_keys(keys: Mapping[str, Any], salt: str | None = None) -> dict[str, Any]:
     """A bundled subject has no description, and may have keys of the same names."""
-    return {k: sealed_key(k, v) for k, v in keys.items()} if "effects" in keys else dict(keys)
+    return {k: sealed_key(k, v, salt) for k, v in keys.items()} if "effects" in keys else dict(keys)
 
 
 def key_stands_for(key: str, kept: Any, text: Any) -> bool:
@@ -115,12 +120,12 @@ def sealed_history(trial: dict[str, Any]) -> dict[str, Any]:
     return dict(walk(trial))
 
 
-def _sealed(value: Any, name: str = "") -> Any:
+def _sealed(salt: str, value: Any, name: str = "") -> Any:
     text = _text(value)
     if is_sealed(value) or (is_harmless(value, name) and without_known(text) == text):
         return value
     digits = 2 if sum(map(len, _leaves(value))) < _GUESSABLE else 4
-    return f"{HIDDEN} scrypt:{_SALT}:{_digest(text, _SALT)[:digits]}"
+    return f"{HIDDEN} scrypt:{salt}:{_digest(text, salt)[:digits]}"
 
 
 def _leaves(value: Any) -> Iterator[str]:

@@ -21,6 +21,8 @@ def exit_status(result: "Result", strict: bool) -> Exit:
         return Exit.INSTRUMENT_FAILED
     if strict and "violated" in verdicts:
         return Exit.VIOLATED
+    if result.missing:
+        return Exit.INCONCLUSIVE
     # A run in which nothing could be tried has not passed.
     if strict and ("inconclusive" in verdicts or "held" not in verdicts):
         return Exit.INCONCLUSIVE

@@ -29,6 +29,7 @@ from resumebench.orchestrator.programs.sealing import (
     IN_PARTS,
     WHOLE,
     key_stands_for,
+    salt_from,
     sealed_history,
     sealed_key,
     sealed_keys,
@@ -61,8 +62,9 @@ class RunFolder:
 
     def note(self, setting: Setting) -> None:
         if versions := other_version(self.manifest, setting):
+            name, before, now = versions
             raise BadInput(
-                f"{self.path} was begun with {versions[0]}, and now there is {versions[1]}. "
+                f"{self.path} was begun with {name} {before}, and now there is {now}. "
                 "Start a new run, so that versions are not mixed."
             )
         self.amend(**gathered(self.manifest, setting))
@@ -77,9 +79,11 @@ def as_kept(trial: TrialHistory, keys: Mapping[str, Any]) -> TrialHistory:
 
 
 def _sealed(manifest: Manifest) -> Manifest:
-    changes: dict[str, Any] = {"cells": list(map(sealed_keys, manifest.cells))}
+    # `merge` has only the digests to compare, so all shards of a run need the same salt.
+    salt = salt_from(*sorted(manifest.files.values())) if manifest.shard else None
+    changes: dict[str, Any] = {"cells": [sealed_keys(keys, salt) for keys in manifest.cells]}
     if "effects" in (scenario := manifest.scenario):
-        changes["scenario"] = {k: [sealed_key(k, v) for v in scenario[k]] for k in scenario}
+        changes["scenario"] = {k: [sealed_key(k, v, salt) for v in scenario[k]] for k in scenario}
     for name in ("unsupported", "failed"):
         changes[name] = {cell: redact(why) for cell, why in getattr(manifest, name).items()}
     return manifest.model_copy(update=changes)
@@ -154,12 +158,14 @@ def choose_folder(out: Path | None, wanted: Manifest, continuing: bool) -> Path:
         misfits = {}
         for path in reversed(manifests):
             with contextlib.suppress(UnreadableRun):
-                if not _difference(found := _unsealed(read_manifest(path.parent), wanted), wanted):
-                    misfits[path.parent] = bool(_obstacle(found, wanted)), found.reps != wanted.reps
+                if not difference(found := _unsealed(read_manifest(path.parent), wanted), wanted):
+                    obstacle, other_reps = _obstacle(found, wanted), found.reps != wanted.reps
+                    misfits[path.parent] = found.shard != wanted.shard, bool(obstacle), other_reps
         if misfits:  # if even the best cannot be continued, opening it says why
             return min(misfits, key=misfits.__getitem__)
         raise BadInput(f"--continue: {RESULTS}/ has no run of this scenario. Name one with --out.")
     stem = f"{wanted.name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    stem += "-shard-{}-of-{}".format(*wanted.shard) if wanted.shard else ""
     names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
     return next(RESULTS / name for name in names if not (RESULTS / name).exists())
 
@@ -172,8 +178,8 @@ def open_run_folder(path: Path, wanted: Manifest, continuing: bool) -> Iterator[
             if (path / PACKED_HISTORY).exists():
                 raise BadInput(f"{path}: unpack {PACKED_HISTORY} with gunzip to continue the run.")
             manifest = _unsealed(read_manifest(path), wanted) if used else wanted
-            if difference := _difference(manifest, wanted):
-                raise BadInput(f"{path} holds a run of another scenario: {difference}.")
+            if other := difference(manifest, wanted):
+                raise BadInput(f"{path} holds a run of another scenario: {other}.")
             if obstacle := _obstacle(manifest, wanted):
                 raise BadInput(f"{path} cannot be continued: {obstacle}")
             path.mkdir(parents=True, exist_ok=True)
@@ -208,7 +214,7 @@ def _empty_out(path: Path) -> None:
         path.rmdir()
 
 
-def _difference(found: Manifest, wanted: Manifest) -> str | None:
+def difference(found: Manifest, wanted: Manifest) -> str | None:
     def keys(manifest: Manifest) -> dict[str, object]:
         return {"kind": manifest.kind, "seed": manifest.seed, **manifest.scenario}
 
@@ -224,6 +230,12 @@ def _difference(found: Manifest, wanted: Manifest) -> str | None:
 
 def _obstacle(found: Manifest, wanted: Manifest) -> str | None:
     """Why a run of the same scenario cannot take the wanted trials."""
+    if found.shard != wanted.shard:
+        if not found.shard:
+            return "it is a whole run. Leave out --shard."
+        return "it is shard {0}/{1}. Give --shard {0}/{1}.".format(*found.shard)
+    if found.shard and found.tool.get("code") != wanted.tool["code"]:
+        return "resumebench has changed since it began, which `merge` could not see. Start anew."
     if wanted.reps < found.reps:
         return f"it has {found.reps} reps, and cannot lose any. Add --set reps={found.reps}."
     for one, other, what in (

@@ -1,10 +1,8 @@
 """Runs a scenario into a run folder: set up, try each arm, run the trials, derive."""
 
-import hashlib
-import importlib.metadata
-import os
+import contextlib
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +12,7 @@ from resumebench.analysis.outcomes import Outcome
 from resumebench.analysis.outputs import write_summary
 from resumebench.analysis.results import Row, Summary
 from resumebench.analysis.run import Manifest, read_history, read_run
+from resumebench.analysis.shards import trials_due
 from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput
 from resumebench.hosts.backends import backend_named
@@ -28,6 +27,11 @@ from resumebench.orchestrator.plan.slots import (
 )
 from resumebench.orchestrator.programs.cell import Cell
 from resumebench.orchestrator.run import late_effects
+from resumebench.orchestrator.run.cluster.messages import Job
+from resumebench.orchestrator.run.cluster.scheduler import connect
+from resumebench.orchestrator.run.cluster.site import Cluster
+from resumebench.orchestrator.run.cluster.staff import Staff
+from resumebench.orchestrator.run.code import digests_of, this_resumebench
 from resumebench.orchestrator.run.folder import (
     RunFolder,
     choose_folder,
@@ -37,6 +41,7 @@ from resumebench.orchestrator.run.folder import (
     writing,
 )
 from resumebench.orchestrator.run.here import Here
+from resumebench.orchestrator.run.spreading import check_for_cluster, check_for_shards
 from resumebench.orchestrator.run.tally import Tally
 
 
@@ -64,6 +69,8 @@ class Settings:
     continuing: bool = False
     serial: bool = False
     allow_hosts: Sequence[str] = ()
+    shard: tuple[int, int] | None = None
+    cluster: str | None = None  # the address of a Dask scheduler
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,7 @@ class Result:
     folder: Path
     summary: Summary[Row]
     failures: tuple[str, ...] = ()  # how the instrument failed, if it did
+    missing: str | None = None  # what a merge lacked
 
 
 def run_scenario(scenario: Scenario, settings: Settings, watcher: Watcher | None = None) -> Result:
@@ -101,15 +109,16 @@ def record(
         parse_dsn(settings.dsn)
     elif settings.dsn and not any(backend_named(cell.backend).file for cell in scenario.cells):
         raise BadInput("--dsn is given, but no cell uses it. Add --set backend=postgres.")
-    wanted = manifest_of(scenario)
+    if settings.shard:
+        check_for_shards(scenario)
+    if settings.cluster is not None:
+        check_for_cluster(scenario, settings.hosts)
+    wanted = manifest_of(scenario, settings.shard)
     path = choose_folder(settings.out, wanted, settings.continuing)
     with (
         open_run_folder(path, wanted, settings.continuing) as folder,
-        open_lab(settings.hosts, path / "logs", settings.dsn, watcher.status) as lab,
+        _open_site(scenario, wanted, settings, folder, watcher) as site,
     ):
-        lab.allow_hosts = settings.allow_hosts
-        lab.live = watcher.live
-        site = Here(scenario, lab, folder, settings.serial)
         cells = _prepare(scenario, site, folder)
         folder.amend(reps=scenario.reps)  # only now, so that a refusal leaves a whole run whole
         copy_published(kind_named(scenario.kind).cites, path)
@@ -120,6 +129,33 @@ def record(
         if strays := folder.manifest.strays:
             failures += _account_for(strays, cells[0], folder)
     return path, tuple(dict.fromkeys([*folder.manifest.failed.values(), *failures]))
+
+
+@contextlib.contextmanager
+def _open_site(
+    scenario: Scenario, wanted: Manifest, settings: Settings, folder: RunFolder, watcher: Watcher
+) -> Iterator[Here | Cluster]:
+    if settings.cluster is None:
+        with open_lab(settings.hosts, folder.path / "logs", settings.dsn, watcher.status) as lab:
+            lab.allow_hosts = settings.allow_hosts
+            lab.live = watcher.live
+            yield Here(scenario, lab, folder, settings.serial)
+        return
+    job = Job(
+        **wanted.model_dump(include={"name", "kind", "reps", "seed", "files", "tool"}),
+        cells=[cell.as_keys() for cell in scenario.cells],
+        directory=str(Path.cwd()),
+        python=settings.hosts[0].python,
+        dsn=settings.dsn,
+        serial=settings.serial,
+        allow_hosts=list(settings.allow_hosts),
+    )
+    watcher.status("connecting to the Dask scheduler")
+    with (
+        connect(settings.cluster) as scheduler,
+        contextlib.closing(Staff(scheduler, job, watcher.status)) as staff,
+    ):
+        yield Cluster(staff, folder)
 
 
 def _account_for(strays: Sequence[str], cell: Cell, folder: RunFolder) -> list[str]:
@@ -135,28 +171,24 @@ def _account_for(strays: Sequence[str], cell: Cell, folder: RunFolder) -> list[s
     return []
 
 
-def manifest_of(scenario: Scenario) -> Manifest:
+def manifest_of(scenario: Scenario, shard: tuple[int, int] | None = None) -> Manifest:
     arms = {(cell.program, cell.gate, cell.backend): cell for cell in scenario.cells}
-    files = {file for cell in arms.values() for file in cell.files() if os.access(file, os.R_OK)}
+    files = {file for cell in arms.values() for file in cell.files()}
     return Manifest(
         name=scenario.name,
         kind=scenario.kind,
         reps=scenario.reps,
         seed=scenario.seed,
+        shard=shard,
         scenario=scenario.values(),
-        files={
-            os.path.relpath(f): hashlib.sha256(f.read_bytes()).hexdigest() for f in sorted(files)
-        },
+        files=digests_of(sorted(files)),
         gate_keys=list({key: 0 for cell in scenario.cells for key, _ in cell.gate_keys}),
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        tool={
-            "resumebench": importlib.metadata.version("resumebench"),
-            "python": platform.python_version(),
-        },
+        tool={**this_resumebench(), "python": platform.python_version()},
     )
 
 
-def _prepare(scenario: Scenario, site: Here, folder: RunFolder) -> list[Cell]:
+def _prepare(scenario: Scenario, site: Here | Cluster, folder: RunFolder) -> list[Cell]:
     """Settle which cells there are, and which of them cannot run."""
     if folder.manifest.cells:
         with judging(folder.path):
@@ -174,10 +206,11 @@ def _still_to_run(scenario: Scenario, cells: Sequence[Cell], folder: RunFolder) 
     history = read_history(folder.path)
     judge = summary_type(scenario.kind).judge
     done = {(t.cell, t.rep) for t in history if t.unsupported or judge(t).outcome != Outcome.VOID}
+    due = set(trials_due(folder.manifest)) - done
     given_up = {*folder.manifest.unsupported, *folder.manifest.failed}
     given_up |= {trial.cell for trial in history if trial.unsupported}
     return [
         slot
         for slot in plan(cells, scenario.reps, scenario.seed)
-        if slot.index not in given_up and (slot.index, slot.rep) not in done
+        if slot.index not in given_up and (slot.index, slot.rep) in due
     ]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from resumebench.analysis.hardware import hardware_of
@@ -41,14 +42,21 @@ def setting_of(lab: Lab) -> Setting:
     )
 
 
-def other_version(manifest: Manifest, new: Setting | Manifest) -> tuple[str, str] | None:
-    """A package that they have in different versions, as each of them has it."""
-    for name, versions in new.packages.items():
-        before = manifest.packages.get(name, versions)
-        for package in sorted((before.keys() & versions.keys()) - {"resumebench"}):
-            if before[package] != versions[package]:
-                return f"{package} {before[package]}", versions[package]
+def other_version(manifest: Manifest, new: Setting | Manifest) -> tuple[str, str, str] | None:
+    """A package or a server, its version in the manifest, and the other one that is new."""
+    before = dict(_versions(manifest))
+    for (place, name), version in _versions(new):
+        if before.get((place, name), version) != version:
+            return name, before[place, name], version
     return None
+
+
+def _versions(setting: Setting | Manifest) -> Iterator[tuple[tuple[str, str], str]]:
+    for place, versions in setting.packages.items():
+        yield from (((place, p), versions[p]) for p in sorted(versions) if p != "resumebench")
+    for name, described in setting.backends.items():
+        if version := described.get("server_version") or described.get("version"):
+            yield ("", name), version.partition(" (")[0]  # without who packaged it
 
 
 def gathered(manifest: Manifest, new: Setting | Manifest) -> dict[str, Any]:

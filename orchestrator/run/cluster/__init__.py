@@ -1,0 +1,1 @@
+"""Runs the trials of a run on the workers of a Dask scheduler."""
