@@ -106,7 +106,7 @@ def run(
             serial=serial,
             allow_hosts=[allow_host] if isinstance(allow_host, str) else allow_host,
             shard=parse_shard(shard),
-            cluster=None if cluster is None else _address_of(cluster),
+            cluster=cluster,
         )
         if progress:
             with terminal.progress() as watcher:
@@ -136,11 +136,6 @@ def load(folder: _Path) -> Run:
             return Run(path, summarize(read_run(path)))
     except UnreadableRun as error:
         raise BadInput(str(error)) from None
-
-
-def _address_of(cluster: Any) -> str:
-    scheduler = getattr(cluster, "scheduler", None)  # a client has no `scheduler_address`
-    return str(getattr(cluster, "scheduler_address", getattr(scheduler, "address", cluster)))
 
 
 def _as_in_toml(value: Any) -> Any:

@@ -70,7 +70,7 @@ class Settings:
     serial: bool = False
     allow_hosts: Sequence[str] = ()
     shard: tuple[int, int] | None = None
-    cluster: str | None = None  # the address of a Dask scheduler
+    cluster: object = None  # the address of a Dask scheduler, or a Dask cluster or client
 
 
 @dataclass(frozen=True)

@@ -56,10 +56,11 @@ class _Outbox:
 
     def new_logs(self) -> dict[str, str]:
         logs = {}
-        for path in self.path.glob("logs/*.log"):
+        for path in (folder := self.path / "logs").rglob("*.log"):
             with path.open("rb") as log:
                 log.seek(self._sent_bytes[path])
-                logs[path.name] = log.read().decode(errors="replace")
+                name = "-".join(path.relative_to(folder).parts)
+                logs[name] = log.read().decode(errors="replace")
                 self._sent_bytes[path] = log.tell()
         return logs
 

@@ -13,7 +13,7 @@ import threading
 import time
 from typing import Any
 
-from resumebench.hosts.remote.agent import identity
+from resumebench.hosts.remote.agent import identity, limits
 from resumebench.orchestrator.run.code import this_resumebench
 
 SILENCE_S = 30  # after which a node takes its run to be gone
@@ -79,7 +79,7 @@ def describe() -> dict[str, Any]:
     return {
         **this_resumebench(),
         "kernel": identity.boot_id() or identity.describe()["hostname"],
-        "cores": identity.core_numbers(),
+        "cores": limits.core_numbers(),
     }
 
 

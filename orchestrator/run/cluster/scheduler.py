@@ -68,20 +68,16 @@ class Scheduler:
 
 
 @contextlib.contextmanager
-def connect(address: str) -> Iterator[Scheduler]:
-    found = _ADDRESS.fullmatch(address)
-    if not (found and 0 < int(found[3]) < 2**16):
-        raise BadInput(
-            f'--cluster "{address}" is not the address of a Dask scheduler. '
-            "Write it as tcp://10.0.0.5:8786 or tls://10.0.0.5:8786."
-        )
+def connect(cluster: object) -> Iterator[Scheduler]:
+    """`cluster` is an address, or a Dask cluster or client."""
+    address = _address_of(cluster)
     try:
         dask = importlib.import_module("distributed")
     except ImportError:
         raise BadInput('--cluster needs Dask. Install "resumebench[cluster]".') from None
     with _quiet():
         try:
-            client = _client(dask, address)
+            client = _client(dask, address, getattr(cluster, "security", None))
         except Exception as error:
             cause = str(error.__cause__ or error).rpartition(">: ")[2] or "it stays silent"
             raise BadInput(
@@ -95,13 +91,27 @@ def connect(address: str) -> Iterator[Scheduler]:
                 client.close(timeout=_CONNECT_S)
 
 
-def _client(dask: Any, address: str) -> Any:
+def _address_of(cluster: object) -> str:
+    of_client = getattr(getattr(cluster, "scheduler", None), "address", None)
+    if address := getattr(cluster, "scheduler_address", of_client):
+        return str(address)
+    found = _ADDRESS.fullmatch(str(cluster))
+    if not (found and 0 < int(found[3]) < 2**16):
+        raise BadInput(
+            f'--cluster "{cluster}" is not the address of a Dask scheduler. '
+            "Write it as tcp://10.0.0.5:8786 or tls://10.0.0.5:8786."
+        )
+    return found[0]
+
+
+def _client(dask: Any, address: str, security: object) -> Any:
     """Dask's time limit leaves out the handshake, which another sort of server never ends."""
     made = Future[Any]()
 
     def make() -> None:
         try:
-            made.set_result(dask.Client(address, timeout=_CONNECT_S, set_as_default=False))
+            options = {"timeout": _CONNECT_S, "security": security, "set_as_default": False}
+            made.set_result(dask.Client(address, **options))
         except Exception as error:
             made.set_exception(error)
 

@@ -20,7 +20,7 @@ from resumebench.orchestrator.run.folder import RunFolder, writing
 from resumebench.orchestrator.run.setting import other_version
 from resumebench.orchestrator.run.tally import Tally
 
-_SHARD_MS = 4000  # of work for each core
+_SHARD_MS = 30_000  # of work for each core, so that its lanes are worth starting
 
 _Pair = list[Slot]
 
@@ -113,10 +113,11 @@ class Cluster:
         if not (heard := self._staff.listen()):
             return None
         member, news = heard
+        loss = {"lost.log": f"{news.broken}\n"} if news.broken else {}
         with writing(self._folder.path):
             for name, text in news.cases.items():
                 replace_file(self._folder.path / Path(name).name, text)
-            for name, text in news.logs.items():
+            for name, text in (news.logs | loss).items():
                 (logs := self._logs_of(member)).mkdir(exist_ok=True)
                 with (logs / Path(name).name).open("a", encoding="utf-8") as log:
                     log.write(text)

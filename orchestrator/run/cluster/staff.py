@@ -9,6 +9,7 @@ from resumebench.errors import HostLost
 from resumebench.orchestrator.run.cluster.member import Member
 from resumebench.orchestrator.run.cluster.messages import Job, News
 from resumebench.orchestrator.run.cluster.scheduler import Scheduler, WorkerLost
+from resumebench.secrets import redact
 
 _LOOK_EVERY_S = 0.5
 _WAIT_FOR_WORKERS_S = 60
@@ -45,7 +46,7 @@ class Staff:
         if member.lost:
             return None
         if isinstance(news, WorkerLost):
-            news = News(done=True, broken=str(news), gone=True)
+            news = News(done=True, broken=redact(str(news)), gone=True)
         elif isinstance(news, Exception):
             raise news
         if news.broken:

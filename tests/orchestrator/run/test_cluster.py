@@ -103,7 +103,6 @@ def test_a_lost_scheduler_stops_the_run_and_another_completes_it(cluster, sweep,
     cluster.wait_for_workers()
     _, complained = whole_run(sweep("--continue"), tmp_path)
     assert "Dask workers in use: 1; 1 more on the same cores can take over" in complained
-    assert len(list((tmp_path / "run" / "logs").iterdir())) <= 2
 
 
 @pytest.mark.slow
