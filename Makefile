@@ -26,7 +26,7 @@ test-newest: .venv/.ready-dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" core/tests/newest.sh
 
 test-newest-agents: .venv/.ready-dev
-	NEWEST=1 $(BIN)/pytest tests/adapters/test_adapters.py -k every_behaviour
+	NEWEST=1 WHOLE=1 $(BIN)/pytest tests/adapters/test_adapters.py -k every_behaviour
 
 # Quick slices of the tests, each in an environment that lasts as long as it does.
 PYTHON_3_14 ?= python3.14

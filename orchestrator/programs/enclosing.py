@@ -46,7 +46,12 @@ QUIET = {
         "true",
     ),
     **dict.fromkeys(
-        ("LANGGRAPH_CLI_NO_ANALYTICS", "NEXT_TELEMETRY_DISABLED", "PYDANTIC_AI_NO_VERSION_CHECK"),
+        (
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+            "LANGGRAPH_CLI_NO_ANALYTICS",
+            "NEXT_TELEMETRY_DISABLED",
+            "PYDANTIC_AI_NO_VERSION_CHECK",
+        ),
         "1",
     ),
 }

@@ -210,6 +210,15 @@ SUBJECTS: Mapping[str, Entry] = {
         "agent-framework-core==1.26.0",
         ("files",),
     ),
+    "claude-agent-sdk": Entry(
+        about="The Claude Agent SDK with a SessionStore, and a hook that defers the tool",
+        module="resumebench.scenarios.subjects.agents.claude.subject",
+        package="claude-agent-sdk",
+        paper_pins={"claude-agent-sdk": "0.2.205"},  # not in the paper: as last tested
+        backends=("sqlite",),
+        hooks=_OURS,
+        env={"TMPDIR": "{scratch}"},  # a killed worker leaves its copy of the session there
+    ),
     "careless": Entry(
         about="A small agent of our own that makes the mistakes of real frameworks, for the search",
         module="resumebench.scenarios.subjects.careless.subject",

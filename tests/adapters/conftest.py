@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import resumebench
 import resumegate
 from resumebench.hosts.connection import connect
 from resumebench.hosts.environments import interpreter
@@ -17,7 +18,8 @@ def run_in(tmp_path):
     """Runs Python in a subject's environment, with the gate and the rigs, in a scratch folder."""
     gate = tmp_path / "gate"
     gate.mkdir()
-    (gate / "resumegate").symlink_to(Path(resumegate.__file__).parent)
+    for package in (resumegate, resumebench):  # A rig may borrow from its framework's subject.
+        (gate / package.__name__).symlink_to(Path(package.__file__).parent)
 
     def run(subject, *arguments):
         spec = program_named(subject)

@@ -1,6 +1,7 @@
 """Each adapter on its real framework, against the behaviours in rigs/of_*.py and in its own rig.
 
-With `NEWEST=1` in the environment they run on each framework's newest release.
+With `NEWEST=1` in the environment they run on each framework's newest release. A rig that
+names some behaviours as QUICK gets the others only with `WHOLE=1`.
 """
 
 import json
@@ -19,6 +20,7 @@ FOR_MCP = {
     "adk": "mcp==2.4.1 aiohttp",
     "agent-framework": "mcp==2.4.1 tenacity",
     "agno": "mcp==2.4.1 fastmcp==4.2.12",
+    "claude-agent-sdk": "",
     "openai-agents": "",
     "pydantic-ai": "mcp==2.4.1 fastmcp-slim[client]==4.2.5",
     "strands": "",

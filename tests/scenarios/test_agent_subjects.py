@@ -1,4 +1,9 @@
-"""The six agents for real, with and without the gate. One lab, so each is imported once."""
+"""The agents for real, with and without the gate. One lab, so each is imported once."""
+
+import os
+import select
+import signal
+from pathlib import Path
 
 import pytest
 
@@ -104,6 +109,32 @@ def test_agno_goes_behind_the_gate_on_postgres_too(lab, postgres):
     keys = {"subject": "agno", "backend": "postgres", "gate": "resumegate", "workflow": "approval"}
     history = trial(lab, kill_after_paying, **keys)
     assert (payments(history), judge(history).outcome) == ([True], "in_doubt")
+
+
+def test_claudes_program_has_nothing_of_the_users_and_dies_with_its_worker(tmp_path, monkeypatch):
+    for name in ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "OTHER"):
+        monkeypatch.setenv(name, "the user's own")
+
+    def kill_beside_a_stopped_program(cell, crew, trial):
+        client, [worker] = Client.begin(crew, APPROVAL), crew.workers("owner", 1)
+        waiting = client.answer(worker, client.park(worker), pauses=[pause := Pause("before pay")])
+        pause.reached()
+        lists = Path(f"/proc/{pause.pid}/task").glob("*/children")
+        [program] = (int(pid) for each in lists for pid in each.read_text().split())
+        variables = Path(f"/proc/{program}/environ").read_text().split("\0")
+        assert "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1" in variables
+        assert f"HOME={Path.home()}" not in variables
+        assert not [each for each in variables if "the user's own" in each or "PROXY" in each]
+        with os.fdopen(os.pidfd_open(program)) as ending:
+            os.kill(program, signal.SIGSTOP)  # so that it cannot end by itself
+            os.kill(pause.pid, signal.SIGKILL)
+            assert select.select([ending], [], [], 60)[0]
+        waiting.wait()
+
+    cell = kind_named("kill").cell(subject="claude-agent-sdk", workflow="approval", timeout_s=120)
+    with open_lab([LocalHost()], tmp_path, None) as own_lab:
+        history = run_trial(own_lab, kill_beside_a_stopped_program, cell).history
+    assert [call.status for call in history.calls if call.method == "resume"] == ["died"]
 
 
 @pytest.mark.parametrize(

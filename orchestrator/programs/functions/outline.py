@@ -17,7 +17,12 @@ _ASKS_FIRST = [
     "Done.",
     {"when": "No.", "content": "I have not refunded it."},
 ]
-_SCRIPTS: dict[str, list[Any]] = {"autogen": _ASKS_FIRST, "crewai": [], "llamaindex": []}
+_SCRIPTS: dict[str, list[Any]] = {
+    "autogen": _ASKS_FIRST,
+    "claude-agent-sdk": [{"tool_calls": [{**_REFUND, "name": "mcp__shop__refund"}]}, "Done."],
+    "crewai": [],
+    "llamaindex": [],
+}
 
 
 def outline_of(framework: str, gated: bool) -> str:

@@ -18,6 +18,7 @@ FRAMEWORKS = {
     "strands": "strands",
     "agno": "agno",
     "agent_framework": "agent-framework",
+    "claude_agent_sdk": "claude-agent-sdk",
     "crewai": "crewai",
     "workflows": "llamaindex",
     "llama_index": "llamaindex",

@@ -136,7 +136,8 @@ async def test_the_calls_of_one_turn_are_each_made_once(streams):
     case = Case(streams, turns=[[{"cents": 250}] * 2 + [{"cents": 1}]], model_errors=1)
     assert await case.send()
     await case.succeeds()
-    assert sorted(case.paid) == [1, 250, 250] and len(set(case.keys)) == 3
+    due = [250] if getattr(framework, "TURNS_DOWN_ALL_BUT_ONE_CALL", False) else [1, 250, 250]
+    assert sorted(case.paid) == due and len(set(case.keys)) == len(due)
 
 
 async def test_a_second_question_has_a_yes_of_its_own(streams):

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import json
+import os
 import sys
 import traceback
 from pathlib import Path
@@ -33,7 +34,11 @@ async def main():
             if not name.startswith("test_") or "".join(sys.argv[2:]) not in name:
                 continue
             more = [Case] if "Case" in inspect.signature(behaviour).parameters else []
-            for streams in (False, True):
+            ways = False, True
+            if hasattr(framework, "QUICK") and not (os.environ.get("WHOLE") or sys.argv[2:]):
+                is_quick = module is framework or any(part in name for part in framework.QUICK)
+                ways = [True] * is_quick
+            for streams in ways:
                 label = f"{name}, {'streaming an async' if streams else 'a sync'} tool"
                 found[label] = await asyncio.wait_for(tried(behaviour, streams, *more), HANG_S / 2)
     Path("found.json").write_text(json.dumps(found))
