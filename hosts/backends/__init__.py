@@ -1,12 +1,13 @@
 """The stores that workers share. A new one is a module and a line in BACKENDS, or a user's."""
 
-from collections.abc import Set
+from collections.abc import Iterator, Set
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Literal, Protocol, cast
+from typing import TYPE_CHECKING, Literal, Protocol, cast, runtime_checkable
 
+from resumebench.errors import BadInput
 from resumebench.hosts.backends import own
 from resumebench.hosts.host import Endpoint
 from resumebench.spelling import choose
@@ -29,11 +30,20 @@ class BackendEntry:
     abilities: Set[Ability] = frozenset()
     file: Path | None = None  # the user's, instead of that function
 
+    def takes(self, dsn: str) -> bool:
+        """A cell on another sort of server than --dsn names gets a throwaway one."""
+        return bool(self.file) or self.name == server_of(dsn)
+
     def open(self, fleet: "Fleet", dsn: str | None) -> AbstractContextManager["Backend"]:
         if self.file:
             return own.open_own(self.file, fleet, dsn)
         opener = resolve_name(f"{__name__}.{self.opener}")
-        return cast("AbstractContextManager[Backend]", opener(fleet, dsn))
+        given = dsn if dsn and self.takes(dsn) else None
+        return cast("AbstractContextManager[Backend]", opener(fleet, given))
+
+
+def server_of(dsn: str) -> str:
+    return "mongodb" if dsn.strip().lower().startswith("mongo") else "postgres"
 
 
 _OF_A_SERVER: set[Ability] = {"relay", "crash", "pool", "remote", "replica", "clock", "disk"}
@@ -44,6 +54,7 @@ BACKENDS = {
         BackendEntry("postgres", "postgres", "postgres:open_postgres", _OF_A_SERVER),
         BackendEntry("files", "files", "files:open_folders"),
         BackendEntry("temporal", "temporal", "temporal:open_temporal", {"remote"}),
+        BackendEntry("mongodb", "mongodb", "mongodb:open_mongodb", {"remote"}),
     )
 }
 
@@ -55,6 +66,14 @@ class Unavailable(Exception):
 class Store(Protocol):
     def address(self, connection: "Connection") -> str:
         """What a subject on that host opens: a path or a connection string."""
+
+
+@runtime_checkable
+class WithoutTheGate(Protocol):
+    """A store in which resumegate cannot keep its records."""
+
+    @property
+    def of_the_gate(self) -> Store: ...
 
 
 class Relayable(Protocol):
@@ -81,6 +100,19 @@ class Backend(Protocol):
 
     def describe(self) -> dict[str, str]:
         """The version and the settings that bear on results, for the manifest."""
+
+
+def check_dsn(dsn: str, backends: Set[str]) -> None:
+    """Raises BadInput if it is malformed, or if none of these would use it."""
+    if (server := server_of(dsn)) in backends:
+        resolve_name(f"{__name__}.{server}:parse_dsn")(dsn)
+    elif not any(backend_named(name).takes(dsn) for name in backends):
+        raise BadInput(f"--dsn is given, but no cell uses it. Add --set backend={server}.")
+
+
+def drop_abandoned(dsn: str) -> Iterator[str]:
+    """Drop the stores that runs which have ended left on that server, and name each."""
+    yield from resolve_name(f"{__name__}.{server_of(dsn)}:drop_abandoned")(dsn)
 
 
 def backend_named(typed: str) -> BackendEntry:

@@ -1,7 +1,10 @@
 """A server that a run starts for itself, which an agent supervises."""
 
+import os
+import shutil
 import socket
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from resumebench.errors import InstrumentError
 from resumebench.hosts.connection import Process
@@ -11,6 +14,28 @@ from resumebench.hosts.remote.wire import Message
 
 _START_S = 180
 _PORT_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    variable: str  # that may have its path
+    package: str  # of conda-forge
+
+    def find(self) -> str | None:
+        found = shutil.which(os.environ.get(self.variable) or self.name)
+        return found and os.path.abspath(found)  # noqa: PTH100 (a link's name may matter)
+
+    def require(self, need: str) -> str:
+        if found := self.find():
+            return found
+        lack = f"there is no {self.name} on the PATH"
+        if named := os.environ.get(self.variable):
+            lack = f'{self.variable} names "{named}", which is not a program'
+        raise InstrumentError(
+            f"{need}, and {lack}. Install it (micromamba create -p DIR -c conda-forge "
+            f"{self.package}), then put it on the PATH or set {self.variable} to its path."
+        )
 
 
 def free_port() -> int:

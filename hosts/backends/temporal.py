@@ -1,29 +1,21 @@
 """The Temporal backend: a throwaway development server on loopback, supervised by the agent."""
 
 import contextlib
-import os
 import secrets
-import shutil
 from dataclasses import dataclass
 
-from resumebench.errors import InstrumentError
-from resumebench.hosts.backends.server import Server
+from resumebench.hosts.backends.server import Program, Server
 from resumebench.hosts.connection import Connection, Process
 from resumebench.hosts.fleet import Fleet
 from resumebench.hosts.host import LOOPBACK, Endpoint
 
-PROGRAM_VARIABLE = "RESUMEBENCH_TEMPORAL"
+TEMPORAL = Program("temporal", "RESUMEBENCH_TEMPORAL", "temporalio-cli")
 _SETTINGS = [
     "frontend.enableServerVersionCheck=false",
     # One partition, or a task could wait in one that a short-lived worker does not poll.
     "matching.numTaskqueueReadPartitions=1",
     "matching.numTaskqueueWritePartitions=1",
 ]
-
-
-def find_program() -> str | None:
-    found = shutil.which(os.environ.get(PROGRAM_VARIABLE) or "temporal")
-    return found and os.path.abspath(found)  # noqa: PTH100 (a link's name may matter)
 
 
 @dataclass(frozen=True)
@@ -40,18 +32,8 @@ class Prefix:
 
 class DevServer:
     def __init__(self, fleet: Fleet) -> None:
-        program = find_program()
-        if program is None:
-            named = os.environ.get(PROGRAM_VARIABLE)
-            lack = f'{PROGRAM_VARIABLE} names "{named}", which is not a program'
-            raise InstrumentError(
-                f'backend "temporal" needs the Temporal CLI, and '
-                f"{lack if named else 'there is no temporal on the PATH'}. Install it (brew "
-                "install temporal, or micromamba create -p DIR -c conda-forge temporalio-cli), "
-                f"then put it on the PATH or set {PROGRAM_VARIABLE} to its path."
-            )
         self._fleet = fleet
-        self._program = program
+        self._program = TEMPORAL.require('backend "temporal" needs the Temporal CLI')
         self._server = Server(fleet, self._spawn, "Metrics:")  # the last line of its greeting
         greeting = self._server.process.lines
         self._version = next((line for line in greeting if "(Server " in line), "unknown").strip()

@@ -17,10 +17,10 @@ def clean(
         Path | None, typer.Option("--hosts", metavar="FILE", help="Also clean these SSH hosts.")
     ] = None,
     dsn: Annotated[
-        str | None, typer.Option("--dsn", metavar="URL", help="Also clean this Postgres database.")
+        str | None, typer.Option("--dsn", metavar="URL", help="Also clean this database server.")
     ] = None,
 ) -> None:
-    """Remove what killed runs left: containers, networks, temporary folders and schemas."""
+    """Remove what killed runs left: containers, networks, temporary folders and stores."""
     count = 0
     for removed in _sweep(hosts, dsn):
         print(f"removed {removed}")
@@ -31,7 +31,7 @@ def clean(
 
 def _sweep(hosts: Path | None, dsn: str | None) -> Iterator[str]:
     from resumebench.errors import BadInput
-    from resumebench.hosts.backends import postgres
+    from resumebench.hosts.backends import drop_abandoned
     from resumebench.hosts.remote.agent import leftovers
     from resumebench.hosts.transports import docker_engine
 
@@ -42,7 +42,7 @@ def _sweep(hosts: Path | None, dsn: str | None) -> Iterator[str]:
     except BadInput:
         command.complain("No Docker engine answers, so no containers were looked for.")
     if dsn:
-        yield from postgres.drop_abandoned(dsn)
+        yield from drop_abandoned(dsn)
     if hosts:
         yield from _sweep_machines(hosts)
 

@@ -37,7 +37,7 @@ Dsn = Annotated[
     typer.Option(
         "--dsn",
         metavar="URL",
-        help="A Postgres server to use, in schemas of the run's own. Default: a throwaway one.",
+        help="A Postgres or MongoDB server, for stores of the run's own. Default: a throwaway one.",
     ),
 ]
 Python = Annotated[

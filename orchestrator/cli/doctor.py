@@ -27,6 +27,7 @@ def doctor() -> None:
         ("uv", _uv, False, "Pinned subjects need it: pip install uv."),
         ("cache folder", _cache, False, "Set RESUMEBENCH_CACHE to a writable folder."),
         ("Postgres", _postgres, False, "Install it (apt install postgresql), or use --dsn."),
+        ("MongoDB", _mongod, False, "Put it on the PATH or in RESUMEBENCH_MONGOD, or use --dsn."),
         ("Docker", _docker, False, "Docker hosts need a running engine."),
         ("ssh", lambda: f"paramiko {version('paramiko')}", False, "pip install paramiko."),
         ("Temporal", _temporal, False, "Put its CLI on the PATH or in RESUMEBENCH_TEMPORAL."),
@@ -101,6 +102,14 @@ def _postgres() -> str:
     return str(folder)
 
 
+def _mongod() -> str:
+    from resumebench.hosts.backends.mongodb_server import MONGOD
+
+    if not (program := MONGOD.find()):
+        raise FileNotFoundError("no mongod was found")
+    return program
+
+
 def _docker() -> str:
     from resumebench.hosts.transports.docker_engine import open_engine
 
@@ -109,8 +118,8 @@ def _docker() -> str:
 
 
 def _temporal() -> str:
-    from resumebench.hosts.backends.temporal import find_program
+    from resumebench.hosts.backends.temporal import TEMPORAL
 
-    if not (program := find_program()):
+    if not (program := TEMPORAL.find()):
         raise FileNotFoundError("not found, and only the Temporal subject needs it")
     return str(program)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
 from resumebench.errors import HostLost, InstrumentError
-from resumebench.hosts.backends import Backend, Store, backend_named
+from resumebench.hosts.backends import Backend, Store, WithoutTheGate, backend_named
 from resumebench.hosts.backends.addresses import reach_of
 from resumebench.hosts.connection import Connection
 from resumebench.hosts.fleet import Fleet, Listed, Progress, open_fleet
@@ -154,10 +154,12 @@ class Lab:
             self.dismiss(worker)
 
     def _open(self, recipe: Recipe, timeout_s: float) -> Worker:
-        connection = recipe.connection
-        with self._lock:
-            address = recipe.address or recipe.store.store.address(connection)
+        connection, store = recipe.connection, recipe.store.store
         backend, gate = backend_named(recipe.backend).speaks, recipe.gate
+        with self._lock:
+            address, gate_address = recipe.address or store.address(connection), ""
+            if gate.name == "resumegate" and isinstance(store, WithoutTheGate):
+                gate_address = store.of_the_gate.address(connection)
         program = recipe.program.install(self, connection, backend, gate)
         if program.enclosure:
             connection.submit("admit", None, **reach_of(address))
@@ -170,6 +172,7 @@ class Lab:
                 "open",
                 backend=backend,
                 address=address,
+                gate_address=gate_address,
                 store_id=recipe.store.id,
                 gate=gate.name,
                 gate_source=program.gate_file or gate.module,

@@ -90,8 +90,8 @@ class Program:
         return Servers(crew, count)
 
     def install(self, lab: Lab, connection: Connection, backend: str, gate: GateEntry) -> Installed:
-        key = (self, connection, gate.packages)
-        installed = lab.once(key, lambda: self._install(lab, connection, gate.packages))
+        laid = (*self.entry.drivers.get(backend, ()), *gate.packages)
+        installed = lab.once((self, connection, laid), lambda: self._install(lab, connection, laid))
         if not gate.file:
             return installed
         folder = send_files(lab, connection, gate.file.parent, modules_in)

@@ -15,7 +15,7 @@ from resumebench.analysis.run import Manifest, read_history, read_run
 from resumebench.analysis.shards import trials_due
 from resumebench.analysis.summary import summarize
 from resumebench.errors import BadInput
-from resumebench.hosts.backends import backend_named
+from resumebench.hosts.backends import check_dsn
 from resumebench.hosts.fleet import Listed
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.kinds.table import kind_named
@@ -103,12 +103,8 @@ def record(
     scenario: Scenario, settings: Settings, watcher: Watcher
 ) -> tuple[Path, tuple[str, ...]]:
     """Run the trials that the folder lacks. Returns it, and how the instrument failed."""
-    if settings.dsn and any(cell.backend == "postgres" for cell in scenario.cells):
-        from resumebench.hosts.backends.postgres import parse_dsn
-
-        parse_dsn(settings.dsn)
-    elif settings.dsn and not any(backend_named(cell.backend).file for cell in scenario.cells):
-        raise BadInput("--dsn is given, but no cell uses it. Add --set backend=postgres.")
+    if settings.dsn:
+        check_dsn(settings.dsn, {cell.backend for cell in scenario.cells})
     if settings.shard:
         check_for_shards(scenario)
     if settings.cluster is not None:

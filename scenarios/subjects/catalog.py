@@ -22,6 +22,9 @@ class Entry:
     companions: tuple[str, ...] = ()
     paper_pins: Mapping[str, str] = field(default_factory=dict)
     backends: tuple[str, ...] = ("sqlite", "postgres")  # the first is the default
+    drivers: Mapping[str, tuple[str, ...]] = field(
+        default_factory=dict
+    )  # by backend, if it is rare
     any_store: bool = False  # it names no stores, and says when opened if it cannot use one
     hooks: tuple[str, ...] = ()  # at which a gate can bind inside the framework
     # If it names its workflows: the steps of each, with "?" after one that waits for an answer.
@@ -88,7 +91,7 @@ def _agent(about: str, module: str, pin: str, backends: tuple[str, ...], *more: 
 
 SUBJECTS: Mapping[str, Entry] = {
     "langgraph": Entry(
-        about="LangGraph on its own SQLite and Postgres savers",
+        about="LangGraph on its SQLite, Postgres and MongoDB savers",
         module="resumebench.scenarios.subjects.langgraph.subject",
         chat="resumebench.scenarios.subjects.langgraph.chat",
         package="langgraph",
@@ -105,6 +108,8 @@ SUBJECTS: Mapping[str, Entry] = {
             "langgraph-checkpoint-postgres": "3.1.0",
             "psycopg": "3.3.4",
         },
+        backends=("sqlite", "postgres", "mongodb"),
+        drivers={"mongodb": ("langgraph-checkpoint-mongodb==0.5.1", "pymongo==4.20.3")},
         hooks=(*_OURS, "plain", "saver"),
     ),
     "langchain": Entry(

@@ -44,7 +44,7 @@ class Gate:
         # The gate would switch a shared SQLite file to WAL, and so change the framework's speed.
         ending = {"files": "/gate.sqlite", "sqlite": ".gate"}.get(setup.backend, "")
         self.approvals = Approvals(
-            setup.address + ending,
+            setup.gate_address or setup.address + ending,
             lease_s=setup.options["lease_s"],
             around_store=self._around_store if setup.options.get("crashes") else None,
         )
@@ -125,7 +125,7 @@ class Gated:
         return state
 
     def release(self, run: str, fired: Sequence[str]) -> State:
-        with _serving(run), _refusals():
+        with serving(run), _refusals():
             for doubt in self._approvals.status(run).doubts:
                 if self._step_of(doubt.once) in fired:
                     self._approvals.resolve(run, doubt.key, self._result_of(doubt.once))
@@ -161,14 +161,14 @@ class Gated:
     def _within(self, run: str, block: Any) -> Iterator[None]:
         """Only who is not let in is refused. What the block raises later is a failure, because by
         then its answer is accepted."""
-        with _serving(run), contextlib.ExitStack() as stack:
+        with serving(run), contextlib.ExitStack() as stack:
             with _refusals():
                 stack.enter_context(block)
             yield
 
 
 @contextlib.contextmanager
-def _serving(run: str) -> Iterator[None]:
+def serving(run: str) -> Iterator[None]:
     token = _run.set(run)
     try:
         yield

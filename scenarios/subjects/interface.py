@@ -55,6 +55,7 @@ class Unsupported(Exception):
 class Setup(Protocol):
     backend: str  # the sort of store: "sqlite", "postgres", "files", or what a store's file speaks
     address: str  # of the store, from this worker: a path or a connection string
+    gate_address: str  # for `Approvals`, where it cannot use that store or a file beside it
     store_id: str  # the same in every worker of this store, and in no other store or run
     gate: str  # a subject is told only of one that binds inside its framework, and else "none"
     hooks: Any  # that gate as it was opened, or None

@@ -45,11 +45,14 @@ def importing(*modules: str) -> Callable[[], None]:
 
 
 def steps_of(
-    setup: Setup, extra_workflows: Collection[str], gates: Collection[str] = ()
+    setup: Setup,
+    extra_workflows: Collection[str],
+    gates: Collection[str] = (),
+    heeded: Collection[str] = (),
 ) -> tuple[str, ...]:
     """Raises Unsupported unless the subject can run the cell as it is labelled."""
     workflows = {*STEPS_BEFORE_QUESTION, *extra_workflows}
-    require_supported(setup, workflows, ("question", "schema"), gates)
+    require_supported(setup, workflows, ("question", "schema", *heeded), gates)
     steps = _STEPS[setup.options["workflow"]]
     if setup.options.get("question", True):
         return steps

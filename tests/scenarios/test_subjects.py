@@ -7,7 +7,7 @@ import pytest
 from resumebench.analysis.kinds.table import summary_type
 from resumebench.analysis.rules.table import judge
 from resumebench.analysis.schedule import Moment, Schedule, Step
-from resumebench.hosts.backends.temporal import find_program
+from resumebench.hosts.backends.temporal import TEMPORAL
 from resumebench.hosts.remote.install.provision import cache_folder
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.kinds.kind import run_trial
@@ -85,7 +85,7 @@ def lab(tmp_path_factory):
 def trial(lab):
     def run(kind, subject, protocol=None, **keys):
         if subject == "temporal":
-            if not find_program():
+            if not TEMPORAL.find():
                 pytest.skip("needs the Temporal CLI")
             keys["lease_s"] = 2  # or a stall of a busy machine would pass for a dead worker
         experiment = kind_named(kind)

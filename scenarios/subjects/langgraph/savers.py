@@ -27,6 +27,7 @@ _SQLITE_DEFAULT_TIMEOUT_S = 5
 _UNSYNCED = "PRAGMA synchronous = OFF"
 # Before the fork. A user's own environment may have only one backend's.
 importing("langgraph.checkpoint.sqlite.aio", "langgraph.checkpoint.postgres.aio", "psycopg_pool")()
+importing("langgraph.checkpoint.mongodb")()
 
 
 def open_saver(setup: Setup, probe: Probe) -> Any:
@@ -36,6 +37,8 @@ def open_saver(setup: Setup, probe: Probe) -> Any:
         from langgraph.checkpoint.memory import InMemorySaver
 
         return with_points(InMemorySaver, setup, probe, "")()
+    if setup.backend == "mongodb":
+        return _mongodb_saver(setup, probe)
     if setup.backend == "sqlite":
         from langgraph.checkpoint.sqlite import SqliteSaver
 
@@ -63,6 +66,8 @@ def open_saver(setup: Setup, probe: Probe) -> Any:
 async def open_async_saver(setup: Setup, probe: Probe) -> Any:
     stock: type
     connection: Any
+    if setup.backend == "mongodb":
+        return _mongodb_saver(setup, probe)
     if setup.backend == "sqlite":
         import aiosqlite
         from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
@@ -90,6 +95,18 @@ async def open_async_saver(setup: Setup, probe: Probe) -> Any:
     if setup.first or setup.backend == "sqlite":
         await saver.setup()
     return saver
+
+
+def _mongodb_saver(setup: Setup, probe: Probe) -> Any:
+    """Its async methods run the others in a thread, so one class and its points serve both."""
+    from langgraph.checkpoint.mongodb import MongoDBSaver
+    from pymongo import MongoClient
+
+    if hasattr(setup.hooks, "saver"):
+        raise Unsupported(f"{setup.gate} wraps only the SQLite and Postgres savers")
+    pool = {"minPoolSize": setup.options["pool_size"]} if _pooled(setup) else {}
+    client: Any = MongoClient(setup.address, **pool)
+    return with_points(MongoDBSaver, setup, probe, "")(client, client.get_default_database().name)
 
 
 def _busy_timeout_s(setup: Setup) -> float:

@@ -11,6 +11,10 @@ preload = importing(
 
 
 def open(setup: Setup, probe: Probe) -> LangGraph:
+    if setup.backend == "mongodb" and setup.gate.startswith("resumegate"):
+        from resumebench.scenarios.subjects.langgraph.approved import Approved
+
+        return Approved(setup, probe)
     if setup.options["workflow"] in searched.WORKFLOWS:
         return searched.open(setup, probe)
     if setup.options["workflow"] not in STEPS_BEFORE_QUESTION or setup.options.get("probing"):

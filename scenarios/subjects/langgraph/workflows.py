@@ -1,7 +1,7 @@
 """The bundled workflows, in LangGraph's graph API and in its functional API."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, TypedDict
 
 from langgraph.func import entrypoint, task
@@ -16,6 +16,7 @@ from resumebench.scenarios.subjects.interface import (
 )
 from resumebench.scenarios.subjects.langgraph.gate import emit_once
 from resumebench.scenarios.subjects.langgraph.savers import STEPS
+from resumebench.scenarios.subjects.plans import BEHIND_QUESTION
 
 # In the crash experiments these have no effect outside `once`. "order" is the entrypoint,
 # and the others are the nodes of later editions.
@@ -25,6 +26,7 @@ _QUESTION = "Approve the payment?"
 
 # Does the work of a step, given the run, the step's name and the answer.
 Perform = Callable[[str, str, Any], None]
+Ask = Callable[[str, str], Any]  # puts the question before a step of a run
 
 
 class Order(TypedDict, total=False):
@@ -49,23 +51,27 @@ def build(setup: Setup, probe: Probe, saver: Any) -> Any:
     steps = list(STEPS_BEFORE_QUESTION[options["workflow"]])
     if options.get("question", True):
         steps.append(APPROVED_STEP)
-    if options.get("api") == "functional":
-        return _functional(steps, perform, saver)
-    return _graph(steps, perform, saver, options.get("edition", ""))
+    return compiled(setup, saver, steps, lambda run, step: interrupt(_QUESTION), perform)
 
 
-def output_of(step: str, answer: Any) -> Order:
-    if step == APPROVED_STEP:
-        return {"done": [step], "answers": {step: answer}}
+def compiled(setup: Setup, saver: Any, steps: Sequence[str], ask: Ask, perform: Perform) -> Any:
+    if setup.options.get("api") == "functional":
+        return _functional(steps, ask, perform, saver)
+    return _graph(steps, ask, perform, saver, setup.options.get("edition", ""))
+
+
+def output_of(step: str, answer: Any, earlier: Mapping[str, Any] = {}) -> Order:
+    if step in BEHIND_QUESTION:
+        return {"done": [step], "answers": {**earlier, step: answer}}
     return {"done": [step]}
 
 
-def _graph(steps: Sequence[str], perform: Perform, saver: Any, edition: str) -> Any:
+def _graph(steps: Sequence[str], ask: Ask, perform: Perform, saver: Any, edition: str) -> Any:
     def node_for(step: str) -> Callable[..., Order]:
         def node(state: Order) -> Order:
-            answer = interrupt(_QUESTION) if step == APPROVED_STEP else None
+            answer = ask(state["run"], step) if step in BEHIND_QUESTION else None
             perform(state["run"], step, answer)
-            return output_of(step, answer)
+            return output_of(step, answer, state.get("answers", {}))
 
         return node
 
@@ -80,7 +86,7 @@ def _graph(steps: Sequence[str], perform: Perform, saver: Any, edition: str) -> 
     return builder.compile(checkpointer=saver)
 
 
-def _functional(steps: Sequence[str], perform: Perform, saver: Any) -> Any:
+def _functional(steps: Sequence[str], ask: Ask, perform: Perform, saver: Any) -> Any:
     def task_for(step: str) -> Any:
         def work(run: str, answer: Any) -> str:
             perform(run, step, answer)
@@ -95,8 +101,8 @@ def _functional(steps: Sequence[str], perform: Perform, saver: Any) -> Any:
     def order(request: Order) -> Order:
         done, answers = [], {}
         for step in steps:
-            if step == APPROVED_STEP:
-                answers[step] = interrupt(_QUESTION)
+            if step in BEHIND_QUESTION:
+                answers[step] = ask(request["run"], step)
             done.append(tasks[step](request["run"], answers.get(step)).result())
         return {"done": done, "answers": answers}
 
