@@ -90,6 +90,14 @@ class MongoDB:
             return FileBackend("sqlite", self._fleet, "/gate.sqlite")
         return Postgres(self._fleet, None)
 
+    def throwaway(self) -> Mongod:
+        if not self.server:
+            raise BadInput(
+                "{mongodb} is a throwaway server, since your code chooses its databases there. "
+                "Leave out --dsn."
+            )
+        return self.server
+
     def url_for(self, connection: Connection, database: str) -> str:
         if connection.host.kind == "local" or not (here := self._url.on_this_machine()):
             return self._url.text(database)

@@ -19,6 +19,7 @@ _OPTIONS = [
     "--wiredTigerCacheSizeGB=0.25",  # or it takes half of the machine's memory
     "--slowOpSampleRate=0",  # the log of a slow operation has the user's data in it
     "--setParameter=diagnosticDataCollectionEnabled=false",
+    "--setParameter=enableDetailedConnectionHealthMetricLogLines=false",
 ]
 
 
@@ -49,6 +50,10 @@ class Mongod:
         """For that host, or else for the orchestrator."""
         host, port = self._fleet.route(connection, Endpoint(LOOPBACK, self._server.port))
         return f"mongodb://{self.user}:{self.password}@{host}:{port}/{database}?authSource=admin"
+
+    def own_url(self, connection: Connection) -> str:
+        """What {mongodb} stands for. The user's code may choose any database on this server."""
+        return self.url(connection, "app")
 
     def _spawn(self, port: int) -> Process:
         connection = self._fleet.local_agent()

@@ -90,6 +90,9 @@ class Description(BaseModel):
         """The variables whose values are written nowhere."""
         return {name: value for name, value in self.env.items() if not is_harmless(value, name)}
 
+    def uses(self, placeholder: str) -> bool:
+        return any(placeholder in value for value in self.env.values())
+
     def remember_secrets(self) -> None:
         """From now on, its values and those of its project are struck from what is shown."""
         file = Path(self.target.rpartition(":")[0] or self.target)

@@ -3,15 +3,21 @@
 import secrets
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from resumebench.errors import BadInput
+from resumebench.hosts.backends.mongodb_server import Mongod
+from resumebench.hosts.connection import Connection
 from resumebench.hosts.remote.confinement.enclosure import Enclosure
 from resumebench.orchestrator.lab import Lab
 from resumebench.orchestrator.lab.templates import Installed
 from resumebench.orchestrator.programs.description import Description
 from resumebench.orchestrator.programs.enclosing import QUIET, enclose
 
+if TYPE_CHECKING:
+    from resumebench.hosts.backends.mongodb import MongoDB
+
+MONGODB = "{mongodb}"
 _ROOT_MARKS = ("pyproject.toml", "langgraph.json", "setup.py", "requirements.txt")
 _ALLOWING = {"unconfined", "allow_hosts", "allow_writes"}
 
@@ -28,9 +34,21 @@ def placed(installed: Installed, lab: Lab, described: Description) -> Installed:
     project = _project(enclosure, described, is_here)
     project["nonce"] = lab.once("nonce", lambda: secrets.token_hex(4))
     project["salt"] = lab.once("salt", lambda: secrets.token_hex(16))
-    settings = {"project": project, "environment": {"env": described.env}}
+    settings = {"project": project, "environment": {"env": _env(lab, connection, described)}}
     installed = replace(installed, env={**QUIET, **installed.env}, settings=settings)
     return replace(installed, enclosure=enclosure, folder=project["folder"])
+
+
+def _env(lab: Lab, connection: Connection, described: Description) -> dict[str, str]:
+    """MongoDB's saver connects as it is made, which is often as its module is imported."""
+    if not described.uses(MONGODB):
+        return described.env
+    url = mongod_of(lab).own_url(connection)
+    return {name: value.replace(MONGODB, url) for name, value in described.env.items()}
+
+
+def mongod_of(lab: Lab) -> Mongod:
+    return cast("MongoDB", lab.backend("mongodb")).throwaway()
 
 
 def _project(enclosure: Enclosure, described: Description, is_here: bool) -> dict[str, Any]:

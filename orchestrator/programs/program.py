@@ -89,8 +89,11 @@ class Program:
     def servers(self, crew: Crew, count: int) -> Servers:
         return Servers(crew, count)
 
+    def drivers(self, connection: Connection, backend: str) -> tuple[str, ...]:
+        return self.entry.drivers.get(backend, ())
+
     def install(self, lab: Lab, connection: Connection, backend: str, gate: GateEntry) -> Installed:
-        laid = (*self.entry.drivers.get(backend, ()), *gate.packages)
+        laid = (*self.drivers(connection, backend), *gate.packages)
         installed = lab.once((self, connection, laid), lambda: self._install(lab, connection, laid))
         if not gate.file:
             return installed

@@ -23,7 +23,7 @@ _SALT = secrets.token_hex(8)
 _GUESSABLE = 16  # characters
 _MOST_HARMLESS = 3  # characters, which any digest would give away
 _OURS = re.compile(
-    r"(sqlite:///?)?\{(receiver|folder|postgres|thread_id)\}(/[a-z]{1,11}\d?)*(\.[a-z\d]+|/)?"
+    r"(sqlite:///?)?\{(receiver|folder|postgres|mongodb|thread_id)\}(/[a-z]{1,11}\d?)*(\.[a-z\d]+|/)?"
 )
 # The fields of a history that have the program's own words.
 _PROSE = {"error", "void", "unsupported", "code", "call", "why", "evidence", "requests"}

@@ -25,7 +25,7 @@ from resumebench.spelling import choose, unknown
 PACKAGES = ("httpx", "httpx-sse", "jmespath", "pydantic")  # that a client needs
 LIBRARIES = {"mcp": ("mcp==2.4.1",), "a2a": ("a2a-sdk==1.4.1", "httpx2>=2.18")}  # and by protocol
 MOST_REPLICAS = 64
-OF_A_REPLICA = ("port", "receiver", "postgres", "folder", "replica")
+OF_A_REPLICA = ("port", "receiver", "postgres", "mongodb", "folder", "replica")
 OF_A_RUN = ("run", "uuid", "request")
 OF_AN_ANSWER = ("question", "answer")
 

@@ -37,6 +37,7 @@ class Entry:
 
 
 _OURS = ("resumegate",)
+_MONGODB = ("langgraph-checkpoint-mongodb==0.5.1", "langgraph-store-mongodb==0.4.0")
 _CREWAI_ENV: Mapping[str, str | None] = {
     "ANONYMIZED_TELEMETRY": "false",
     "CREWAI_DISABLE_TELEMETRY": "true",
@@ -109,7 +110,7 @@ SUBJECTS: Mapping[str, Entry] = {
             "psycopg": "3.3.4",
         },
         backends=("sqlite", "postgres", "mongodb"),
-        drivers={"mongodb": ("langgraph-checkpoint-mongodb==0.5.1", "pymongo==4.20.3")},
+        drivers={"mongodb": _MONGODB},
         hooks=(*_OURS, "plain", "saver"),
     ),
     "langchain": Entry(

@@ -125,13 +125,16 @@ class Gated:
         return state
 
     def release(self, run: str, fired: Sequence[str]) -> State:
+        self.settle_doubts(run, fired)
+        return self.recover(run)
+
+    def settle_doubts(self, run: str, fired: Sequence[str]) -> None:
         with serving(run), _refusals():
             for doubt in self._approvals.status(run).doubts:
                 if self._step_of(doubt.once) in fired:
                     self._approvals.resolve(run, doubt.key, self._result_of(doubt.once))
                 else:
                     self._approvals.retry(run, doubt.key)
-        return self.recover(run)
 
     def _answer(self, run: str, question: str, answer: Any) -> tuple[State, Refusal | None]:
         """The block ends well if the question is not open: its first try may have got past it."""

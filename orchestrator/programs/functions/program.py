@@ -89,7 +89,7 @@ class Functions(InProcess):
         entry = Entry(
             "a file of three functions",
             "resumebench.scenarios.check.functions.module",
-            backends=("postgres" if _uses(description, "{postgres}") else "files",),
+            backends=("postgres" if description.uses("{postgres}") else "files",),
             hooks=("resumegate",),
             env=_QUIET,
             last_python_minor=last_minor,
@@ -104,7 +104,7 @@ class Functions(InProcess):
     def abilities(self, arm: Arm) -> set[str]:
         found = super().abilities(arm) | {"shown fields", "cancels"}
         found |= {"messages"} if "message" in self._names else set()
-        if _uses(self.description, "{folder}"):
+        if self.description.uses("{folder}"):
             return found | {"folder"}
         return found if arm.backend == "postgres" else found - {"own stores"}
 
@@ -234,11 +234,6 @@ class Functions(InProcess):
     def _install(self, lab: Lab, connection: Connection, overlay: tuple[str, ...]) -> Installed:
         installed = super()._install(lab, connection, overlay)
         return replace(installed, settings={**installed.settings, "scratch": _scratch(lab)})
-
-
-def _uses(description: Description, placeholder: str) -> bool:
-    values = description.env.values()
-    return any(placeholder in (value or "") for value in values)
 
 
 def _scratch(lab: Lab) -> str:

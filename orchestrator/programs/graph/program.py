@@ -19,7 +19,7 @@ from resumebench.orchestrator.programs.graph.savers import lay_savers
 from resumebench.orchestrator.programs.in_process import InProcess
 from resumebench.orchestrator.programs.own import PlainRun
 from resumebench.orchestrator.programs.own_workflow import OwnWorkflow
-from resumebench.orchestrator.programs.placing import file_of, python_of
+from resumebench.orchestrator.programs.placing import MONGODB, file_of, python_of
 from resumebench.orchestrator.programs.plain_noes import OPPOSITES
 from resumebench.scenarios.gates.table import GateEntry
 from resumebench.scenarios.subjects.catalog import SUBJECTS
@@ -64,7 +64,8 @@ class Graph(InProcess):
         python = None if framework.pins and not description.python else python_of(description)
         environment = replace(framework.environment, python=python)
         text = subject.strip() if named else framework.text
-        return cls(text, _ENTRY, environment, framework.pins, file_of(description), description)
+        entry = replace(_ENTRY, backends=("mongodb",)) if description.uses(MONGODB) else _ENTRY
+        return cls(text, entry, environment, framework.pins, file_of(description), description)
 
     def abilities(self, arm: Arm) -> set[str]:
         return super().abilities(arm) | {
@@ -78,12 +79,22 @@ class Graph(InProcess):
     def unsupported(self, arm: Arm, chosen: Collection[str]) -> str | None:
         if not self._takes(arm.gate):
             return f"a graph of your own runs with resumegate or a gate file, not with {arm.gate}"
-        if any("{folder}" in (value or "") for value in self.description.env.values()):
+        if self.description.uses("{folder}"):
             return "{folder} is not for a graph. Its workers share a copy of its project"
+        if arm.gate == "resumegate" and arm.backend == "mongodb":
+            return (
+                "gated() cannot fence MongoDB's saver, so the gate has to be in the graph's nodes. "
+                'Follow "LangGraph on MongoDB" in docs/recipes.md, and leave out the key gate'
+            )
         durability = arm.options.get("durability", "sync")
         if arm.gate == "resumegate" and durability != "sync":
             return f"resumegate forces sync durability, so this is not {durability}"
         return super().unsupported(arm, chosen)
+
+    def drivers(self, connection: Connection, backend: str) -> tuple[str, ...]:
+        """For an environment of the user's, `lay_savers` picks releases that fit it."""
+        is_ours = not self.environment.named_for(connection.host)
+        return super().drivers(connection, backend) if is_ours else ()
 
     def install(self, lab: Lab, connection: Connection, backend: str, gate: GateEntry) -> Installed:
         found, laid = super().install(lab, connection, backend, gate), list[str]()

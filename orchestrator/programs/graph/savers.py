@@ -11,6 +11,7 @@ from resumebench.hosts.environments import Environment, interpreter
 from resumebench.orchestrator.lab import Lab
 
 _STEP_S = 120
+_MONGODB_STORE = "langgraph-store-mongodb"
 _WHAT_IS_INSTALLED = """\
 import importlib.metadata, json, sys
 sys.path[:] = filter(None, sys.path)
@@ -26,6 +27,8 @@ def lacking(installed: Mapping[str, str], backend: str, gated: bool = False) -> 
     wanted = [] if saver in installed else [saver]
     if backend == "postgres" and "psycopg" not in installed:
         wanted.append("psycopg[binary]")
+    if backend == "mongodb" and _MONGODB_STORE not in installed:
+        wanted.append(_MONGODB_STORE)
     if backend == "sqlite" and wanted and base.major < 3:
         wanted.append("aiosqlite<0.22")
     # Before 3.2 the SQLite store imports it, and does not declare it.
@@ -41,7 +44,7 @@ def lay_savers(
     lab: Lab, connection: Connection, python: str, backend: str, gated: bool = False
 ) -> list[str]:
     """langgraph is a namespace package, so they are found in it once these are on the path."""
-    asked = ["langgraph", "langgraph-checkpoint", f"langgraph-checkpoint-{backend}"]
+    asked = ["langgraph", "langgraph-checkpoint", f"langgraph-checkpoint-{backend}", _MONGODB_STORE]
     look = [python, "-c", _WHAT_IS_INSTALLED, *asked, "psycopg", "orjson", "jsonschema"]
     process = connection.spawn("look for savers", look)
     if process.wait(_STEP_S) != 0:

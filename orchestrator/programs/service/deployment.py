@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from resumebench.errors import BadInput, CallFailed
 from resumebench.hosts.backends.files import FileStore
+from resumebench.hosts.backends.mongodb_server import Mongod
 from resumebench.hosts.backends.postgres import Postgres
 from resumebench.hosts.backends.postgres_server import ThrowawayServer
 from resumebench.hosts.connection import Connection, Process
@@ -17,6 +18,7 @@ from resumebench.hosts.remote import activity
 from resumebench.hosts.remote.wire import Message
 from resumebench.orchestrator.lab import Arm, Lab, SharedStore
 from resumebench.orchestrator.programs.description import Description
+from resumebench.orchestrator.programs.placing import mongod_of
 from resumebench.orchestrator.programs.service.compose import ContainerReplica, open_project
 from resumebench.orchestrator.programs.service.far_replicas import FarReplica
 from resumebench.orchestrator.programs.service.overdue import Overdue
@@ -77,6 +79,7 @@ class Deployment:
         self._lab = lab
         self._tuned: dict[str, Any] = {}
         self._database = ""
+        self._mongod: Mongod | None = None
         self._own_events: Callable[[Message], None] = self.front.process.on_event
         self.front.process.on_event = self._receive
         try:
@@ -123,7 +126,8 @@ class Deployment:
         return _UNMEASURED_ROOM if spare is None else 1 + spare // 2 // (used + _FRONT_BYTES)
 
     def _process_ids(self) -> list[int]:
-        return _local_ids([replica.process for replica in self.replicas])
+        own = [*self.replicas, *filter(None, [self._mongod])]
+        return _local_ids([each.process for each in own])
 
     def restart(self, number: int) -> None:
         self.ask("forget", replica=number)
@@ -157,6 +161,8 @@ class Deployment:
         address = project.gateway if project else _LOOPBACK
         server, database = self._new_database() if service.uses("postgres") else (None, "")
         self._server = server
+        if service.uses("mongodb"):  # the service may ignore the database in its URL
+            self._mongod = mongod_of(lab) if self._first else Mongod(lab.fleet)
         # The relay would slow what is being timed. Containers have no other way to the server.
         here = all(connection.host.kind == "local" for connection in lab.fleet.connections)
         relayed = project or (here and wants_commits)
@@ -189,6 +195,8 @@ class Deployment:
             if server:
                 way = (address, own["relay"]) if relayed else server.endpoint_for(connection)
                 values["postgres"] = database.format(*way)
+            if self._mongod:
+                values["mongodb"] = self._mongod.own_url(connection)
             made = (connection, service, self.file, values)
             if project:
                 self.replicas.append(ContainerReplica(*made, project))

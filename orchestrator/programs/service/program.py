@@ -109,7 +109,12 @@ class ServiceProgram(OwnProgram):
                 'would go to the real one. Add env = { BANK_URL = "{receiver}" }, with its own '
                 "variable."
             )
-        backend = "postgres" if service.uses("postgres") else "files"
+        if service.compose and service.uses("mongodb"):
+            raise BadInput(
+                f"{path}: containers cannot reach {{mongodb}}, which listens on loopback. Give the "
+                "Compose file a MongoDB service of its own."
+            )
+        backend = next(filter(service.uses, ("postgres", "mongodb")), "files")
         entry = Entry("a service", "resumebench.scenarios.service.front", backends=(backend,))
         needs = Environment()
         if library := LIBRARIES.get(service.protocol):
@@ -273,7 +278,7 @@ class ServiceProgram(OwnProgram):
         if service.side_by_side is not None:
             return service.side_by_side
         way_out = described.unconfined or described.allow_hosts or described.allow_writes
-        has_our_store = service.uses("folder") or service.uses("postgres")
+        has_our_store = any(map(service.uses, ("folder", "postgres", "mongodb")))
         return service.can_run_twice and has_our_store and not way_out
 
     def _silent(self, trial: Trial) -> set[str]:

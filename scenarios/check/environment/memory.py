@@ -25,7 +25,7 @@ class SharedMemory(BaseStore):
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
         with self._lock:
-            opening = _sqlite if self._setup.backend == "sqlite" else _postgres
+            opening = {"sqlite": _sqlite, "mongodb": _mongodb}.get(self._setup.backend, _postgres)
             self._store = self._store or opening(self._setup.address)
             return self._store.batch(ops)
 
@@ -47,6 +47,14 @@ def _sqlite(address: str) -> BaseStore:
         store.setup()
     finally:
         turn.close()
+    return store
+
+
+def _mongodb(address: str) -> BaseStore:
+    from langgraph.store.mongodb import MongoDBStore
+    from pymongo import MongoClient
+
+    store: BaseStore = MongoDBStore(MongoClient(address).get_default_database()["memory"])
     return store
 
 

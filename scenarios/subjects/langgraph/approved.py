@@ -7,11 +7,11 @@ from typing import Any, cast
 
 from resumegate.adapters.langgraph_server import Stopped, ask, effect, permit
 
-from resumebench.scenarios.subjects.gating import Gate, Gated, serving
+from resumebench.scenarios.subjects.gating import Gate, serving
 from resumebench.scenarios.subjects.interface import Probe, Setup, State, Unsupported
 from resumebench.scenarios.subjects.langgraph import workflows
 from resumebench.scenarios.subjects.langgraph.adapter import LangGraph
-from resumebench.scenarios.subjects.plans import BEHIND_QUESTION, Effects, steps_of
+from resumebench.scenarios.subjects.plans import BEHIND_QUESTION, Effects, named_question, steps_of
 
 
 class Approved(LangGraph):
@@ -33,29 +33,35 @@ class Approved(LangGraph):
         return super().start(run) if is_new else self.recover(run)
 
     def resume(self, run: str, question: str | None, answer: Any) -> State:
+        if question is None:
+            named_question(self._steps, None)  # Or a late answer would reach the next question.
         return super().resume(run, question, answer)
 
     def recover(self, run: str) -> State:
-        """LangGraph forgets an answer whose node was cut short, and the gate does not."""
-        state = super().recover(run)
-        if not (state.questions and self._is_answered(run)):
-            return state
-        accepted = [entry for entry in self._approvals.log(run) if entry.verdict == "accepted"]
-        return self.resume(run, state.questions[0], accepted[-1].answer)
+        for question, answer in self._cut_short(run):
+            return self.resume(run, question, answer)
+        return super().recover(run)
 
     def inspect(self, run: str) -> State:
-        state = super().inspect(run)
-        if self._approvals.status(run).state == "in_doubt":
+        state, at_gate = super().inspect(run), self._approvals.status(run).state
+        if at_gate == "in_doubt" and not self._gate.idempotent:
             return replace(state, status="in_doubt", questions=())
-        if state.questions and self._is_answered(run):
+        if at_gate == "running" or (state.questions and self._cut_short(run)):
             return replace(state, status="running", questions=())
         return state
 
     def release(self, run: str, fired: Sequence[str]) -> State:
-        return Gated(self, self._approvals, str, lambda name: None).release(run, fired)
+        self._gate.around(self).settle_doubts(run, fired)
+        return self.recover(run)
 
-    def _is_answered(self, run: str) -> bool:
-        return not self._approvals.status(run).questions
+    def _cut_short(self, run: str) -> list[tuple[str, Any]]:
+        """LangGraph forgets an answer whose node did not end, so its sender has to repeat it."""
+        log = self._approvals.log(run)
+        if not (accepted := {e.shown: e.answer for e in log if e.verdict == "accepted"}):
+            return []
+        tasks = self._call("get_state", self._config(run)).tasks
+        waiting = [asked for task in tasks if not task.result for asked in task.interrupts]
+        return [(asked.id, accepted[asked.value]) for asked in waiting if asked.value in accepted]
 
     def _invoke(self, request: Any, config: dict[str, Any]) -> State:
         with serving(config["configurable"]["thread_id"]):

@@ -15,6 +15,7 @@ _STORES = {
     "langgraph.checkpoint.postgres.PostgresSaver": ("postgres", "PostgresStore"),
     "langgraph.checkpoint.postgres.aio.AsyncPostgresSaver": ("postgres", "AsyncPostgresStore"),
 }
+_MONGODB = "langgraph.checkpoint.mongodb"
 
 
 def store_for(saver: object) -> Store:
@@ -25,7 +26,10 @@ def store_for(saver: object) -> Store:
             return store
     known = ", ".join(name.rpartition(".")[2] for name in _STORES)
     has = "no checkpointer" if saver in (None, True, False) else f"a {type(saver).__name__}"
+    remedy = "Compile the graph with one of them."
+    if any(base.__module__.startswith(_MONGODB) for base in type(saver).__mro__):
+        remedy = 'To keep this one, use Approvals: see "LangGraph on MongoDB" in docs/recipes.md.'
     raise Unsupported(
         f"the graph has {has}, and resumegate can only fence the writes of these savers and "
-        f"their subclasses: {known}. Compile the graph with one of them."
+        f"their subclasses: {known}. {remedy}"
     )
