@@ -118,7 +118,7 @@ class OwnWorkflow(Workflow):
         trial.keys_by_run |= "workers" in self.arm.abilities
         if self.faulty:
             trial.note(Check(excused=list(self.faulty)))
-        if "langgraph" not in self.arm.abilities:
+        if "langgraph" not in self.arm.abilities or self.gated:
             trial.note(Check(waits=True, only_replies="only replies" in self.arm.abilities))
 
     def fit(self, arm: Arm) -> Arm:

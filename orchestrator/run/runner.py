@@ -14,7 +14,6 @@ from resumebench.analysis.results import Row, Summary
 from resumebench.analysis.run import Manifest, read_history, read_run
 from resumebench.analysis.shards import trials_due
 from resumebench.analysis.summary import summarize
-from resumebench.errors import BadInput
 from resumebench.hosts.backends import check_dsn
 from resumebench.hosts.fleet import Listed
 from resumebench.hosts.transports.local import LocalHost

@@ -29,12 +29,14 @@ def preload(project: dict[str, Any], environment: dict[str, Any], libraries: lis
         )
     from resumebench.scenarios.check import survey  # noqa: F401 (before the fork)
     from resumebench.scenarios.check.environment.surroundings import Surroundings
+    from resumebench.scenarios.check.functions import gate
     from resumebench.scenarios.subjects.langgraph import subject
 
     count_as_libraries(libraries)
     _project, _surroundings = Project(**project), Surroundings(project["entry"], **environment)
     _surroundings.enter()
     subject.preload()
+    gate.watch()
     preload_libraries(_project)
 
 

@@ -19,6 +19,7 @@ from resumebench.scenarios.check.background import Background
 from resumebench.scenarios.check.callers import digest
 from resumebench.scenarios.check.environment.memory import SharedMemory
 from resumebench.scenarios.check.environment.surroundings import Surroundings
+from resumebench.scenarios.check.functions import gate as own_gates
 from resumebench.scenarios.check.lost_replies import errors_to_try
 from resumebench.scenarios.check.parts import Ran, parts_of
 from resumebench.scenarios.check.project import (
@@ -64,6 +65,7 @@ class OwnGraph(LangGraph):
         self._own_gate: Any = None  # the settings that the user gave `gated`
         self._heard: dict[str, set[str]] = {}  # by run: what its last reply stopped at
         self._error = ""
+        own_gates.tell(options["lease_s"], points=False)
         resumebench._record = self._recorder.marker
         surroundings.late_imports.begin()
         began_s = time.monotonic()
@@ -76,10 +78,21 @@ class OwnGraph(LangGraph):
         super().__init__(setup, probe, self._build)
         self._import_s = time.monotonic() - began_s
         self._background = Background(project, options["waived"], self._loop)
+        # Its nodes use an `Approvals`, as they must on a saver that `gated` refuses.
+        self._has_approvals = own_gates.has_approvals() and setup.gate != "resumegate"
+        if self._has_approvals:
+            from resumegate import Refused
+
+            self._refusals += (Refused,)
+
+    def __dir__(self) -> list[str]:
+        """Only its own operator knows what a call in doubt under `Approvals` would return."""
+        return [name for name in super().__dir__() if name != "release" or not self._has_approvals]
 
     def describe(self) -> dict[str, bool]:
         chats = "messages" in self._graph.channels
-        return {"gated": self._own_gate is not None, "async": self._is_async, "chats": chats}
+        gates = {"gated": self._own_gate is not None, "approvals": self._has_approvals}
+        return {**gates, "async": self._is_async, "chats": chats}
 
     def parts(self) -> dict[str, dict[str, list[str]]]:
         """By node or tool: the effects that it can reach, and its texts that could be answers."""
@@ -190,6 +203,8 @@ class OwnGraph(LangGraph):
         config = self._config(run)
         if self._setup.gate == "resumegate":
             return _gated_state(self._call("status", config), self._project.salt)
+        if own_gates.has_a_doubt(self._thread_id(run)):
+            return State("in_doubt")
         snapshot = self._call("get_state", config, subgraphs=True)
         if snapshot.created_at is None:
             return State("unknown")

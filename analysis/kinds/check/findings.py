@@ -156,6 +156,7 @@ def _finding(sightings: Sequence[_Sighting]) -> Finding:
         cell.over_http,
         is_a_graph=is_a_graph,
         framework=control.framework,
+        backend=cell.backend,
     )
     shown = {line.source: line.code for line in (question, call) if line and line.code}
     return Finding(

@@ -9,6 +9,9 @@ from resumebench.analysis.kinds.check.causes import Cause
 from resumebench.analysis.sites import Made, Put
 
 _GATE = "Put the graph behind the gate: resumegate.gated(graph). --set gate=resumegate tries it."
+_ON_MONGODB = (
+    'Put the call behind resumegate.Approvals. "LangGraph on MongoDB" in docs/recipes.md shows how.'
+)
 _KEY = "Send an idempotency key that is the same on every attempt, and name it with --key."
 _STEADY_KEY = (
     "The call has a key, but each attempt has another. Make it from what the input names, such "
@@ -142,6 +145,7 @@ class Code:
     over_http: bool
     is_a_graph: bool = True
     framework: str = ""  # of a recipe
+    backend: str = ""
 
     @property
     def asks(self) -> str:
@@ -150,6 +154,13 @@ class Code:
 
 
 def remedies(cause: Cause, code: Code) -> list[str]:
+    found = _remedies(cause, code)
+    if code.backend == "mongodb":  # whose saver gated() refuses
+        return list(dict.fromkeys(_ON_MONGODB if "gated(" in one else one for one in found))
+    return found
+
+
+def _remedies(cause: Cause, code: Code) -> list[str]:
     if cause in _WHATEVER_THE_CODE:
         return _WHATEVER_THE_CODE[cause]
     if cause == causes.STRANDED and code.framework in _STRANDED_IN:

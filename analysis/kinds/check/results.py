@@ -153,7 +153,9 @@ class CheckSummary(Summary[CheckRow]):
 
 
 def _sentence(gate: str, cells: Sequence[CheckRow], findings: Sequence[Finding]) -> str:
-    arm = cells[0].target + ("" if any(c.over_http for c in cells) else f", {gate_phrase(gate)},")
+    has_its_own = any(Check.of(trial).gated for cell in cells for trial in cell.valid)
+    phrase = "behind its own Approvals" if has_its_own and gate == "none" else gate_phrase(gate)
+    arm = cells[0].target + ("" if any(c.over_http for c in cells) else f", {phrase},")
     verdicts = group_by(cells, lambda cell: cell.verdict)
     if violated := verdicts.get(Verdict.VIOLATED):
         found = counted(sum(finding.gate == gate for finding in findings), "finding")

@@ -139,7 +139,7 @@ class Graph(InProcess):
         ending = end.detail.get("ending", "") if end else ""
         hint = seen.requests and f"The receiver got {seen.requests[0]}. Is that the effect?"
         hint = hint or _why_set_up(parts, crew.trial.calls, described)
-        return replace(workflow, parts=reach, ending=ending), hint
+        return replace(workflow, parts=reach, ending=ending, gated=found["approvals"]), hint
 
     def hint_for(self, call: Call, crew: Crew) -> str:
         if "saver" not in crew.arm.options and any(words in call.error for words in _NEEDS_ASYNC):

@@ -126,8 +126,8 @@ class Deployment:
         return _UNMEASURED_ROOM if spare is None else 1 + spare // 2 // (used + _FRONT_BYTES)
 
     def _process_ids(self) -> list[int]:
-        own = [*self.replicas, *filter(None, [self._mongod])]
-        return _local_ids([each.process for each in own])
+        mongod = self._mongod.process if self._mongod else None
+        return _local_ids([mongod, *(replica.process for replica in self.replicas)])
 
     def restart(self, number: int) -> None:
         self.ask("forget", replica=number)

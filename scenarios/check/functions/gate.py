@@ -46,6 +46,10 @@ def is_used() -> bool:
     return bool(_settings)
 
 
+def has_approvals() -> bool:
+    return bool(_approvals)
+
+
 def has_a_doubt(run: str) -> bool:
     """A `status` that reads only the framework's store cannot know that the run rightly waits."""
     for approvals in list(_approvals):

@@ -5,13 +5,12 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any, cast
 
-from resumegate.adapters.langgraph_server import Stopped, ask, effect, permit
-
 from resumebench.scenarios.subjects.gating import Gate, serving
 from resumebench.scenarios.subjects.interface import Probe, Setup, State, Unsupported
 from resumebench.scenarios.subjects.langgraph import workflows
 from resumebench.scenarios.subjects.langgraph.adapter import LangGraph
 from resumebench.scenarios.subjects.plans import BEHIND_QUESTION, Effects, named_question, steps_of
+from resumegate.adapters.langgraph_server import Stopped, ask, effect, permit
 
 
 class Approved(LangGraph):
