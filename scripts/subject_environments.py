@@ -18,9 +18,9 @@ _AT_ONCE = 3
 
 def main() -> None:
     wanted = {
-        dataclasses.replace(program_named(name).environment, overlay=GATES[gate].packages): name
+        dataclasses.replace(program_named(name).environment, overlay=laid): name
         for name, entry in SUBJECTS.items()
-        for gate in gates_for(entry)
+        for laid in [*(GATES[gate].packages for gate in gates_for(entry)), *entry.drivers.values()]
     }
     with tempfile.TemporaryDirectory() as logs, connect(LocalHost(), Path(logs)) as connection:
 

@@ -30,10 +30,12 @@ def test_list_names_every_kind_and_subject(cli):
 
 def test_doctor_passes_without_optional_programs_and_gives_remedies(cli, tmp_path):
     env = {**os.environ, "PATH": str(tmp_path), "RESUMEBENCH_TEMPORAL": ""}
+    env["RESUMEBENCH_MONGOD"] = ""
     result = cli("doctor", env=env)
     assert result.returncode == 0, result.stdout
     assert "paid once" in result.stdout
     assert "Put its CLI on the PATH" in result.stdout
+    assert "no mongod was found" in result.stdout
 
 
 @pytest.mark.parametrize("trial", ["c0r1", "1"])

@@ -102,7 +102,7 @@ def test_what_it_does_not_declare_is_unsupported(files):
 def test_a_bundled_subject_opens_only_a_store_that_speaks_as_one_of_its_own(files, tmp_path):
     files()
     cell, *_ = load_scenario("race", [f"backend={tmp_path / 'folders.py'}"]).cells
-    assert cell.unsupported() == "langgraph stores its runs in sqlite or postgres"
+    assert cell.unsupported() == "langgraph stores its runs in sqlite or postgres or mongodb"
 
 
 @pytest.mark.parametrize(
