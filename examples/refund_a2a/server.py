@@ -16,7 +16,15 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from starlette.applications import Starlette
 
 
+async def pay(order):
+    async with httpx.AsyncClient(base_url=os.environ["BANK_URL"], timeout=30) as bank:
+        (await bank.post("/refunds", json=order)).raise_for_status()
+
+
 class Refunds(AgentExecutor):
+    def __init__(self, pay):
+        self.pay = pay
+
     async def execute(self, context, queue):
         task = TaskUpdater(queue, context.task_id, context.context_id)
 
@@ -28,8 +36,7 @@ class Refunds(AgentExecutor):
             await task.requires_input(say("Give the money back?"))
         elif get_data_parts(context.message.parts) == [{"ok": True}]:
             [order] = get_data_parts(context.current_task.history[0].parts)
-            async with httpx.AsyncClient(base_url=os.environ["BANK_URL"], timeout=30) as bank:
-                (await bank.post("/refunds", json=order)).raise_for_status()
+            await self.pay(order)
             await task.complete(say("The order was refunded."))
         else:
             await task.complete(say("Nothing was refunded."))
@@ -55,4 +62,4 @@ def serve(executor, port):
 
 
 if __name__ == "__main__":
-    serve(Refunds(), int(sys.argv[1]))
+    serve(Refunds(pay), int(sys.argv[1]))

@@ -173,7 +173,9 @@ class Shared(Pool):
             if not (client.blocked or self._store.locked() or self._store_healed_ns >= began_ns):
                 break
         client.await_calls()
-        return False
+        # Where no run can be read, one whose answer is refused for good has come to rest in doubt.
+        is_refused = any(call.status == "refused" for call in client.calls_to("resume")[-1:])
+        return is_refused and "only replies" in self.crew.arm.abilities
 
     @contextlib.contextmanager
     def noting(

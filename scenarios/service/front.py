@@ -28,13 +28,13 @@ from resumebench.scenarios.receiver.messages import Reply, Request
 from resumebench.scenarios.receiver.model import DOWN, ScriptedModel
 from resumebench.scenarios.receiver.server import Mishap, Receiver
 from resumebench.scenarios.service.clients import MISSING, Client, open_client, uuid_of
-from resumebench.scenarios.service.clients.client import keeping
+from resumebench.scenarios.service.clients.client import keeping, kept_in
 from resumebench.scenarios.service.clients.other_arguments import WithOtherArgument
 from resumebench.scenarios.service.clients.protocol import QUESTIONS_DUE, UNREPLIED
 from resumebench.scenarios.service.description import Service
 from resumebench.scenarios.service.traffic import Traffic
 from resumebench.scenarios.service.web import ServiceError, Unsettled, check_host, trust
-from resumebench.scenarios.subjects.interface import Setup, State, Unsupported
+from resumebench.scenarios.subjects.interface import Refusal, Setup, State, Unsupported
 
 _LOOPBACK = "127.0.0.1"
 _PROOF_S = 10
@@ -205,6 +205,11 @@ class Front:
 
     def glance(self, name: str, replica: int) -> State:
         """A read that is no call of the run's, so that its effects stay those of its requests."""
+        # Where no run can be read, only its answer shows whether the server still refuses that.
+        sent = kept_in(self._traffic.run(name).notes).get(UNREPLIED)
+        if sent and self._service.protocol == "mcp":
+            with contextlib.suppress(Refusal, ServiceError):
+                self._ask(self._client.answer, name, replica, *sent)
         return self.inspect(name, replica)
 
     def play_model(self, script: list[Any]) -> None:

@@ -29,8 +29,8 @@ def client_of(serve, **keys):
     return open_client(service, Path(), transport=httpx.MockTransport(handle)), sent
 
 
-def error(code, status=200):
-    said = {"code": code, "message": "no"}
+def error(code, status=200, **more):
+    said = {"code": code, "message": "no", **more}
     return httpx.Response(status, json={"jsonrpc": "2.0", "id": None, "error": said})
 
 
@@ -130,6 +130,8 @@ def mcp():
     ):
         with raises(Unreadable, text):
             server(discover=discover)[0].start(URL, "r1")
+    with raises(Unreadable, "in the middle of its call"):
+        server(error(-32600, message="Cannot send 'elicitation/create'"))[0].start(URL, "r1")
     with raises(Unreadable, 'Did you mean "pay"?'):
         server(name="pey")[0].start(URL, "r1")
 

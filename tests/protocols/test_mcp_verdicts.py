@@ -17,7 +17,7 @@ BEFORE, AFTER = "kill: before POST /pay", "kill: after POST /pay"
 
 @pytest.fixture
 def tool(tmp_path):
-    def tool(way, replicas=2):
+    def tool(way, replicas=2, recover_s=0):
         shutil.copy(Path(__file__).with_name("tool.js"), tmp_path)
         (file := tmp_path / "tool.toml").write_text(f"""
             command = "node tool.js"
@@ -29,7 +29,7 @@ def tool(tmp_path):
             answer = [{{ ok = true }}]
             reject = [{{ ok = false, reason = "in private" }}]
             effect = ["POST /pay"]
-            recover_s = 0
+            recover_s = {recover_s}
             side_by_side = false
         """)
         return file
@@ -60,6 +60,17 @@ def test_each_misuse_and_each_false_claim_is_found(tool, check, tmp_path):
 def test_a_server_that_remembers_only_until_its_restart_pays_again(tool, check):
     found, _ = check(tool("forgets", replicas=1), "duplicate")
     assert found == {AGAIN: {"resent"}}
+
+
+def test_a_lock_that_outlasts_recover_s_is_no_doubt_but_a_repeat(tool, check):
+    found, _ = check(tool("expires", recover_s=0.6), AFTER)
+    assert found == {AFTER: {"crashed"}}
+
+
+def test_a_run_in_doubt_does_not_end_the_search(tool, measure):
+    keys = {"faults": "receiver_refuses", "runs": 1, "total_runs": 4, "lease_s": 0.2}
+    [cell] = measure(kind="chaos", subject=str(tool("")), reps=1, **keys)["typed"].cells
+    assert len(cell.valid[0].runs) == 4 and cell.outcomes[Outcome.IN_DOUBT] == 1
 
 
 def test_a_refusal_with_no_fault_to_excuse_it_is_a_finding(tool, check):

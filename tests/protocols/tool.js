@@ -17,7 +17,9 @@ function ask(args, round) {
 
 function spend(nonce) {
   if (is("forgets")) return !remembered.has(nonce) && remembered.add(nonce);
-  try { fs.writeFileSync(`${DATA}/${nonce}`, "", { flag: "wx" }); } catch { return false; }
+  const file = `${DATA}/${nonce}`, since = fs.statSync(file, { throwIfNoEntry: false })?.mtimeMs;
+  if (is("expires") && Date.now() - since > 3500) fs.rmSync(file);
+  try { fs.writeFileSync(file, "", { flag: "wx" }); } catch { return false; }
   return true;
 }
 

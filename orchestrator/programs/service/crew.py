@@ -179,7 +179,9 @@ class ServiceCrew(Crew):
         runs = {call.run for call in trial.calls if call.run}
         whole = (trial.so_far(run).model_copy(update={"faults": trial.faults}) for run in runs)
         found = [judgement for history in whole for judgement in judgements(history)]
-        stuck = {one.run for one in found if one.outcome in (Outcome.LOST, Outcome.STRANDED)}
+        # A mere refusal may come from a lock, which will expire and let the answer in again.
+        doubts = [Outcome.IN_DOUBT] * ("only replies" in self.arm.abilities)
+        stuck = {j.run for j in found if j.outcome in (Outcome.LOST, Outcome.STRANDED, *doubts)}
         if stuck:
             self.await_overdue(stuck)
 

@@ -1,6 +1,7 @@
 """The Agent2Agent protocol, through its Python library. A run is a task, which asks by the state
 `input-required`, and an answer is a message that names the task."""
 
+import re
 from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
@@ -24,6 +25,8 @@ REVISION = "1.0"
 _BINDINGS = {"JSONRPC": JsonRpcTransport, "HTTP+JSON": RestTransport}
 _CARD = "/.well-known/agent-card.json"
 _QUESTION = "resumegate/question"  # A2A gives a question no id. The gate does, and wants it back.
+# Nor has it a state for a task that waits for an operator. The gate's error says so.
+_IN_DOUBT = re.compile(r'"reason": ?"in_doubt"')
 _NO_SUCH_TASK, _OTHER_VERSION, _NO_SUCH_METHOD, _INTERNAL = -32001, -32009, -32601, -32603
 _ENDED = ("TASK_STATE_COMPLETED", "TASK_STATE_REJECTED", "TASK_STATE_CANCELED")
 _ONLY = f"the check speaks version {REVISION} of A2A, by {' or '.join(_BINDINGS)}"
@@ -48,7 +51,13 @@ class A2a:
     def answer(self, http: httpx.Client, run: Run, question: Any, answer: Any) -> Seen:
         """Each has an id of its own, as a second click would."""
         said = {} if answer is MISSING else run.fill_answer(answer)
-        seen = self._send(http, run, said, run.values()["request"], question)
+        try:
+            seen = self._send(http, run, said, run.values()["request"], question)
+        except (Refused, ServiceError) as error:
+            if not _IN_DOUBT.search(str(error)):
+                raise
+            run.kept["doubt"] = str(error)
+            seen = self.status(http, run)
         run.kept[UNREPLIED] = []
         return seen
 
@@ -146,6 +155,8 @@ def _seen(run: Run, task: Any, reply: httpx.Response) -> Seen:
     state = types.TaskState.Name(status.state) if status.state in types.TaskState.values() else ""
     if state == "TASK_STATE_AUTH_REQUIRED":
         raise Unreadable(f"the task waits for a login, which the check cannot give. {why()}")
+    if "doubt" in run.kept and state not in _ENDED:
+        return Seen(in_doubt=True, settled=True, why=lambda: run.kept["doubt"])
     if state == "TASK_STATE_INPUT_REQUIRED":
         # A server may move the question into the history as an answer comes in.
         said = [m for m in (*task.history, status.message) if m.role == types.Role.ROLE_AGENT]

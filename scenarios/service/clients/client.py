@@ -31,6 +31,10 @@ def keeping(values: Mapping[str, Any]) -> dict[str, Any]:
     return {f"kept {name}": value for name, value in values.items()}
 
 
+def kept_in(notes: Notes) -> dict[str, Any]:
+    return {key[5:]: value for key, value in notes.items() if key.startswith("kept ")}
+
+
 def _pauses(limit_s: float) -> Iterator[None]:
     """Yields at once, then after ever longer pauses until the time is up."""
     until_s, pause_s = time.monotonic() + limit_s, _FIRST_PAUSE_S
@@ -137,8 +141,7 @@ class Client:
             raise ServiceError(f"the run cannot be read: {refusal}") from None
 
     def _run(self, run: str, notes: Notes | None) -> Run:
-        kept = {k[5:]: value for k, value in (notes or {}).items() if k.startswith("kept ")}
-        return Run(run, kept, self._secrets)
+        return Run(run, kept_in(notes or {}), self._secrets)
 
 
 def _is_over(seen: Seen) -> bool:

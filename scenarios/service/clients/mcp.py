@@ -50,7 +50,15 @@ class Mcp:
         self._mirrored: Any = None  # the arguments that the tool also wants as headers
 
     def start(self, http: httpx.Client, run: Run) -> Seen:
-        return self._call(http, run, fill_json(self._service.input, run.values()), 0)
+        try:
+            return self._call(http, run, fill_json(self._service.input, run.values()), 0)
+        except Refused as refusal:
+            if "elicitation/create" not in refusal.response.text:
+                raise
+            raise Unreadable(
+                f"the tool asks in the middle of its call, as before revision {REVISION} of MCP. "
+                f"The check needs one that returns `input_required`. {refusal}"
+            ) from None
 
     def answer(self, http: httpx.Client, run: Run, question: Any, answer: Any) -> Seen:
         asked = next((one for one in _rounds(run) if one["name"] == question), None)
