@@ -225,6 +225,24 @@ SUBJECTS: Mapping[str, Entry] = {
         hooks=_OURS,
         env={"TMPDIR": "{scratch}"},  # a killed worker leaves its copy of the session there
     ),
+    "mcp": Entry(
+        about="An MCP server whose tool asks for a confirmation, with a replica in each worker",
+        module="resumebench.scenarios.subjects.protocols.mcp",
+        package="mcp",
+        paper_pins={"mcp": "2.4.1"},  # not in the paper: as last tested
+        backends=("files",),
+        hooks=_OURS,
+    ),
+    "a2a": Entry(
+        about="An A2A executor on the versioned task store, with a replica in each worker",
+        module="resumebench.scenarios.subjects.protocols.a2a",
+        package="a2a-sdk",
+        companions=("sqlalchemy[asyncio]", "aiosqlite", "psycopg[binary,pool]"),
+        paper_pins={"a2a-sdk": "1.4.1"},  # not in the paper: as last tested
+        hooks=_OURS,
+        env={"OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "false"},
+        question_ids=False,
+    ),
     "careless": Entry(
         about="A small agent of our own that makes the mistakes of real frameworks, for the search",
         module="resumebench.scenarios.subjects.careless.subject",

@@ -119,22 +119,15 @@ class Gated:
 
     def inspect(self, run: str) -> State:
         at_gate = self._approvals.status(run).state
-        state = self._subject.inspect(run)
-        if at_gate in ("running", "interrupted", "in_doubt"):
-            return replace(state, status=at_gate.replace("interrupted", "running"), questions=())
-        return state
+        return as_held(self._subject.inspect(run), at_gate)
 
     def release(self, run: str, fired: Sequence[str]) -> State:
         self.settle_doubts(run, fired)
         return self.recover(run)
 
     def settle_doubts(self, run: str, fired: Sequence[str]) -> None:
-        with serving(run), _refusals():
-            for doubt in self._approvals.status(run).doubts:
-                if self._step_of(doubt.once) in fired:
-                    self._approvals.resolve(run, doubt.key, self._result_of(doubt.once))
-                else:
-                    self._approvals.retry(run, doubt.key)
+        with serving(run):
+            settle(self._approvals, run, lambda name: self._step_of(name) in fired, self._result_of)
 
     def _answer(self, run: str, question: str, answer: Any) -> tuple[State, Refusal | None]:
         """The block ends well if the question is not open: its first try may have got past it."""
@@ -170,8 +163,29 @@ class Gated:
             yield
 
 
+def as_held(state: State, at_gate: str) -> State:
+    """A run that the gate has not finished with waits for no answer, whatever its store says."""
+    if at_gate in ("running", "interrupted", "in_doubt"):
+        status = "in_doubt" if at_gate == "in_doubt" else "running"
+        return replace(state, status=status, questions=())  # type: ignore[arg-type]
+    return state
+
+
+def settle(
+    approvals: Any, run_id: str, has_fired: Callable[[str], bool], result_of: Callable[[str], Any]
+) -> None:
+    """End the run's doubts, as an operator who has asked the receiver about each call's name."""
+    with _refusals():
+        for doubt in approvals.status(run_id).doubts:
+            if has_fired(doubt.once):
+                approvals.resolve(run_id, doubt.key, result_of(doubt.once))
+            else:
+                approvals.retry(run_id, doubt.key)
+
+
 @contextlib.contextmanager
 def serving(run: str) -> Iterator[None]:
+    """Within this, the gate's transactions are points of the run."""
     token = _run.set(run)
     try:
         yield

@@ -19,16 +19,20 @@ RECIPES = dict(re.findall(r"<!-- workflow: (.+?) -->\n```python\n(.*?)```", PAGE
 SUITE = Path(__file__).with_name("rigs") / "workflows/behaviours.py"
 # What each needs beside itself to be a client of the suite's MCP server.
 FOR_MCP = {
+    "a2a": "mcp==2.4.1",
     "autogen": "autogen-ext==0.7.5 mcp==1.30.0",
     "crewai": "",
     "langgraph": "langchain-mcp-adapters==0.3.2",
     "llamaindex": "llama-index-tools-mcp==0.6.0",
+    "mcp": "",
 }
 NEWEST = {
+    "a2a": "mcp",
     "autogen": "autogen-ext mcp<2",
     "crewai": "mcp<2",
     "langgraph": "langchain-mcp-adapters",
     "llamaindex": "llama-index-tools-mcp",
+    "mcp": "",
 }
 
 
@@ -38,7 +42,9 @@ def test_the_adapter_has_every_behaviour(run_in, tmp_path, subject):
     if os.environ.get("NEWEST"):
         packages = f"{subject}==latest {NEWEST[subject]}"
     (tmp_path / "program.py").write_text(RECIPES[subject])
-    done = run_in(packages, SUITE, subject)
+    # A guarded MCP server has neither steps nor a model, so it has the behaviours in its own form.
+    suite = SUITE.with_name("of_mcp_server.py") if subject == "mcp" else SUITE
+    done = run_in(packages, suite, subject)
     assert done.returncode == 0, done.stderr[-3000:]
     found = json.loads((tmp_path / "found.json").read_text())
     failed = [f"{case}:\n{why}" for case, why in found.items() if why]

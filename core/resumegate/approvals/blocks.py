@@ -75,6 +75,10 @@ class Block:
         if isinstance(error, Exception) and (refused := hold.refusal() or error) is not error:
             raise refused
 
+    def keep_answer(self) -> None:
+        """Within the block: no error gives the answer back, since its sender may never see one."""
+        self._entry.is_fresh = False
+
     def _end_quietly(self) -> None:
         try:
             self._gate.store.block(self._release(GeneratorExit()))

@@ -1,19 +1,17 @@
 """What every workflow adapter must do: behaviours.py FRAMEWORK. It writes found.json.
 
 A rig adds the cases of its own framework, as functions whose names begin with `test_`.
+One with the name of a case here takes its place.
 """
 
 import asyncio
 import importlib
-import json
 import sys
-import traceback
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from pathlib import Path
 
-from shop import BY_ORDER, LEDGER, MAIL, Declined, Stage, raises, refund, wait
+from shop import BY_ORDER, LEDGER, MAIL, Declined, Stage, raises, refund, run_cases, wait
 
 from resumegate import (
     AlreadyAnswered,
@@ -271,11 +269,4 @@ if HAS_EFFECTS:
         assert shop.made == [1]
 
 
-found = {}
-for name, case in [*globals().items(), *vars(rig).items()]:
-    if name.startswith("test_") and all(word in name for word in sys.argv[2:]):
-        try:
-            found[name] = case()
-        except BaseException:
-            found[name] = traceback.format_exc()
-Path("found.json").write_text(json.dumps(found))
+run_cases(globals() | vars(rig))

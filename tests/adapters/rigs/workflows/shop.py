@@ -2,7 +2,9 @@
 
 import asyncio
 import inspect
+import json
 import sys
+import traceback
 import uuid
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -42,6 +44,18 @@ MCP_BANK = {"command": sys.executable, "args": [str(_BANK), str(LEDGER)]}
 
 def wait(reply):
     return asyncio.run(asyncio.wait_for(reply, 120)) if inspect.iscoroutine(reply) else reply
+
+
+def run_cases(names):
+    """Those whose names have all the words after the first argument. It writes found.json."""
+    found = {}
+    for name, case in names.items():
+        if name.startswith("test_") and all(word in name for word in sys.argv[2:]):
+            try:
+                found[name] = wait(case())
+            except BaseException:
+                found[name] = traceback.format_exc()
+    Path("found.json").write_text(json.dumps(found))
 
 
 @contextmanager
