@@ -67,12 +67,13 @@ class Orders(AgentExecutor):  # type: ignore[misc]
         elif said is not None:
             if task.status.state != _WAITING:
                 return
-            known |= (answer := {f"answer {task.status.message.parts[0].text}": said})
+            known |= (answer := {f"answer {known['asks']}": said})
             await updater.update_status(_WORKING, metadata=answer)
         for step in (step for step in self._steps if f"done {step}" not in known):
             if step in BEHIND_QUESTION and f"answer {step}" not in known:
                 name_the_call(effects, step)
-                await updater.requires_input(updater.new_agent_message([new_text_part(step)]))
+                question = updater.new_agent_message([new_text_part(f"Go on with {step}?")])
+                await updater.update_status(_WAITING, question, metadata={"asks": step})
                 return
             await asyncio.to_thread(effects.perform, step, known.get(f"answer {step}"))
             await updater.update_status(_WORKING, metadata={f"done {step}": True})
@@ -197,7 +198,7 @@ class A2a:
         done = [step for step in self._steps if f"done {step}" in known]
         answers = {step: known[f"answer {step}"] for step in done if step in BEHIND_QUESTION}
         if task.status.state == _WAITING:
-            question = known.get(_QUESTION, task.status.message.parts[0].text)
+            question = known.get(_QUESTION, known["asks"])
             return State("parked", [question], answers, done)
         has_ended = task.status.state == TaskState.TASK_STATE_COMPLETED
         detail = {"state": TaskState.Name(task.status.state)}

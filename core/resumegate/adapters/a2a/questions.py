@@ -55,7 +55,7 @@ def _shown(message: Any) -> dict[str, Any]:
 
 def as_it_asked(task: Any) -> Any:
     """The task as it stood at its latest question, before any try at the answer moved it on."""
-    if waits(task):
+    if waits(task) and task.status.HasField("message"):  # Storing an answer moves that away.
         return task
     asked = Task()
     asked.CopyFrom(task)
