@@ -56,6 +56,8 @@ EXPECTED = {
         "tampered-state": "once",
         "restore-twice": "once",
     },
+    "mcp": {"race": "duplicated", "second-answer": "duplicated"},
+    "a2a": {"late-duplicate-bare": "wrong_answer"},
     "dbos": {
         "race": "once",
         "conflicting-answers": "once",
@@ -118,7 +120,7 @@ def test_the_probes_find_what_each_framework_does(trial, subject):
 
 
 @pytest.mark.parametrize(
-    "subject", ["langchain", "crewai", "crewai-checkpoint", "llamaindex", "autogen"]
+    "subject", ["langchain", "crewai", "crewai-checkpoint", "llamaindex", "autogen", "mcp", "a2a"]
 )
 def test_behind_the_gate_a_race_and_a_kill_after_paying_pay_once(trial, subject):
     gated = {"gate": "resumegate", "lease_s": 1}
