@@ -10,7 +10,7 @@ from resumebench.hosts.connection import connect
 from resumebench.hosts.environments import Environment, NoFittingPython, interpreter
 from resumebench.hosts.transports.local import LocalHost
 from resumebench.orchestrator.programs.table import program_named
-from resumebench.scenarios.gates.table import GATES, gates_for
+from resumebench.scenarios.gates.table import GATES, RIVALS, gates_for
 from resumebench.scenarios.subjects.catalog import SUBJECTS
 
 _AT_ONCE = 3
@@ -22,6 +22,8 @@ def main() -> None:
         for name, entry in SUBJECTS.items()
         for laid in [*(GATES[gate].packages for gate in gates_for(entry)), *entry.drivers.values()]
     }
+    langgraph = program_named("langgraph").environment
+    wanted |= {dataclasses.replace(langgraph, overlay=gate.packages): gate.name for gate in RIVALS}
     with tempfile.TemporaryDirectory() as logs, connect(LocalHost(), Path(logs)) as connection:
 
         def make(environment: Environment) -> None:

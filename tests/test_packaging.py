@@ -8,8 +8,10 @@ import sys
 import zipfile
 from pathlib import Path
 
+import nbformat
 import pytest
 import tomllib
+from nbclient import NotebookClient
 from packaging.requirements import Requirement
 from uv import find_uv_bin
 
@@ -158,3 +160,40 @@ def test_an_unpinned_install_checks_a_project_with_its_own_environment(
     (tmp_path / "pyproject.toml").write_text("")
     init = ["init", '--input={"messages": "Refund A-1041."}', "--effect=payments:notify_reviewer"]
     assert "[tool.resumebench]" in run(unpinned / "resumebench", *init, cwd=tmp_path)
+
+
+def test_the_notebook_goes_from_a_gate_to_a_figure(unpinned, tmp_path, monkeypatch):
+    run(
+        UV, "pip", "install", "--python", unpinned / "python", "ipykernel", "nbformat", cwd=tmp_path
+    )
+    run(
+        unpinned / "python",
+        "-m",
+        "ipykernel",
+        "install",
+        "--name=wheel",
+        "--prefix=.",
+        cwd=tmp_path,
+    )
+    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "share/jupyter"))
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    shown = []
+
+    class Client(NotebookClient):
+        def process_message(self, msg, cell, cell_index):
+            shown.append(msg["content"].get("data", {}).get("text/html", ""))
+            return super().process_message(msg, cell, cell_index)
+
+    notebook = nbformat.read(ROOT / "examples/gate_to_figure.ipynb", 4)
+    installed = f"import resumebench; assert {str(unpinned.parent)!r} in resumebench.__file__"
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(installed))
+    Client(
+        notebook, kernel_name="wheel", timeout=300, resources={"metadata": {"path": tmp_path}}
+    ).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert [output for output in outputs if output.get("name") == "stderr"] == []
+    assert any("<progress value=" in html and "of 18 trials" in html for html in shown)
+    figure = outputs[-1].data["application/vnd.plotly.v1+json"]
+    paid = {trace["name"]: trace["y"] for trace in figure["data"]}
+    assert paid["first_wins.py"] == paid["resumegate"] == [1, 1]
+    assert min(paid["no gate"]) > 1

@@ -9,6 +9,7 @@ from resumebench.analysis.outcomes import VIOLATIONS
 from resumebench.analysis.results import Row, Summary
 from resumebench.analysis.run import FORMAT
 from resumebench.analysis.scoreboard.answers import Answer, Arm, Finding, unsupported
+from resumebench.analysis.scoreboard.gates import GateLine, compare_gates
 from resumebench.analysis.scoreboard.questions import ANSWERS, KILL, QUESTIONS, RACE, is_covered
 from resumebench.analysis.series import SeriesIndex
 
@@ -26,6 +27,7 @@ class Index(SeriesIndex):
     command = "scoreboard"
 
     entrants: list[Entrant]
+    gates: list[str] = []  # that are set side by side
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Board(Record):
     format: int = FORMAT
     finding: str
     rows: list[Line]
+    gates: list[GateLine]
 
 
 def judge_board(index: Index, summaries: Mapping[str, Summary[Row]]) -> Board:
@@ -66,7 +69,9 @@ def judge_board(index: Index, summaries: Mapping[str, Summary[Row]]) -> Board:
         versions = (s.run.manifest.version_of(one.subject, one.package) for s in summaries.values())
         version = next(filter(None, versions), None)
         lines.append(Line(one.subject, version, gate, answers, list(_also_seen(arm))))
-    return Board(finding=_conclusion(lines), rows=lines)
+    gates = compare_gates(index.gates, summaries, index.missing)
+    finding = " ".join([*_conclusion(lines), *_of_gates(gates)]) or "Nothing could be tested."
+    return Board(finding=finding, rows=lines, gates=gates)
 
 
 def _also_seen(arm: Arm) -> Iterator[Answer]:
@@ -78,7 +83,7 @@ def _also_seen(arm: Arm) -> Iterator[Answer]:
             yield Answer(Finding.YES, spaced(name), first.found[0].evidence, tally, first.evidence)
 
 
-def _conclusion(lines: Sequence[Line]) -> str:
+def _conclusion(lines: Sequence[Line]) -> list[str]:
     sentences = []
     for gate, where in (("none", "Without the gate"), (GATE, "Behind the gate")):
         parts: list[str] = []
@@ -94,4 +99,12 @@ def _conclusion(lines: Sequence[Line]) -> str:
     answers = [answer for line in lines for answer in line.answers.values()]
     if gaps := sum(answer.finding == Finding.UNTESTED for answer in answers):
         sentences.append(f"Untested: {gaps} of {counted(len(answers), 'answer')}.")
-    return " ".join(sentences) or "Nothing could be tested."
+    return sentences
+
+
+def _of_gates(lines: Sequence[GateLine]) -> Iterator[str]:
+    others = [line for line in lines if line.gate != "none" and not line.gate.startswith(GATE)]
+    scores = [[*line.faults.values(), *line.speed.values()] for line in others]
+    if any(score.badness is not None for line in scores for score in line):
+        better = sum(any(score.beats_ours for score in line) for line in scores)
+        yield f"{better} of {counted(len(others), 'other gate')} beat {GATE} in some column."

@@ -52,6 +52,7 @@ BACKENDS = {
     for backend in (
         BackendEntry("sqlite", "sqlite", "files:open_sqlite", {"lock", "disk"}),
         BackendEntry("postgres", "postgres", "postgres:open_postgres", _OF_A_SERVER),
+        BackendEntry("redis", "redis", "redis:open_redis", {"remote"}),
         BackendEntry("files", "files", "files:open_folders"),
         BackendEntry("temporal", "temporal", "temporal:open_temporal", {"remote"}),
         BackendEntry("mongodb", "mongodb", "mongodb:open_mongodb", {"remote"}),

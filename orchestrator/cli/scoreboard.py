@@ -17,6 +17,14 @@ def scoreboard(
             help="Such as crewai or crewai==latest. Default: every bundled framework.",
         ),
     ] = None,
+    gates: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--gate",
+            metavar="GATE",
+            help='Set this gate, a file of your own or "all" beside resumegate, on LangGraph.',
+        ),
+    ] = None,
     out: command.Out = None,
     continuing: command.Continue = False,
     as_json: command.Json = False,
@@ -27,7 +35,7 @@ def scoreboard(
     from resumebench.orchestrator.run.series import default_folder
 
     folder = out or default_folder("scoreboard", continuing)
-    failures = score(folder, subjects or (), continuing, terminal.progress)
+    failures = score(folder, subjects or (), gates or (), continuing, terminal.progress)
     report_scoreboard(folder, as_json)
     for failure in failures[:5]:
         command.complain(failure)
@@ -48,9 +56,13 @@ def report_scoreboard(folder: Path, as_json: bool) -> None:
     if as_json:
         print(board.model_dump_json(indent=1))
         return
-    print()
-    print_table(tables.terminal_table(board))
+    if board.rows:
+        print()
+        print_table(tables.terminal_table(board))
+    for title, table in tables.gate_tables(board).items():
+        say(f"\n{title}", "bold")
+        print_table(table)
     say(f"\n{board.finding}\n", "bold")
-    for note in tables.notes(board):
+    for note in (*tables.notes(board), *tables.gate_notes(board)):
         say(note)
     print(f"Markdown: {folder / MARKDOWN}\nReport: {folder / 'report.html'}")

@@ -8,7 +8,7 @@ import math
 import random
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -45,12 +45,15 @@ class OverheadCell(SaverKeys):
     runs: Annotated[int, Field(ge=1, le=10_000)] = 20
     stored_runs: Annotated[int, Field(ge=0, le=1_000_000)] = 0
     delay_ms: Milliseconds = 0
+    durability: Literal["default", "sync", "async", "exit"] = "default"  # of both arms
+    through_once: bool = False  # behind resumegate, as in the kills
 
     def module(self) -> str:
         return STOPWATCH
 
     def options(self) -> dict[str, Any]:
-        return {**super().options(), "subject_module": self.program.entry.module}
+        chosen = self.model_dump(include={"durability", "through_once"}, exclude_defaults=True)
+        return {**super().options(), **chosen, "subject_module": self.program.entry.module}
 
     def unsupported(self) -> str | None:
         if self.stored_runs and not speaks_sql(self.backend):

@@ -160,9 +160,12 @@ class Lab:
             address, gate_address = recipe.address or store.address(connection), ""
             if gate.name == "resumegate" and isinstance(store, WithoutTheGate):
                 gate_address = store.of_the_gate.address(connection)
+            elif gate.backend:
+                gate_address = self.backend(gate.backend).new_store().address(connection)
         program = recipe.program.install(self, connection, backend, gate)
         if program.enclosure:
-            connection.submit("admit", None, **reach_of(address))
+            for reached in filter(None, (address, gate_address)):
+                connection.submit("admit", None, **reach_of(reached))
         module = recipe.module or program.module
         process = self.templates.new_process(program, module, recipe.cold, recipe.fake_clock)
         self._workers.add(worker := Worker(process, self.ledger))

@@ -5,12 +5,13 @@ import importlib
 import importlib.util
 import inspect
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from resumebench.scenarios.subjects.interface import Probe
+from resumebench.scenarios.subjects.interface import Effect, Probe, State
 
 _OWN_MODULE = "resumebench_gate"
 
@@ -28,7 +29,11 @@ def open_subject(module: ModuleType, setup: Any, probe: Probe) -> Any:
         probe = _GatedProbe(probe, gate)
     told = _changed(setup, hooks=gate) if setup.gate_hook else _changed(setup, gate="none")
     subject = module.open(told, probe)
-    return _Gated(subject, gate, probe) if hasattr(gate, "answer") else subject
+    if hasattr(gate, "answer"):
+        subject = _Answered(subject, gate, probe)
+    if hasattr(gate, "doubts"):
+        subject = _Operated(subject, gate)
+    return subject if setup.gate_hook else _Unexcused(subject)
 
 
 def _changed(setup: Any, **changes: Any) -> Any:
@@ -38,9 +43,12 @@ def _changed(setup: Any, **changes: Any) -> Any:
 def _open_gate(setup: Any) -> Any:
     if not hasattr(module := _load(setup.gate_source), "open"):
         raise BrokenGate(f"{setup.gate} has no function open(setup)")
-    gate, needed = module.open(setup), setup.gate_hook or "answer"
-    if not hasattr(gate, needed):
-        raise BrokenGate(f"open() of {setup.gate} returned {gate!r:.60}, which has no {needed}()")
+    gate, needed = module.open(setup), [setup.gate_hook] if setup.gate_hook else ["answer", "call"]
+    if not any(hasattr(gate, name) for name in needed):
+        lack = "() or ".join(needed)
+        raise BrokenGate(f"open() of {setup.gate} returned {gate!r:.60}, which has no {lack}()")
+    if hasattr(gate, "doubts") != hasattr(gate, "settle"):
+        raise BrokenGate(f"{setup.gate} needs both doubts() and settle(), or neither")
     answer, call = getattr(gate, "answer", None), getattr(gate, "call", None)
     if inspect.isgeneratorfunction(answer):
         raise BrokenGate(f"answer() of {setup.gate} needs the decorator @contextmanager")
@@ -85,16 +93,41 @@ class _GatedProbe(Forwarding):
         super().__init__(probe)
         self._gate = gate
 
-    def emit(self, run: str, step: str, *args: Any, **how: Any) -> None:
-        self._gate.call(run, step, functools.partial(self._inner.emit, run, step, *args, **how))
+    def emit(self, run: str, step: str, answer: Any = None, **how: Any) -> None:
+        name = " ".join(filter(None, (step, how.get("item"), how.get("branch"))))
+        fire = functools.partial(self._inner.emit, run, step, answer, **how)
+        self._gate.call(run, step, Effect(name, answer, fire))
 
 
-class _Gated(Forwarding):
+class _Unexcused(Forwarding):
+    """What a framework documents excuses no gate."""
+
+    def __init__(self, subject: Any) -> None:
+        super().__init__(subject)
+        if hasattr(subject, "abilities"):
+            self.abilities = lambda: replace(subject.abilities(), documented={})
+
+
+class _Operated(Forwarding):
+    def __init__(self, subject: Any, gate: Any) -> None:
+        super().__init__(subject)
+        self._gate = gate
+
+    def inspect(self, run: str) -> State:
+        state: State = self._inner.inspect(run)
+        in_doubt = state.status != "finished" and self._gate.doubts(run)
+        return replace(state, status="in_doubt", questions=()) if in_doubt else state
+
+    def release(self, run: str, fired: Sequence[str]) -> State:
+        for name in self._gate.doubts(run):
+            self._gate.settle(run, name, name in map(str.strip, fired))
+        return self.inspect(run)
+
+
+class _Answered(Forwarding):
     def __init__(self, subject: Any, gate: Any, probe: Probe) -> None:
         super().__init__(subject)
         self._gate, self._probe = gate, probe
-        if hasattr(subject, "abilities"):  # what a framework documents excuses no gate
-            self.abilities = lambda: replace(subject.abilities(), documented={})
 
     def resume(self, run: str, question: str | None, answer: Any, **how: Any) -> Any:
         state: Any = None

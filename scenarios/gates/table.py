@@ -30,6 +30,7 @@ class GateEntry:
     hook: str = ""
     packages: tuple[str, ...] = ()  # that are laid beside the subject's environment
     refuses: bool = True  # whether it turns a second answer away
+    backend: str = ""  # a server of its own, if it cannot use the subject's store
     file: Path | None = None  # the user's, instead of a module
     keys: tuple[tuple[str, Any], ...] = ()  # its own, each with its value
 
@@ -62,6 +63,21 @@ class GateEntry:
 
 
 _REMIT = ("remit-contract==0.1.2",)
+_MYCELIUM = ("mycelium-runtime==1.38.5",)
+_POWERTOOLS = ("aws-lambda-powertools[redis]==3.42.2", "boto3")
+# A name that ends in "-default" has the maker's defaults, where those are not the safest settings.
+RIVALS = tuple(
+    GateEntry(name, f"rivals.{module}", packages=packages, refuses=False, backend=backend)
+    for name, module, packages, backend in (
+        ("exactly-once", "exactly_once", ("exactly-once==0.2.1",), ""),
+        ("agent-once", "agent_once", ("agent-once==0.1.0",), ""),
+        ("mycelium", "mycelium", _MYCELIUM, ""),
+        ("mycelium-default", "mycelium", _MYCELIUM, ""),
+        ("tbay", "tbay", ("tbay[postgres]==0.3.0",), ""),
+        ("powertools", "powertools", _POWERTOOLS, "redis"),
+        ("powertools-default", "powertools", _POWERTOOLS, "redis"),
+    )
+)
 GATES = {
     gate.name: gate
     for gate in (
@@ -73,12 +89,14 @@ GATES = {
         GateEntry("resumegate-plain", hook="plain"),  # before a workflow not rewritten for it
         GateEntry("claim-on-write", "claims", "saver"),
         GateEntry("claim-on-read", "claims", "saver"),
+        *RIVALS,
     )
 }
 
 
 def gates_for(subject: Entry) -> list[str]:
-    return [name for name, gate in GATES.items() if gate.fits(subject)]
+    """Those that bind inside it, and "none". The rivals go around any subject."""
+    return [name for name, gate in GATES.items() if gate.fits(subject) and gate not in RIVALS]
 
 
 def gate_named(typed: str) -> GateEntry:

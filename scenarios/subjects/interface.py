@@ -55,7 +55,7 @@ class Unsupported(Exception):
 class Setup(Protocol):
     backend: str  # the sort of store: "sqlite", "postgres", "files", or what a store's file speaks
     address: str  # of the store, from this worker: a path or a connection string
-    gate_address: str  # for `Approvals`, where it cannot use that store or a file beside it
+    gate_address: str  # for a bundled gate that cannot use that store or a file beside it
     store_id: str  # the same in every worker of this store, and in no other store or run
     gate: str  # a subject is told only of one that binds inside its framework, and else "none"
     hooks: Any  # that gate as it was opened, or None
@@ -118,15 +118,34 @@ class Subject(Protocol):
         """Read the run from the store, and change nothing."""
 
 
+@dataclass(frozen=True)
+class Effect:
+    """What a gate's `call` is given. It fires when it is called."""
+
+    name: str  # tells it from the other effects of its run
+    answer: Any  # that it carries
+    fire: Callable[[], None]
+
+    def __call__(self) -> None:
+        self.fire()
+
+
 class Gate(Protocol):
     """What `open(setup)` of a gate's module returns. Its `setup` has the `probe` too, and the
-    module's own `KEYS` among the options. Calls may come on several threads at once."""
+    module's own `KEYS` among the options. It has `answer`, `call` or both. Calls may come on
+    several threads at once."""
 
     def answer(self, run: str, question: str | None, answer: Any) -> AbstractContextManager[Any]:
         """Surrounds each resume. Raises Refusal to turn it away."""
 
-    def call(self, run: str, step: str, effect: Callable[[], None]) -> None:
-        """Optional. Surrounds each effect, which fires only if this calls it."""
+    def call(self, run: str, step: str, effect: Effect) -> None:
+        """Surrounds each effect, which fires only if this calls it."""
+
+    def doubts(self, run: str) -> Sequence[str]:
+        """Optional. The names of the run's effects that wait for an operator."""
+
+    def settle(self, run: str, name: str, fired: bool) -> None:
+        """With `doubts`. An operator says whether that effect has fired."""
 
 
 class Operable(Protocol):

@@ -1,4 +1,4 @@
-"""`resumebench.run`, from a script and from a notebook."""
+"""`resumebench.run` from a script. test_packaging.py runs the notebook."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +7,6 @@ from pathlib import Path
 import nbformat
 import numpy as np
 import pytest
-from nbclient import NotebookClient
 
 import resumebench
 from resumebench.errors import InstrumentError
@@ -66,24 +65,3 @@ def test_a_wrong_key_is_refused_before_anything_is_written(keys, said, tmp_path)
 def test_the_notebook_is_stored_without_outputs():
     cells = nbformat.read(NOTEBOOK, 4).cells
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
-
-
-@pytest.mark.slow
-def test_the_notebook_goes_from_a_gate_to_a_figure(tmp_path, monkeypatch):
-    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
-    shown = []
-
-    class Client(NotebookClient):
-        def process_message(self, msg, cell, cell_index):
-            shown.append(msg["content"].get("data", {}).get("text/html", ""))
-            return super().process_message(msg, cell, cell_index)
-
-    notebook = nbformat.read(NOTEBOOK, 4)
-    Client(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    assert [output for output in outputs if output.get("name") == "stderr"] == []
-    assert any("<progress value=" in html and "of 18 trials" in html for html in shown)
-    figure = outputs[-1].data["application/vnd.plotly.v1+json"]
-    paid = {trace["name"]: trace["y"] for trace in figure["data"]}
-    assert paid["first_wins.py"] == paid["resumegate"] == [1, 1]
-    assert min(paid["no gate"]) > 1

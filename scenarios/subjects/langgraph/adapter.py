@@ -109,8 +109,9 @@ class LangGraph:
 
     def _gate_options(self) -> dict[str, Any]:
         options = {"lease_s": self._setup.options["lease_s"]}
+        if workflows.uses_once(self._setup):
+            options["replay_safe"] = workflows.REPLAY_SAFE
         if self._setup.options.get("crashes"):
-            options["replay_safe"] = () if "plain" in self._setup.options else workflows.REPLAY_SAFE
             options |= langgraph_gate.hooks(self._probe, bool(self._loop))
         return options
 

@@ -35,9 +35,15 @@ class Order(TypedDict, total=False):
     answers: dict[str, Any]
 
 
+def uses_once(setup: Setup) -> bool:
+    """Whether the workflow is written as the gate's manual advises for crashes."""
+    asked = setup.options.get("crashes") or setup.options.get("through_once")
+    return bool(setup.gate == "resumegate" and asked and "plain" not in setup.options)
+
+
 def build(setup: Setup, probe: Probe, saver: Any) -> Any:
     options = setup.options
-    through_once = setup.gate == "resumegate" and options.get("crashes") and "plain" not in options
+    through_once = uses_once(setup)
 
     def perform(run: str, step: str, answer: Any) -> None:
         if step == APPROVED_STEP:

@@ -151,4 +151,4 @@ def test_a_folder_is_continued_only_with_its_own_subjects(scored):
         ([str(SERVICE)], True, "is a service"),
     ]:
         with pytest.raises(BadInput, match=said):
-            score(scored[0], subjects, continuing, watch=None)
+            score(scored[0], subjects, [], continuing, watch=None)
