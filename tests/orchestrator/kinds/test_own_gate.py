@@ -135,7 +135,7 @@ def test_bad_input_is_named_before_anything_runs(gate, old, new, setting, said):
     ("old", "new", "said"),
     [
         ("    @contextmanager\n", "", "needs the decorator @contextmanager"),
-        ("def answer", "def approve", "has no answer()"),
+        ("return Counting(setup)", "return 1", "has no answer() or call()"),
         ("def open", "def make", "has no function open(setup)"),
         ("def call", "async def call", "cannot be async"),
         ("            effect()", "            yield", "must call effect()"),
