@@ -9,6 +9,7 @@ from resumebench.scenarios.receiver.model import ScriptedModel
 
 _CUE_LENGTH = 50
 _DEEPEST = 6
+_NO_TOOL = "DeferredToolPlaceholder"  # the Claude Agent SDK offers it, and says never to call it
 _PLAIN = {"string": "example", "integer": 1, "number": 1, "boolean": True, "null": None}
 
 
@@ -21,7 +22,7 @@ class Improviser(ScriptedModel):
         calls = [
             {"name": tool["name"], "args": example_of(_schema_of(tool))}
             for tool in tools
-            if "name" in tool
+            if "name" in tool and tool["name"] != _NO_TOOL
         ]
         form = (asked.get("response_format") or {}).get("json_schema")
         form = form or (asked.get("text") or asked.get("output_config") or {}).get("format") or {}

@@ -48,7 +48,9 @@ class ScriptedModel:
             self.mood == FAILS and so_far.new_results() and self._takes_mood()
         ):
             # The SDKs would hide a 5xx or a 429 from the program, by trying again.
-            return Reply.error("a fault that resumebench injected", 400, "invalid_request_error")
+            # The Claude Agent SDK's program hides a 400 too, and gives up only on a 413.
+            status = 413 if request.headers.get("user-agent", "").startswith("claude-cli/") else 400
+            return Reply.error("a fault that resumebench injected", status, "invalid_request_error")
         position, cue = self._place(so_far)
         said = [so_far.instructions, so_far.messages, so_far.follows]
         digest = hashlib.sha256(json.dumps(said).encode()).hexdigest()

@@ -184,6 +184,7 @@ def test_anthropics_stream_builds_the_message_that_is_sent_whole():
     def ask(stream):
         tools = [{"name": "refund", "input_schema": {"properties": {"n": {"type": "integer"}}}}]
         asked = {"messages": [{"role": "user", "content": "Hi."}], "stream": stream, "tools": tools}
+        tools.append({"name": "DeferredToolPlaceholder", "defer_loading": True})
         body = json.dumps(asked | {"tool_choice": {"type": "auto"}}).encode()
         request = Request("POST", "/v1/messages", "", {"anthropic-version": "2023-06-01"}, body)
         return Improviser([], tally()).reply(request).body.decode()

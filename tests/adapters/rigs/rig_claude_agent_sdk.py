@@ -12,6 +12,8 @@ from pathlib import Path
 
 import claude_agent_sdk as sdk
 
+from resumebench.scenarios.receiver.model import DOWN, ScriptedModel
+from resumebench.scenarios.receiver.server import Receiver
 from resumebench.scenarios.subjects.agents.claude.program import enclosed
 from resumegate import InDoubt, Unsupported
 from resumegate.adapters.claude_agent_sdk import guard
@@ -133,6 +135,14 @@ async def test_a_result_with_is_error_is_in_doubt(streams, Case):
     await Case(streams, {"content": [], "is_error": True}).is_held()
 
 
+async def test_a_yes_that_finds_the_tool_missing_leaves_one_question(streams, Case):
+    case = Case(streams)
+    await case.start()
+    case.rig.fields = {"mcp_servers": {}}
+    assert await case.send()
+    assert (case.paid, list(case.pending())) == ([], case.questions)
+
+
 async def test_a_stopped_session_in_the_programs_own_files_keeps_its_call(streams, Case):
     from case import approvals
 
@@ -156,6 +166,23 @@ async def test_a_client_that_outlives_a_block_is_in_that_of_each_message(streams
                     assert not [each async for each in client.receive_response()]
     assert [doubt.key for doubt in approvals.status(case.run).doubts] == case.keys
     assert (case.paid, case.told) == ([250], [])
+
+
+async def test_the_program_does_not_hide_the_checks_failing_model(streams, Case):
+    model = ScriptedModel([], lambda _: 0, DOWN)
+    asked = []
+
+    def reply(request):
+        asked.append(request)
+        return model.reply(request)
+
+    case = Case(streams)
+    with Receiver((), None, reply).listening() as port:
+        env = {**ENCLOSURE["env"], "ANTHROPIC_BASE_URL": f"http://127.0.0.1:{port}"}
+        (await case.open()).fields = {"env": env}
+        with contextlib.suppress(Exception):
+            await case.start()
+    assert len(asked) == 1
 
 
 _BANK = """

@@ -6,17 +6,16 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from resumegate.adapters import require
-from resumegate.adapters.runs import mark
+from resumegate.adapters.runs import guards_of, mark
 from resumegate.engine.errors import Unsupported
 
 with require("claude-agent-sdk", "0.2.205") as has:
-    from claude_agent_sdk import DeferredToolUse, HookMatcher
+    from claude_agent_sdk import HookMatcher
 
     from resumegate.adapters.claude_agent_sdk.calls import Tools
     from resumegate.adapters.claude_agent_sdk.sessions import Marker
 
     has(HookMatcher, "on_failure")
-    has(DeferredToolUse)
 
 with require("mcp", "2.4.1") as has:
     # Its streams carry a call's context to the tool.
@@ -49,7 +48,10 @@ def guard(options: Any, approvals: Approvals, tools: Collection[str] = (), **mor
     for config in options.mcp_servers.values():
         if config.get("type") == "sdk":
             mark(config["instance"], guarded)
-    mark(marker := Marker(), guarded)
     hooks = options.hooks or {}
-    matchers = [*hooks.get("PreToolUse", ()), HookMatcher(hooks=[marker])]
-    options.hooks = {**hooks, "PreToolUse": matchers}
+    matchers = hooks.get("PreToolUse", ())
+    others = [each for each in matchers if not any(map(guards_of, each.hooks))]
+    earlier = (one for each in matchers for hook in each.hooks for one in guards_of(hook))
+    mark(marker := Marker(), *earlier)
+    mark(marker, guarded)
+    options.hooks = {**hooks, "PreToolUse": [*others, HookMatcher(hooks=[marker])]}

@@ -75,8 +75,7 @@ class _Session:
 
     @contextmanager
     def stopping(self) -> Iterator[None]:
-        """Around our work in one of the SDK's tasks. The caller gets its error with its next
-        message."""
+        """Around our work in the SDK's tasks. The caller gets the error in place of a message."""
         try:
             yield
         except Exception as error:
@@ -98,19 +97,28 @@ class _Session:
         """Sees each message before the SDK does, which stores the session when it sees a result."""
         try:
             async for message in stream:
-                # The tasks that the SDK starts for this message inherit the block.
-                await self.within_block(self._see, message)
+                enclosing.set(self.holds)  # The SDK's tasks for this message inherit that.
+                with self.stopping():
+                    self.run.check()
+                    await self._see(message)
                 if not self.run.halt:
                     yield message
         except Exception:
             if not self.run.halt:
                 raise
 
-    async def within_block(self, work: Callable[..., Awaitable[Any]], *args: Any) -> None:
-        enclosing.set(self.holds)
-        with self.stopping():
-            self.run.check()
-            await work(*args)
+    async def save(self, flush: Callable[[], Awaitable[None]], errors: list[Any]) -> None:
+        """A stopped run is not stored. The SDK would only log the `errors` of a failed save."""
+        reset = enclosing.set(self.holds)
+        try:
+            with self.stopping():
+                self.run.check()
+                await self.run.assure()
+                await flush()
+                if errors:
+                    raise RuntimeError(f"the session store has failed: {errors[0][1]}")
+        finally:
+            enclosing.reset(reset)
 
     async def _see(self, message: Any) -> None:
         if message.get("type") == "assistant":
@@ -118,7 +126,8 @@ class _Session:
             self._proposed(*(each["id"] for each in blocks if each.get("type") == "tool_use"))
         elif message.get("type") == "result":
             self._expect()
-            if use := message.get("deferred_tool_use"):
+            # An error names a call that was deferred before, whose tool is now missing.
+            if (use := message.get("deferred_tool_use")) and not message["is_error"]:
                 ours = self._name_in_process(use["name"])
                 calls = [Call(ours, use["id"], use["input"])] if ours else []
                 shown = None if calls else {"tool": use["name"], "arguments": use["input"]}
@@ -250,16 +259,7 @@ async def _handle(handle: Any, query: Any, server: str, request: Any) -> Any:
 
 @around(TranscriptMirrorBatcher, "_do_flush")
 async def _flush(flush: Any, batcher: Any, items: Any, errors: list[Any]) -> None:
-    """The SDK only logs a failed save."""
-
-    async def save() -> None:
-        assert session
-        await session.run.assure()
-        await flush(batcher, items, errors)
-        if errors:
-            raise RuntimeError(f"the session store has failed: {errors[0][1]}")
-
     if session := _session_of(batcher):
-        await session.within_block(save)
+        await session.save(lambda: flush(batcher, items, errors), errors)
     else:
         await flush(batcher, items, errors)
