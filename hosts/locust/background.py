@@ -5,7 +5,10 @@
 The first message starts its users, and the second stops them and asks for a report.
 """
 
-import locust  # isort: skip  # first, so that it patches what the others import
+import warnings
+
+with warnings.catch_warnings(record=True):  # Locust's own would bury the user's error
+    import locust  # first, so that it patches what the others import
 
 import itertools
 import logging

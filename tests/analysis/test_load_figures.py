@@ -78,6 +78,14 @@ def test_each_threshold(load, keys, missed):
     assert [missed in text for text in cell.missed_thresholds] == [True] * bool(missed)
 
 
+def test_a_load_with_no_answer_at_all_is_drawn():
+    rates, *_ = sections(judged(served(50, dropped=100, stage=["sent"])))
+    assert {trace.name: max(trace.y) for trace in rates.figure.data} == {
+        "offered": pytest.approx(50, abs=2.5),  # an order on the edge of a slice
+        "answered": 0,
+    }
+
+
 @pytest.mark.parametrize(
     ("limit", "why"),
     [
@@ -150,8 +158,9 @@ def test_a_search_overloads_and_holds_and_reports_its_knee():
 
 
 def test_a_search_that_finds_no_rate_does_not_pass():
-    loads = [served(rate, takes_ms=50) for rate in (20, 20, 10, 5)]
-    summary = judged({"loads": loads}, search=True, max_p99_ms=10)
+    loads = [served(rate, dropped=1) for rate in (20, 20, 10, 5)]
+    summary = judged({"loads": loads}, {"loads": [served(500)]}, search=True)
+    assert "no rate: even at 5 orders a second, 1 of 10 orders" in summary.conclusion
     assert (status(summary), summary.cells[0].knee.per_s) == (3, None)
 
 

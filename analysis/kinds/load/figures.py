@@ -16,8 +16,7 @@ _MOST_DOTS = 600  # in a panel
 _MOST_FAULTS = 50
 _MOST_SLICES, _ORDERS_PER_SLICE = 40, 25
 _RANKS = (0, 25, 50, 75, 90, 95, 98, 99, 99.5, 99.9)
-_LOG_AXIS = {"type": "log", "dtick": 1}
-_FINE_LOG_AXIS = {"type": "log", "dtick": "D2", "minorloglabels": "complete"}
+_LOG_AXIS = {"type": "log", "dtick": "D2", "minorloglabels": "complete"}
 _GOOD, _BAD = style.OUTCOME_COLOURS["once"], style.OUTCOME_COLOURS["duplicated"]
 
 
@@ -71,7 +70,7 @@ def _by_rate(summary: LoadSummary, series: Sequence[Sequence[LoadRow]]) -> Secti
             symbol = marker["symbol"].removesuffix("-open")
             symbols = [symbol + "-open" * time.is_lower_bound for time in times]
             panel.markers(name, dots, marker | {"symbol": symbols}, **line, hovertemplate=hover)
-    figure.update_xaxes(rangemode="tozero").update_yaxes(**_FINE_LOG_AXIS)
+    figure.update_xaxes(rangemode="tozero").update_yaxes(**_LOG_AXIS)
     caption = (
         "One point for each offered rate. Latency counts from an order's scheduled instant to "
         "the answer to its approval. An open point is a lower bound, because orders went "

@@ -24,7 +24,7 @@ _SHAPES = {
 
 
 class LoadRow(Row):
-    __slots__ = ("demand", "pace", "searches")  # which keeps them out of summary.json
+    __slots__ = ("demand", "pace", "searches", "shortfall")  # which keeps them out of summary.json
     rate_per_s, stall_ms, kills = Key[float](), Key[float](), Key[int]()
 
     def add_figures(self) -> None:
@@ -52,7 +52,8 @@ class LoadRow(Row):
         self.generator_limited = pace.generator_limited()
         self.generator_hosts = sorted({one.host for load in loads for one in load.generators})
         self.locust = loads[0].locust
-        self.kept_up, self.missed_thresholds = not pace.missed, pace.missed
+        short = next((one for one in [below for below, _ in ends] or [pace] if one.missed), None)
+        self.kept_up, self.missed_thresholds = not short, short.missed if short else []
         self.achieved_share = pace.achieved_share
         self.background_requests = sum(load.background_requests for load in loads)
         self.background_effects = sum(load.background_effects for load in loads)
@@ -60,16 +61,18 @@ class LoadRow(Row):
         met = [0 if below.missed else below.rate_per_s for below, _ in ends]
         missed = [above.rate_per_s if above and not above.doubt() else None for _, above in ends]
         self.knee = Knee.between(met, missed) if ends else Knee()
-        if pace.missed and self.verdict in (Verdict.HELD, Verdict.INCONCLUSIVE):
+        self.shortfall = _shortfall(short) if short else ""
+        if short and self.verdict in (Verdict.HELD, Verdict.INCONCLUSIVE):
             # A search is meant to overload. But one that found no rate has shown nothing.
-            blameless = demand.search or pace.doubt()
+            blameless = demand.search or short.doubt()
             self.verdict = Verdict.INCONCLUSIVE if blameless else Verdict.VIOLATED
-            self.evidence = self.shortfall()
+            self.evidence = self.shortfall
 
-    def shortfall(self) -> str:
-        missed, doubt = " and ".join(self.pace.missed), self.pace.doubt()
-        lowest = "even at the lowest rates of the search, " * self.demand.search
-        return lowest + missed + (doubt and f", but {doubt}")
+
+def _shortfall(pace: Pace) -> str:
+    lowest = f"a search found no rate: even at {show_rate(pace.rate_per_s)} orders a second, "
+    doubt = pace.doubt()
+    return lowest * pace.demand.search + " and ".join(pace.missed) + (doubt and f", but {doubt}")
 
 
 def loads_in(trial: TrialHistory) -> list[Load]:
@@ -182,8 +185,8 @@ def _pace_of(cells: Sequence[LoadRow]) -> str:
     if cell.searches and cell.kept_up:
         return f"the service met its thresholds up to {cell.knee} orders a second"
     if cell.searches:
-        return cell.shortfall()
+        return cell.shortfall
     offered = f"{_SHAPES[cell.demand.shape]} {show_rate(cell.rate_per_s)} orders a second"
     if cell.kept_up:
         return f"the service met its thresholds {offered} (p99 {cell.p99} ms)"
-    return f"{offered}, {cell.shortfall()}"
+    return f"{offered}, {cell.shortfall}"

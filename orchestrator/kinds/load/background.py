@@ -16,7 +16,7 @@ from resumebench.hosts.connection import Process
 from resumebench.hosts.remote.wire import Message
 from resumebench.orchestrator.kinds.load.cell import LoadCell
 from resumebench.orchestrator.kinds.load.generators import START_S, Generators
-from resumebench.orchestrator.lab import Lab
+from resumebench.orchestrator.lab import Lab, Missed
 from resumebench.orchestrator.programs.enclosing import QUIET, enclose
 from resumebench.secrets import redact
 
@@ -43,9 +43,9 @@ class Background:
         self._process.send({})
         report = self._await("report", self._cell.timeout_s)
         errors = {redact(text): count for text, count in report["errors"].items()}
-        if not report["requests"]:
-            why = next((f": {text}" for text in errors), ".")
-            raise BadInput(f"{self._cell.locustfile} finished no request during the load{why}")
+        idle = f"{self._cell.locustfile} finished no request during the load"
+        if not report["requests"]:  # with no error, the service may only have been too slow
+            raise BadInput(f"{idle}: {next(iter(errors))}") if errors else Missed(idle)
         return {"background_requests": report["requests"], "background_errors": errors}
 
     def _await(self, wanted: str, timeout_s: float) -> Message:

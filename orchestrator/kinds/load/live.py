@@ -55,8 +55,9 @@ class Live:
 
         took_us = [us for tick in ticks for us in tick["took_us"]]
         p99 = f"{show_ms(float(np.percentile(took_us, 99)) / 1000)} ms" if took_us else "unknown"
+        when = f"{at_s:.0f} of {duration_s:g} s" if at_s <= duration_s else "ending"
         return [
-            f"{at_s:.0f} of {duration_s:g} s: {total('due_per_s'):,}/s offered, "
+            f"{when}: {total('due_per_s'):,}/s offered, "
             f"{total('answered_per_s'):,}/s answered, p99 {p99}",
             f"{total('open'):,} open, {counted(total('errors'), 'error')}, {self.damage()}",
         ]

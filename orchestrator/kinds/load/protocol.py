@@ -81,6 +81,9 @@ class _Loads:
             for request in client.walk(worker):
                 request.state()
             client.finish(worker)
+        # Cells that differ only in their arm get the same arrivals. Each load of a search gets
+        # new ones, or one unlucky burst would be in all of them.
+        self._chance = random.Random(f"{crew.trial.seed} {crew.trial.rep}")
         self._live = Live(crew, workflow.dues(client.run))
         self.unanswered_questions: dict[str, int] = {}
 
@@ -88,7 +91,7 @@ class _Loads:
         """One load. Every run that it began has been brought to its end when this returns."""
         crew, servers = self._crew, self._servers
         runs = [crew.trial.new_run() for _ in range(cell.orders())]
-        orders = _orders(cell, crew.trial, servers.expect(runs, bool(cell.locustfile)))
+        orders = _orders(cell, self._chance, servers.expect(runs, bool(cell.locustfile)))
         try:
             left = self._generate(cell, orders)
         except BaseException:
@@ -152,9 +155,8 @@ class _Loads:
         return {**columns, **timing, **_totals(generators, reports), **beside}
 
 
-def _orders(cell: LoadCell, trial: Trial, names: Sequence[str]) -> list[Order]:
-    """Poisson arrivals, given their number. Cells that differ only in their arm get the same."""
-    chance = random.Random(f"{trial.seed} {trial.rep}")
+def _orders(cell: LoadCell, chance: random.Random, names: Sequence[str]) -> list[Order]:
+    """Poisson arrivals, given their number."""
     instants = cell.curve().instants(sorted(chance.random() for _ in names))
     dues_us = (instants * cell.duration_s * 1e6).astype(int).tolist()
     twice = set(chance.sample(range(len(names)), round(cell.duplicate_share * len(names))))

@@ -94,6 +94,7 @@ def test_a_search_ends_below_the_capacity_and_counts_the_repeats_of_all_its_load
     (cell,), (trial,) = summary["cells"], summary["run"].history
     loads = trial.measures["loads"]
     assert [load["rate_per_s"] for load in loads[:3]] == [32, 32, 16]
+    assert loads[0]["due_us"] != loads[1]["due_us"]
     assert (cell["knee_per_s"] or 0) < 25
     assert cell["sent_twice"] == sum(len(load["stage"]) for load in loads) == len(trial.runs) - 4
     assert (cell["verdict"], cell["duplicated_runs"]) == (
@@ -108,7 +109,7 @@ def test_the_live_view_counts_repeats_and_kills_while_the_load_goes_on(tmp_path,
     scenario = parse_scenario({**PATIENT, "subject": toy("unguarded"), **load}, "test", "test")
     record(scenario, Settings(tmp_path), watcher)
     *during, after = seen
-    assert any(re.search(r"of 3 s: [1-9]\d*/s offered, \d+/s answered, p99", at) for at in during)
+    assert any(re.search(r": [1-9]\d*/s offered, \d+/s answered, p99", at) for at in during)
     assert re.search(r"\d+ errors?, [1-9]\d* repeats?, 1 kill$", during[-1])
     repeats = int(re.search(r"(\d+) repeat", after)[1])
     assert repeats <= summarize(read_run(tmp_path)).cells[0].duplicated_runs
