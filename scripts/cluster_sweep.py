@@ -9,6 +9,7 @@ every pair ran on one machine, and each cell has the verdict of the local run.
 import contextlib
 import os
 import secrets
+import signal
 import subprocess
 import sys
 import tempfile
@@ -92,26 +93,30 @@ def recorded(out: Path) -> int:
 
 
 def main(trials: int = 2000) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the containers are removed
     folder = Path(tempfile.mkdtemp(prefix="cluster-sweep-"))
     reps = trials // CELLS
     command = [sys.executable, "-m", "resumebench", "run", *SWEEP, f"--set=reps={reps}"]
     on_cluster(command, folder / "cluster", trials)
     subprocess.run([*command, f"--out={folder / 'local'}"], check=True, timeout=MOST_S)
+    print(f"Both runs are in {folder}.")
+    sys.exit(not agree(folder / "cluster", folder / "local"))
 
-    run = read_run(folder / "cluster")
+
+def agree(*folders: Path) -> bool:
+    run = read_run(folders[0])
     numbers = pair_numbers(run.manifest)
     pairs = group_by(run.history, lambda trial: (numbers[trial.cell], trial.rep)).values()
-    spread, local = (resumebench.load(folder / name).cells for name in ("cluster", "local"))
+    spread, local = (resumebench.load(folder).cells for folder in folders)
     checks = {
         "each trial once": sorted((trial.cell, trial.rep) for trial in run.history)
-        == [(cell, rep) for cell in range(CELLS) for rep in range(reps)],
+        == [(cell, rep) for cell in range(CELLS) for rep in range(run.manifest.reps)],
         "each pair on one machine": all(len({t.machine for t in pair}) == 1 for pair in pairs),
         "the same verdicts": list(spread["verdict"]) == list(local["verdict"]),
     }
     print("Trials by machine:", dict(Counter(trial.machine for trial in run.history)))
     print(*(f"{what}: {'yes' if holds else 'NO'}" for what, holds in checks.items()), sep="\n")
-    print(f"Both runs are in {folder}.")
-    sys.exit(not all(checks.values()))
+    return all(checks.values())
 
 
 if __name__ == "__main__":

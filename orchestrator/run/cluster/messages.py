@@ -46,7 +46,7 @@ class News(Record):
     cells: list[Keys] = []
     unsupported: dict[int, str] = {}
     failed: dict[int, str] = {}
-    # The last news of a node:
+    # And of a node:
     bad_input: str | None = None
     broken: str | None = None
     gone: bool = False  # it could not say so itself

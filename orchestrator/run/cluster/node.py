@@ -42,7 +42,7 @@ class _Outbox:
     def __init__(self, path: Path, stream: IO[str]) -> None:
         self.path = path
         self.latest: dict[tuple[int, int], TrialHistory] = {}
-        self._stream = stream
+        self._stream, self._writing = stream, threading.Lock()
         self._sent_bytes: Counter[Path] = Counter()
 
     def append(self, trial: TrialHistory) -> None:
@@ -52,7 +52,11 @@ class _Outbox:
         self.send(News(setting=setting, logs=self.new_logs()))
 
     def send(self, news: News) -> None:
-        print(news.model_dump_json(exclude_defaults=True), file=self._stream, flush=True)
+        self.write(news.model_dump_json(exclude_defaults=True))
+
+    def write(self, line: str) -> None:
+        with self._writing:
+            print(line, file=self._stream, flush=True)
 
     def new_logs(self) -> dict[str, str]:
         logs = {}
@@ -132,13 +136,15 @@ def _serve(lines: Iterator[bytes], outbox: _Outbox) -> None:
                 outbox.send(News(done=True))
 
 
-def _listen(source: int, lines: "queue.SimpleQueue[bytes]") -> None:
-    """An empty line shows that the run is still there. Without any, the node ends."""
+def _listen(lines: "queue.SimpleQueue[bytes]", outbox: _Outbox) -> None:
+    """An empty line, either way, shows that its sender is still there. Without any, a node ends."""
     rest = b""
-    while select.select([source], [], [], SILENCE_S)[0] and (read := os.read(source, 1 << 20)):
-        *whole, rest = (rest + read).split(b"\n")
-        for line in filter(None, whole):
-            lines.put(line)
+    with contextlib.suppress(OSError):
+        while select.select([0], [], [], SILENCE_S)[0] and (read := os.read(0, 1 << 20)):
+            *whole, rest = (rest + read).split(b"\n")
+            for line in filter(None, whole):
+                lines.put(line)
+            outbox.write("")
     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
 
@@ -153,15 +159,15 @@ def main() -> None:
     os.dup2(2, 1)
     signal.signal(signal.SIGTERM, _end)
     lines = queue.SimpleQueue[bytes]()
-    threading.Thread(target=_listen, args=(0, lines), daemon=True).start()
     with tempfile.TemporaryDirectory(prefix=f"resumebench-{os.getpid()}-") as folder:
         outbox = _Outbox(Path(folder), stream)
+        threading.Thread(target=_listen, args=(lines, outbox), daemon=True).start()
         try:
             _serve(iter(lines.get, b""), outbox)
         except BadInput as error:
-            outbox.send(News(bad_input=redact(str(error)), logs=outbox.new_logs()))
+            outbox.send(News(done=True, bad_input=redact(str(error)), logs=outbox.new_logs()))
         except InstrumentError as error:
-            outbox.send(News(broken=redact(error.without_log()), logs=outbox.new_logs()))
+            outbox.send(News(done=True, broken=redact(error.without_log()), logs=outbox.new_logs()))
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ SILENCE_S = 30  # after which a node takes its run to be gone
 # A worker hands in what has ended this often. More often would load the scheduler, and would take
 # the worker's cores from the trials.
 _HAND_IN_S = 0.5
+_MUTE_S = 120  # after which a node is taken to hang. It may import from a slow disk at first.
 _END_S = 20
 # Dask sets these for its workers. They would make a subject behave unlike in a local run.
 _OF_DASK = ("MALLOC_TRIM_THRESHOLD_", "PYTHONHASHSEED")
@@ -29,6 +30,7 @@ _NODE = "resumebench.orchestrator.run.cluster.node"
 class _Node:
     def __init__(self, run: str) -> None:
         self.run = run
+        self._heard_at = time.monotonic()
         self._lines = queue.SimpleQueue[bytes]()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115  (as long as the process lasts)
         # -P: the user's folder may have modules with the names of ours.
@@ -46,7 +48,8 @@ class _Node:
         assert self.process.stdout
         with self.process.stdout as lines:
             for line in lines:
-                if line.endswith(b"\n"):
+                self._heard_at = time.monotonic()
+                if line.endswith(b"\n") and line.strip():
                     self._lines.put(line)
         self.process.wait()
         self._lines.put(b"")
@@ -68,6 +71,9 @@ class _Node:
                 size = os.fstat(errors := self._errors.fileno()).st_size
                 said = os.pread(errors, 1000, max(0, size - 1000)).decode(errors="replace")
                 return b"".join(lines), f"its node ended with {self.process.returncode}. {said}"
+        if time.monotonic() - self._heard_at > _MUTE_S:
+            self.process.kill()
+            return b"".join(lines), f"its node was silent for {_MUTE_S} s."
         return b"".join(lines), ""
 
 

@@ -7,16 +7,16 @@ import operator
 import re
 import secrets
 import threading
-from collections.abc import Iterator
-from concurrent.futures import Future
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from typing import Any
 
 from resumebench.errors import BadInput, HostLost
 
 _CONNECT_S = 10
-# Short at first, to see soon that a worker has left. Longer later, for an answer that is large.
-_WAITS_S = (1, 1, 1, 2, 5, 10, 10, 30)
-_ANSWER_S = sum(_WAITS_S)
+_ANSWER_S = 60
+_POLL_S = 0.5
 _RELAY = "resumebench.orchestrator.run.cluster.relay"
 _ADDRESS = re.compile(r"((?:tcp|tls)://)?([\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})")
 
@@ -50,10 +50,11 @@ class Scheduler:
                 self._relays[worker] = self._submit(worker, importlib.import_module, _RELAY)
             call = operator.methodcaller(name, *arguments)
             task = self._submit(worker, call, self._relays[worker])
-            for wait_s in _WAITS_S:
-                if worker in self._present:
-                    with contextlib.suppress(TimeoutError):
-                        return task.result(timeout=wait_s)
+            # No time limit of Dask's: it would cancel a fetch that calls on other workers share.
+            answer, until = _in_thread(task.result), time.monotonic() + _ANSWER_S
+            while worker in self._present and time.monotonic() < until:
+                if wait([answer], _POLL_S).done:
+                    return answer.result()
         except ImportError:
             raise
         except Exception as error:
@@ -75,9 +76,12 @@ def connect(cluster: object) -> Iterator[Scheduler]:
         dask = importlib.import_module("distributed")
     except ImportError:
         raise BadInput('--cluster needs Dask. Install "resumebench[cluster]".') from None
+    security = getattr(cluster, "security", None)
+    options = {"timeout": _CONNECT_S, "security": security, "set_as_default": False}
     with _quiet():
         try:
-            client = _client(dask, address, getattr(cluster, "security", None))
+            # Dask's time limit leaves out the handshake, which another sort of server never ends.
+            client = _in_thread(lambda: dask.Client(address, **options)).result(2 * _CONNECT_S)
         except Exception as error:
             cause = str(error.__cause__ or error).rpartition(">: ")[2] or "it stays silent"
             raise BadInput(
@@ -104,19 +108,18 @@ def _address_of(cluster: object) -> str:
     return found[0]
 
 
-def _client(dask: Any, address: str, security: object) -> Any:
-    """Dask's time limit leaves out the handshake, which another sort of server never ends."""
-    made = Future[Any]()
+def _in_thread(function: Callable[[], Any]) -> Future[Any]:
+    """One that may never return, and must not keep the command from ending."""
+    outcome = Future[Any]()
 
-    def make() -> None:
+    def call() -> None:
         try:
-            options = {"timeout": _CONNECT_S, "security": security, "set_as_default": False}
-            made.set_result(dask.Client(address, **options))
+            outcome.set_result(function())
         except Exception as error:
-            made.set_exception(error)
+            outcome.set_exception(error)
 
-    threading.Thread(target=make, daemon=True).start()
-    return made.result(timeout=2 * _CONNECT_S)
+    threading.Thread(target=call, daemon=True).start()
+    return outcome
 
 
 @contextlib.contextmanager

@@ -105,7 +105,7 @@ class Cluster:
                 asked = None
                 if not news.gone:  # set-up failed, as it most likely would on the others
                     error = InstrumentError(f"{member}: {news.broken}")
-                    error.log = str(self._logs_of(member)) if news.logs else ""
+                    error.log = str(self._logs_of(member))
                     raise error
 
     def _listen(self) -> tuple[Member, News] | None:

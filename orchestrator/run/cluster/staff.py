@@ -12,7 +12,7 @@ from resumebench.orchestrator.run.cluster.scheduler import Scheduler, WorkerLost
 from resumebench.secrets import redact
 
 _LOOK_EVERY_S = 0.5
-_WAIT_FOR_WORKERS_S = 60
+_WAIT_S = 60  # for a worker, while there is none
 _CLOSE_S = 25
 
 
@@ -24,6 +24,7 @@ class Staff:
         self._inbox = queue.SimpleQueue[tuple[Member, News | Exception] | list[str] | HostLost]()
         self._members: dict[str, Member] = {}
         self._last_loss = self._said = ""
+        self._unsaid: list[str] = []  # losses, until it is clear that the run outlives them
         self._staffed_at = time.monotonic()
         self._closed = threading.Event()
         threading.Thread(target=self._look, daemon=True).start()
@@ -52,7 +53,7 @@ class Staff:
         if news.broken:
             member.lost, self._last_loss = True, f"{member} was lost: {news.broken.strip()}"
             member.dismiss()
-            self._status(self._last_loss)
+            self._unsaid.append(self._last_loss)
         member.busy &= not news.done
         return member, news
 
@@ -83,18 +84,18 @@ class Staff:
                 self._scheduler, address, self._job, lambda *event: self._inbox.put(event)
             )
         able = [member for member in self._members.values() if not member.lost]
-        if all(member.cores for member in able):
-            self._enlist(able)
         if able:
             self._staffed_at = time.monotonic()
-        elif self._members or time.monotonic() - self._staffed_at > _WAIT_FOR_WORKERS_S:
+        elif self._members or time.monotonic() - self._staffed_at > _WAIT_S:
+            lack = "no other worker" if self._members else f"had no worker for {_WAIT_S} s"
             scheduler = f"The Dask scheduler at {self._scheduler.address}"
-            lack = (
-                "no other worker" if self._members else f"had no worker for {_WAIT_FOR_WORKERS_S} s"
-            )
             raise HostLost(f"{self._last_loss}\n{scheduler} has {lack}.".strip())
-        else:
+        while self._unsaid:
+            self._say(self._unsaid.pop(0))
+        if not able:
             self._say(f"waiting for a worker to join {self._scheduler.address}")
+        elif all(member.cores for member in able):
+            self._enlist(able)
 
     def _enlist(self, able: list[Member]) -> None:
         taken = {core for member in self.at_work() for core in member.cores}
@@ -102,10 +103,9 @@ class Staff:
             if not (member.enlisted or member.cores & taken):
                 member.enlisted = True
                 taken |= member.cores
-        if able:
-            spare = len(able) - (working := len(self.at_work()))
-            why = f"; {spare} more on the same cores can take over" if spare else ""
-            self._say(f"Dask workers in use: {working}{why}")
+        spare = len(able) - (working := len(self.at_work()))
+        why = f"; {spare} more on the same cores can take over" if spare else ""
+        self._say(f"Dask workers in use: {working}{why}")
 
     def _say(self, text: str) -> None:
         if text != self._said:

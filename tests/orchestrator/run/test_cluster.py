@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,9 +15,11 @@ from dask_cluster import DaskCluster, until
 import resumebench
 from resumebench.analysis.history import group_by
 from resumebench.analysis.run import HISTORY, read_run
-from resumebench.errors import BadInput
+from resumebench.errors import BadInput, InstrumentError
+from resumebench.orchestrator.run.cluster import scheduler
 
 pytest.importorskip("distributed")
+psutil = pytest.importorskip("psutil")
 CORES = sorted(os.sched_getaffinity(0))
 GATE = str(Path(__file__).parents[2] / "toy_gate.py")
 
@@ -101,7 +104,13 @@ def test_a_lost_scheduler_stops_the_run_and_another_completes_it(cluster, sweep,
     cluster.start().add_worker()
     cluster.add_worker()
     cluster.wait_for_workers()
-    _, complained = whole_run(sweep("--continue"), tmp_path)
+    process = sweep("--continue")
+    # Its lab fails, though the worker lives on.
+    (node,) = (node for one in cluster.workers[1:] for node in psutil.Process(one.pid).children())
+    for agent in node.children():
+        agent.terminate()
+    _, complained = whole_run(process, tmp_path)
+    assert 'was lost: host "local"' in complained
     assert "Dask workers in use: 1; 1 more on the same cores can take over" in complained
 
 
@@ -127,6 +136,35 @@ def test_a_worker_must_have_this_resumebench(cluster, tmp_path, first, said):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
+def test_a_subject_that_a_worker_cannot_use_is_explained(cluster, tmp_path, monkeypatch):
+    from distributed import Client
+
+    cluster.add_worker()
+    monkeypatch.chdir(tmp_path)
+    Path("own.py").write_text("import nothing_here\ndef open(setup, probe): ...\n")
+    with Client(cluster.address, set_as_default=False) as client:
+        keys = {"subject": "own.py", "cluster": client, "progress": False}
+        with pytest.raises(InstrumentError, match=r"cannot load own.py.*nothing_here") as raised:
+            resumebench.run("race", **keys)
+        logs = Path(str(raised.value).partition("Full log: ")[2])
+        assert "Traceback" in (logs / "local.log").read_text()
+        digests = "resumebench.orchestrator.run.runner.digests_of"
+        monkeypatch.setattr(digests, lambda files: {"own.py": "another"})
+        with pytest.raises(BadInput, match=r"own.py is not in .* there, or is not the same"):
+            resumebench.run("race", **keys)
+
+
+@pytest.mark.slow
+def test_slow_answers_on_a_busy_machine_lose_no_worker(cluster, monkeypatch):
+    monkeypatch.setattr(scheduler, "_POLL_S", 0.001)
+    cluster.add_worker()
+    with scheduler.connect(cluster.address) as connected, ThreadPoolExecutor(8) as pool:
+        (worker,) = until(connected.workers, "the worker")
+        answers = list(pool.map(lambda _: connected.call(worker, "stop", "no run"), range(100)))
+    assert answers == [None] * 100
+
+
 @pytest.mark.parametrize(
     "address", ["", "127.0.0.1", "http://127.0.0.1:8787", "tcp://127.0.0.1:99999", "a b:1"]
 )
@@ -137,7 +175,7 @@ def test_what_is_no_address_is_refused(address, tmp_path):
 
 
 def test_an_address_without_a_scheduler_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("resumebench.orchestrator.run.cluster.scheduler._CONNECT_S", 0.3)
+    monkeypatch.setattr(scheduler, "_CONNECT_S", 0.3)
     with socket.create_server(("127.0.0.1", 0)) as mute:
         address = f"tcp://127.0.0.1:{mute.getsockname()[1]}"
         with pytest.raises(BadInput, match=f"No Dask scheduler answers at {address}"):
