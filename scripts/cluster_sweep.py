@@ -79,6 +79,7 @@ def on_cluster(run: list[str], out: Path, trials: int) -> None:
         scope.callback(process.kill)
         while recorded(out) < trials // 2 and process.poll() is None and time.monotonic() < until:
             time.sleep(0.5)
+        assert process.poll() is None, "the run ended before the kill"
         at_work = {machine.hostname for machine in read_run(out).manifest.machines.values()}
         victim = next(
             worker for worker in workers if worker.name in at_work and worker is not workers[1]

@@ -49,4 +49,4 @@ class News(Record):
     # And of a node:
     bad_input: str | None = None
     broken: str | None = None
-    gone: bool = False  # it could not say so itself
+    gone: bool = False  # the machine is at fault, and another may do better

@@ -167,7 +167,8 @@ def main() -> None:
         except BadInput as error:
             outbox.send(News(done=True, bad_input=redact(str(error)), logs=outbox.new_logs()))
         except InstrumentError as error:
-            outbox.send(News(done=True, broken=redact(error.without_log()), logs=outbox.new_logs()))
+            why, gone = redact(error.without_log()), isinstance(error, HostLost)
+            outbox.send(News(done=True, broken=why, gone=gone, logs=outbox.new_logs()))
 
 
 if __name__ == "__main__":
