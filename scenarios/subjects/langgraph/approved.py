@@ -6,10 +6,11 @@ from types import SimpleNamespace
 from typing import Any, cast
 
 from resumebench.scenarios.subjects.gating import Gate, serving
-from resumebench.scenarios.subjects.interface import Probe, Setup, State, Unsupported
+from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State, Unsupported
 from resumebench.scenarios.subjects.langgraph import workflows
 from resumebench.scenarios.subjects.langgraph.adapter import LangGraph
-from resumebench.scenarios.subjects.plans import BEHIND_QUESTION, Effects, named_question, steps_of
+from resumebench.scenarios.subjects.plans import BEHIND_QUESTION, Effects, steps_of
+from resumegate import AlreadyAnswered
 from resumegate.adapters.langgraph_server import Stopped, ask, effect, permit
 
 
@@ -25,15 +26,16 @@ class Approved(LangGraph):
         self._approvals = self._gate.approvals
         stock = cast(Setup, SimpleNamespace(**vars(setup) | {"gate": "none"}))
         super().__init__(stock, probe, self._build)
-        self._refusals, self._how = (Stopped,), self._how or {"durability": "sync"}
+        self._how = self._how or {"durability": "sync"}
 
     def start(self, run: str) -> State:
         is_new = super().inspect(run).status == "unknown"
         return super().start(run) if is_new else self.recover(run)
 
     def resume(self, run: str, question: str | None, answer: Any) -> State:
-        if question is None:
-            named_question(self._steps, None)  # Or a late answer would reach the next question.
+        """The recipe takes only answers by id, or a late one would reach the next question."""
+        if question is None and sum(step in BEHIND_QUESTION for step in self._steps) > 1:
+            raise Refusal("with several questions, an answer has to name its own")
         return super().resume(run, question, answer)
 
     def recover(self, run: str) -> State:
@@ -63,8 +65,14 @@ class Approved(LangGraph):
         return [(asked.id, accepted[asked.value]) for asked in waiting if asked.value in accepted]
 
     def _invoke(self, request: Any, config: dict[str, Any]) -> State:
-        with serving(config["configurable"]["thread_id"]):
-            return super()._invoke(request, config)
+        """Any other stop is a failure, because the request's answer may have been accepted."""
+        try:
+            with serving(config["configurable"]["thread_id"]):
+                return super()._invoke(request, config)
+        except Stopped as stopped:
+            if isinstance(stopped.__cause__, AlreadyAnswered):
+                raise Refusal(stopped.__cause__) from stopped
+            raise
 
     def _build(self, setup: Setup, probe: Probe, saver: Any) -> Any:
         def guarded(step: str, needs_approval: bool = True) -> Any:

@@ -132,9 +132,12 @@ def test_a_kill_after_paying_repeats_and_behind_the_gate_waits_for_an_operator(m
 
 
 @pytest.mark.slow
-def test_a_late_answer_does_not_strand_a_run_whose_own_answer_was_cut_short(cli, server, tmp_path):
+def test_the_first_answer_stands_although_its_request_was_cut_short(cli, server, tmp_path):
     steps = [{"request": 1, "at": "after gate release", "fault": "kill"}]
     steps += [{"request": 1, "after_lease": True, "send": "conflicting_answer"}]
+    steps += [
+        {"request": 2, "send": "conflicting_answer", "at": "before gate intent", "fault": "raise"}
+    ]
     keys = {"kind": "chaos", "backend": "mongodb", "gate": "resumegate", "lease_s": 0.5}
     keys["workflow"] = "two_approvals"
     case = {"scenario": keys, "outcome": "once", "schedule": {"runs": [steps]}}
