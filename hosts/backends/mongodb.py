@@ -1,6 +1,7 @@
 """The MongoDB backend. Each store is a database of its own, and nothing else is touched."""
 
 import contextlib
+import re
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ _CONNECT_MS, _REPLY_MS = 10_000, 60_000
 _PREFIX = "resumebench_"
 _OWNER = "resumebench_owner"  # a collection, by which `clean` knows a database that was left
 _UNAUTHORIZED = 13
+_DETAILS = re.compile(r", Timeout: |, full error: | \(configured timeouts")
 
 Client = MongoClient[dict[str, Any]]
 parse_dsn = Url.parse
@@ -41,7 +43,7 @@ def _blamed(url: Url) -> Iterator[None]:
                 "login may not. Name a user with the roles readWriteAnyDatabase and "
                 "dbAdminAnyDatabase."
             ) from None
-        said = str(error).partition(", Timeout: ")[0].partition(", full error: ")[0]
+        said = _DETAILS.split(str(error))[0]
         raise InstrumentError(redact(f"MongoDB at {url.hosts}: {said}")) from None
 
 
@@ -132,9 +134,13 @@ class MongoDB:
             self._fleet.give_up(f"The server given by --dsn no longer answers. {error}")
 
     def drop_databases(self) -> None:
-        with _blamed(self._url):
-            for name in self._made:
-                self._client.drop_database(name)
+        try:
+            with _blamed(self._url):
+                for name in self._made:
+                    self._client.drop_database(name)
+        except InstrumentError as error:
+            left = "The run's databases are still there, and `resumebench clean --dsn` drops them."
+            raise InstrumentError(f"{error}. {left}") from None
 
 
 @contextlib.contextmanager
