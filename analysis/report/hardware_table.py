@@ -16,6 +16,7 @@ def sections(summary: Summary[Row], most_rows: int) -> list[Section]:
             str(number),
             *part.columns_of(own),
             outcomes_label(own.outcomes),
+            Entry(own.verdict, tone=own.verdict),
         ]
         for cell in cells
         for number, (_, part) in numbered
@@ -25,5 +26,5 @@ def sections(summary: Summary[Row], most_rows: int) -> list[Section]:
     if len(cells) < len(summary.measured):
         caption += f" These are {len(cells):,} of {len(summary.measured):,} cells."
         caption += " summary.json has them all, under by_hardware."
-    table = Table([*keys, "hardware", *summary.columns, "trials"], rows)
+    table = Table([*keys, "hardware", *summary.columns, "trials", "verdict"], rows)
     return [Section("hardware", "By hardware", caption, table=table)]

@@ -1,6 +1,7 @@
 """How many cores a trial needs to itself, and so how many trials one machine can run at once."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 
 from resumebench.hosts.backends import backend_named
 from resumebench.orchestrator.plan.slots import Slot
@@ -8,7 +9,7 @@ from resumebench.orchestrator.programs.cell import Cell
 
 _WORTH_A_LANE_MS = 5000  # of trials, since a lane takes seconds to start
 _MOST_LANES = 32
-_GB_PER_LANE = 1
+_GB_PER_PROGRAM, _GB_PER_WORKER = 0.5, 0.03  # rough figures, used only to plan
 
 
 def cores_for(cell: Cell, cores: int) -> int:
@@ -28,13 +29,23 @@ def widths(slots: Sequence[Slot], cores: int) -> dict[int, int]:
 def lanes_for(slots: Sequence[Slot], cores: int, memory_gb: float) -> int:
     """How many are worth starting. If one cell cannot have company, none has, or arms that are
     compared would differ in that as well."""
-    if not all(map(_shares_nothing, {slot.index: slot.cell for slot in slots}.values())):
+    cells = {slot.index: slot.cell for slot in slots}.values()
+    if not cells or not all(map(_shares_nothing, cells)):
         return 1
     needs = widths(slots, cores)
     narrow_ms = sum(slot.expected_ms() for slot in slots if 2 * needs[slot.index] <= cores)
-    fitting = cores // min(needs.values(), default=cores)
-    limits = fitting, narrow_ms // _WORTH_A_LANE_MS, memory_gb // _GB_PER_LANE, _MOST_LANES
-    return max(1, int(min(limits)))
+    fitting = cores // min(needs.values())
+    affordable = memory_gb // _gb_of_a_lab(cells) - 1  # the run has a lab of its own too
+    return max(1, int(min(fitting, affordable, narrow_ms // _WORTH_A_LANE_MS, _MOST_LANES)))
+
+
+def _gb_of_a_lab(cells: Collection[Cell]) -> float:
+    """It has a template of each program, and keeps the workers of each arm warm."""
+    warm = Counter[object]()
+    for cell in cells:
+        arm = cell.program, cell.backend, cell.gate, repr(cell.options())
+        warm[arm] = max(warm[arm], 1 + (cell.busy_workers() or 0))
+    return _GB_PER_PROGRAM * len({cell.program for cell in cells}) + _GB_PER_WORKER * warm.total()
 
 
 def _shares_nothing(cell: Cell) -> bool:

@@ -19,7 +19,7 @@ TESTS = Path(__file__).parents[2]
 TOY = str(TESTS / "toy_subject.py")
 
 
-def slots_of(reps=10_000, **keys):
+def slots_of(reps=5000, **keys):
     return plan(parse_scenario(keys, "", "").cells, reps, 0)
 
 
@@ -43,8 +43,12 @@ def test_how_many_lanes_a_run_gets(keys, count, expected):
     assert cores.lanes_for(slots_of(**keys), count, memory_gb=64) == expected
 
 
-def test_lanes_fit_in_memory():
-    assert cores.lanes_for(slots_of(kind="race", racers=2), 64, memory_gb=3.5) == 3
+@pytest.mark.parametrize(
+    ("keys", "expected"), [({}, 5), ({"racers": [2, 16]}, 2), ({"subject": ["dbos", TOY]}, 2)]
+)
+def test_lanes_fit_in_memory(keys, expected):
+    slots = slots_of(**{"kind": "race", "racers": 2} | keys)
+    assert cores.lanes_for(slots, 64, memory_gb=4) == expected
 
 
 @pytest.mark.parametrize("seed", range(10))
