@@ -135,6 +135,26 @@ def test_behind_the_gate_a_race_and_a_kill_after_paying_pay_once(trial, subject)
         assert len(history.approved_emissions()) == 1 + (sink == "idempotent")
 
 
+@pytest.mark.parametrize("backend", ["sqlite", "postgres"])
+def test_a2a_pays_twice_on_its_versioned_store(trial, backend, request):
+    if backend == "postgres":
+        request.getfixturevalue("postgres")
+
+    def race(cell, crew, trial):
+        first, second = crew.workers("racer", 2)
+        first.start(run := trial.new_run()).state()
+        saving = first.resume(run, None, True, pauses=[pause := Pause("before save")])
+        pause.reached()
+        second.resume(run, None, True).value()
+        pause.release()
+        saving.wait()
+
+    assert fired(trial("kill", "a2a", race, backend=backend, workflow="approval")) == [
+        ("s1", None),
+        *[("pay", True)] * 2,
+    ]
+
+
 def test_pydantic_graph_turns_away_racers_while_one_is_paying(lab):
     """One at a time: at once, they can trip over its lock file and leave nobody to pay."""
 

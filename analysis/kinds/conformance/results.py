@@ -21,6 +21,7 @@ _PACKAGES = {
     "llamaindex": "llama-index-workflows",
     "autogen": "autogen-agentchat",
     "temporal": "temporalio",
+    "a2a": "a2a-sdk",
 }
 
 

@@ -2,6 +2,7 @@ import asyncio
 import runpy
 import uuid
 from functools import partial
+from unittest.mock import patch
 
 import shop
 from a2a.helpers import new_task_from_user_message, new_text_part
@@ -283,6 +284,22 @@ def test_a_sweep_answers_an_expired_question_with_a_no():
         shop.say(True)
     shop.go_on()
     assert (shop.made, shop.task().status.state) == (["Sorry."], COMPLETED)
+
+
+def test_a_sweep_finishes_the_answer_of_a_task_that_has_ended():
+    shop = Shop(Stage([refund()], [refund()]))
+    question, finish = shop.ask(), TaskUpdater.update_status
+
+    async def failing_at_the_end(updater, state, *args, **more):
+        await finish(updater, state, *args, **more)
+        if state == COMPLETED:
+            raise OSError("after the last event")
+
+    with patch.object(TaskUpdater, "update_status", failing_at_the_end), raises(OSError):
+        shop.answer("run", question, True)
+    assert (shop.task().status.state, list(shop.approvals.stalled())) == (COMPLETED, ["run"])
+    shop.go_on()
+    assert (shop.made, shop.approvals.stalled()) == ([250], {})
 
 
 def test_an_error_in_the_first_message_fails_the_task_as_usual():
