@@ -35,6 +35,7 @@ _WORKFLOWS = ("two_questions",)
 _NO_IDS = {"question_ids": "a message names its task, and the protocol gives questions no ids"}
 _QUESTION = "resumegate/question"
 _ANSWERS = {"yes": True, "no": False}
+_MOST_LOOKS = 200  # A save that has failed never comes.
 _GO_ON = "Please go on."
 _WAITING, _WORKING = TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_WORKING
 _CARD = AgentCard(
@@ -55,8 +56,8 @@ class Orders(AgentExecutor):  # type: ignore[misc]
     """It keeps its progress in the task's metadata. It takes an answer only while the task waits
     for one, and any other message makes it go on from there."""
 
-    def __init__(self, steps: Sequence[str], effects: Callable[[str], Effects]) -> None:
-        self._steps, self._effects = steps, effects
+    def __init__(self, steps: Sequence[str], effects: Callable[[str], Effects], store: Any) -> None:
+        self._steps, self._effects, self._store = steps, effects, store
 
     async def execute(self, context: Any, queue: Any) -> None:
         task, said = context.current_task, _ANSWERS.get(context.get_user_input())
@@ -71,6 +72,7 @@ class Orders(AgentExecutor):  # type: ignore[misc]
             await updater.update_status(_WORKING, metadata=answer)
         for step in (step for step in self._steps if f"done {step}" not in known):
             if step in BEHIND_QUESTION and f"answer {step}" not in known:
+                await self._stored(context, self._steps[self._steps.index(step) - 1])
                 name_the_call(effects, step)
                 question = updater.new_agent_message([new_text_part(f"Go on with {step}?")])
                 await updater.update_status(_WAITING, question, metadata={"asks": step})
@@ -78,6 +80,15 @@ class Orders(AgentExecutor):  # type: ignore[misc]
             await asyncio.to_thread(effects.perform, step, known.get(f"answer {step}"))
             await updater.update_status(_WORKING, metadata={f"done {step}": True})
         await updater.complete()
+
+    async def _stored(self, context: Any, step: str) -> None:
+        """A pause at the gate's question stops the event loop, and with it the SDK's saves. So
+        those go first, or no experiment could tell what was stored by then."""
+        for _ in range(_MOST_LOOKS):
+            stored = await self._store.get(context.task_id, context.call_context)
+            await asyncio.sleep(0.01)
+            if stored and f"done {step}" in stored.task.metadata:
+                return
 
     async def cancel(self, context: Any, queue: Any) -> None:
         await TaskUpdater(queue, context.task_id, context.context_id).cancel()
@@ -103,14 +114,14 @@ class A2a:
     def __init__(self, setup: Setup, probe: Probe) -> None:
         self._steps = steps_of(setup, [*_WORKFLOWS, "two_approvals"], ["resumegate"])
         self._gate = open_gate(setup, probe)
-        self._executor = Orders(self._steps, effects_for(probe, self._gate, "a2a"))
+        engine = _engine(setup)
+        self._store = _Store(engine, create_table=setup.first)
+        self._executor = Orders(self._steps, effects_for(probe, self._gate, "a2a"), self._store)
         if self._gate:
             from resumegate.adapters.a2a import effect, guard
 
             effect(self._gate.approvals)  # The steps' own effects are made as each one runs.
             guard(self._executor, self._gate.approvals)
-        engine = _engine(setup)
-        self._store = _Store(engine, create_table=setup.first)
         self._stream = DatabaseTaskEventStream(engine, create_table=False)
         self._store.probe = probe
         asyncio.run(self._store.initialize())

@@ -23,7 +23,7 @@ from resumebench.scenarios.subjects.gating import (
     settle,
 )
 from resumebench.scenarios.subjects.interface import Probe, Refusal, Setup, State, Subject
-from resumebench.scenarios.subjects.plans import BEHIND_QUESTION, Effects, steps_of
+from resumebench.scenarios.subjects.plans import BEHIND_QUESTION, Effects, named_question, steps_of
 from resumebench.scenarios.subjects.snapshots import Snapshots
 
 _ABILITIES = Abilities(
@@ -79,16 +79,12 @@ class Mcp:
 
     def resume(self, run: str, question: str | None, answer: Any) -> State:
         """It sends the request even if it has had a result, as a retry or a second click does."""
-        asking = [step for step in self._steps if step in BEHIND_QUESTION]
-        is_bare = question is None and len(asking) > 1
-        step = question or (self._due(run) if is_bare else None) or asking[-1]
+        step = named_question(self._steps, question)
         if step not in self._steps or not (asked := self._file(run, step, "asked").load()):
             raise Refusal("the server has asked no such question")
         said = ElicitResult(action="accept", content={"ok": answer})
         responses = dict.fromkeys(asked["keys"], said)
-        # The state is what names the question.
-        state = None if is_bare else asked["state"]
-        if not self._call(run, step, input_responses=responses, request_state=state):
+        if not self._call(run, step, input_responses=responses, request_state=asked["state"]):
             raise Refusal("the server has asked again")
         return self._go_on(run)
 
