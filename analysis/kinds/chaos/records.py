@@ -4,7 +4,10 @@ from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.kinds.chaos.exhaustive import Searched
 from resumebench.analysis.measures import Disturbances, Written
 from resumebench.analysis.outcomes import Outcome
+from resumebench.analysis.points import Point
 from resumebench.analysis.schedule import Schedule
+
+_TELLING_MISSES = 5  # fewer may be chance
 
 
 class Shrunk(Written):
@@ -32,6 +35,13 @@ class Search(Disturbances):
     stopped_at: str = ""  # the run that failed, or seemed stuck
     shrunk: Shrunk | None = None
     searched: Searched | None = None  # of an exhaustive search
+
+
+def reached_an_effect(trial: TrialHistory) -> bool:
+    """False if faults kept missing the effects, as when requests are too slow to get there."""
+    steps = {due.step for due in trial.dues}
+    aimed = [one for one in Search.of(trial).taken if Point.parse(one.at).name in steps]
+    return len(aimed) < _TELLING_MISSES or not all(one.missed for one in aimed)
 
 
 def schedule_of(trial: TrialHistory) -> Schedule:

@@ -8,7 +8,7 @@ from pathlib import Path
 from resumebench.analysis.drawing.section import Steps
 from resumebench.analysis.history import TrialHistory
 from resumebench.analysis.kinds.chaos.exhaustive import Searched
-from resumebench.analysis.kinds.chaos.records import Search, Shrunk
+from resumebench.analysis.kinds.chaos.records import Search, Shrunk, reached_an_effect
 from resumebench.analysis.labels import counted
 from resumebench.analysis.outcomes import GRAVITY, VIOLATIONS, Outcome, Verdict
 from resumebench.analysis.results import Key, Row, Summary, with_verdict
@@ -106,7 +106,8 @@ class ChaosRow(Row):
 
 
 class ChaosSummary(Summary[ChaosRow]):
-    row, untested, as_shown = ChaosRow, "no fault landed", staticmethod(as_shown)
+    row, as_shown = ChaosRow, staticmethod(as_shown)
+    untested = "no fault landed at an effect; if requests are slow, raise lease_s"
     timed = False
     columns = {
         "runs": lambda cell: f"{cell.interleavings or cell.run_outcomes.total():,}",
@@ -117,7 +118,9 @@ class ChaosSummary(Summary[ChaosRow]):
     @staticmethod
     def tested(trial: TrialHistory) -> bool:
         search = Search.of(trial)
-        return not search.searched.doubt() if search.searched else bool(search.landed)
+        if search.searched:
+            return not search.searched.doubt()
+        return bool(search.landed) and reached_an_effect(trial)
 
     def sentences(self) -> Iterator[str]:
         keys = self.axes or ["subject", "gate"]

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from resumebench.analysis.history import MESSAGE, Role, TrialHistory, group_by
+from resumebench.analysis.kinds.chaos.records import reached_an_effect
 from resumebench.analysis.kinds.check import caveats, coverage, timeline
 from resumebench.analysis.kinds.check.findings import Finding, findings_of
 from resumebench.analysis.kinds.check.rows import ARM, CheckRow
@@ -68,7 +69,9 @@ class CheckSummary(Summary[CheckRow]):
                 return overlapped(trial) or {"ok", "refused"} <= ends
             case Family.DUPLICATE:
                 return bool(trial.calls_as(Role.REPEAT))
-            case Family.KILL | Family.FAULT | Family.EXPLORE:
+            case Family.EXPLORE:
+                return bool(trial.faults) and reached_an_effect(trial)
+            case Family.KILL | Family.FAULT:
                 return bool(trial.faults)
 
     @staticmethod

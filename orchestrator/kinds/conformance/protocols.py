@@ -26,6 +26,7 @@ from resumebench.orchestrator.programs.cell import Cell
 from resumebench.orchestrator.schedules.interpreter import follow
 from resumebench.orchestrator.schedules.named import CLIENTS
 from resumebench.orchestrator.workflow.client import Client
+from resumebench.scenarios.subjects.interface import Unsupported
 
 RACE_NODE_MS = 250  # long enough for racers to meet on a busy machine
 _NO_SUCH_QUESTION = "f" * 32
@@ -101,6 +102,8 @@ def two_questions(crew: Crew, between: str = "", by_id: bool = True) -> None:
         second = _answer_twice(client, asked, approver)
     else:
         second = client.answer(approver, asked).wait().state
+    if not by_id and not second and client.calls_to("resume")[0].status == "refused":
+        raise Unsupported("the subject refuses an answer that names no question")
     client.by_ticket = True
     if between == "recover":
         crew.worker(Role.RECOVERER, 1).recover(client.run).wait()

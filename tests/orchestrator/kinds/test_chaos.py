@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from resumebench.analysis.history import Call, Emission, State, TrialHistory
+from resumebench.analysis.history import Call, Due, Emission, State, TrialHistory
 from resumebench.analysis.kinds.chaos.records import Search
+from resumebench.analysis.kinds.chaos.results import ChaosSummary
 from resumebench.analysis.outcomes import VIOLATIONS, Outcome
 from resumebench.analysis.rules.table import judge
 from resumebench.analysis.run import read_run
@@ -163,6 +164,25 @@ def test_a_search_has_not_held_against_a_named_fault_that_never_landed(measure, 
     untried = [name for name in keys["faults"].split("+") if name not in cell["landed"]]
     assert cell["faults_landed"] and cell["verdict"] == "inconclusive"
     assert cell["evidence"] == f"{', '.join(untried)} never landed"
+
+
+@pytest.mark.parametrize(("misses", "hits", "tested"), [(5, 0, False), (4, 0, True), (9, 1, True)])
+def test_a_search_whose_faults_all_missed_the_effects_was_no_test(misses, hits, tested):
+    def taken(at, missed=""):
+        return {
+            "run": "r",
+            "step": 0,
+            "name": "kill",
+            "at": at,
+            "from_ns": 0,
+            "until_ns": 1,
+            "missed": missed,
+        }
+
+    steps = [taken("before admit"), *[taken("after pay", "too slow")] * misses]
+    measures = {"taken": steps + [taken("before pay #2")] * hits}
+    trial = TrialHistory(cell=0, rep=0, dues=[Due(run="r", step="pay")], measures=measures)
+    assert ChaosSummary.tested(trial) == tested
 
 
 def test_the_smallest_so_far_outlives_ctrl_c_and_replays(flawed, tmp_path, cli):
