@@ -125,10 +125,9 @@ def _in_thread(function: Callable[[], Any]) -> Future[Any]:
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
     """Dask logs a traceback for each loss, which the run explains in its own words."""
-    logger = logging.getLogger("distributed")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL + 1)
-    try:
+    with contextlib.ExitStack() as scope:
+        # Dask gives the second a level of its own.
+        for logger in map(logging.getLogger, ("distributed", "distributed.client")):
+            scope.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL + 1)
         yield
-    finally:
-        logger.setLevel(level)
