@@ -1,9 +1,8 @@
 """What a check costs, from the command to its report, on an idle machine.
 
-python benchmarks/check.py [--old COMMAND] [--rounds N] [graph] [service]
+python benchmarks/check.py [--rounds N] [graph] [service]
 
-Each round runs every way once, in turn, so that drift falls on all alike. `--old` is the
-`resumebench` command of another checkout's environment.
+Each round runs every way once, in turn, so that drift falls on all alike.
 """
 
 import argparse
@@ -57,7 +56,7 @@ def whole_check(way: Way) -> Cost:
     return Cost(len(cells), wall_s, used_s)
 
 
-def ways_of(subject: str, old: str | None, scratch: Path) -> dict[str, Way]:
+def ways_of(subject: str, scratch: Path) -> dict[str, Way]:
     if subject == "graph":  # the agent is flawed
         folder, target, unconfined, status = EXAMPLES / "refund_agent", [], [], 1
     else:
@@ -66,13 +65,10 @@ def ways_of(subject: str, old: str | None, scratch: Path) -> dict[str, Way]:
         text = (folder / "gated.toml").read_text()
         (folder / "unconfined.toml").write_text(f"side_by_side = true\n{text}")
         target, unconfined, status = ["gated.toml"], ["unconfined.toml"], 0
-    ways = {
+    return {
         "confined": Way([*OURS, "check", *target], folder, status),
         "unconfined": Way([*OURS, "check", *unconfined, "--unconfined"], folder, status),
     }
-    if old:
-        ways["old"] = Way([str(Path(old).absolute()), "check", *target], folder, status)
-    return ways
 
 
 def compare(subject: str, ways: dict[str, Way], rounds: int) -> None:
@@ -91,8 +87,6 @@ def compare(subject: str, ways: dict[str, Way], rounds: int) -> None:
     ours = medians["confined"].wall_s
     ratio = ours / medians["unconfined"].wall_s
     print(f"{subject}: confined takes {ratio:.2f} times as long (target {CONFINEMENT_TARGET})")
-    if "old" in medians:
-        print(f"{subject}: it takes {ours / medians['old'].wall_s:.2f} of the old command's time")
     if subject == "service":
         print(f"service: {ours:.1f} s (target {SERVICE_TARGET_S} s)")
 
@@ -100,14 +94,13 @@ def compare(subject: str, ways: dict[str, Way], rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("subjects", nargs="*", default=["graph", "service"])
-    parser.add_argument("--old")
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     if not set(given.subjects) <= {"graph", "service"}:
         parser.error("the subjects are graph and service")
     with tempfile.TemporaryDirectory() as scratch:
         for subject in dict.fromkeys(given.subjects):
-            compare(subject, ways_of(subject, given.old, Path(scratch)), given.rounds)
+            compare(subject, ways_of(subject, Path(scratch)), given.rounds)
 
 
 if __name__ == "__main__":
