@@ -20,6 +20,7 @@ _ESCAPES = str.maketrans(
         "`": r"\textasciigrave{}",
         '"': r"\texttt{\char34}",
         "×": r"$\times$",
+        "▲": r"$\triangle$",
         "−": "$-$",
         "≤": r"$\leq$",
         "≥": r"$\geq$",
