@@ -16,6 +16,7 @@ from resumebench.orchestrator.run.init import init
 
 PAGE = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
 RECIPES = dict(re.findall(r"<!-- (?:subject|workflow): (.+?) -->\n```python\n(.*?)```", PAGE, re.S))
+SERVERS = ("mcp", "a2a")  # tests/protocols checks these over HTTP
 # What each needs beside itself to reach the scripted model.
 CLIENTS = dict.fromkeys(["pydantic-ai", "adk", "strands", "agno"], "openai==3.77.0") | {
     "agent-framework": "agent-framework-openai==1.18.2",
@@ -34,7 +35,7 @@ def program(framework, gated):
 
 
 @pytest.mark.parametrize("gated", [False, True], ids=["fails", "passes_with_the_gate"])
-@pytest.mark.parametrize("framework", RECIPES)
+@pytest.mark.parametrize("framework", [name for name in RECIPES if name not in SERVERS])
 def test_a_recipe(tmp_path, monkeypatch, framework, gated):
     monkeypatch.chdir(tmp_path)
     Path("app.py").write_text(source := program(framework, gated))
