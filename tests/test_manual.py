@@ -75,7 +75,7 @@ def test_the_readme_leads_each_reader_to_a_result(cli, tmp_path):
 
 
 def test_the_readme_shows_the_scoreboard_that_was_measured():
-    measured = (ROOT / "results/scoreboard/scoreboard.md").read_text()
+    measured = (ROOT / "results/scoreboard/scoreboard.md").read_text().partition("\n## ")[0]
     rows = [line for line in measured.splitlines() if line.startswith("|")]
     assert rows and "\n".join(rows) in README
 

@@ -23,7 +23,7 @@ _EXPERIMENTS: Mapping[str, Mapping[str, Any]] = {
     RACE: {
         "kind": "race",
         "gate": _BOTH,
-        "reps": 3,
+        "reps": 6,  # ADK runs a rejected call in only a few of these
         "answers": ["same", "conflicting"],
         "node_ms": 300,
         "jitter_ms": [0, 250],  # some stores catch racers only if they arrive together

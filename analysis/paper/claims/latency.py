@@ -29,6 +29,9 @@ def _overhead(summary: OverheadSummary, published: Published, protocol: str) -> 
     each = "; ".join(f"{c.backend}: {show_ratio(*c.shown_ratio)}" for c in cells)
     weak = any(high - low > most - least for low, high in intervals)
     note = "Our intervals are wider than the published range, so this is a weak test." * weak
+    if alone and not alike:
+        added = (f"{show_ms(c.added_p50_ms)} ms to {show_ms(c.stock_p50_ms)}" for c in cells)
+        note = f"It adds {' and '.join(added)}. The shorter the resume, the larger that share"
     ratios = [cell.p50.ratio for cell in cells]
     return Measured(each if alone else f"{min(ratios):.3f} to {max(ratios):.3f}", alike, note)
 

@@ -61,9 +61,8 @@ def _results(messages: Sequence[BaseMessage]) -> list[Result]:
 
 class LangChain(LangGraph):
     def __init__(self, setup: Setup, probe: Probe) -> None:
-        self._script = Script(
-            steps_of(setup, [*_ABILITIES.workflows, "two_approvals"], ["resumegate"])
-        )
+        workflows = [*_ABILITIES.workflows, "two_approvals"]
+        self._script = Script(steps_of(setup, workflows, ["resumegate"], ["durability"]))
         super().__init__(setup, probe, self._agent)
 
     def abilities(self) -> Abilities:

@@ -61,7 +61,7 @@ def test_all_gates_meet_the_same_kills_and_what_beats_ours_is_marked(runs):
     assert not any(
         s.beats_ours for s in (lines[gates.OURS].faults | lines[gates.OURS].speed).values()
     )
-    assert "| none | 6 of 6 |" in tables.markdown(board)
+    assert "| none | 12 of 12 |" in tables.markdown(board)
 
 
 def test_a_void_kill_leaves_its_gate_untested_and_takes_no_point_from_the_others(runs):
