@@ -54,6 +54,7 @@ def trial(scratch: Path) -> None:
         ) as bare,
     ):
         assert bare.stdin and bare.stdout
+        folder.amend(cells=[cell.as_keys()])
 
         def one_round() -> None:
             for _ in range(TRIALS_PER_ROUND):
