@@ -8,7 +8,7 @@ import math
 import random
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -18,7 +18,7 @@ from resumebench.analysis.schedule import Moment
 from resumebench.hosts.backends import backend_named
 from resumebench.orchestrator.kinds.kind import Kind
 from resumebench.orchestrator.lab import Crew, Pause, Trial, Worker
-from resumebench.orchestrator.programs.cell import Milliseconds, SaverKeys, Seconds
+from resumebench.orchestrator.programs.cell import Durability, Milliseconds, SaverKeys, Seconds
 from resumebench.orchestrator.workflow.client import Client
 from resumebench.orchestrator.workflow.interface import Workflow
 from resumebench.scenarios.subjects.interface import Unsupported
@@ -45,7 +45,7 @@ class OverheadCell(SaverKeys):
     runs: Annotated[int, Field(ge=1, le=10_000)] = 20
     stored_runs: Annotated[int, Field(ge=0, le=1_000_000)] = 0
     delay_ms: Milliseconds = 0
-    durability: Literal["default", "sync", "async", "exit"] = "default"  # of both arms
+    durability: Durability = "default"  # of both arms
     through_once: bool = False  # behind resumegate, as in the kills
 
     def module(self) -> str:

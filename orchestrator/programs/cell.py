@@ -34,6 +34,7 @@ from resumebench.spelling import choose
 Number = Annotated[float, PlainSerializer(lambda n: int(n) if n == int(n) else n)]
 Milliseconds = Annotated[Number, Field(ge=0, le=600_000)]
 Seconds = Annotated[Number, Field(gt=0, le=3600)]
+Durability = Literal["default", "sync", "async", "exit"]
 # The keys for which a project's own `set` gives way only to the scenario's.
 _OF_A_PROJECT = (
     "backend",
@@ -242,7 +243,7 @@ class SaverKeys(Cell):
 class CrashKeys(Cell):
     """For a workflow that is killed or disturbed at its points."""
 
-    durability: Literal["default", "sync", "async", "exit"] = "default"
+    durability: Durability = "default"
     sink: Literal["plain", "idempotent"] = "plain"
 
     def options(self) -> dict[str, Any]:

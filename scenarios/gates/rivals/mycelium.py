@@ -1,6 +1,5 @@
 """mycelium-runtime. Its safest use declares the call irreversible, and marks where its effect
-begins. By default a call is of no class, and
-one that failed or lost its lease is made again."""
+begins. By default a call is of no class, and one that failed or lost its lease is made again."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
